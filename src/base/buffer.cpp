@@ -1,0 +1,32 @@
+#include "base/buffer.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/error.h"
+
+namespace propane {
+
+Buffer::Buffer(size_t size_bytes) {
+  if (size_bytes == 0) return;
+  void* memory = mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+  if (memory == MAP_FAILED) {
+    throw Error(
+        "out of memory for another {:.2f} GB; use a smaller model, --batch-size or --seq-len",
+        static_cast<double>(size_bytes) / 1e9);
+  }
+#ifdef MADV_HUGEPAGE
+  // GEMM and the optimizer sweep these, and miss the TLB far less on large pages.
+  madvise(memory, size_bytes, MADV_HUGEPAGE);
+#endif
+  data_ = {static_cast<std::byte*>(memory), Unmap{size_bytes}};
+}
+
+void Buffer::Unmap::operator()(std::byte* data) const { munmap(data, size_bytes); }
+
+uint64_t physical_memory_bytes() {
+  return static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) *
+         static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
+}
+
+}  // namespace propane

@@ -1,0 +1,36 @@
+// The three kinds of failure. The library throws; the CLI prints and picks the exit status.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace propane {
+
+// Something the user can fix. The message names the file or flag, the cause and the remedy.
+class Error : public std::runtime_error {
+ public:
+  template <class... Args>
+  explicit Error(fmt::format_string<Args...> format, Args&&... args)
+      : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
+};
+
+// A device refused a program or failed while running one.
+class DeviceError : public std::runtime_error {
+ public:
+  template <class... Args>
+  explicit DeviceError(fmt::format_string<Args...> format, Args&&... args)
+      : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
+};
+
+// Throws std::logic_error.
+[[noreturn]] void report_bug(const char* file, int line, const std::string& what);
+
+}  // namespace propane
+
+// Our own broken invariants. Takes a format string and its arguments.
+#define PROPANE_BUG(...) ::propane::report_bug(__FILE__, __LINE__, ::fmt::format(__VA_ARGS__))
+#define PROPANE_CHECK(condition, ...) \
+  ((condition) ? static_cast<void>(0) : PROPANE_BUG(__VA_ARGS__))

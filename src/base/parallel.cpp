@@ -1,0 +1,33 @@
+#include "base/parallel.h"
+
+#include <omp.h>
+
+#include <algorithm>
+
+#include "base/shape.h"
+
+namespace propane {
+
+void set_thread_count(int threads) {
+  static const int kDefault = omp_get_max_threads();
+  omp_set_num_threads(threads > 0 ? threads : kDefault);
+}
+
+int thread_count() { return omp_get_max_threads(); }
+
+int thread_index() { return omp_get_thread_num(); }
+
+void detail::run_ranges(int64_t count, int64_t grain, RangeBody body, const void* context) {
+  grain = std::max<int64_t>(grain, 1);
+  const int64_t ranges = ceil_div(count, grain);
+  const auto run = [&](int64_t i) { body(context, i * grain, std::min(count, (i + 1) * grain)); };
+  if (ranges <= 1 || thread_count() == 1 || omp_in_parallel() != 0) {
+    for (int64_t i = 0; i < ranges; ++i) run(i);
+    return;
+  }
+  // Static: a thread meets the same rows from kernel to kernel, and finds them in its cache.
+#pragma omp parallel for schedule(static)
+  for (int64_t i = 0; i < ranges; ++i) run(i);
+}
+
+}  // namespace propane
