@@ -1,0 +1,66 @@
+#include "kernels/convert.h"
+
+#include "kernels/rows.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/convert.cpp"
+#include <hwy/foreach_target.h>
+// Must follow foreach_target.h.
+#include "kernels/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace propane::kernels::HWY_NAMESPACE {
+
+void convert_rows(const Matrix& from, const Matrix& to, float factor, Write write, int64_t begin,
+                  int64_t end) {
+  for (int64_t r = begin; r < end; ++r) {
+    const Row in(from, r), out(to, r);
+    each_vector(from.cols, [&](int64_t i, int64_t n) HWY_ATTR {
+      const V v = hn::Mul(in.load(i, n), splat(factor));
+      out.store(write == Write::kAdd ? hn::Add(v, out.load(i, n)) : v, i, n);
+    });
+  }
+}
+
+void transpose_rows(const Matrix& from, const Matrix& to, float factor, int64_t begin,
+                    int64_t end) {
+  HWY_ALIGN float tile[kLanes * kLanes] = {};
+  const hn::RebindToSigned<Floats> words;
+  const auto column = hn::Mul(hn::Iota(words, 0), hn::Set(words, kLanes));
+  each_vector(from.cols, [&](int64_t col, int64_t cols) HWY_ATTR {
+    each_vector(end - begin, [&](int64_t row, int64_t rows) HWY_ATTR {
+      for (int64_t r = 0; r < rows; ++r) {
+        const V v = Row(from, begin + row + r).load(col, cols);
+        hn::Store(hn::Mul(v, splat(factor)), kD, tile + r * kLanes);
+      }
+      for (int64_t c = 0; c < cols; ++c) {
+        Row(to, col + c).store(hn::GatherIndex(kD, tile + c, column), begin + row, rows);
+      }
+    });
+  });
+}
+
+}  // namespace propane::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace propane::kernels {
+
+HWY_EXPORT(convert_rows);
+HWY_EXPORT(transpose_rows);
+
+void convert(const Matrix& from, const Matrix& to, float factor, Write write) {
+  for_rows(from, [&](int64_t begin, int64_t end) {
+    HWY_DYNAMIC_DISPATCH(convert_rows)(from, to, factor, write, begin, end);
+  });
+}
+
+void transpose(const Matrix& from, const Matrix& to, float factor) {
+  // 64 rows fill whole cache lines of `to`, so that threads never share one.
+  parallel_for(from.rows, 64, [&](int64_t begin, int64_t end) {
+    HWY_DYNAMIC_DISPATCH(transpose_rows)(from, to, factor, begin, end);
+  });
+}
+
+}  // namespace propane::kernels
+#endif

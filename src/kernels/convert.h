@@ -1,0 +1,16 @@
+// Copies between element types and layouts. Narrowing rounds to nearest, ties to even.
+#pragma once
+
+#include "kernels/matrix.h"
+
+namespace propane::kernels {
+
+enum class Write { kAssign, kAdd };
+
+// to = factor * from, or to += factor * from.
+void convert(const Matrix& from, const Matrix& to, float factor = 1, Write write = Write::kAssign);
+
+// to = factor * from', where `to` has as many rows as `from` has columns.
+void transpose(const Matrix& from, const Matrix& to, float factor = 1);
+
+}  // namespace propane::kernels

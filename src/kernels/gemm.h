@@ -1,0 +1,34 @@
+// Matrix multiplication, planned once for a shape and then run many times.
+#pragma once
+
+#include <memory>
+
+#include "kernels/matrix.h"
+
+namespace propane::kernels {
+
+// Whether this CPU multiplies bf16 in hardware.
+bool has_fast_bf16();
+
+// c = a b or c += a b, on all cores, with fp32 sums. a and b are both fp32 or both bf16; c is fp32
+// or the same as they are.
+class Gemm {
+ public:
+  struct Options {
+    bool transpose_a = false;  // a is stored [k, m].
+    bool transpose_b = false;  // b is stored [n, k].
+    bool accumulate = false;
+  };
+
+  // Reads the types, sizes and strides of the matrices, not their data.
+  Gemm(const Matrix& a, const Matrix& b, const Matrix& c, Options options);
+
+  // Not from inside parallel_for, and one call at a time.
+  void run(const void* a, const void* b, void* c) const;
+
+ private:
+  struct Plan;
+  std::shared_ptr<Plan> plan_;
+};
+
+}  // namespace propane::kernels

@@ -1,0 +1,120 @@
+// Loads and stores of any element type as fp32 lanes. Highway includes this once for each target.
+#if defined(PROPANE_KERNELS_SIMD_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef PROPANE_KERNELS_SIMD_INL_H_
+#undef PROPANE_KERNELS_SIMD_INL_H_
+#else
+#define PROPANE_KERNELS_SIMD_INL_H_
+#endif
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "kernels/matrix.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace propane::kernels::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Floats = hn::ScalableTag<float>;
+using V = hn::Vec<Floats>;
+inline constexpr Floats kD;
+// SVE, whose width is not known when compiling, is turned off in cmake/dependencies.cmake.
+inline constexpr int64_t kLanes = hn::MaxLanes(kD);
+
+HWY_INLINE V splat(float value) { return hn::Set(kD, value); }
+HWY_INLINE float sum_of(V v) { return hn::GetLane(hn::SumOfLanes(kD, v)); }
+HWY_INLINE float max_of(V v) { return hn::GetLane(hn::MaxOfLanes(kD, v)); }
+
+// A run of elements. A load of fewer than kLanes fills the other lanes with zero.
+class Row {
+ public:
+  Row(const Matrix& m, int64_t row, int64_t col = 0) : data_(m.at(row, col)), dtype_(m.dtype) {}
+  explicit Row(const float* data) : data_(const_cast<float*>(data)), dtype_(DType::kF32) {}
+
+  [[nodiscard]] HWY_INLINE V load(int64_t i, int64_t count = kLanes) const {
+    return count == kLanes ? load_whole(data_, i, dtype_) : load_part(data_, i, dtype_, count);
+  }
+  HWY_INLINE void store(V v, int64_t i, int64_t count = kLanes) const {
+    count == kLanes ? store_whole(v, data_, i, dtype_) : store_part(v, data_, i, dtype_, count);
+  }
+
+ private:
+  using Words = hn::RebindToSigned<Floats>;
+  using Halves = hn::Rebind<hwy::float16_t, Floats>;
+  using Brains = hn::Rebind<hwy::bfloat16_t, Floats>;
+
+  static HWY_INLINE V load_whole(const void* data, int64_t i, DType dtype) {
+    if (dtype == DType::kF32) return hn::LoadU(kD, static_cast<const float*>(data) + i);
+    if (dtype == DType::kBF16) {
+      return hn::PromoteTo(kD, hn::LoadU(Brains(), static_cast<const hwy::bfloat16_t*>(data) + i));
+    }
+    return hn::PromoteTo(kD, hn::LoadU(Halves(), static_cast<const hwy::float16_t*>(data) + i));
+  }
+
+  static HWY_INLINE void store_whole(V v, void* data, int64_t i, DType dtype) {
+    if (dtype == DType::kF32) {
+      hn::StoreU(v, kD, static_cast<float*>(data) + i);
+    } else if (dtype == DType::kBF16) {
+      // Rounded here, because Highway 1.0 truncates.
+      const auto bits = hn::BitCast(Words(), v);
+      const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(Words(), 1));
+      const auto high = hn::ShiftRight<16>(hn::Add(bits, hn::Add(odd, hn::Set(Words(), 0x7FFF))));
+      const hn::Rebind<int16_t, Floats> shorts;
+      hn::StoreU(hn::DemoteTo(shorts, high), shorts, static_cast<int16_t*>(data) + i);
+    } else {
+      hn::StoreU(hn::DemoteTo(Halves(), v), Halves(), static_cast<hwy::float16_t*>(data) + i);
+    }
+  }
+
+  static HWY_NOINLINE V load_part(const void* data, int64_t i, DType dtype, int64_t count) {
+    HWY_ALIGN float staged[kLanes] = {};
+    const size_t size = size_of(dtype);
+    std::memcpy(staged, static_cast<const std::byte*>(data) + i * size, count * size);
+    asm volatile("" : : "r"(staged) : "memory");  // The load may read it as another type.
+    return load_whole(staged, 0, dtype);
+  }
+
+  static HWY_NOINLINE void store_part(V v, void* data, int64_t i, DType dtype, int64_t count) {
+    HWY_ALIGN float staged[kLanes];
+    store_whole(v, staged, 0, dtype);
+    const size_t size = size_of(dtype);
+    std::memcpy(static_cast<std::byte*>(data) + i * size, staged, count * size);
+  }
+
+  void* data_;
+  DType dtype_;
+};
+
+// Calls body(i, count) for each vector of [0, length). Only the last count may be under kLanes.
+template <class Body>
+HWY_INLINE HWY_FLATTEN void each_vector(int64_t length, const Body& body) {
+  int64_t i = 0;
+  for (; i + kLanes <= length; i += kLanes) body(i, kLanes);
+  if (i < length) body(i, length - i);
+}
+
+// e^x to about one unit in the last place, for x up to 88; exactly 0 below -87.
+HWY_INLINE V exp_of(V x) {
+  const V held = hn::Min(hn::Max(x, splat(-87.0F)), splat(88.0F));
+  const auto power = hn::NearestInt(hn::Mul(held, splat(1.44269504F)));
+  const V n = hn::ConvertTo(kD, power);
+  // ln 2 in two parts, the first short enough that its product with n is exact.
+  const V r = hn::NegMulAdd(n, splat(-2.12194440e-4F), hn::NegMulAdd(n, splat(0.693359375F), held));
+  V series = splat(1.0F / 5040);
+  series = hn::MulAdd(series, r, splat(1.0F / 720));
+  series = hn::MulAdd(series, r, splat(1.0F / 120));
+  series = hn::MulAdd(series, r, splat(1.0F / 24));
+  series = hn::MulAdd(series, r, splat(1.0F / 6));
+  series = hn::MulAdd(series, r, splat(0.5F));
+  series = hn::MulAdd(hn::MulAdd(series, r, splat(1.0F)), r, splat(1.0F));
+  const auto exponent = hn::Add(power, hn::Set(hn::RebindToSigned<Floats>(), 127));
+  const V result = hn::Mul(series, hn::BitCast(kD, hn::ShiftLeft<23>(exponent)));
+  return hn::IfThenZeroElse(hn::Lt(x, splat(-87.0F)), result);
+}
+
+}  // namespace propane::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
