@@ -1,0 +1,190 @@
+// The ops of the IR. Each has a shape rule, and a forward op has a gradient that is more graph.
+// Activations are [kTokens, channels]; nothing here knows of layout, precision or device.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "base/shape.h"
+
+namespace propane::graph {
+
+// The length of a pass, rows times sequence, which is chosen when a graph is compiled.
+inline constexpr int64_t kTokens = -1;
+// A target that takes no loss.
+inline constexpr int32_t kNoTarget = -1;
+
+struct Value;
+using Values = std::vector<Value>;
+using Shapes = std::vector<Shape>;
+
+// What flows into a graph.
+struct Input {
+  static constexpr std::string_view kName = "input";
+  enum class Kind { kTokenIds, kTargetIds, kActivation };
+  Kind kind = Kind::kActivation;
+  int64_t channels = 1;
+  [[nodiscard]] Shapes shapes(const Shapes& in) const;
+};
+
+// A stretch of the parameter vector: one parameter, several stacked, or some rows of one.
+struct Weight {
+  static constexpr std::string_view kName = "weight";
+  int64_t offset = 0;
+  Shape shape;
+  [[nodiscard]] Shapes shapes(const Shapes& in) const;
+};
+
+// (table [vocabulary, c], ids) -> the table's rows.
+struct Embedding {
+  static constexpr std::string_view kName = "embedding";
+  [[nodiscard]] static Shapes shapes(const Shapes& in);
+  [[nodiscard]] static Values gradient(const Values& in, const Values& out, const Values& d_out);
+};
+
+// (x [t, k], w [n, k]) -> x w'.
+struct Linear {
+  static constexpr std::string_view kName = "linear";
+  [[nodiscard]] static Shapes shapes(const Shapes& in);
+  [[nodiscard]] static Values gradient(const Values& in, const Values& out, const Values& d_out);
+};
+
+// (x, gain). A gain narrower than x norms each group of that many channels, such as a head.
+struct RmsNorm {
+  static constexpr std::string_view kName = "rms_norm";
+  float epsilon = 0;
+  [[nodiscard]] static Shapes shapes(const Shapes& in);
+  [[nodiscard]] Values gradient(const Values& in, const Values& out, const Values& d_out) const;
+};
+
+// Turns channel i of each head with channel i + head_dim / 2, by an angle that grows with position.
+struct Rope {
+  static constexpr std::string_view kName = "rope";
+  int64_t head_dim = 0;
+  double base = 0;
+  bool inverse = false;
+  // Radians a position, for each of the head_dim / 2 pairs.
+  [[nodiscard]] std::vector<float> frequencies() const;
+  [[nodiscard]] Shapes shapes(const Shapes& in) const;
+  [[nodiscard]] Values gradient(const Values& in, const Values& out, const Values& d_out) const;
+};
+
+// (q, k, v), causal. Consecutive query heads share a head of k and v.
+struct Attention {
+  static constexpr std::string_view kName = "attention";
+  int64_t head_dim = 0;
+  [[nodiscard]] Shapes shapes(const Shapes& in) const;
+  [[nodiscard]] Values gradient(const Values& in, const Values& out, const Values& d_out) const;
+};
+
+// (gate, up) -> silu(gate) * up.
+struct SwiGlu {
+  static constexpr std::string_view kName = "swiglu";
+  [[nodiscard]] static Shapes shapes(const Shapes& in);
+  [[nodiscard]] static Values gradient(const Values& in, const Values& out, const Values& d_out);
+};
+
+struct Add {
+  static constexpr std::string_view kName = "add";
+  [[nodiscard]] static Shapes shapes(const Shapes& in);
+  [[nodiscard]] static Values gradient(const Values& in, const Values& out, const Values& d_out);
+};
+
+struct Scale {
+  static constexpr std::string_view kName = "scale";
+  float factor = 1;
+  [[nodiscard]] static Shapes shapes(const Shapes& in);
+  [[nodiscard]] Values gradient(const Values& in, const Values& out, const Values& d_out) const;
+};
+
+// Along the channels.
+struct Split {
+  static constexpr std::string_view kName = "split";
+  std::vector<int64_t> widths;
+  [[nodiscard]] Shapes shapes(const Shapes& in) const;
+  [[nodiscard]] static Values gradient(const Values& in, const Values& out, const Values& d_out);
+};
+
+struct Concat {
+  static constexpr std::string_view kName = "concat";
+  [[nodiscard]] static Shapes shapes(const Shapes& in);
+  [[nodiscard]] static Values gradient(const Values& in, const Values& out, const Values& d_out);
+};
+
+// (logits, targets) -> (each token's loss, each token's log-sum-exp). Backpropagation starts here.
+struct CrossEntropy {
+  static constexpr std::string_view kName = "cross_entropy";
+  [[nodiscard]] static Shapes shapes(const Shapes& in);
+  [[nodiscard]] static Values gradient(const Values& in, const Values& out, const Values& d_out);
+};
+
+// The ops below appear only in backward passes.
+
+// (ids, dy) -> d table.
+struct EmbeddingGrad {
+  static constexpr std::string_view kName = "embedding_grad";
+  int64_t vocabulary = 0;
+  [[nodiscard]] Shapes shapes(const Shapes& in) const;
+};
+
+// (dy, w) -> dx.
+struct LinearInputGrad {
+  static constexpr std::string_view kName = "linear_input_grad";
+  [[nodiscard]] static Shapes shapes(const Shapes& in);
+};
+
+// (dy, x) -> dw.
+struct LinearWeightGrad {
+  static constexpr std::string_view kName = "linear_weight_grad";
+  [[nodiscard]] static Shapes shapes(const Shapes& in);
+};
+
+// (x, gain, dy) -> (dx, d gain).
+struct RmsNormGrad {
+  static constexpr std::string_view kName = "rms_norm_grad";
+  float epsilon = 0;
+  [[nodiscard]] static Shapes shapes(const Shapes& in);
+};
+
+// (q, k, v, dy) -> (dq, dk, dv). Works the softmax out again rather than have it stored.
+struct AttentionGrad {
+  static constexpr std::string_view kName = "attention_grad";
+  int64_t head_dim = 0;
+  [[nodiscard]] static Shapes shapes(const Shapes& in);
+};
+
+// (gate, up, dy) -> (d gate, d up).
+struct SwiGluGrad {
+  static constexpr std::string_view kName = "swiglu_grad";
+  [[nodiscard]] static Shapes shapes(const Shapes& in);
+};
+
+// (logits, targets, log-sum-exp) -> d logits of the summed loss, times a seed given at run time.
+struct CrossEntropyGrad {
+  static constexpr std::string_view kName = "cross_entropy_grad";
+  [[nodiscard]] static Shapes shapes(const Shapes& in);
+};
+
+// Adds its input to the gradient of the weight at `offset`. Has no result.
+struct Accumulate {
+  static constexpr std::string_view kName = "accumulate";
+  int64_t offset = 0;
+  [[nodiscard]] static Shapes shapes(const Shapes& in);
+};
+
+using Op =
+    std::variant<Input, Weight, Embedding, Linear, RmsNorm, Rope, Attention, SwiGlu, Add, Scale,
+                 Split, Concat, CrossEntropy, EmbeddingGrad, LinearInputGrad, LinearWeightGrad,
+                 RmsNormGrad, AttentionGrad, SwiGluGrad, CrossEntropyGrad, Accumulate>;
+
+std::string_view name_of(const Op& op);
+
+// Whether `op` is any of the given kinds.
+template <class... Kinds>
+bool is(const Op& op) {
+  return (std::holds_alternative<Kinds>(op) || ...);
+}
+
+}  // namespace propane::graph

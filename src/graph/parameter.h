@@ -1,0 +1,17 @@
+// A model's trainable tensors, which lie end to end in one vector.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "base/shape.h"
+
+namespace propane::graph {
+
+struct Parameter {
+  std::string name;    // As in a Hugging Face folder: "model.layers.0.mlp.up_proj.weight".
+  Shape shape;         // A matrix is [outputs, inputs]; a norm's gain is a vector.
+  int64_t offset = 0;  // In elements.
+};
+
+}  // namespace propane::graph

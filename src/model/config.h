@@ -1,0 +1,30 @@
+// The sizes and options of a model, as `config.json` gives them.
+#pragma once
+
+#include <cstdint>
+
+namespace propane::model {
+
+enum class Architecture { kLlama, kQwen3 };
+
+struct Config {
+  Architecture architecture = Architecture::kLlama;
+  int64_t vocab_size = 0;
+  int64_t dim = 0;
+  int64_t hidden = 0;  // Of the feed-forward network.
+  int64_t layers = 0;
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  int64_t head_dim = 0;
+  int64_t max_positions = 2048;
+  float norm_epsilon = 1e-5F;
+  double rope_base = 10000;
+  bool tied = true;  // The classifier is the embedding table.
+  float init_std = 0.02F;
+  // x + residual_scale * f(x). No config.json holds it: saving folds it into the weights.
+  float residual_scale = 1;
+
+  bool operator==(const Config&) const = default;
+};
+
+}  // namespace propane::model

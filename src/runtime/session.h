@@ -1,0 +1,82 @@
+// A model compiled for one device and batch shape, with all its memory, ready to train or evaluate.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "compiler/options.h"
+#include "engine/engine.h"
+#include "graph/model.h"
+#include "runtime/tensor_set.h"
+
+namespace propane::runtime {
+
+// Any number of rows of options.seq tokens, each id within the vocabulary.
+struct Batch {
+  std::span<const int32_t> tokens;
+  std::span<const int32_t> targets;  // Or graph::kNoTarget.
+};
+
+struct Loss {
+  double sum = 0;
+  int64_t targets = 0;
+
+  [[nodiscard]] double mean() const { return sum / static_cast<double>(targets); }
+  Loss& operator+=(const Loss& other) {
+    sum += other.sum;
+    targets += other.targets;
+    return *this;
+  }
+};
+
+// The gradient of the mean loss over all targets since begin_step.
+struct GradientReport {
+  double norm = 0;
+  // The engine's largest backward magnitude, as a share of what is safe; 0 without an engine. It
+  // is proportional to the loss scale, and infinite if something reached infinity.
+  float pressure = 0;
+
+  // The gradient cannot be trusted: redo the step at a lower loss scale.
+  [[nodiscard]] bool overflowed() const { return pressure >= 1; }
+};
+
+struct Update {
+  int64_t step = 1;  // From 1, for Adam's bias correction.
+  float learning_rate = 0;
+  float weight_decay = 0;  // Of matrices; vectors take none.
+  float clip = 0;          // The largest global norm; 0 for any.
+  float beta1 = 0.9F;
+  float beta2 = 0.95F;
+  float epsilon = 1e-8F;
+};
+
+class Session {
+ public:
+  // `weights` and `engine` must outlive the session; the host plan needs no engine. Throws Error if
+  // the model does not fit the chip or the memory.
+  Session(const graph::Model& model, TensorSet& weights, const compiler::Options& options,
+          engine::Engine* engine = nullptr);
+  ~Session();
+
+  // Call after changing the weights other than by apply().
+  void refresh();
+
+  // Throws Error, as accumulate() does, if the forward pass leaves the engine's range.
+  Loss evaluate(const Batch& batch);
+
+  // A power of two to start from; 1 where nothing needs scaling.
+  [[nodiscard]] float initial_loss_scale() const;
+  void begin_step(float loss_scale);
+  Loss accumulate(const Batch& batch);
+  GradientReport finish_step();
+  // After finish_step: one pass of clipping and AdamW over the weights and both moments.
+  void apply(const Update& update, TensorSet& first_moments, TensorSet& second_moments);
+  // After finish_step: a copy of the gradient, free of every scale factor.
+  [[nodiscard]] TensorSet gradients() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace propane::runtime
