@@ -1,0 +1,60 @@
+// The program: lists the commands, and turns failures into messages and exit statuses.
+#include <csignal>
+#include <cstdio>
+#include <filesystem>
+#include <new>
+
+#include "base/error.h"
+#include "cli/commands.h"
+#include "cli/parser.h"
+
+namespace propane::cli {
+namespace {
+
+Command all_commands() {
+  Command mil{.name = "mil", .summary = "Work with programs in MIL, the Neural Engine's language"};
+
+  Command root{.name = "propane",
+               .summary = "Train language models on the Apple Neural Engine, its emulator or a CPU",
+               .example = "propane train --model tiny --data book.txt --out run"};
+  root.commands.push_back(mil);
+  return root;
+}
+
+ExitStatus fail(ExitStatus status, const char* kind, const char* message) {
+  std::fprintf(stderr, "%s: %s\n", kind, message);
+  return status;
+}
+
+ExitStatus run(int argc, const char* const* argv) {
+  try {
+    const Command root = all_commands();
+    const Command* command = parse(root, argc, argv);
+    const ExitStatus status = command != nullptr ? command->run() : kDone;
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
+      throw Error("standard output: cannot be written; free some disk space or send it elsewhere");
+    }
+    return status;
+  } catch (const Error& error) {
+    return fail(kUserError, "error", error.what());
+  } catch (const std::filesystem::filesystem_error& error) {
+    std::fprintf(stderr, "error: %s: %s; check the path and its permissions\n",
+                 error.path1().c_str(), error.code().message().c_str());
+    return kUserError;
+  } catch (const std::bad_alloc&) {
+    return fail(kUserError, "error", "out of memory; use a smaller model, batch or input");
+  } catch (const DeviceError& error) {
+    return fail(kFailure, "device error", error.what());
+  } catch (const std::exception& error) {
+    return fail(kFailure, "internal error", error.what());
+  }
+}
+
+}  // namespace
+}  // namespace propane::cli
+
+int main(int argc, char** argv) {
+  // Past a limit on file size, a write should fail like any other, and not end the process.
+  std::signal(SIGXFSZ, SIG_IGN);
+  return propane::cli::run(argc, argv);
+}
