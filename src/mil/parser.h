@@ -1,13 +1,26 @@
 // MIL text to a program tree.
 #pragma once
 
+#include <cstddef>
+#include <filesystem>
 #include <string_view>
 
 #include "mil/program.h"
 
 namespace propane::mil {
 
+// They bound the time and memory that any file can take.
+inline constexpr size_t kMaxTextBytes = size_t{32} << 20;
+inline constexpr size_t kMaxTokens = 4'000'000;
+inline constexpr int kMaxNesting = 32;  // Of brackets, and of a type's axes.
+
 // Reads versions 1.0 and 1.3. Throws Error, starting "<source_name>:<line>:<column>: ".
+// Every literal in the result fits its type: the right kind, range and number of elements.
 Program parse(std::string_view text, std::string_view source_name = "model.mil");
+
+// `path`, or the model.mil inside it if it is a folder.
+std::filesystem::path program_path(const std::filesystem::path& path);
+// Parses the file at program_path(path).
+Program parse_file(const std::filesystem::path& path);
 
 }  // namespace propane::mil

@@ -7,6 +7,9 @@
 
 namespace propane::mil {
 
+// Floats come out in hex, rounded to their type unless that would make them zero or infinite.
 std::string print(const Program& program);
+// As version 1.3 spells it.
+std::string print(const Type& type);
 
 }  // namespace propane::mil

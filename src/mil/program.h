@@ -44,7 +44,7 @@ struct Literal {
   double number = 0;  // 0 or 1 for a bool.
   std::string text;
   std::vector<Literal> items;
-  bool operator==(const Literal&) const = default;
+  bool operator==(const Literal& other) const;  // One nan equals another.
 };
 
 struct Value {

@@ -12,12 +12,22 @@ inline constexpr int64_t kRowAlignmentBytes = 64;  // Of every innermost row, in
 inline constexpr int kMaxPorts = 16;               // Inputs, or outputs, seen to work.
 inline constexpr int64_t kFastContraction = 2048;  // A longer matmul runs much slower.
 inline constexpr float kAccumulatorCeiling = 32768.0F;
+inline constexpr int kMaxRank = 5;
+inline constexpr int64_t kMaxBatch = 65536;
+inline constexpr int kMaxLoadedPrograms = 119;  // The lowest count at which a load has failed.
+inline constexpr float kWidthSliceCeiling = 4094.0F;  // See Chip::width_slice_overflows.
 
 struct Chip {
   std::string_view name;  // "m4", "m4-max"
   int generation;         // 1 to 5
   int64_t max_extent;     // Of width, height and depth.
-  int64_t max_channels;
+  int64_t max_channels;   // Not published from M4 on, where it is assumed unchanged.
+  int64_t max_kernel_width;
+  int64_t working_set_bytes;  // The largest operand that stays on the chip.
+  // A slice at a width offset turns magnitudes above kWidthSliceCeiling into infinity.
+  bool width_slice_overflows;
+  bool has_sin_cos;
+  bool streams_int8;  // int8 weights stay compressed in memory.
 };
 
 std::span<const Chip> chips();

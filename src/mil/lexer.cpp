@@ -1,0 +1,170 @@
+#include "mil/lexer.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <cstdlib>
+#include <limits>
+#include <optional>
+
+#include "base/error.h"
+#include "mil/parser.h"
+
+namespace propane::mil {
+namespace {
+
+constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
+bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_'; }
+bool is_word(char c) { return is_letter(c) || is_digit(c); }
+bool is_control(char c) { return static_cast<unsigned char>(c) < ' ' && c != '\t'; }
+
+// std::from_chars for doubles is missing from Apple's libc++, and strtod reads the decimal point of
+// the current locale. So the point is moved into the exponent.
+std::optional<double> read_magnitude(std::string_view text) {
+  if (text == "inf") return std::numeric_limits<double>::infinity();
+  const bool hex = text.starts_with("0x") || text.starts_with("0X");
+  if (hex) text.remove_prefix(2);
+
+  int exponent = 0;
+  if (const size_t mark = text.find_first_of(hex ? "pP" : "eE"); mark != std::string_view::npos) {
+    std::string_view digits = text.substr(mark + 1);
+    if (digits.starts_with('+') && !digits.starts_with("+-")) digits.remove_prefix(1);
+    const char* end = digits.data() + digits.size();
+    const auto result = std::from_chars(digits.data(), end, exponent);
+    if (result.ec != std::errc() || result.ptr != end) return std::nullopt;
+    text = text.substr(0, mark);
+  }
+
+  std::string digits(text);
+  int64_t shift = 0;
+  if (const size_t point = digits.find('.'); point != std::string::npos) {
+    digits.erase(point, 1);
+    shift = static_cast<int64_t>(digits.size() - point) * (hex ? 4 : 1);
+  }
+  const char* alphabet = hex ? "0123456789abcdefABCDEF" : "0123456789";
+  if (digits.empty() || digits.find_first_not_of(alphabet) != std::string::npos)
+    return std::nullopt;
+  const std::string plain =
+      (hex ? "0x" + digits + 'p' : digits + 'e') + std::to_string(exponent - shift);
+  const double value = std::strtod(plain.c_str(), nullptr);
+  return std::isinf(value) ? std::nullopt : std::optional(value);
+}
+
+}  // namespace
+
+std::string Token::describe() const {
+  constexpr size_t kShown = 40;
+  if (kind == Kind::kEnd) return "the end of the file";
+  return fmt::format("`{}{}`", text.substr(0, kShown), text.size() > kShown ? "..." : "");
+}
+
+Lexer::Lexer(std::string_view text, std::string_view source_name)
+    : source_name_(source_name),
+      rest_(text.substr(text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0)),
+      line_start_(rest_.data()) {
+  if (text.size() > kMaxTextBytes) {
+    fail(here(), fmt::format("the text has {} bytes and the limit is {} MiB; move large constants "
+                             "to a weight file, or split the program",
+                             text.size(), kMaxTextBytes >> 20));
+  }
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
+    fail(here(), "the text is UTF-16; save it as UTF-8");
+}
+
+Token Lexer::next() {
+  skip_space();
+  Token token{.location = here()};
+  if (rest_.empty()) return token;
+  if (++tokens_ > kMaxTokens) {
+    fail(here(), fmt::format("the text has more than {} tokens; move large constants to a weight "
+                             "file, or split the program",
+                             kMaxTokens));
+  }
+
+  const char first = rest_.front();
+  size_t length = 1;
+  if (is_letter(first)) {
+    token.kind = Token::Kind::kWord;
+    length = std::ranges::find_if_not(rest_, is_word) - rest_.begin();
+  } else if (rest_.starts_with("->")) {
+    token.kind = Token::Kind::kSymbol;
+    length = 2;
+  } else if (is_digit(first) || first == '-') {
+    token.kind = Token::Kind::kNumber;
+    length = number_length();
+  } else if (first == '"') {
+    token.kind = Token::Kind::kString;
+    length = string_length();
+  } else if (std::string_view("()[]{}<>,=;?").find(first) != std::string_view::npos) {
+    token.kind = Token::Kind::kSymbol;
+  } else {
+    fail_on_character();
+  }
+  token.text = rest_.substr(0, length);
+  rest_.remove_prefix(length);
+  return token;
+}
+
+double Lexer::value_of(const Token& token) const {
+  const bool negative = token.text.starts_with('-');
+  const std::optional<double> magnitude = read_magnitude(token.text.substr(negative ? 1 : 0));
+  if (!magnitude) {
+    fail(token.location,
+         fmt::format("cannot read {} as a number; write it like 3, -0.5, 1e-5 or 0x1.8p-1",
+                     token.describe()));
+  }
+  return negative ? -*magnitude : *magnitude;
+}
+
+void Lexer::fail(Location location, std::string_view cause) const {
+  throw Error("{}:{}:{}: {}", source_name_, location.line, location.column, cause);
+}
+
+Location Lexer::here() const { return {line_, static_cast<int>(rest_.data() - line_start_) + 1}; }
+
+void Lexer::skip_space() {
+  while (!rest_.empty()) {
+    const char c = rest_.front();
+    if (c != ' ' && c != '\t' && c != '\n' && c != '\r') return;
+    rest_.remove_prefix(1);
+    if (c == '\n' || (c == '\r' && !rest_.starts_with('\n'))) {
+      ++line_;
+      line_start_ = rest_.data();
+    }
+  }
+}
+
+// Takes all that could belong to a number, so that "1.5f" is one bad number and not two tokens.
+size_t Lexer::number_length() const {
+  size_t length = 1;
+  for (; length < rest_.size(); ++length) {
+    const char c = rest_[length];
+    const bool exponent_sign =
+        (c == '+' || c == '-') &&
+        std::string_view("eEpP").find(rest_[length - 1]) != std::string_view::npos;
+    if (!is_word(c) && c != '.' && !exponent_sign) break;
+  }
+  return length;
+}
+
+size_t Lexer::string_length() const {
+  size_t end = 1;
+  while (end < rest_.size() && rest_[end] != '"' && !is_control(rest_[end])) ++end;
+  if (end == rest_.size() || rest_[end] != '"')
+    fail(here(), "this string is not closed on its line; add the closing `\"`");
+  return end + 1;
+}
+
+void Lexer::fail_on_character() const {
+  const char c = rest_.front();
+  if (c == '#' || rest_.starts_with("//") || rest_.starts_with("/*"))
+    fail(here(), "comments are not part of the MIL that Apple's compiler writes; remove this one");
+  if (c > ' ' && c <= '~') fail(here(), fmt::format("`{}` has no meaning in MIL; remove it", c));
+  fail(here(), fmt::format("unexpected byte 0x{:02X}; outside strings MIL is plain ASCII text, as "
+                           "in the model.mil of a compiled model",
+                           static_cast<unsigned char>(c)));
+}
+
+}  // namespace propane::mil
