@@ -1,0 +1,32 @@
+// The computer that we run on.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "target/chip.h"
+
+namespace propane::engine {
+
+// Holds nothing that would identify a person or a particular computer.
+struct Machine {
+  std::string processor;     // "Apple M4 Max"
+  std::string architecture;  // "arm64"
+  std::string os;            // "macOS"
+  std::string os_version;    // "15.5"
+  std::string os_build;      // "24F74"
+  // The test framework at $PROPANE_ANE_STANDIN takes the place of Apple's, and plays an M4. Any
+  // report of what an engine did must say so.
+  bool stand_in = false;
+  const target::Chip* chip = nullptr;  // Null unless the processor has a Neural Engine.
+};
+
+Machine describe_machine();
+
+// The nearest chip in our table, for a name like "Apple M4 Max"; null if it is no Apple chip.
+const target::Chip* chip_of_processor(std::string_view processor);
+
+// Null unless $PROPANE_ANE_STANDIN is set.
+const char* stand_in_path();
+
+}  // namespace propane::engine
