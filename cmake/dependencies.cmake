@@ -17,6 +17,9 @@ add_library(dnnl UNKNOWN IMPORTED)
 set_target_properties(dnnl PROPERTIES IMPORTED_LOCATION ${DNNL_LIBRARY}
                                       INTERFACE_INCLUDE_DIRECTORIES ${DNNL_INCLUDE_DIR})
 set(PROPANE_GEMM dnnl)
+set(PROPANE_GEMM_BACKEND onednn)
+# Folders of which a build takes one file.
+set(PROPANE_ALTERNATIVES "/src/kernels/gemm/")
 
 # oneDNN's own pool, so that two pools never compete for the cores.
 find_package(OpenMP REQUIRED)

@@ -62,5 +62,9 @@ void transpose(const Matrix& from, const Matrix& to, float factor) {
   });
 }
 
+void fill_zero(const Matrix& m) {
+  for_each_row(m, [&](int64_t row) { std::memset(m.at(row), 0, m.cols * size_of(m.dtype)); });
+}
+
 }  // namespace propane::kernels
 #endif

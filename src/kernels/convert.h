@@ -13,4 +13,6 @@ void convert(const Matrix& from, const Matrix& to, float factor = 1, Write write
 // to = factor * from', where `to` has as many rows as `from` has columns.
 void transpose(const Matrix& from, const Matrix& to, float factor = 1);
 
+void fill_zero(const Matrix& m);
+
 }  // namespace propane::kernels

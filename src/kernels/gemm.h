@@ -11,7 +11,8 @@ namespace propane::kernels {
 bool has_fast_bf16();
 
 // c = a b or c += a b, on all cores, with fp32 sums. a and b are both fp32 or both bf16; c is fp32
-// or the same as they are.
+// or the same as they are. Without has_fast_bf16(), bf16 gives the same sums, a little slower than
+// fp32.
 class Gemm {
  public:
   struct Options {
@@ -24,10 +25,15 @@ class Gemm {
   Gemm(const Matrix& a, const Matrix& b, const Matrix& c, Options options);
 
   // Not from inside parallel_for, and one call at a time.
-  void run(const void* a, const void* b, void* c) const;
+  void run(const void* a, const void* b, void* c) const { plan_->run(a, b, c); }
+
+  class Plan {
+   public:
+    virtual ~Plan() = default;
+    virtual void run(const void* a, const void* b, void* c) = 0;
+  };
 
  private:
-  struct Plan;
   std::shared_ptr<Plan> plan_;
 };
 

@@ -14,4 +14,12 @@ void for_rows(const Matrix& m, const Body& body) {
   parallel_for(m.rows, ceil_div(kElementsPerTask, m.cols > 0 ? m.cols : 1), body);
 }
 
+// Calls body(row) for each row.
+template <class Body>
+void for_each_row(const Matrix& m, const Body& body) {
+  for_rows(m, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) body(row);
+  });
+}
+
 }  // namespace propane::kernels

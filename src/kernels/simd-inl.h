@@ -9,6 +9,7 @@
 #include <hwy/highway.h>
 
 #include <algorithm>
+#include <cfloat>
 #include <cstring>
 
 #include "kernels/matrix.h"
@@ -93,6 +94,36 @@ HWY_INLINE HWY_FLATTEN void each_vector(int64_t length, const Body& body) {
   int64_t i = 0;
   for (; i + kLanes <= length; i += kLanes) body(i, kLanes);
   if (i < length) body(i, length - i);
+}
+
+// `v` in the first `count` lanes and `rest` in the others.
+HWY_INLINE V first_lanes(V v, int64_t count, V rest) {
+  return count == kLanes ? v : hn::IfThenElse(hn::FirstN(kD, count), v, rest);
+}
+
+HWY_INLINE float dot(Row a, Row b, int64_t length) {
+  // Four sums hide the latency of the multiply-add.
+  V s0 = splat(0), s1 = s0, s2 = s0, s3 = s0;
+  int64_t i = 0;
+  for (; i + 4 * kLanes <= length; i += 4 * kLanes) {
+    s0 = hn::MulAdd(a.load(i), b.load(i), s0);
+    s1 = hn::MulAdd(a.load(i + kLanes), b.load(i + kLanes), s1);
+    s2 = hn::MulAdd(a.load(i + 2 * kLanes), b.load(i + 2 * kLanes), s2);
+    s3 = hn::MulAdd(a.load(i + 3 * kLanes), b.load(i + 3 * kLanes), s3);
+  }
+  each_vector(length - i, [&](int64_t j, int64_t n) HWY_ATTR {
+    s0 = hn::MulAdd(a.load(i + j, n), b.load(i + j, n), s0);
+  });
+  return sum_of(hn::Add(hn::Add(s0, s1), hn::Add(s2, s3)));
+}
+
+// Of one or more elements.
+HWY_INLINE float largest(Row row, int64_t length) {
+  V most = splat(-FLT_MAX);
+  each_vector(length, [&](int64_t i, int64_t n) HWY_ATTR {
+    most = hn::Max(most, first_lanes(row.load(i, n), n, most));
+  });
+  return max_of(most);
 }
 
 // e^x to about one unit in the last place, for x up to 88; exactly 0 below -87.
