@@ -2,10 +2,21 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <vector>
 
 namespace propane::model {
 
 enum class Architecture { kLlama, kQwen3 };
+
+// They do not change what the model computes, but other tools need them back.
+struct SpecialTokens {
+  std::optional<int64_t> bos;
+  std::vector<int64_t> eos;
+  std::optional<int64_t> pad;
+
+  bool operator==(const SpecialTokens&) const = default;
+};
 
 struct Config {
   Architecture architecture = Architecture::kLlama;
@@ -23,6 +34,7 @@ struct Config {
   float init_std = 0.02F;
   // x + residual_scale * f(x). No config.json holds it: saving folds it into the weights.
   float residual_scale = 1;
+  SpecialTokens special_tokens;
 
   bool operator==(const Config&) const = default;
 };

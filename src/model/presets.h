@@ -1,0 +1,16 @@
+// Models that can be asked for by name.
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "model/config.h"
+
+namespace propane::model {
+
+// "tiny", "stories15m", "stories110m", "qwen3-0.6b".
+std::vector<std::string_view> preset_names();
+std::optional<Config> find_preset(std::string_view name);
+
+}  // namespace propane::model
