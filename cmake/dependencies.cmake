@@ -10,17 +10,38 @@ target_compile_definitions(PkgConfig::hwy INTERFACE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
-# Not find_package(dnnl): Debian's config file demands OpenCL's development files.
-find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.hpp REQUIRED)
-find_library(DNNL_LIBRARY dnnl REQUIRED)
-add_library(dnnl UNKNOWN IMPORTED)
-set_target_properties(dnnl PROPERTIES IMPORTED_LOCATION ${DNNL_LIBRARY}
-                                      INTERFACE_INCLUDE_DIRECTORIES ${DNNL_INCLUDE_DIR})
-set(PROPANE_GEMM dnnl)
-set(PROPANE_GEMM_BACKEND onednn)
-# Folders of which a build takes one file.
-set(PROPANE_ALTERNATIVES "/src/kernels/gemm/")
+if(APPLE)
+  set(PROPANE_GEMM_BACKEND cblas CACHE STRING "cblas or onednn")
+  set(PROPANE_THREAD_BACKEND dispatch CACHE STRING "dispatch, openmp or threads")
+else()
+  set(PROPANE_GEMM_BACKEND onednn CACHE STRING "onednn or cblas")
+  set(PROPANE_THREAD_BACKEND openmp CACHE STRING "openmp or threads")
+endif()
+# Folders from which a build takes only the files of its backend.
+set(PROPANE_ALTERNATIVES "/src/(kernels/gemm|base/parallel)/")
 
-# oneDNN's own pool, so that two pools never compete for the cores.
-find_package(OpenMP REQUIRED)
-set(PROPANE_THREADS OpenMP::OpenMP_CXX)
+add_library(gemm_library INTERFACE)
+if(PROPANE_GEMM_BACKEND STREQUAL "onednn")
+  # Not find_package(dnnl): Debian's config file demands OpenCL's development files.
+  find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.hpp REQUIRED)
+  find_library(DNNL_LIBRARY dnnl REQUIRED)
+  target_include_directories(gemm_library SYSTEM INTERFACE ${DNNL_INCLUDE_DIR})
+  target_link_libraries(gemm_library INTERFACE ${DNNL_LIBRARY})
+elseif(APPLE)
+  target_link_libraries(gemm_library INTERFACE "-framework Accelerate")
+  target_compile_definitions(gemm_library INTERFACE ACCELERATE_NEW_LAPACK) # The old is deprecated.
+else()
+  pkg_check_modules(openblas REQUIRED IMPORTED_TARGET openblas)
+  target_link_libraries(gemm_library INTERFACE PkgConfig::openblas)
+endif()
+set(PROPANE_GEMM gemm_library)
+
+set(PROPANE_THREAD_SOURCES src/base/parallel/${PROPANE_THREAD_BACKEND}.cpp)
+if(PROPANE_THREAD_BACKEND STREQUAL "openmp")
+  find_package(OpenMP REQUIRED)
+  set(PROPANE_THREADS OpenMP::OpenMP_CXX)
+else()
+  find_package(Threads REQUIRED)
+  set(PROPANE_THREADS Threads::Threads)
+  list(APPEND PROPANE_THREAD_SOURCES src/base/parallel/workers.cpp)
+endif()

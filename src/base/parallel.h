@@ -10,6 +10,8 @@ void set_thread_count(int threads);
 int thread_count();
 // Inside parallel_for, a number below thread_count() that no other running body has.
 int thread_index();
+// For a thread that others wait on: macOS may otherwise move it to the efficiency cores.
+void prefer_fast_cores();
 
 namespace detail {
 using RangeBody = void (*)(const void* context, int64_t begin, int64_t end);

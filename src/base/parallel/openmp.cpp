@@ -1,3 +1,4 @@
+// parallel_for on OpenMP, which is oneDNN's own pool: two pools would compete for the cores.
 #include "base/parallel.h"
 
 #include <omp.h>
