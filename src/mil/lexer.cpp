@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "mil/parser.h"
+#include "mil/values.h"
 
 namespace propane::mil {
 namespace {
@@ -55,9 +56,7 @@ std::optional<double> read_magnitude(std::string_view text) {
 }  // namespace
 
 std::string Token::describe() const {
-  constexpr size_t kShown = 40;
-  if (kind == Kind::kEnd) return "the end of the file";
-  return fmt::format("`{}{}`", text.substr(0, kShown), text.size() > kShown ? "..." : "");
+  return kind == Kind::kEnd ? "the end of the file" : quote(text);
 }
 
 Lexer::Lexer(std::string_view text, std::string_view source_name)

@@ -25,6 +25,18 @@ const Literal* literal_of(const Value* value) {
   return value != nullptr ? std::get_if<Literal>(&value->data) : nullptr;
 }
 
+// Many ops may name one huge constant where a short one belongs; reading it for each would hang.
+bool is_short(const Literal& literal, int& budget) {
+  return --budget >= 0 && std::ranges::all_of(literal.items, [&](const Literal& item) {
+    return is_short(item, budget);
+  });
+}
+
+bool is_short(const Value* value) {
+  int budget = 2048;
+  return literal_of(value) != nullptr && is_short(*literal_of(value), budget);
+}
+
 }  // namespace
 
 const Function& main_function(const Program& program) {
@@ -106,6 +118,7 @@ std::optional<std::vector<double>> Scope::numbers(const Operation& op,
 
 std::optional<std::vector<int64_t>> Scope::integers(const Operation& op,
                                                     std::string_view name) const {
+  if (!is_short(constant(op, name))) return std::nullopt;
   const auto values = numbers(op, name);
   const auto whole = [](double x) { return x == std::trunc(x) && std::fabs(x) <= 0x1p53; };
   if (!values || !std::ranges::all_of(*values, whole)) return std::nullopt;
@@ -113,7 +126,7 @@ std::optional<std::vector<int64_t>> Scope::integers(const Operation& op,
 }
 
 std::optional<double> Scope::number(const Operation& op, std::string_view name) const {
-  return only(numbers(op, name));
+  return is_short(constant(op, name)) ? only(numbers(op, name)) : std::nullopt;
 }
 
 std::optional<int64_t> Scope::integer(const Operation& op, std::string_view name) const {

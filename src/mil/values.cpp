@@ -69,6 +69,17 @@ bool is_static(const Shape& shape) {
   return std::ranges::find(shape.dims(), kUnknownDim) == shape.dims().end();
 }
 
+double size_bytes(const Type& type) {
+  const ElementType* element = find_element_type(type.dtype);
+  if (element == nullptr || !is_static(type.shape)) return 0;
+  return static_cast<double>(type.shape.elements()) * element->bits / 8;
+}
+
+std::string quote(std::string_view text) {
+  constexpr size_t kShown = 80;
+  return "`" + std::string(text.substr(0, kShown)) + (text.size() > kShown ? "...`" : "`");
+}
+
 Type tensor_type(std::string dtype, Shape shape) {
   return {.dtype = std::move(dtype), .shape = std::move(shape)};
 }

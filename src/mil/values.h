@@ -29,6 +29,12 @@ double round_to(std::string_view dtype, double value);
 // Whether no axis is "?".
 bool is_static(const Shape& shape);
 
+// Of a tensor's packed elements; 0 for any other type. A double, as a file may claim any size.
+double size_bytes(const Type& type);
+
+// For a message: in backticks, and cut short if it is long.
+std::string quote(std::string_view text);
+
 Type tensor_type(std::string dtype, Shape shape = {});
 Value scalar_value(std::string dtype, double number);
 Value bool_value(bool value);

@@ -1,0 +1,41 @@
+// Which of a function's values are constant, which are read, and which ops matter.
+#pragma once
+
+#include <string_view>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "mil/program.h"
+
+namespace propane::mil {
+
+// `const`, or one of the constexpr_* ops that expand compressed weights.
+bool defines_constant(const Operation& op);
+
+template <class Visit>
+void for_each_operand(const Operation& op, const Visit& visit) {
+  for (const Argument& argument : op.arguments) {
+    for (const Operand& operand : argument.operands) visit(operand);
+  }
+}
+
+class Dataflow {
+ public:
+  // `function` must outlive this. It need not be valid.
+  explicit Dataflow(const Function& function);
+
+  // Known when the program is compiled: a constant, or computed from constants alone.
+  [[nodiscard]] bool is_constant(const Operand& operand) const;
+  [[nodiscard]] bool is_constant(const Operation& op) const;
+  // Whether an output or a state depends on it.
+  [[nodiscard]] bool is_live(const Operation& op) const { return live_.contains(&op); }
+  // How often ops read it.
+  [[nodiscard]] int uses(std::string_view name) const;
+
+ private:
+  std::unordered_set<std::string_view> constants_;
+  std::unordered_set<const Operation*> live_;
+  std::unordered_map<std::string_view, int> uses_;
+};
+
+}  // namespace propane::mil
