@@ -1,0 +1,38 @@
+#include "cli/cost_text.h"
+
+#include <fmt/core.h>
+
+#include <cstdio>
+
+namespace propane::cli {
+
+void add_cost(JsonObject& object, const target::Cost& cost) {
+  object.add("predicted_ms", cost.predicted_ms)
+      .add("bound", name_of(cost.bound))
+      .add("dispatch_ms", cost.dispatch_ms)
+      .add("bandwidth_ms", cost.bandwidth_ms)
+      .add("compute_ms", cost.compute_ms)
+      .add("flops", cost.flops)
+      .add("bytes", cost.bytes);
+}
+
+std::string describe_rates(const target::Chip& chip) {
+  const std::string_view relative = target::timed_relative(chip);
+  if (relative == chip.name) return std::string(chip.name);
+  return fmt::format("{} (at the rates of {})", chip.name, relative);
+}
+
+std::string with_prefix(double amount, std::string_view unit) {
+  constexpr std::string_view kPrefixes[] = {"", "k", "M", "G", "T", "P"};
+  size_t prefix = 0;
+  for (; amount >= 999.5 && prefix + 1 < std::size(kPrefixes); ++prefix) amount /= 1000;
+  return fmt::format("{:.3g} {}{}", amount, kPrefixes[prefix], unit);
+}
+
+std::string counted(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+void print_result(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stdout); }
+
+}  // namespace propane::cli

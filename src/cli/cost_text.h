@@ -1,0 +1,25 @@
+// How `mil cost` and `plan` word a prediction.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "base/json.h"
+#include "target/cost.h"
+
+namespace propane::cli {
+
+void add_cost(JsonObject& object, const target::Cost& cost);
+
+// "m4", or "m2 (at the rates of m2-pro)".
+std::string describe_rates(const target::Chip& chip);
+// "12.6 MB", "805 MFLOP".
+std::string with_prefix(double amount, std::string_view unit);
+// "1 error", "2 errors".
+std::string counted(int64_t count, std::string_view noun);
+
+// To standard output. A failure to write is found when the program ends.
+void print_result(std::string_view text);
+
+}  // namespace propane::cli
