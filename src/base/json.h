@@ -95,4 +95,6 @@ class JsonObject {
   std::vector<std::string> fields_;
 };
 
+inline std::string to_json(const JsonObject& object) { return object.line(); }
+
 }  // namespace propane

@@ -3,4 +3,10 @@
 
 #include "cli/command.h"
 
-namespace propane::cli {}  // namespace propane::cli
+namespace propane::cli {
+
+Command mil_fmt_command();
+Command mil_check_command();
+Command mil_cost_command();
+
+}  // namespace propane::cli

@@ -13,6 +13,9 @@ namespace {
 
 Command all_commands() {
   Command mil{.name = "mil", .summary = "Work with programs in MIL, the Neural Engine's language"};
+  mil.commands.push_back(mil_fmt_command());
+  mil.commands.push_back(mil_check_command());
+  mil.commands.push_back(mil_cost_command());
 
   Command root{.name = "propane",
                .summary = "Train language models on the Apple Neural Engine, its emulator or a CPU",

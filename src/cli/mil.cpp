@@ -101,15 +101,15 @@ ExitStatus cost(const Input& input) {
     print_result(result.line() + "\n");
     return kDone;
   }
-  print_result(fmt::format(
-      "Predicted for {}: {:.3f} ms, bound by {}\n"
-      "  dispatch  {:9.3f} ms\n"
-      "  bandwidth {:9.3f} ms  {}\n"
-      "  compute   {:9.3f} ms  {}\n{}",
-      describe_rates(input.chip), cost.predicted_ms, name_of(cost.bound), cost.dispatch_ms,
-      cost.bandwidth_ms, with_prefix(cost.bytes, "B"), cost.compute_ms,
-      with_prefix(cost.flops, "FLOP"),
-      refused ? "The chip would refuse this program: see `propane mil check`.\n" : ""));
+  print_result(
+      fmt::format("Predicted for {}: {:.3f} ms, bound by {}\n"
+                  "  dispatch  {:9.3f} ms\n"
+                  "  bandwidth {:9.3f} ms  {}\n"
+                  "  compute   {:9.3f} ms  {}\n{}",
+                  describe_rates(input.chip), cost.predicted_ms, name_of(cost.bound),
+                  cost.dispatch_ms, cost.bandwidth_ms, with_prefix(cost.bytes, "B"),
+                  cost.compute_ms, with_prefix(cost.flops, "FLOP"),
+                  refused ? "The chip would refuse this program: see `propane mil check`.\n" : ""));
   return kDone;
 }
 

@@ -28,7 +28,8 @@ struct Chip {
   bool width_slice_overflows;
   bool has_sin_cos;
   bool streams_int8;  // int8 weights stay compressed in memory.
-  bool doubles_int8;  // A product of int8 weights and int8 activations runs at nearly twice the rate.
+  bool doubles_int8;  // A product of int8 weights and int8 activations runs at nearly twice the
+                      // rate.
   bool slow_square_weights;  // Of 4096 or 8192 channels.
 };
 

@@ -14,7 +14,7 @@ enum class Bound { kDispatch, kBandwidth, kCompute };
 std::string_view name_of(Bound bound);
 
 struct Cost {
-  double predicted_ms = 0;  // dispatch_ms, plus the larger of bandwidth_ms and compute_ms.
+  double predicted_ms = 0;         // dispatch_ms, plus the larger of bandwidth_ms and compute_ms.
   Bound bound = Bound::kDispatch;  // The largest of the three.
   double dispatch_ms = 0;
   double bandwidth_ms = 0;

@@ -197,8 +197,9 @@ class Counter {
     const mil::Type& type = variable.type;
     if (mil::is_static(type.kind == mil::Type::Kind::kState ? type.members[0].shape : type.shape))
       return;
-    fail(variable.location, mil::quote(variable.name) +
-                                " has a size of `?`, so its cost is unknown; give every axis a size");
+    fail(variable.location,
+         mil::quote(variable.name) +
+             " has a size of `?`, so its cost is unknown; give every axis a size");
   }
 
   const mil::Variable& defined(const std::string& name, mil::Location location) const {
