@@ -1,0 +1,189 @@
+#include "engine/ane/driver.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <mutex>
+#include <thread>
+
+#include "engine/ane/executable.h"
+#include "engine/ane/machine.h"
+#include "mil/parser.h"
+#include "target/check.h"
+
+namespace propane::engine {
+namespace ane {
+namespace {
+
+constexpr const char* kDeviceInfo = "_ANEDeviceInfo";
+
+// The engine's limits are on a process, so all its drivers share this.
+struct Process {
+  std::mutex mutex;
+  Ration ration;
+  // By route and hash: programs that are alike share one place in the ration.
+  std::map<std::string, std::weak_ptr<Executable>> executables;
+};
+
+Process& process() {
+  static auto* const kProcess = new Process;  // Never destroyed: a static Program may outlast it.
+  return *kProcess;
+}
+
+// The right to call the framework, with the pool that the calls need.
+struct Turn {
+  std::scoped_lock<std::mutex> lock{process().mutex};
+  Pool pool;
+};
+
+class DriverSurface final : public IoSurface {
+ public:
+  using IoSurface::IoSurface;
+  ~DriverSurface() override {
+    const Turn turn;
+    for (const auto& entry : process().executables) entry.second.lock()->forget(this);
+  }
+};
+
+class DriverProgram final : public Program {
+ public:
+  explicit DriverProgram(std::shared_ptr<Executable> executable)
+      : executable_(std::move(executable)) {}
+  ~DriverProgram() override {
+    const Turn turn;
+    executable_.reset();
+    std::erase_if(process().executables, [](const auto& entry) { return entry.second.expired(); });
+  }
+
+  [[nodiscard]] const std::vector<Port>& inputs() const override { return executable_->inputs(); }
+  [[nodiscard]] const std::vector<Port>& outputs() const override { return executable_->outputs(); }
+  void run(std::span<Surface* const> in, std::span<Surface* const> out) override {
+    const Turn turn;
+    executable_->run(in, out);
+  }
+
+ private:
+  std::shared_ptr<Executable> executable_;
+};
+
+std::string hash_of(std::string_view mil_text, Bytes weight_file) {
+  const XXH128_hash_t hash = XXH3_128bits_withSeed(
+      mil_text.data(), mil_text.size(), XXH3_64bits(weight_file.data(), weight_file.size()));
+  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+}
+
+// Apple's compiler would give no reason for a refusal, and would need a back-off after it.
+mil::Function checked_main(std::string_view mil_text, const target::Chip& chip) {
+  mil::Program program;
+  try {
+    program = mil::parse(mil_text);
+  } catch (const Error& error) {
+    throw DeviceError("{}", error.what());
+  }
+  const std::vector<target::Finding> findings = target::check(program, chip);
+  if (const target::Finding* error = target::first_error(findings)) {
+    throw DeviceError("{}", target::describe(*error));
+  }
+  if (program.functions.size() != 1) throw DeviceError("a program must have one function");
+  return std::move(program.functions.front());
+}
+
+class Driver final : public Engine {
+ public:
+  Driver(Route route, const target::Chip& chip, Cache cache)
+      : route_(route), make_model_(open_route(route)), chip_(chip), cache_(cache) {}
+
+  std::unique_ptr<Surface> allocate(const TensorType& type) override {
+    return std::make_unique<DriverSurface>(type);
+  }
+
+  std::unique_ptr<Program> compile(std::string_view mil_text, Bytes weight_file) override {
+    const mil::Function main = checked_main(mil_text, chip_);
+    const Source source{mil_text, weight_file, hash_of(mil_text, weight_file)};
+    const std::string key = fmt::format("{} {}", name_of(route_), source.hash);
+    const Turn turn;
+    auto& executables = process().executables;
+    if (const auto found = executables.find(key); found != executables.end()) {
+      return std::make_unique<DriverProgram>(found->second.lock());
+    }
+    const auto executable =
+        std::make_shared<Executable>(process().ration, make_model_(source), main, cache_);
+    executables.emplace(key, executable);
+    return std::make_unique<DriverProgram>(executable);
+  }
+
+ private:
+  Route route_;
+  ModelMaker make_model_;
+  target::Chip chip_;
+  Cache cache_;
+};
+
+template <class Result>
+std::optional<Result> device_fact(const char* name) {
+  const auto method = if_present<ClassMethod<Result()>>(kDeviceInfo, name);
+  if (!method) return std::nullopt;
+  return (*method)();
+}
+
+void open_framework() {
+  if (describe_machine().chip == nullptr) throw Error("this is not a Mac with Apple silicon");
+  probe_foundation();
+}
+
+}  // namespace
+}  // namespace ane
+
+std::string_view name_of(Route route) { return route == Route::kInMemory ? "in-memory" : "client"; }
+
+Route default_route() {
+  const char* name = std::getenv("PROPANE_ANE_ROUTE");
+  if (name == nullptr || *name == '\0') return Route::kInMemory;
+  for (const Route route : kRoutes) {
+    if (name == name_of(route)) return route;
+  }
+  throw Error("PROPANE_ANE_ROUTE: there is no route '{}'; choose in-memory or client", name);
+}
+
+std::unique_ptr<Engine> make_driver(Route route, const target::Chip& chip, Cache cache) {
+  ane::back_off();  // A bad setting shows now, and not at the first refusal.
+  try {
+    ane::open_framework();
+    const ane::Turn turn;
+    if (ane::device_fact<bool>("hasANE") == false) {
+      const bool is_virtual = ane::device_fact<bool>("isVirtualMachine").value_or(false);
+      throw Error("the system reports none{}", is_virtual ? " in this virtual machine" : "");
+    }
+    ane::IoSurface::probe();
+    ane::Executable::probe();
+    return std::make_unique<ane::Driver>(route, chip, cache);
+  } catch (const std::runtime_error& error) {
+    throw Error("no Neural Engine: {}", error.what());
+  }
+}
+
+std::vector<std::pair<std::string, std::string>> describe_engine() {
+  ane::open_framework();
+  const ane::Turn turn;
+  std::vector<std::pair<std::string, std::string>> facts;
+  const auto add = [&](const char* name, const auto& value) {
+    if (value) facts.emplace_back(name, fmt::format("{}", *value));
+  };
+  for (const char* name : {"hasANE", "isVirtualMachine"}) add(name, ane::device_fact<bool>(name));
+  for (const char* name : {"numANEs", "numANECores"}) add(name, ane::device_fact<unsigned>(name));
+  add("aneBoardType", ane::device_fact<int64_t>("aneBoardType"));
+  for (const char* name : {"aneArchitectureType", "aneSubType"}) {
+    if (const auto value = ane::device_fact<ane::Id>(name)) {
+      facts.emplace_back(name, ane::description_of(*value));
+    }
+  }
+  return facts;
+}
+
+void await_compiler() {
+  const std::scoped_lock lock(ane::process().mutex);
+  std::this_thread::sleep_until(ane::process().ration.compiler_ready());
+}
+
+}  // namespace propane::engine

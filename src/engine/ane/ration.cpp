@@ -1,0 +1,85 @@
+#include "engine/ane/ration.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <thread>
+
+namespace propane::engine::ane {
+
+using namespace std::chrono_literals;
+
+// A failed compile restarts a service that the whole system shares, and several in quick succession
+// stall it (sbryngelson/ane-guide, chapter 19).
+std::chrono::milliseconds back_off() {
+  const char* text = std::getenv("PROPANE_ANE_BACK_OFF");
+  if (text == nullptr || *text == '\0') return 15s;
+  char* end = nullptr;
+  const double seconds = std::strtod(text, &end);
+  const bool allowed = *end == '\0' && seconds >= 0 && seconds <= 60;
+  if (!allowed)
+    throw Error("PROPANE_ANE_BACK_OFF: '{}' is not allowed; give 0 to 60 seconds", text);
+  return std::chrono::ceil<std::chrono::milliseconds>(std::chrono::duration<double>(seconds));
+}
+
+void Ration::load(Model& model, bool compiled_before) {
+  if (!compiled_before) compile(model);
+  Status status = load_in_room(model);
+  if (status && compiled_before) {  // The system may keep a compilation that it cannot load.
+    model.purge();
+    compile(model);
+    status = load_in_room(model);
+  }
+  if (status) throw DeviceError("the Neural Engine did not load a program: {}", status->text);
+  loaded_.push_back(&model);
+}
+
+bool Ration::touch(Model& model) {
+  const auto place = std::ranges::find(loaded_, &model);
+  if (place == loaded_.end()) return false;
+  std::rotate(place, place + 1, loaded_.end());
+  return true;
+}
+
+void Ration::unload(Model& model) noexcept {
+  if (std::erase(loaded_, &model) == 0) return;
+  // If it fails, the place stays taken; the margin below the cap and load_in_room() allow for that.
+  try {
+    model.unload();
+  } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch)
+  }
+}
+
+void Ration::compile(Model& model) {
+  Status status = compile_in_turn(model);
+  // Any program's crash of the compiler, in any process, fails all that are being compiled.
+  if (status && status->mentions("ANECompilerService")) status = compile_in_turn(model);
+  if (status) throw DeviceError("the Neural Engine refused a program: {}", status->text);
+}
+
+Status Ration::compile_in_turn(Model& model) {
+  std::this_thread::sleep_until(compiler_ready_);
+  const auto failed = [this] { compiler_ready_ = std::chrono::steady_clock::now() + back_off(); };
+  try {
+    Status status = model.compile();
+    if (status) failed();
+    return status;
+  } catch (const DeviceError&) {
+    failed();
+    throw;
+  }
+}
+
+Status Ration::load_in_room(Model& model) {
+  if (loaded_.size() >= kMostLoaded) unload(*loaded_.front());
+  Status status = model.load();
+  // "Too many programs": this system has fewer places than any that is published.
+  while (status && status->mentions("0x50004") && !loaded_.empty()) {
+    unload(*loaded_.front());
+    status = model.load();
+  }
+  if (!status) return std::nullopt;
+  std::this_thread::sleep_for(100ms);  // A load can fail in passing (maderix/ANE, tmc/apple).
+  return model.load();
+}
+
+}  // namespace propane::engine::ane

@@ -1,0 +1,41 @@
+// What the engine gives a process only so much of: loaded programs, and failed compiles.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <vector>
+
+#include "engine/ane/routes.h"
+
+namespace propane::engine::ane {
+
+// One for the process. Its calls need a Pool, and must take turns.
+class Ration {
+ public:
+  // Well under target::kMaxLoadedPrograms.
+  static constexpr size_t kMostLoaded = 96;
+
+  // Compiles `model` if it must, and loads it in place of the least recently used if there is no
+  // room. Throws DeviceError.
+  void load(Model& model, bool compiled_before);
+  // Marks `model` as just used. False if it has lost its place, and must be loaded again.
+  bool touch(Model& model);
+  void unload(Model& model) noexcept;
+
+  [[nodiscard]] std::chrono::steady_clock::time_point compiler_ready() const {
+    return compiler_ready_;
+  }
+
+ private:
+  void compile(Model& model);
+  Status compile_in_turn(Model& model);
+  Status load_in_room(Model& model);
+
+  std::vector<Model*> loaded_;  // The least recently used first.
+  std::chrono::steady_clock::time_point compiler_ready_;
+};
+
+// How long a failed compile holds up the next: $PROPANE_ANE_BACK_OFF seconds, or 15. Throws Error.
+std::chrono::milliseconds back_off();
+
+}  // namespace propane::engine::ane

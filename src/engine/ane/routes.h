@@ -1,0 +1,39 @@
+// The framework's two ways to compile, load and evaluate a program, behind one interface.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "engine/ane/driver.h"
+#include "engine/ane/foundation.h"
+
+namespace propane::engine::ane {
+
+struct Source {
+  std::string_view mil_text;
+  Bytes weight_file;
+  std::string hash;  // Of both.
+};
+
+// A staged program. Every call needs a Pool, and throws DeviceError if the framework raises.
+class Model {
+ public:
+  virtual ~Model() = default;
+  // Whether the system says that it kept a compilation. Only a load proves it.
+  virtual bool is_cached() = 0;
+  virtual Status compile() = 0;
+  virtual void purge() = 0;  // Makes the system forget the compilation.
+  virtual Status load() = 0;
+  virtual Status unload() = 0;
+  virtual Id attributes() = 0;  // Once it is loaded.
+  virtual Status evaluate(Id request) = 0;
+};
+
+using ModelMaker = std::function<std::unique_ptr<Model>(const Source&)>;
+
+// Throws Error unless the framework has every method that the route needs.
+ModelMaker open_route(Route route);
+
+}  // namespace propane::engine::ane
