@@ -1,9 +1,20 @@
 find_package(GTest REQUIRED)
-find_package(rapidcheck REQUIRED)
+# Homebrew has no RapidCheck, so a Mac may go without the tests that use it.
+find_package(rapidcheck QUIET)
+if(NOT rapidcheck_FOUND)
+  message(WARNING "RapidCheck is not installed: leaving out the test files that use it")
+  add_library(rapidcheck INTERFACE)
+endif()
 
 # One program a folder, which mirrors src/. Suites named Slow* run under `make test-slow`.
 function(propane_test folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  foreach(source ${sources})
+    file(STRINGS ${source} uses_rapidcheck REGEX "^#include <rapidcheck")
+    if(uses_rapidcheck AND NOT rapidcheck_FOUND)
+      list(REMOVE_ITEM sources ${source})
+    endif()
+  endforeach()
   if(NOT sources)
     return()
   endif()
@@ -30,3 +41,11 @@ propane_test(formats propane_formats)
 propane_test(text propane_text)
 propane_test(train propane_train)
 propane_test(generate propane_generate propane_model)
+
+option(PROPANE_STANDIN "Allow for building the stand-in framework, which needs GNUstep" OFF)
+if(PROPANE_STANDIN)
+  find_program(CMAKE_OBJCXX_COMPILER g++ REQUIRED) # GNUstep is built for GCC's runtime.
+  enable_language(OBJCXX)
+endif()
+add_subdirectory(standin)
+add_subdirectory(driver)
