@@ -4,9 +4,12 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 CMAKE_FLAGS ?=
 PEERS ?= $(HOME)/.cache/propane/peers
 PROPANE := $(BUILD)/bin/propane
-export PEERS
+MACOS_TOOLS ?= $(HOME)/.cache/propane/macos
+ARM_ROOT ?= $(HOME)/.cache/propane/arm64
+export PEERS MACOS_TOOLS ARM_ROOT
 
 .PHONY: build configure demo test test-slow test-peers test-all bench lint format clean
+.PHONY: test-driver check-macos test-arm
 
 build: configure
 	cmake --build $(BUILD) -j $(JOBS) --target propane
@@ -30,7 +33,28 @@ test-peers: build
 	@scripts/setup.sh peers
 	PROPANE=$(abspath $(PROPANE)) $(PEERS)/bin/python -m pytest -q tests/peers
 
+test-driver: configure
+	@scripts/setup.sh driver
+	@cmake -S . -B $(BUILD) --log-level=WARNING -DPROPANE_STANDIN=ON
+	cmake --build $(BUILD) -j $(JOBS) --target driver_test
+	$(BUILD)/bin/driver_test --gtest_brief=1
+
+check-macos:
+	@scripts/setup.sh macos
+	$(MAKE) -f scripts/macos.mk -j $(JOBS) --no-print-directory OUT=$(BUILD)/macos
+	$(MACOS_TOOLS)/bin/actionlint .github/workflows/*.yml
+
+test-arm:
+	@scripts/setup.sh arm
+	@cmake -S . -B $(BUILD)/arm -G Ninja --log-level=WARNING --toolchain cmake/arm64-linux.cmake \
+	  -DARM_ROOT=$(ARM_ROOT) -DPROPANE_GEMM_BACKEND=cblas -DPROPANE_THREAD_BACKEND=threads
+	cmake --build $(BUILD)/arm -j $(JOBS) --target base_test kernels_test
+	ctest --test-dir $(BUILD)/arm --output-on-failure -R '^(base|kernels)$$'
+
 test-all: test test-peers test-slow
+ifeq ($(shell uname),Linux)
+test-all: test-driver check-macos test-arm
+endif
 
 lint: configure
 	@scripts/setup.sh lint peers

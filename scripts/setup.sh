@@ -3,6 +3,8 @@
 set -euo pipefail
 
 PEERS=${PEERS:-$HOME/.cache/propane/peers}
+MACOS_TOOLS=${MACOS_TOOLS:-$HOME/.cache/propane/macos}
+ARM_ROOT=${ARM_ROOT:-$HOME/.cache/propane/arm64}
 
 fail() {
   echo "setup: $*" >&2
@@ -52,7 +54,7 @@ setup_lint() {
   if on_macos; then
     brew_install llvm@19
   else
-    apt_install clang-19 clang-tidy-19 clang-format-19 libomp-19-dev
+    apt_install clang-19 clang-tidy-19 clang-format-19 libomp-19-dev libopenblas-dev
   fi
 }
 
@@ -71,6 +73,43 @@ setup_peers() {
   fi
   "$PEERS/bin/python" -m pip install -q torch "${packages[@]}"
   echo "${packages[*]}" >"$PEERS/installed"
+}
+
+# GNUstep, for the stand-in framework.
+setup_driver() {
+  ! on_macos || fail "the stand-in is for Linux; on a Mac, run propane doctor"
+  apt_install gobjc++ libgnustep-base-dev
+}
+
+# A compiler for macOS, with the headers of libraries as new as Homebrew's.
+setup_macos() {
+  local conda packages=(zig=0.15 actionlint fmt=12 libhwy=1.4 nlohmann_json=3 cli11=2 xxhash)
+  ! on_macos || fail "this check is for Linux; on a Mac, run make test"
+  apt_install make libopenblas-dev
+  [[ $(cat "$MACOS_TOOLS/installed" 2>/dev/null) != "${packages[*]}" ]] || return 0
+  conda=$(find_conda) || fail "zig comes from conda-forge; install micromamba, mamba or conda"
+  "$conda" create -q -y -p "$MACOS_TOOLS" -c conda-forge "${packages[@]}"
+  echo "${packages[*]}" >"$MACOS_TOOLS/installed"
+}
+
+# A cross compiler and qemu, and Debian's arm64 libraries, unpacked where they disturb nothing.
+setup_arm() {
+  local deb state=$ARM_ROOT/apt
+  local packages=(libhwy-dev libfmt-dev nlohmann-json3-dev libcli11-dev libxxhash-dev libgtest-dev
+    libgmock-dev libbenchmark-dev libopenblas-serial-dev libstdc++6)
+  ! on_macos || fail "this check is for Linux; on a Mac, make test runs on NEON"
+  apt_install g++-aarch64-linux-gnu qemu-user make cmake ninja-build pkg-config
+  [[ $(cat "$ARM_ROOT/installed" 2>/dev/null) != "${packages[*]}" ]] || return 0
+  mkdir -p "$state"/{lists,archives}/partial
+  touch "$state/status"
+  local apt=(apt-get -qq -y -o APT::Architecture=arm64 -o APT::Architectures::=arm64
+    -o "Dir::State=$state" -o "Dir::State::status=$state/status" -o "Dir::Cache=$state"
+    -o "APT::Sandbox::User=$(id -un)")
+  "${apt[@]}" update
+  "${apt[@]}" install --download-only --no-install-recommends "${packages[@]}"
+  for deb in "$state"/archives/*.deb; do dpkg-deb -x "$deb" "$ARM_ROOT"; done
+  rm -r "$state"
+  echo "${packages[*]}" >"$ARM_ROOT/installed"
 }
 
 for group in "$@"; do
