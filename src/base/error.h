@@ -2,6 +2,10 @@
 #pragma once
 
 #include <fmt/core.h>
+#if FMT_VERSION >= \
+    110000  // Its core.h may lack fmt::format. Before that, it is the lighter header.
+#include <fmt/format.h>
+#endif
 
 #include <stdexcept>
 #include <string>
