@@ -1,0 +1,145 @@
+#include "text/corpus.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "base/error.h"
+#include "text/text_file.h"
+#include "text/token_file.h"
+
+namespace propane::text {
+namespace {
+
+namespace fs = std::filesystem;
+using GetTokenizer = std::function<const Tokenizer&()>;
+
+std::string extension_of(const fs::path& path) {
+  std::string extension = path.extension().string();
+  for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return extension;
+}
+
+bool is_token_file(const fs::path& path) { return extension_of(path) == ".bin"; }
+
+// Some of these are valid UTF-8, and a model would quietly learn their markup.
+void refuse_other_forms(const fs::path& path) {
+  const std::string extension = extension_of(path);
+  const auto is_among = [&](std::initializer_list<std::string_view> extensions) {
+    return std::find(extensions.begin(), extensions.end(), extension) != extensions.end();
+  };
+  if (is_among({".jsonl", ".ndjson", ".json"})) {
+    throw Error(
+        "{}: is JSON, which propane cannot read as data yet; extract the text, for example "
+        "with `jq -r .text`",
+        path.string());
+  }
+  if (is_among({".gz", ".bz2", ".xz", ".zst", ".zip", ".tar", ".tgz"})) {
+    throw Error("{}: is an archive; unpack it first", path.string());
+  }
+  if (is_among({".parquet", ".arrow", ".npy", ".npz", ".pt", ".pdf", ".docx", ".rtf"})) {
+    throw Error("{}: propane does not read {} files; give plain text, or uint16 ids in a .bin file",
+                path.string(), extension);
+  }
+}
+
+std::string read_document(const fs::path& path) {
+  refuse_other_forms(path);
+  std::string text = read_text(path);
+  unify_line_ends(text);
+  if (text.starts_with("version https://git-lfs")) {
+    throw Error("{}: is a Git LFS pointer, not the text; run `git lfs pull`", path.string());
+  }
+  return text;
+}
+
+// Sorted, since the order of a listing is the file system's own.
+std::vector<fs::path> files_under(const fs::path& folder) {
+  std::vector<fs::path> files;
+  for (fs::recursive_directory_iterator entry(folder), end; entry != end; ++entry) {
+    if (entry->path().filename().string().starts_with('.')) {
+      entry.disable_recursion_pending();
+    } else if (!entry->is_directory()) {
+      files.push_back(entry->path());
+    } else if (entry->is_symlink()) {
+      throw Error(
+          "{}: is a link to a folder, which propane does not follow; link its files instead",
+          entry->path().string());
+    }
+  }
+  std::sort(files.begin(), files.end());
+  return files;
+}
+
+// The files of `source`, one after another, each starting on a new line.
+Part read_part(const fs::path& source, const std::vector<fs::path>& files,
+               const GetTokenizer& tokenizer) {
+  if (files.size() == 1 && is_token_file(files[0])) {
+    return {files[0].string(), read_token_file(files[0])};
+  }
+  std::string text;
+  for (const fs::path& file : files) {
+    if (is_token_file(file)) {
+      throw Error(
+          "{}: is a token file among other files; give it alone, or name a pair train.bin "
+          "and val.bin",
+          file.string());
+    }
+    const std::string document = read_document(file);
+    if (!text.empty() && !text.ends_with('\n') && !document.empty()) text += '\n';
+    text += document;
+  }
+  if (text.empty()) throw Error("{}: is empty; give some text to read", source.string());
+  return {source.string(), Tokens(tokenizer().encode(text))};
+}
+
+Corpus read_folder(const fs::path& folder, const GetTokenizer& tokenizer) {
+  // Token files first: the text that they were made from often lies beside them.
+  for (const std::string extension : {".bin", ".txt"}) {
+    const fs::path train = folder / ("train" + extension);
+    for (const char* name : {"valid", "val", "validation"}) {
+      const fs::path validation = folder / (name + extension);
+      if (exists(train) && exists(validation)) {
+        return {read_part(train, {train}, tokenizer),
+                read_part(validation, {validation}, tokenizer)};
+      }
+    }
+  }
+  return {read_part(folder, files_under(folder), tokenizer)};
+}
+
+}  // namespace
+
+Corpus read_corpus(const fs::path& path, const GetTokenizer& tokenizer, int64_t vocab_size) {
+  if (!exists(path)) throw Error("{}: does not exist; check the path", path.string());
+  Corpus corpus = is_directory(path) ? read_folder(path, tokenizer)
+                                     : Corpus{read_part(path, {path}, tokenizer)};
+  check_vocabulary(corpus.train, vocab_size);
+  if (corpus.validation) check_vocabulary(*corpus.validation, vocab_size);
+  return corpus;
+}
+
+Corpus split(Corpus corpus, double fraction) {
+  if (fraction == 0) {
+    corpus.validation.reset();
+  } else if (!corpus.validation) {
+    const Tokens all = corpus.train.tokens;
+    const auto kept = static_cast<int64_t>(static_cast<double>(all.size()) * (1 - fraction));
+    corpus.train.tokens = all.slice(0, kept);
+    corpus.validation = {corpus.train.source, all.slice(kept, all.size() - kept)};
+  }
+  return corpus;
+}
+
+void check_vocabulary(const Part& part, int64_t vocab_size) {
+  part.tokens.for_each_piece([&](int64_t first, std::span<const int32_t> ids) {
+    const auto outside = std::find_if(ids.begin(), ids.end(),
+                                      [&](int32_t id) { return id < 0 || id >= vocab_size; });
+    if (outside == ids.end()) return;
+    throw Error(
+        "{}: token {} at index {} is outside the model's vocabulary of {}; encode the text "
+        "with this model's tokenizer, or use a model with a larger vocab_size",
+        part.source, static_cast<uint32_t>(*outside), first + (outside - ids.begin()), vocab_size);
+  });
+}
+
+}  // namespace propane::text

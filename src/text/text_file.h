@@ -1,0 +1,16 @@
+// Text files as people save them.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+namespace propane::text {
+
+// Returns valid UTF-8 with no byte-order mark, from UTF-8 or from UTF-16 or UTF-32 that has a mark.
+// Throws Error, with the line, for anything else.
+std::string read_text(const std::filesystem::path& path);
+
+// Turns CR LF and a lone CR into LF.
+void unify_line_ends(std::string& text);
+
+}  // namespace propane::text
