@@ -19,7 +19,7 @@ Dataflow::Dataflow(const Function& function) {
 
   std::unordered_set<std::string_view> needed(function.outputs.begin(), function.outputs.end());
   for (auto op = function.operations.rbegin(); op != function.operations.rend(); ++op) {
-    bool live = op->results.empty() || op->op == "coreml_update_state";
+    bool live = op->results.empty();
     for (const Variable& result : op->results) live = live || needed.contains(result.name);
     if (!live) continue;
     live_.insert(&*op);

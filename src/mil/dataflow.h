@@ -19,6 +19,15 @@ void for_each_operand(const Operation& op, const Visit& visit) {
   }
 }
 
+// Each value written in the op itself, as an operand or an attribute.
+template <class Visit>
+void for_each_value(const Operation& op, const Visit& visit) {
+  for_each_operand(op, [&](const Operand& operand) {
+    if (const auto* value = std::get_if<Value>(&operand)) visit(*value);
+  });
+  for (const Attribute& attribute : op.attributes) visit(attribute.value);
+}
+
 class Dataflow {
  public:
   // `function` must outlive this. It need not be valid.

@@ -61,6 +61,7 @@ class Parser {
     function.attributes = attributes();
     expect("{");
     while (!accept("}")) function.operations.push_back(operation());
+    function.outputs_location = token_.location;
     expect("->");
     sequence("(", ")", [&] { function.outputs.emplace_back(word("an output's name").text); });
     expect(";");

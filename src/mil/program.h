@@ -94,6 +94,7 @@ struct Function {
   std::vector<Operation> operations;
   std::vector<std::string> outputs;
   Location location;
+  Location outputs_location;
   bool operator==(const Function&) const = default;
 };
 

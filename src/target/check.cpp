@@ -1,8 +1,10 @@
 #include "target/check.h"
 
 #include <algorithm>
+#include <unordered_set>
 
-#include "base/error.h"
+#include "mil/values.h"
+#include "target/rules/context.h"
 
 namespace propane::target {
 
@@ -16,23 +18,21 @@ std::string_view name_of(Grade grade) {
 }
 
 std::vector<Finding> check(const mil::Program& program, const Chip& chip) {
+  using namespace rules;
   std::vector<Finding> findings;
+  std::unordered_set<std::string_view> names;
   for (const mil::Function& function : program.functions) {
-    for (const mil::Operation& op : function.operations) {
-      for (const mil::Variable& result : op.results) {
-        const Shape& shape = result.type.shape;
-        if (shape.rank() > kMaxRank) {
-          findings.push_back({"R1", Severity::kError, op.location.line, "M1", Grade::kReported,
-                              fmt::format("`{}` has rank {}", result.name, shape.rank()),
-                              "stay at rank 4"});
-        } else if (op.op != "const" && shape.cols() > chip.max_extent) {
-          findings.push_back({"R2", Severity::kError, op.location.line, "M1-M3", Grade::kConfirmed,
-                              fmt::format("`{}` is {} wide", result.name, shape.cols()),
-                              "split it into tiles"});
-        }
-      }
+    const Context context(function, chip, findings);
+    if (!names.insert(function.name).second) {
+      context.error({"L2", Grade::kLanguage, "all", "give each a name of its own"}, function,
+                    "the function {} is defined twice", mil::quote(function.name));
     }
+    // Of findings on one line, the one that may explain the others comes first.
+    for (const auto rule : {check_language, check_ops, check_sizes, check_forms, check_boundary,
+                            check_weights, check_arithmetic, check_speed})
+      rule(context);
   }
+  std::ranges::stable_sort(findings, {}, &Finding::line);
   return findings;
 }
 

@@ -19,7 +19,6 @@ constexpr Chip make_chip(std::string_view name) {
           .max_kernel_width = generation >= 3 ? 15 : 13,
           .working_set_bytes = generation >= 5 ? 4'718'592 : 2'097'152,
           .width_slice_overflows = generation <= 2,
-          .has_sin_cos = generation >= 3,
           .streams_int8 = generation >= 2,
           .doubles_int8 = generation >= 4,
           .slow_square_weights = generation == 4};

@@ -26,7 +26,6 @@ struct Chip {
   int64_t working_set_bytes;  // The largest operand that stays on the chip.
   // A slice at a width offset turns magnitudes above kWidthSliceCeiling into infinity.
   bool width_slice_overflows;
-  bool has_sin_cos;
   bool streams_int8;  // int8 weights stay compressed in memory.
   bool doubles_int8;  // A product of int8 weights and int8 activations runs at nearly twice the
                       // rate.
