@@ -40,7 +40,6 @@ class Graph {
   [[nodiscard]] int producer(ValueId id) const { return values_[id].producer; }
   [[nodiscard]] const std::vector<int>& consumers(ValueId id) const { return values_[id].readers; }
   [[nodiscard]] const Op& producing_op(ValueId id) const { return nodes_[producer(id)].op; }
-  [[nodiscard]] bool is_activation(ValueId id) const { return shape(id)[0] == kTokens; }
 
   [[nodiscard]] std::string str() const;
 
@@ -68,7 +67,7 @@ struct Value {
 };
 
 // Adds a node to the graph of its inputs, and returns its first result.
-Value apply(Op op, const Values& inputs);
+Value emit(Op op, const Values& inputs);
 Value operator+(Value a, Value b);
 
 // Gives the results that stand for `node` in `into`, where its inputs are `inputs`.
@@ -78,6 +77,9 @@ using Rewrite = std::function<Values(Graph& into, const Node& node, const Values
 Value append(Graph& into, const Graph& from, const Rewrite& rewrite);
 // A new graph made the same way, in which each node keeps its origin.
 Graph rebuild(const Graph& from, const Rewrite& rewrite);
+
+// For each value, whether it is a gradient, and so carries the loss scale.
+std::vector<bool> find_gradients(const Graph& graph);
 
 // Keeps what the result and the gradients need.
 Graph drop_dead_nodes(const Graph& graph);

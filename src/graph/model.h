@@ -4,6 +4,7 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "graph/graph.h"
@@ -36,6 +37,7 @@ class Scope {
 
 struct Call {
   int block = 0;
+  std::string prefix;
   std::vector<int> parameters;  // For each of the block's, its index among the model's.
 };
 
@@ -53,11 +55,14 @@ class Model {
 
   // Every call in one graph, with weights as offsets into parameters().
   [[nodiscard]] Graph inlined() const;
+  // The model with only the first call of each block.
+  [[nodiscard]] Model abridged() const;
 
  private:
   std::vector<Parameter> parameters_;
   std::vector<Block> blocks_;
   std::vector<Call> calls_;
+  std::unordered_map<std::string, int> index_of_;
 };
 
 }  // namespace propane::graph

@@ -13,6 +13,8 @@ namespace propane::graph {
 
 // The length of a pass, rows times sequence, which is chosen when a graph is compiled.
 inline constexpr int64_t kTokens = -1;
+// The length of a sequence, as the last axis of attention's scores.
+inline constexpr int64_t kKeys = -2;
 // A target that takes no loss.
 inline constexpr int32_t kNoTarget = -1;
 
@@ -174,10 +176,51 @@ struct Accumulate {
   [[nodiscard]] static Shapes shapes(const Shapes& in);
 };
 
+// The ops below are the parts of Attention and AttentionGrad, for a device that has neither.
+// Scores are [kTokens, key heads, query heads to each, kKeys].
+
+// (a like q, b like k) -> factor * a b', within each head and sequence.
+struct Scores {
+  static constexpr std::string_view kName = "scores";
+  int64_t head_dim = 0;
+  float factor = 1;
+  [[nodiscard]] Shapes shapes(const Shapes& in) const;
+};
+
+// Over the keys up to the query's own position; zero beyond.
+struct CausalSoftmax {
+  static constexpr std::string_view kName = "causal_softmax";
+  [[nodiscard]] static Shapes shapes(const Shapes& in);
+};
+
+// (p, dp) -> d scores.
+struct SoftmaxGrad {
+  static constexpr std::string_view kName = "softmax_grad";
+  [[nodiscard]] static Shapes shapes(const Shapes& in);
+};
+
+// (scores p, b like k) -> factor * p b, which is like q.
+struct MixKeys {
+  static constexpr std::string_view kName = "mix_keys";
+  float factor = 1;
+  [[nodiscard]] static Shapes shapes(const Shapes& in);
+};
+
+// (scores p, a like q) -> factor * p' a, which is like k.
+struct MixQueries {
+  static constexpr std::string_view kName = "mix_queries";
+  float factor = 1;
+  [[nodiscard]] static Shapes shapes(const Shapes& in);
+};
+
 using Op =
     std::variant<Input, Weight, Embedding, Linear, RmsNorm, Rope, Attention, SwiGlu, Add, Scale,
                  Split, Concat, CrossEntropy, EmbeddingGrad, LinearInputGrad, LinearWeightGrad,
-                 RmsNormGrad, AttentionGrad, SwiGluGrad, CrossEntropyGrad, Accumulate>;
+                 RmsNormGrad, AttentionGrad, SwiGluGrad, CrossEntropyGrad, Accumulate, Scores,
+                 CausalSoftmax, SoftmaxGrad, MixKeys, MixQueries>;
+
+inline bool is_scores(const Shape& shape) { return shape.cols() == kKeys; }
+inline bool is_activation(const Shape& shape) { return shape.rank() == 2 && shape[0] == kTokens; }
 
 std::string_view name_of(const Op& op);
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "base/shape.h"
 
@@ -13,5 +14,9 @@ struct Parameter {
   Shape shape;         // A matrix is [outputs, inputs]; a norm's gain is a vector.
   int64_t offset = 0;  // In elements.
 };
+
+inline int64_t total_elements(const std::vector<Parameter>& parameters) {
+  return parameters.empty() ? 0 : parameters.back().offset + parameters.back().shape.elements();
+}
 
 }  // namespace propane::graph

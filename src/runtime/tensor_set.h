@@ -22,10 +22,6 @@ class TensorSet {
   }
 
  private:
-  static size_t total_elements(const std::vector<graph::Parameter>& parameters) {
-    return parameters.empty() ? 0 : parameters.back().offset + parameters.back().shape.elements();
-  }
-
   std::vector<graph::Parameter> parameters_;
   Buffer data_;
 };

@@ -1,0 +1,236 @@
+#include "graph/ops.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/error.h"
+#include "graph/graph.h"
+
+namespace propane::graph {
+namespace {
+
+Shape activation(int64_t channels) { return {kTokens, channels}; }
+
+// Sizes from users are checked where they are read, so a mismatch here is a bug.
+void require(bool holds, std::string_view op, const Shapes& in, std::string_view need) {
+  if (holds) return;
+  std::string got;
+  for (const Shape& shape : in) got += " " + shape.str();
+  PROPANE_BUG("{}: got{}, need {}", op, got, need);
+}
+
+bool are_activations(const Shapes& in, size_t count) {
+  return in.size() == count && std::ranges::all_of(in, is_activation);
+}
+
+bool is_matrix(const Shape& shape) { return shape.rank() == 2 && shape[0] > 0; }
+
+}  // namespace
+
+Shapes Input::shapes(const Shapes& in) const {
+  require(in.empty(), kName, in, "nothing");
+  return {activation(channels)};
+}
+
+Shapes Weight::shapes(const Shapes& in) const {
+  require(in.empty(), kName, in, "nothing");
+  return {shape};
+}
+
+Shapes Embedding::shapes(const Shapes& in) {
+  require(in.size() == 2 && is_matrix(in[0]) && in[1] == activation(1), kName, in, "[v, c] [t, 1]");
+  return {activation(in[0].cols())};
+}
+
+Values Embedding::gradient(const Values& in, const Values& /*out*/, const Values& d_out) {
+  return {emit(EmbeddingGrad{in[0].shape()[0]}, {in[1], d_out[0]}), {}};
+}
+
+Shapes EmbeddingGrad::shapes(const Shapes& in) const {
+  require(are_activations(in, 2), kName, in, "[t, 1] [t, c]");
+  return {Shape{vocabulary, in[1].cols()}};
+}
+
+Shapes Linear::shapes(const Shapes& in) {
+  require(in.size() == 2 && is_matrix(in[1]) && in[0] == activation(in[1][1]), kName, in,
+          "[t, k] [n, k]");
+  return {activation(in[1][0])};
+}
+
+Values Linear::gradient(const Values& in, const Values& /*out*/, const Values& d_out) {
+  return {emit(LinearInputGrad{}, {d_out[0], in[1]}), emit(LinearWeightGrad{}, {d_out[0], in[0]})};
+}
+
+Shapes LinearInputGrad::shapes(const Shapes& in) {
+  require(in.size() == 2 && is_matrix(in[1]) && in[0] == activation(in[1][0]), kName, in,
+          "[t, n] [n, k]");
+  return {activation(in[1][1])};
+}
+
+Shapes LinearWeightGrad::shapes(const Shapes& in) {
+  require(are_activations(in, 2), kName, in, "[t, n] [t, k]");
+  return {Shape{in[0].cols(), in[1].cols()}};
+}
+
+Shapes RmsNorm::shapes(const Shapes& in) {
+  require(in.size() == 2 && is_activation(in[0]) && in[1].rank() == 1 && in[0][1] % in[1][0] == 0,
+          kName, in, "[t, groups * c] [c]");
+  return {in[0]};
+}
+
+Values RmsNorm::gradient(const Values& in, const Values& /*out*/, const Values& d_out) const {
+  return in[0].graph->add(RmsNormGrad{epsilon}, {in[0], in[1], d_out[0]});
+}
+
+Shapes RmsNormGrad::shapes(const Shapes& in) {
+  require(in.size() == 3 && in[0] == in[2], kName, in, "[t, c] [g] [t, c]");
+  return {in[0], in[1]};
+}
+
+std::vector<float> Rope::frequencies() const {
+  std::vector<float> result(head_dim / 2);
+  for (size_t i = 0; i < result.size(); ++i) {
+    const double exponent = static_cast<double>(2 * i) / static_cast<double>(head_dim);
+    result[i] = static_cast<float>(std::pow(base, -exponent));
+  }
+  return result;
+}
+
+Shapes Rope::shapes(const Shapes& in) const {
+  require(are_activations(in, 1) && head_dim % 2 == 0 && in[0].cols() % head_dim == 0, kName, in,
+          "whole heads of an even size");
+  return {in[0]};
+}
+
+Values Rope::gradient(const Values& /*in*/, const Values& /*out*/, const Values& d_out) const {
+  return {emit(Rope{head_dim, base, !inverse}, d_out)};
+}
+
+Shapes Attention::shapes(const Shapes& in) const {
+  require(are_activations(in, 3) && in[1] == in[2] && in[1].cols() % head_dim == 0 &&
+              in[0].cols() % in[1].cols() == 0,
+          kName, in, "[t, g * h * d] [t, h * d] [t, h * d]");
+  return {in[0]};
+}
+
+Values Attention::gradient(const Values& in, const Values& /*out*/, const Values& d_out) const {
+  return in[0].graph->add(AttentionGrad{head_dim}, {in[0], in[1], in[2], d_out[0]});
+}
+
+Shapes AttentionGrad::shapes(const Shapes& in) {
+  require(are_activations(in, 4) && in[0] == in[3], kName, in, "q, k, v and a dy like q");
+  return {in[0], in[1], in[2]};
+}
+
+Shapes SwiGlu::shapes(const Shapes& in) {
+  require(are_activations(in, 2) && in[0] == in[1], kName, in, "[t, c] twice");
+  return {in[0]};
+}
+
+Values SwiGlu::gradient(const Values& in, const Values& /*out*/, const Values& d_out) {
+  return in[0].graph->add(SwiGluGrad{}, {in[0], in[1], d_out[0]});
+}
+
+Shapes SwiGluGrad::shapes(const Shapes& in) {
+  require(are_activations(in, 3) && in[0] == in[1] && in[0] == in[2], kName, in, "[t, c] thrice");
+  return {in[0], in[1]};
+}
+
+Shapes Add::shapes(const Shapes& in) {
+  require(are_activations(in, 2) && in[0] == in[1], kName, in, "[t, c] twice");
+  return {in[0]};
+}
+
+Values Add::gradient(const Values& /*in*/, const Values& /*out*/, const Values& d_out) {
+  return {d_out[0], d_out[0]};
+}
+
+Shapes Scale::shapes(const Shapes& in) {
+  require(are_activations(in, 1), kName, in, "[t, c]");
+  return {in[0]};
+}
+
+Values Scale::gradient(const Values& /*in*/, const Values& /*out*/, const Values& d_out) const {
+  return {emit(*this, d_out)};
+}
+
+Shapes Split::shapes(const Shapes& in) const {
+  require(are_activations(in, 1) && std::reduce(widths.begin(), widths.end()) == in[0].cols(),
+          kName, in, "as many channels as the parts have");
+  Shapes parts;
+  for (const int64_t width : widths) parts.push_back(activation(width));
+  return parts;
+}
+
+Values Split::gradient(const Values& /*in*/, const Values& out, const Values& d_out) {
+  Values parts = d_out;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    if (!parts[i]) parts[i] = emit(Scale{0}, {out[i]});
+  }
+  return {emit(Concat{}, parts)};
+}
+
+Shapes Concat::shapes(const Shapes& in) {
+  require(!in.empty() && are_activations(in, in.size()), kName, in, "activations");
+  int64_t channels = 0;
+  for (const Shape& part : in) channels += part.cols();
+  return {activation(channels)};
+}
+
+Values Concat::gradient(const Values& in, const Values& /*out*/, const Values& d_out) {
+  Split split;
+  for (const Value& part : in) split.widths.push_back(part.channels());
+  return in[0].graph->add(split, d_out);
+}
+
+Shapes CrossEntropy::shapes(const Shapes& in) {
+  require(are_activations(in, 2) && in[1] == activation(1), kName, in, "[t, v] [t, 1]");
+  return {activation(1), activation(1)};
+}
+
+Values CrossEntropy::gradient(const Values& in, const Values& out, const Values& /*d_out*/) {
+  return {emit(CrossEntropyGrad{}, {in[0], in[1], out[1]}), {}};
+}
+
+Shapes CrossEntropyGrad::shapes(const Shapes& in) {
+  require(are_activations(in, 3), kName, in, "[t, v] [t, 1] [t, 1]");
+  return {in[0]};
+}
+
+Shapes Accumulate::shapes(const Shapes& in) {
+  require(in.size() == 1 && in[0][0] > 0, kName, in, "a weight's shape");
+  return {};
+}
+
+Shapes Scores::shapes(const Shapes& in) const {
+  require(are_activations(in, 2) && in[1].cols() % head_dim == 0 && in[0][1] % in[1][1] == 0, kName,
+          in, "[t, g * h * d] [t, h * d]");
+  return {Shape{kTokens, in[1].cols() / head_dim, in[0].cols() / in[1].cols(), kKeys}};
+}
+
+Shapes CausalSoftmax::shapes(const Shapes& in) {
+  require(in.size() == 1 && is_scores(in[0]), kName, in, "scores");
+  return {in[0]};
+}
+
+Shapes SoftmaxGrad::shapes(const Shapes& in) {
+  require(in.size() == 2 && is_scores(in[0]) && in[0] == in[1], kName, in, "scores twice");
+  return {in[0]};
+}
+
+Shapes MixKeys::shapes(const Shapes& in) {
+  require(in.size() == 2 && is_scores(in[0]) && is_activation(in[1]), kName, in, "scores, [t, c]");
+  return {activation(in[1].cols() * in[0][2])};
+}
+
+Shapes MixQueries::shapes(const Shapes& in) {
+  require(in.size() == 2 && is_scores(in[0]) && is_activation(in[1]), kName, in, "scores, [t, c]");
+  return {activation(in[1].cols() / in[0][2])};
+}
+
+std::string_view name_of(const Op& op) {
+  return std::visit([](const auto& kind) { return kind.kName; }, op);
+}
+
+}  // namespace propane::graph

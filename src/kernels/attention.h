@@ -1,0 +1,26 @@
+// Causal attention with grouped queries. Heads lie side by side in a row.
+#pragma once
+
+#include "kernels/matrix.h"
+
+namespace propane::kernels {
+
+struct AttentionInputs {
+  Matrix q, k, v;
+  int64_t head_dim;
+};
+
+// The rows are sequences of `seq` tokens, end to end. Neither holds a whole matrix of scores.
+void attention(const AttentionInputs& in, int64_t seq, const Matrix& y);
+void attention_grad(const AttentionInputs& in, int64_t seq, const Matrix& dy, const Matrix& dq,
+                    const Matrix& dk, const Matrix& dv);
+
+// One sequence, of which q holds only the last rows.
+void attention_tail(const AttentionInputs& in, const Matrix& y);
+
+// For scores that were made elsewhere. Row r is a query at position (r / group) % cols. p is fp32,
+// and its width a multiple of 16.
+void causal_softmax(const Matrix& scores, int64_t group, const Matrix& p);
+void softmax_grad(const Matrix& p, const Matrix& dp, const Matrix& d_scores);
+
+}  // namespace propane::kernels

@@ -1,0 +1,69 @@
+#include "kernels/elementwise.h"
+
+#include "kernels/rows.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/elementwise.cpp"
+#include <hwy/foreach_target.h>
+// Must follow foreach_target.h.
+#include "kernels/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace propane::kernels::HWY_NAMESPACE {
+
+HWY_INLINE V sigmoid(V x) { return hn::Div(splat(1), hn::Add(splat(1), exp_of(hn::Neg(x)))); }
+
+void add_row(const Matrix& a, const Matrix& b, const Matrix& sum, int64_t r) {
+  const Row x(a, r), y(b, r), out(sum, r);
+  each_vector(a.cols, [&](int64_t i, int64_t n) HWY_ATTR {
+    out.store(hn::Add(x.load(i, n), y.load(i, n)), i, n);
+  });
+}
+
+void swiglu_row(const Matrix& gate, const Matrix& up, const Matrix& y, int64_t r) {
+  const Row gates(gate, r), ups(up, r), out(y, r);
+  each_vector(y.cols, [&](int64_t i, int64_t n) HWY_ATTR {
+    const V g = gates.load(i, n);
+    out.store(hn::Mul(hn::Mul(g, sigmoid(g)), ups.load(i, n)), i, n);
+  });
+}
+
+void swiglu_grad_row(const Matrix& gate, const Matrix& up, const Matrix& dy, const Matrix& d_gate,
+                     const Matrix& d_up, int64_t r) {
+  const Row gates(gate, r), ups(up, r), dys(dy, r), d_gates(d_gate, r), d_ups(d_up, r);
+  each_vector(dy.cols, [&](int64_t i, int64_t n) HWY_ATTR {
+    const V g = gates.load(i, n), d = dys.load(i, n);
+    const V s = sigmoid(g), silu = hn::Mul(g, s);
+    const V slope = hn::MulAdd(silu, hn::Sub(splat(1), s), s);
+    d_gates.store(hn::Mul(hn::Mul(d, ups.load(i, n)), slope), i, n);
+    d_ups.store(hn::Mul(d, silu), i, n);
+  });
+}
+
+}  // namespace propane::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace propane::kernels {
+
+HWY_EXPORT(add_row);
+HWY_EXPORT(swiglu_row);
+HWY_EXPORT(swiglu_grad_row);
+
+void add(const Matrix& a, const Matrix& b, const Matrix& sum) {
+  for_each_row(sum, [&](int64_t r) { HWY_DYNAMIC_DISPATCH(add_row)(a, b, sum, r); });
+}
+
+void swiglu(const Matrix& gate, const Matrix& up, const Matrix& y) {
+  for_each_row(y, [&](int64_t r) { HWY_DYNAMIC_DISPATCH(swiglu_row)(gate, up, y, r); });
+}
+
+void swiglu_grad(const Matrix& gate, const Matrix& up, const Matrix& dy, const Matrix& d_gate,
+                 const Matrix& d_up) {
+  for_each_row(dy, [&](int64_t r) {
+    HWY_DYNAMIC_DISPATCH(swiglu_grad_row)(gate, up, dy, d_gate, d_up, r);
+  });
+}
+
+}  // namespace propane::kernels
+#endif

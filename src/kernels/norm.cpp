@@ -1,0 +1,86 @@
+#include "kernels/norm.h"
+
+#include <cmath>
+
+#include "kernels/rows.h"
+#include "kernels/scratch.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/norm.cpp"
+#include <hwy/foreach_target.h>
+// Must follow foreach_target.h.
+#include "kernels/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace propane::kernels::HWY_NAMESPACE {
+
+HWY_INLINE float inverse_rms(Row x, int64_t width, float epsilon) {
+  return 1 / std::sqrt(dot(x, x, width) / static_cast<float>(width) + epsilon);
+}
+
+void norm_row(const Matrix& x, const Matrix& gain, float epsilon, const Matrix& y, int64_t r) {
+  const Row w(gain, 0);
+  for (int64_t col = 0; col < x.cols; col += gain.cols) {
+    const Row in(x, r, col), out(y, r, col);
+    const V scale = splat(inverse_rms(in, gain.cols, epsilon));
+    each_vector(gain.cols, [&](int64_t i, int64_t n) HWY_ATTR {
+      out.store(hn::Mul(hn::Mul(in.load(i, n), scale), w.load(i, n)), i, n);
+    });
+  }
+}
+
+void norm_grad_row(const Matrix& x, const Matrix& gain, float epsilon, const Matrix& dy,
+                   const Matrix& dx, float* gain_sum, int64_t r) {
+  const Row w(gain, 0), d_gain(gain_sum);
+  for (int64_t col = 0; col < x.cols; col += gain.cols) {
+    const Row in(x, r, col), d_out(dy, r, col), d_in(dx, r, col);
+    const V scale = splat(inverse_rms(in, gain.cols, epsilon));
+    V along = splat(0);
+    each_vector(gain.cols, [&](int64_t i, int64_t n) HWY_ATTR {
+      const V term = hn::Mul(d_out.load(i, n), hn::Mul(in.load(i, n), scale));
+      d_gain.store(hn::Add(d_gain.load(i, n), term), i, n);
+      along = hn::MulAdd(term, w.load(i, n), along);
+    });
+    const V pull = hn::Mul(splat(sum_of(along) / static_cast<float>(gain.cols)), scale);
+    each_vector(gain.cols, [&](int64_t i, int64_t n) HWY_ATTR {
+      const V g = hn::Mul(d_out.load(i, n), w.load(i, n));
+      d_in.store(hn::Mul(hn::NegMulAdd(in.load(i, n), pull, g), scale), i, n);
+    });
+  }
+}
+
+}  // namespace propane::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace propane::kernels {
+
+HWY_EXPORT(norm_row);
+HWY_EXPORT(norm_grad_row);
+
+void rms_norm(const Matrix& x, const Matrix& gain, float epsilon, const Matrix& y) {
+  for_each_row(x, [&](int64_t r) { HWY_DYNAMIC_DISPATCH(norm_row)(x, gain, epsilon, y, r); });
+}
+
+void rms_norm_grad(const Matrix& x, const Matrix& gain, float epsilon, const Matrix& dy,
+                   const Matrix& dx, const Matrix& d_gain, Write write) {
+  // A fixed number of partial sums, so that d_gain does not depend on the number of threads.
+  constexpr int64_t kParts = 16;
+  thread_local Scratch scratch;
+  const int64_t grain = ceil_div(x.rows, kParts), stride = round_up(gain.cols, 16);
+  const Matrix parts{scratch.get(kParts * stride), DType::kF32, ceil_div(x.rows, grain), gain.cols,
+                     stride};
+  parallel_for(x.rows, grain, [&](int64_t begin, int64_t end) {
+    auto* sum = static_cast<float*>(parts.at(begin / grain));
+    std::fill_n(sum, gain.cols, 0.0F);
+    for (int64_t r = begin; r < end; ++r) {
+      HWY_DYNAMIC_DISPATCH(norm_grad_row)(x, gain, epsilon, dy, dx, sum, r);
+    }
+  });
+  for (int64_t i = 0; i < parts.rows; ++i) {
+    convert(parts.row_range(i, 1), d_gain, 1, i == 0 ? write : Write::kAdd);
+  }
+}
+
+}  // namespace propane::kernels
+#endif
