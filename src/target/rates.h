@@ -12,15 +12,23 @@ struct Rates {
   double weight_gb_per_s;
 };
 
+// clang-format off
 inline constexpr Rates kRates[] = {
-    {"m1", 0.21, 12, 51},         {"m2-pro", 0.13, 12, 54},    {"m3-pro", 0.2, 18.2, 66},
-    {"m3-ultra", 0.14, 18.2, 66}, {"m4", 0.08, 18.6, 57},      {"m4-max", 0.1, 18.6, 100},
-    {"m5", 0.07, 19.3, 57},       {"m5-pro", 0.08, 19.6, 145}, {"m5-max", 0.08, 19.3, 145},
+    {"m1", 0.218, 9.14, 43.5},
+    {"m2-pro", 0.175, 12, 57.1},
+    {"m3-pro", 0.217, 18.2, 66.1},
+    {"m3-ultra", 0.135, 10.5, 66},
+    {"m4", 0.077, 15.6, 54.2},
+    {"m4-max", 0.0983, 18.6, 94.5},
+    {"m5", 0.0757, 19.3, 57},
+    {"m5-pro", 0.0833, 25.3, 159},
+    {"m5-max", 0.0819, 18.7, 152},
 };
+// clang-format on
 
-inline constexpr double kSurfaceGbPerS = 34;
-inline constexpr double kSlowWeightGbPerS = 34;
-inline constexpr double kInt8Speedup = 1.87;
+inline constexpr double kSurfaceGbPerS = 31.7;
+inline constexpr double kSlowWeightGbPerS = 33.4;
+inline constexpr double kInt8Speedup = 1.99;
 inline constexpr double kVectorGigaElementsPerS = 50;
 
 }  // namespace propane::target

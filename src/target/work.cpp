@@ -102,13 +102,10 @@ class Counter {
     const double tile = tile_rows(static_cast<double>(product.contraction));
     const double x_again = std::max(std::ceil(product.columns / tile) - 1, 0.0);
     const double y_again = std::max(std::ceil(product.rows / tile) - 1, 0.0);
-    const bool again_y = y_again * bytes(*product.y) <= x_again * bytes(*product.x);
-    const Operand& streamed = again_y ? *product.y : *product.x;
-    const double again = (again_y ? y_again : x_again) * bytes(streamed);
+    work_.surface_bytes += std::min(x_again * bytes(*product.x), y_again * bytes(*product.y));
 
-    const bool slow = has_slow_weight(product, chip_);
-    double& weight_bytes = slow ? work_.slow_weight_bytes : work_.weight_bytes;
-    (flow_.is_constant(streamed) ? weight_bytes : work_.surface_bytes) += again;
+    double& weight_bytes =
+        has_slow_weight(product, chip_) ? work_.slow_weight_bytes : work_.weight_bytes;
     // A weight that several products share is fetched once, if it can stay on the chip.
     for (const Operand* operand : {product.x, product.y}) {
       const Stored constant = stored(*operand);
