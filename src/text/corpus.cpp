@@ -142,4 +142,12 @@ void check_vocabulary(const Part& part, int64_t vocab_size) {
   });
 }
 
+void check_length(const Part& part, int64_t seq) {
+  if (part.tokens.size() > seq) return;
+  throw Error(
+      "{}: has {} tokens, too few for one window of {} (--seq-len and one more); give more data, "
+      "or lower --seq-len",
+      part.source, part.tokens.size(), seq + 1);
+}
+
 }  // namespace propane::text

@@ -33,4 +33,7 @@ Corpus split(Corpus corpus, double fraction);
 // Throws Error unless each id is below `vocab_size`.
 void check_vocabulary(const Part& part, int64_t vocab_size);
 
+// Throws Error unless there are tokens enough for one whole window.
+void check_length(const Part& part, int64_t seq);
+
 }  // namespace propane::text

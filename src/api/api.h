@@ -1,0 +1,101 @@
+// What the commands do, with no flags and no printing. Each throws Error or DeviceError.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "api/device.h"
+#include "generate/generate.h"
+#include "train/trainer.h"
+
+namespace propane::api {
+
+struct TrainOptions {
+  std::string model;
+  std::string tokenizer;  // Empty for the model's own.
+  std::filesystem::path data;
+  std::filesystem::path out;
+  DeviceOptions device;
+  train::Settings settings;
+  std::optional<int64_t> steps;  // Or epochs, or else kDefaultSteps.
+  std::optional<double> epochs;
+  std::optional<int64_t> seq_len;
+  double val_fraction = 0.1;
+  double residual_scale = 1;
+  std::optional<double> loss_scale;  // To start from.
+  bool resume = false;
+  bool overwrite = false;
+};
+
+inline constexpr int64_t kDefaultSteps = 1000;
+
+struct TrainStart {
+  std::string device;  // For people.
+  int64_t parameters = 0;
+  int64_t train_tokens = 0;
+  int64_t val_tokens = 0;
+  int64_t tokens_per_step = 0;
+  int64_t steps_done = 0;
+  int64_t steps = 0;
+};
+
+struct TrainHooks : train::Hooks {
+  // Until it is called, nothing on disk has changed.
+  std::function<void(const TrainStart&)> on_start = [](const TrainStart&) {};
+};
+
+struct TrainResult {
+  train::Progress progress;
+  std::string device;
+  bool stopped = false;  // By should_stop. The run is saved either way.
+};
+
+TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks = {});
+
+struct EvalOptions {
+  std::string model;
+  std::string tokenizer;
+  std::filesystem::path data;
+  DeviceOptions device;
+  std::optional<int64_t> seq_len;
+  std::optional<int64_t> batch_size;
+  int64_t seed = 0;
+};
+
+struct EvalResult {
+  double loss = 0;
+  int64_t tokens = 0;
+  std::string device;
+};
+
+// `on_progress` gets the windows done and their total.
+EvalResult evaluate_model(const EvalOptions& options, const Notify& notify = ignore_notice,
+                          const std::function<void(int64_t, int64_t)>& on_progress = {});
+
+struct GenerateOptions {
+  std::string model;
+  std::string tokenizer;
+  std::string prompt;  // Empty stands for a line end.
+  DeviceOptions device;
+  generate::Settings settings;
+};
+
+struct GenerateResult {
+  std::vector<int32_t> ids;  // The new tokens only.
+  std::string text;
+  double tokens_per_s = 0;
+};
+
+// `on_text` gets the new text as it is made, in whole characters.
+GenerateResult generate_text(const GenerateOptions& options, const Notify& notify = ignore_notice,
+                             const std::function<void(const std::string&)>& on_text = {});
+
+// With no BOS or EOS, and line ends as they are. One of `model` and `tokenizer` may be empty.
+std::vector<int32_t> tokenize_file(const std::string& model, const std::string& tokenizer,
+                                   const std::filesystem::path& file,
+                                   const Notify& notify = ignore_notice);
+
+}  // namespace propane::api

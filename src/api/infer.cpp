@@ -1,0 +1,114 @@
+// Uses a model without changing it.
+#include <cmath>
+
+#include "api/api.h"
+#include "api/model_source.h"
+#include "api/tokenizer_source.h"
+#include "base/error.h"
+#include "text/text_file.h"
+#include "text/utf8.h"
+
+namespace propane::api {
+namespace {
+
+constexpr int64_t kTokensPerPass = 1024;  // Enough to keep matmuls efficient.
+
+void check_generation_device(const DeviceOptions& device, const Notify& notify) {
+  if (device.kind == DeviceKind::kAne || device.kind == DeviceKind::kEmu) {
+    throw Error("--device: generation runs only on the CPU so far; use --device cpu");
+  }
+  target::find_chip(device.chip);
+  if (device.precision == DType::kBF16) notify("generation runs in fp32, whatever --precision is");
+}
+
+}  // namespace
+
+EvalResult evaluate_model(const EvalOptions& options, const Notify& notify,
+                          const std::function<void(int64_t, int64_t)>& on_progress) {
+  const ModelSource source = ModelSource::find(options.model, notify);
+  const int64_t seq = source.sequence_length(options.seq_len, notify);
+  const text::Corpus corpus = TokenizerSource(options.tokenizer, &source, notify)
+                                  .read_corpus(options.data, source.config.vocab_size);
+  text::check_length(corpus.train, seq);
+  std::vector<text::Windows> parts = {{corpus.train.tokens, seq}};
+  if (corpus.validation && corpus.validation->tokens.size() > seq) {
+    parts.emplace_back(corpus.validation->tokens, seq);
+  }
+  int64_t windows = 0;
+  for (const text::Windows& part : parts) windows += part.size();
+  const int64_t batch_size =
+      std::min(options.batch_size.value_or(ceil_div(kTokensPerPass, seq)), windows);
+
+  const graph::Model model = source.build();
+  runtime::TensorSet weights = source.load(model, options.seed, notify);
+  Device device(options.device, notify);
+  const auto session = device.open(model, weights, compiler::Goal::kLoss, batch_size, seq);
+
+  train::Rows rows(batch_size, seq);
+  runtime::Loss loss;
+  for (const text::Windows& part : parts) {
+    int64_t done = loss.targets / seq;
+    loss += *rows.evaluate(*session, part, part.size(), [&] {
+      if (on_progress) on_progress(done, windows);
+      done += batch_size;
+      return false;
+    });
+  }
+  if (!std::isfinite(loss.sum)) {
+    throw Error("{}: its loss is not finite; use weights from before training diverged",
+                source.name);
+  }
+  return {loss.mean(), loss.targets, device.name()};
+}
+
+GenerateResult generate_text(const GenerateOptions& options, const Notify& notify,
+                             const std::function<void(const std::string&)>& on_text) {
+  check_generation_device(options.device, notify);
+  const ModelSource source = ModelSource::find(options.model, notify);
+  TokenizerSource tokenizers(options.tokenizer, &source, notify);
+  const text::Tokenizer& tokenizer = tokenizers.get();
+  if (text::valid_utf8_prefix(options.prompt) < options.prompt.size()) {
+    throw Error("--prompt: is not UTF-8 text; set the terminal to UTF-8");
+  }
+  const std::vector<int32_t> prompt =
+      tokenizer.encode(options.prompt.empty() ? "\n" : options.prompt);
+  text::check_vocabulary({"--prompt", text::Tokens(prompt)}, source.config.vocab_size);
+  const generate::Settings& settings = options.settings;
+  if (settings.context == 0 &&
+      std::ssize(prompt) + settings.max_tokens > source.config.max_positions) {
+    notify(fmt::format("{0} was made for {1} tokens; to stay within them, add --context {1}",
+                       source.name, source.config.max_positions));
+  }
+
+  const graph::Model model = source.build();
+  const runtime::TensorSet weights = source.load(model, settings.seed, notify);
+  GenerateResult result;
+  text::Utf8Stream stream;
+  const auto emit = [&](const std::string& piece) {
+    result.text += piece;
+    if (on_text) on_text(piece);
+  };
+  generate::Continuation made =
+      generate::continue_tokens(model, weights, prompt, settings, [&](int32_t id) {
+        emit(stream.push(tokenizer.decode(id)));
+        return true;
+      });
+  emit(stream.finish());
+  if (!made.ids.empty()) result.tokens_per_s = static_cast<double>(made.ids.size()) / made.seconds;
+  result.ids = std::move(made.ids);
+  return result;
+}
+
+std::vector<int32_t> tokenize_file(const std::string& model, const std::string& tokenizer,
+                                   const std::filesystem::path& file, const Notify& notify) {
+  if (model.empty() && tokenizer.empty()) {
+    throw Error("--model: is required, unless --tokenizer is given");
+  }
+  std::optional<ModelSource> source;
+  if (!model.empty()) source = ModelSource::find(model, notify);
+  return TokenizerSource(tokenizer, source ? &*source : nullptr, notify)
+      .get()
+      .encode(text::read_text(file));
+}
+
+}  // namespace propane::api

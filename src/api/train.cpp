@@ -1,0 +1,184 @@
+// Sets up a run. Whatever can be wrong with the input is found before anything is written.
+#include <cmath>
+
+#include "api/api.h"
+#include "api/model_source.h"
+#include "api/tokenizer_source.h"
+#include "base/error.h"
+#include "train/checksum.h"
+#include "train/run_folder.h"
+
+namespace propane::api {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kCopiesOfWeights = 4;  // With the gradient and both moments.
+constexpr double kMaxRows = 1e18;    // Of a whole run, so that a row's number fits.
+
+void check_flags(const TrainOptions& options) {
+  const auto refuse_both = [](bool both, const char* flags) {
+    if (both) throw Error("{}: contradict each other; give one of them", flags);
+  };
+  refuse_both(options.steps && options.epochs, "--steps and --epochs");
+  refuse_both(options.resume && options.overwrite, "--resume and --overwrite");
+  refuse_both(options.loss_scale && !options.device.scaling, "--loss-scale and --no-scaling");
+  int exponent = 0;
+  if (options.loss_scale && std::frexp(*options.loss_scale, &exponent) != 0.5) {
+    throw Error("--loss-scale: {} is not a power of two; give one, such as {}", *options.loss_scale,
+                std::ldexp(1.0, exponent));
+  }
+}
+
+bool same_file(const fs::path& a, const fs::path& b) {
+  std::error_code absent;
+  return equivalent(a, b, absent);
+}
+
+void protect_inputs(const TrainOptions& options, const ModelSource& source,
+                    const TokenizerSource& tokenizer) {
+  for (const std::string_view name : train::RunFolder::entry_names()) {
+    const fs::path model = source.folder ? *source.folder / name : fs::path(source.name);
+    for (const fs::path& input : {model, tokenizer.path(), options.data}) {
+      if (!same_file(input, options.out / name)) continue;
+      throw Error("--out {}: would overwrite {}, which this run reads; choose another folder",
+                  options.out.string(), input.string());
+    }
+  }
+  if (!is_directory(options.data)) return;
+  for (fs::path above = weakly_canonical(absolute(options.out)); above.has_relative_path();
+       above = above.parent_path()) {
+    if (!same_file(above, options.data)) continue;
+    throw Error(
+        "--out {}: is inside --data {}, where its files would be read as data; choose a "
+        "folder outside it",
+        options.out.string(), options.data.string());
+  }
+}
+
+text::Corpus read_data(const TrainOptions& options, TokenizerSource& tokenizer, int64_t vocab_size,
+                       int64_t seq) {
+  text::Corpus corpus = tokenizer.read_corpus(options.data, vocab_size);
+  text::check_length(corpus.train, seq);
+  corpus = text::split(std::move(corpus), options.val_fraction);
+  if (corpus.train.tokens.size() <= seq) {
+    throw Error(
+        "{}: --val-fraction {} leaves {} tokens to train on, too few for one window of {}; "
+        "give more data, or lower --val-fraction or --seq-len",
+        corpus.train.source, options.val_fraction, corpus.train.tokens.size(), seq + 1);
+  }
+  if (corpus.validation && corpus.validation->tokens.size() < 2) {
+    throw Error(
+        "{}: gives fewer than two tokens to validate on; give more data or a larger "
+        "--val-fraction, or 0 for no validation",
+        corpus.validation->source);
+  }
+  return corpus;
+}
+
+int64_t count_steps(const TrainOptions& options, const text::Windows& windows) {
+  const auto rows = static_cast<double>(options.settings.batch_size * options.settings.accum);
+  const double steps = options.epochs
+                           ? std::ceil(*options.epochs * static_cast<double>(windows.size()) / rows)
+                           : static_cast<double>(options.steps.value_or(kDefaultSteps));
+  if (steps * rows > kMaxRows) {
+    throw Error("--steps: a run of {} rows would never end; ask for fewer", steps * rows);
+  }
+  return static_cast<int64_t>(steps);
+}
+
+train::Recipe describe(const TrainOptions& options, const ModelSource& source,
+                       const graph::Model& model, const TokenizerSource& tokenizer,
+                       const text::Corpus& corpus, const train::Job& job) {
+  train::Recipe recipe{.config = source.config};
+  recipe.config.max_positions = std::max(recipe.config.max_positions, job.train.seq());
+  // Among bytes, the model's old end-of-text id would stop other tools at an ordinary character.
+  if (tokenizer.is_bytes()) recipe.config.special_tokens = {};
+
+  std::string weights = "random weights";
+  if (source.folder) {
+    weights = train::fingerprint(formats::HfWeights(*source.folder, model.parameters()).bytes());
+  }
+  std::string vocabulary = tokenizer.is_bytes() ? "bytes" : "none";
+  if (!tokenizer.is_bytes() && exists(tokenizer.path())) {
+    vocabulary = train::fingerprint(MappedFile(tokenizer.path()).bytes());
+  }
+  const train::Settings& settings = options.settings;
+  recipe.fixed.add("model", weights)
+      .add("tokenizer", vocabulary)
+      .add("data", train::fingerprint(corpus.train.tokens))
+      .add("val-fraction", options.val_fraction)
+      .add("seq-len", job.train.seq())
+      .add("batch-size times accum", settings.batch_size * settings.accum)
+      .add("no-shuffle", !settings.shuffle)
+      .add("seed", settings.seed)
+      .add("residual-scale", options.residual_scale);
+  recipe.adjustable.add("steps", job.steps)
+      .add("lr", settings.schedule.peak)
+      .add("warmup", settings.schedule.warmup)
+      .add("schedule", settings.schedule.decay == train::Decay::kCosine ? "cosine" : "constant")
+      .add("weight-decay", settings.weight_decay)
+      .add("clip", settings.clip);
+  return recipe;
+}
+
+// A checkpoint's scale holds, unless the device has changed between one that scales and one that
+// does not.
+void choose_loss_scale(const TrainOptions& options, const Device& device,
+                       const runtime::Session& session, train::Progress& progress,
+                       const Notify& notify) {
+  if (!device.scales_loss()) {
+    if (options.loss_scale) notify("--loss-scale has no effect on the CPU");
+    progress.loss_scale.reset();
+  } else if (!progress.loss_scale) {
+    progress.loss_scale = train::LossScale{
+        static_cast<float>(options.loss_scale.value_or(session.initial_loss_scale()))};
+  }
+}
+
+}  // namespace
+
+TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks) {
+  check_flags(options);
+  ModelSource source = ModelSource::find(options.model, hooks.notify);
+  source.config.residual_scale = static_cast<float>(options.residual_scale);
+  TokenizerSource tokenizer(options.tokenizer, &source, hooks.notify);
+  protect_inputs(options, source, tokenizer);
+  train::RunFolder folder(options.out, options.resume      ? train::Existing::kResume
+                                       : options.overwrite ? train::Existing::kOverwrite
+                                                           : train::Existing::kRefuse);
+
+  const int64_t seq = source.sequence_length(options.seq_len, hooks.notify);
+  const text::Corpus corpus = read_data(options, tokenizer, source.config.vocab_size, seq);
+  train::Job job{.settings = options.settings, .train = {corpus.train.tokens, seq}};
+  if (corpus.validation) job.validation.emplace(corpus.validation->tokens, seq);
+  job.steps = count_steps(options, job.train);
+
+  const graph::Model model = source.build(kCopiesOfWeights);
+  const train::Recipe recipe = describe(options, source, model, tokenizer, corpus, job);
+  train::State state(model.parameters());
+  if (!folder.restore(recipe, state, hooks.notify)) source.load(job.settings.seed, state.weights);
+  if (state.progress.step > job.steps) {
+    throw Error("{}: is at step {}, past the {} asked for; raise --steps, or choose another --out",
+                options.out.string(), state.progress.step, job.steps);
+  }
+
+  Device device(options.device, hooks.notify);
+  const auto session =
+      device.open(model, state.weights, compiler::Goal::kGradients, job.settings.batch_size, seq);
+  choose_loss_scale(options, device, *session, state.progress, hooks.notify);
+
+  hooks.on_start({.device = device.description(),
+                  .parameters = std::ssize(state.weights.all()),
+                  .train_tokens = corpus.train.tokens.size(),
+                  .val_tokens = corpus.validation ? corpus.validation->tokens.size() : 0,
+                  .tokens_per_step = job.settings.batch_size * job.settings.accum * seq,
+                  .steps_done = state.progress.step,
+                  .steps = job.steps});
+  folder.begin(state.progress.step);
+  job.save = [&](const train::State& now) { folder.save(recipe, now, tokenizer.files()); };
+  const train::Outcome outcome = train::run(job, *session, state, folder.metrics(), hooks);
+  return {state.progress, device.name(), outcome == train::Outcome::kStopped};
+}
+
+}  // namespace propane::api

@@ -1,0 +1,163 @@
+#include "train/checkpoint.h"
+
+#include <fmt/ranges.h>
+
+#include <array>
+#include <cstring>
+
+#include "base/atomic_file.h"
+#include "base/mapped_file.h"
+#include "formats/safetensors.h"
+#include "model/config_json.h"
+#include "train/checksum.h"
+
+namespace propane::train {
+namespace {
+
+// The magic, the version's place and the closing checksum are the same in every version, so that a
+// newer file can be told from a damaged one.
+struct Prefix {
+  std::array<char, 8> magic = {'P', 'R', 'O', 'P', 'C', 'K', 'P', 'T'};
+  uint32_t version = kCheckpointVersion;
+  uint32_t header_bytes = 0;
+};
+static_assert(sizeof(Prefix) == 16);
+
+constexpr const char* kRemedy = "delete it to resume from the one before";
+
+constexpr std::array<std::pair<const char*, runtime::TensorSet State::*>, 3> kGroups = {{
+    {"weights/", &State::weights},
+    {"first_moments/", &State::first_moments},
+    {"second_moments/", &State::second_moments},
+}};
+
+template <class T>
+Bytes bytes_of(const T& value) {
+  return std::as_bytes(std::span(&value, 1));
+}
+
+Json config_json(const model::Config& config) {
+  return Json::parse(model::print_config(config), "the model's config", kRemedy);
+}
+
+std::string print_header(const Recipe& recipe, const Progress& progress) {
+  JsonObject json;
+  json.add("step", progress.step).add("loss", progress.loss).add("val_loss", progress.val_loss);
+  if (const auto& scale = progress.loss_scale) {
+    json.add("loss_scale",
+             JsonObject().add("value", double{scale->value}).add("calm_steps", scale->calm_steps));
+  }
+  json.add_raw("config", config_json(recipe.config).dump())
+      .add("fixed", recipe.fixed)
+      .add("adjustable", recipe.adjustable);
+  std::string text = json.page();
+  text.resize(round_up(std::ssize(text), 8), ' ');
+  return text;
+}
+
+Progress read_progress(const Json& json) {
+  Progress progress{.step = json["step"].integer()};
+  if (!json["loss"].is_null()) progress.loss = json["loss"].number();
+  if (!json["val_loss"].is_null()) progress.val_loss = json["val_loss"].number();
+  if (const Json scale = json["loss_scale"]; !scale.is_null()) {
+    progress.loss_scale = {
+        static_cast<float>(scale["value"].number(LossScale::kLowest, LossScale::kHighest)),
+        scale["calm_steps"].integer(0, LossScale::kCalmStepsToGrow)};
+  }
+  return progress;
+}
+
+// Only the keys that were saved count, since a later version may know more.
+std::vector<std::string> differences(const Json& saved, const Json& now, std::string_view prefix) {
+  std::vector<std::string> found;
+  for (const std::string& key : saved.keys()) {
+    if (saved[key].dump() == now[key].dump()) continue;
+    found.push_back(
+        fmt::format("{}{} was {} and is now {}", prefix, key, saved[key].dump(), now[key].dump()));
+  }
+  return found;
+}
+
+void compare(const Json& header, const Recipe& recipe, const std::string& source,
+             const Notify& notify) {
+  const auto flags = [&](const char* group, const JsonObject& now) {
+    return differences(header[group], Json::parse(now.line(), "the flags", kRemedy), "--");
+  };
+  std::vector<std::string> found = flags("fixed", recipe.fixed);
+  if (found.empty()) {
+    found = differences(config_json(model::parse_config(header["config"].dump(), source)),
+                        config_json(recipe.config), "the model's ");
+  }
+  if (!found.empty()) {
+    throw Error(
+        "{}: belongs to another run: {}; resume with the flags and files of that run, or "
+        "choose another --out",
+        source, fmt::join(found, ", "));
+  }
+  for (const std::string& change : flags("adjustable", recipe.adjustable)) notify(change);
+}
+
+// The header and the tensors of a file that is whole.
+std::pair<std::string_view, Bytes> unwrap(const MappedFile& file, const std::string& source) {
+  const auto damaged = [&](const char* cause) {
+    return DamagedCheckpoint("{}: is damaged ({})", source, cause);
+  };
+  Prefix prefix;
+  uint64_t checksum = 0;
+  if (file.bytes().size() < sizeof(prefix) + sizeof(checksum)) throw damaged("it is cut short");
+  const Bytes body = file.bytes().first(file.bytes().size() - sizeof(checksum));
+  std::memcpy(&prefix, body.data(), sizeof(prefix));
+  std::memcpy(&checksum, body.data() + body.size(), sizeof(checksum));
+  if (prefix.magic != Prefix().magic) throw damaged("it does not start as a checkpoint does");
+  if (Checksum().add(body).value() != checksum) throw damaged("its checksum does not match");
+  if (prefix.version != kCheckpointVersion) {
+    throw Error(
+        "{}: is in version {} of the checkpoint format, and this propane reads version {}; "
+        "resume it with a newer propane",
+        source, prefix.version, kCheckpointVersion);
+  }
+  if (prefix.header_bytes > body.size() - sizeof(prefix)) throw damaged("its header is too long");
+  return {file.text().substr(sizeof(prefix), prefix.header_bytes),
+          body.subspan(sizeof(prefix) + prefix.header_bytes)};
+}
+
+}  // namespace
+
+void write_checkpoint(const std::filesystem::path& path, const Recipe& recipe, const State& state) {
+  std::vector<formats::TensorToWrite> tensors;
+  for (const auto& [group, set] : kGroups) {
+    for (const graph::Parameter& parameter : state.weights.parameters()) {
+      tensors.push_back({group + parameter.name, parameter.shape, (state.*set)[parameter]});
+    }
+  }
+  AtomicFile file(path);
+  Checksum checksum;
+  const auto sink = [&](Bytes piece) {
+    checksum.add(piece);
+    file.write(piece);
+  };
+  const std::string header = print_header(recipe, state.progress);
+  sink(bytes_of(Prefix{.header_bytes = static_cast<uint32_t>(header.size())}));
+  sink(std::as_bytes(std::span(header)));
+  formats::write_safetensors(tensors, sink);
+  file.write(bytes_of(checksum.value()));
+  file.commit();
+}
+
+void read_checkpoint(const std::filesystem::path& path, const Recipe& recipe, State& state,
+                     const Notify& notify) {
+  const std::string source = path.string();
+  const MappedFile file(path);
+  const auto [header_text, tensor_bytes] = unwrap(file, source);
+  const Json header = Json::parse(header_text, source, kRemedy);
+  compare(header, recipe, source, notify);
+  state.progress = read_progress(header);
+  const formats::Safetensors tensors(tensor_bytes, source);
+  for (const auto& [group, set] : kGroups) {
+    for (const graph::Parameter& parameter : state.weights.parameters()) {
+      tensors.read(group + parameter.name, parameter.shape, (state.*set)[parameter]);
+    }
+  }
+}
+
+}  // namespace propane::train

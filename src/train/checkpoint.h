@@ -1,0 +1,36 @@
+// The checkpoint file. docs/formats.md gives its layout, which every later version must read.
+#pragma once
+
+#include <filesystem>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "base/notice.h"
+#include "model/config.h"
+#include "train/state.h"
+
+namespace propane::train {
+
+inline constexpr uint32_t kCheckpointVersion = 1;
+
+// What a run was started with. The objects' keys are flags, less the dashes.
+struct Recipe {
+  model::Config config;
+  JsonObject fixed;       // A run cannot be resumed with other values.
+  JsonObject adjustable;  // It can, with a notice.
+};
+
+// The file is not as it was written, so an older one should be tried.
+class DamagedCheckpoint : public Error {
+ public:
+  using Error::Error;
+};
+
+// Atomically. The same arguments give the same bytes.
+void write_checkpoint(const std::filesystem::path& path, const Recipe& recipe, const State& state);
+
+// Throws DamagedCheckpoint; or Error if the file is of a newer version or another recipe.
+void read_checkpoint(const std::filesystem::path& path, const Recipe& recipe, State& state,
+                     const Notify& notify = ignore_notice);
+
+}  // namespace propane::train

@@ -1,0 +1,29 @@
+// XXH3 with 64 bits and a seed of 0. It detects damage and mix-ups, not forgery.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "base/buffer.h"
+#include "text/tokens.h"
+
+struct XXH3_state_s;
+
+namespace propane::train {
+
+class Checksum {
+ public:
+  Checksum();
+  Checksum& add(Bytes bytes);
+  [[nodiscard]] uint64_t value() const;
+
+ private:
+  std::shared_ptr<XXH3_state_s> state_;
+};
+
+// "1115394 bytes, checksum 0123456789abcdef"
+std::string fingerprint(Bytes bytes);
+// Of the ids as int32, whichever way they are stored.
+std::string fingerprint(const text::Tokens& tokens);
+
+}  // namespace propane::train

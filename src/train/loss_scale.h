@@ -1,0 +1,25 @@
+// Keeps the engine's backward pass as far above its floor as its ceiling allows.
+#pragma once
+
+#include <cstdint>
+
+namespace propane::train {
+
+// It steers by GradientReport::pressure, since the engine may turn an overflow into a plain zero.
+struct LossScale {
+  static constexpr float kLowest = 0x1p-16F;
+  static constexpr float kHighest = 0x1p30F;
+  static constexpr int64_t kCalmStepsToGrow = 16;
+
+  float value = 1;         // A power of two, so that undoing it is exact.
+  int64_t calm_steps = 0;  // In a row, with a pressure under 1/4.
+
+  // After an overflow. Returns false if there is no lower scale.
+  bool lower(float pressure);
+  // After a step that was applied.
+  void observe(float pressure);
+
+  bool operator==(const LossScale&) const = default;
+};
+
+}  // namespace propane::train

@@ -1,0 +1,40 @@
+#include "train/rows.h"
+
+#include "graph/ops.h"
+
+namespace propane::train {
+
+static_assert(text::kNoTarget == graph::kNoTarget);
+
+template <class Pick>
+runtime::Batch Rows::fill(const text::Windows& windows, int64_t rows, const Pick& pick) {
+  const std::span<int32_t> tokens = std::span(tokens_).first(rows * seq_);
+  const std::span<int32_t> targets = std::span(targets_).first(rows * seq_);
+  for (int64_t row = 0; row < rows; ++row) {
+    const text::Draw window = pick(row);
+    windows.read(window.index, window.shift, tokens.subspan(row * seq_, seq_),
+                 targets.subspan(row * seq_, seq_));
+  }
+  return {tokens, targets};
+}
+
+runtime::Batch Rows::draw(const text::Windows& windows, std::optional<uint64_t> seed,
+                          int64_t first) {
+  return fill(windows, capacity_,
+              [&](int64_t row) { return text::draw(windows, seed, first + row); });
+}
+
+std::optional<runtime::Loss> Rows::evaluate(runtime::Session& session, const text::Windows& windows,
+                                            int64_t count, const ShouldStop& should_stop) {
+  const double stride = static_cast<double>(windows.size()) / static_cast<double>(count);
+  runtime::Loss loss;
+  for (int64_t first = 0; first < count; first += capacity_) {
+    if (should_stop()) return std::nullopt;
+    loss += session.evaluate(fill(windows, std::min(capacity_, count - first), [&](int64_t row) {
+      return text::Draw{static_cast<int64_t>(static_cast<double>(first + row) * stride), 0};
+    }));
+  }
+  return loss;
+}
+
+}  // namespace propane::train

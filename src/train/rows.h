@@ -1,0 +1,40 @@
+// Carries windows of the data to a session, one pass at a time.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "runtime/session.h"
+#include "text/windows.h"
+
+namespace propane::train {
+
+// Asked between passes.
+using ShouldStop = std::function<bool()>;
+
+inline bool never_stop() { return false; }
+
+class Rows {
+ public:
+  Rows(int64_t capacity, int64_t seq)
+      : capacity_(capacity), seq_(seq), tokens_(capacity * seq), targets_(capacity * seq) {}
+
+  // Rows `first` on of a run, as text::draw orders them. Valid until the next call.
+  runtime::Batch draw(const text::Windows& windows, std::optional<uint64_t> seed, int64_t first);
+
+  // The loss over `count` windows, evenly spread. Empty if it was stopped.
+  std::optional<runtime::Loss> evaluate(runtime::Session& session, const text::Windows& windows,
+                                        int64_t count, const ShouldStop& should_stop);
+
+ private:
+  template <class Pick>
+  runtime::Batch fill(const text::Windows& windows, int64_t rows, const Pick& pick);
+
+  int64_t capacity_;
+  int64_t seq_;
+  std::vector<int32_t> tokens_;
+  std::vector<int32_t> targets_;
+};
+
+}  // namespace propane::train

@@ -1,0 +1,51 @@
+// The folder that a run writes: a Hugging Face model, checkpoint/ and metrics.jsonl.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+
+#include "formats/hf_folder.h"
+#include "train/checkpoint.h"
+#include "train/metrics.h"
+
+namespace propane::train {
+
+// What to do about a run that is in the folder already.
+enum class Existing { kRefuse, kResume, kOverwrite };
+
+// Changes nothing on disk before begin(). From then on, a kill at any moment leaves a folder that
+// can be resumed.
+class RunFolder {
+ public:
+  // Throws Error if another process is writing there, or if `existing` forbids what it finds.
+  RunFolder(std::filesystem::path path, Existing existing);
+  ~RunFolder();
+
+  // The names in the folder that a run may write or remove.
+  static std::vector<std::string_view> entry_names();
+
+  // When resuming, loads the newest checkpoint that is whole. Returns false if there is none to
+  // load; throws Error if all are damaged.
+  bool restore(const Recipe& recipe, State& state, const Notify& notify) const;
+
+  // Makes the folder, and clears it of whatever comes after `step`.
+  void begin(int64_t step);
+  [[nodiscard]] MetricsLog& metrics() { return *metrics_; }
+  // A checkpoint, and then the model. Keeps the checkpoint before it, and no others.
+  void save(const Recipe& recipe, const State& state, const formats::Files& tokenizer);
+
+ private:
+  class Lock;
+
+  void claim();
+  [[nodiscard]] std::filesystem::path checkpoint_path(int64_t step) const;
+  [[nodiscard]] std::vector<int64_t> checkpoint_steps() const;  // Newest first.
+
+  std::filesystem::path path_;
+  Existing existing_;
+  std::unique_ptr<Lock> lock_;
+  std::optional<MetricsLog> metrics_;
+};
+
+}  // namespace propane::train

@@ -1,0 +1,31 @@
+// All that changes as a run goes on. The order of the data follows from the seed and the step.
+#pragma once
+
+#include <optional>
+
+#include "runtime/tensor_set.h"
+#include "train/loss_scale.h"
+
+namespace propane::train {
+
+struct Progress {
+  int64_t step = 0;  // Updates applied.
+  // Of that step.
+  std::optional<double> loss;
+  std::optional<double> val_loss;
+  std::optional<LossScale> loss_scale;  // Empty where nothing is scaled.
+
+  bool operator==(const Progress&) const = default;
+};
+
+struct State {
+  explicit State(const std::vector<graph::Parameter>& parameters)
+      : weights(parameters), first_moments(parameters), second_moments(parameters) {}
+
+  Progress progress;
+  runtime::TensorSet weights;
+  runtime::TensorSet first_moments;
+  runtime::TensorSet second_moments;
+};
+
+}  // namespace propane::train

@@ -1,0 +1,196 @@
+#include "train/trainer.h"
+
+#include <chrono>
+#include <cmath>
+
+#include "base/error.h"
+#include "model/weights.h"
+
+namespace propane::train {
+namespace {
+
+class Trainer {
+ public:
+  Trainer(const Job& job, runtime::Session& session, State& state, MetricsLog& metrics,
+          const Hooks& hooks)
+      : job_(job),
+        settings_(job.settings),
+        session_(session),
+        state_(state),
+        progress_(state.progress),
+        metrics_(metrics),
+        hooks_(hooks),
+        rows_(settings_.batch_size, job.train.seq()) {}
+
+  Outcome run() {
+    try {
+      const Outcome outcome = take_steps();
+      save();
+      return outcome;
+    } catch (const DeviceError& failure) {
+      throw DeviceError("{}; {}", failure.what(), rescue());
+    }
+  }
+
+ private:
+  struct Gradient {
+    runtime::Loss loss;
+    runtime::GradientReport report;
+  };
+
+  Outcome take_steps() {
+    if (awaits_validation()) {
+      if (!validate()) return Outcome::kStopped;
+      metrics_.add_val_loss(progress_.step, *progress_.val_loss);
+    }
+    while (progress_.step < job_.steps) {
+      std::optional<StepRecord> record = take_step();
+      if (!record) return Outcome::kStopped;
+      try {
+        if (awaits_validation() && validate()) record->val_loss = progress_.val_loss;
+      } catch (...) {
+        metrics_.append(*record);  // The step was applied, so it is logged come what may.
+        throw;
+      }
+      metrics_.append(*record);
+      hooks_.on_step(*record);
+      if (awaits_validation()) return Outcome::kStopped;
+      if (is_due(settings_.save_every)) save();
+    }
+    return Outcome::kFinished;
+  }
+
+  // Empty, with nothing changed, if it was stopped.
+  std::optional<StepRecord> take_step() {
+    const auto start = std::chrono::steady_clock::now();
+    StepRecord record{.step = progress_.step + 1};
+    std::optional<LossScale> scale = progress_.loss_scale;
+    const std::optional<Gradient> gradient = find_sound_gradient(scale, record);
+    if (!gradient) return std::nullopt;
+
+    record.learning_rate = settings_.schedule.at(record.step, job_.steps);
+    applying_ = true;
+    session_.apply({.step = record.step,
+                    .learning_rate = static_cast<float>(record.learning_rate),
+                    .weight_decay = static_cast<float>(settings_.weight_decay),
+                    .clip = static_cast<float>(settings_.clip)},
+                   state_.first_moments, state_.second_moments);
+    applying_ = false;
+    if (scale) {
+      record.loss_scale = scale->value;
+      scale->observe(gradient->report.pressure);
+    }
+    record.loss = gradient->loss.mean();
+    record.grad_norm = gradient->report.norm;
+    progress_ = {.step = record.step, .loss = record.loss, .loss_scale = scale};
+
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    record.step_ms = 1000 * elapsed.count();
+    record.tokens_per_s = static_cast<double>(gradient->loss.targets) / elapsed.count();
+    return record;
+  }
+
+  // Lowers `scale` until the step's gradient does not overflow.
+  std::optional<Gradient> find_sound_gradient(std::optional<LossScale>& scale, StepRecord& record) {
+    for (;; ++record.overflows) {
+      const float factor = scale ? scale->value : 1;
+      const std::optional<Gradient> gradient = find_gradient(record.step, factor);
+      if (!gradient) return std::nullopt;
+      const auto& [loss, report] = *gradient;
+      if (!std::isfinite(loss.sum)) diverge("the loss is", record.step);
+      if (!report.overflowed() && std::isfinite(report.norm)) return gradient;
+      if (!scale && !report.overflowed()) diverge("the gradient is", record.step);
+      if (!scale || !scale->lower(report.pressure)) {
+        throw Error(
+            "step {}: the gradient overflows the engine at a loss scale of {}, and was not "
+            "applied; {}",
+            record.step, factor,
+            scale ? "lower --lr, or use --device cpu" : "leave out --no-scaling");
+      }
+      hooks_.notify(fmt::format("step {} overflowed at a loss scale of {}; redoing it at {}",
+                                record.step, factor, scale->value));
+    }
+  }
+
+  std::optional<Gradient> find_gradient(int64_t step, float loss_scale) {
+    std::optional<uint64_t> seed;
+    if (settings_.shuffle) seed = settings_.seed;
+    runtime::Loss loss;
+    session_.begin_step(loss_scale);
+    for (int64_t pass = (step - 1) * settings_.accum; pass < step * settings_.accum; ++pass) {
+      if (hooks_.should_stop()) return std::nullopt;
+      loss += session_.accumulate(rows_.draw(job_.train, seed, pass * settings_.batch_size));
+    }
+    return Gradient{loss, session_.finish_step()};
+  }
+
+  [[nodiscard]] bool is_due(int64_t every) const {
+    const int64_t step = progress_.step;
+    return step == job_.steps || (step > 0 && every > 0 && step % every == 0);
+  }
+
+  [[nodiscard]] bool awaits_validation() const {
+    return job_.validation && is_due(settings_.eval_every) && !progress_.val_loss;
+  }
+
+  // False if it was stopped.
+  bool validate() {
+    const text::Windows& windows = *job_.validation;
+    int64_t count = windows.size();
+    if (settings_.val_tokens > 0) {
+      count = std::clamp<int64_t>(settings_.val_tokens / windows.seq(), 1, count);
+    }
+    const auto loss = rows_.evaluate(session_, windows, count, hooks_.should_stop);
+    if (!loss) return false;
+    if (!std::isfinite(loss->sum)) diverge("the validation loss is", progress_.step);
+    progress_.val_loss = loss->mean();
+    return true;
+  }
+
+  void save() {
+    if (saved_ == progress_) return;
+    if (!model::all_finite(state_.weights.all())) diverge("a weight is", progress_.step);
+    job_.save(state_);
+    saved_ = progress_;
+  }
+
+  // Saves what it can after a device has failed, and says what that was.
+  std::string rescue() {
+    if (applying_) return "the update was under way, so add --resume to go on from the last save";
+    try {
+      save();
+    } catch (const Error& error) {
+      return fmt::format("saving failed too: {}", error.what());
+    }
+    return fmt::format("the run is saved at step {}: add --resume to go on, on any --device",
+                       progress_.step);
+  }
+
+  // Saves nothing: weights that led here would push a sound checkpoint out.
+  [[noreturn]] static void diverge(const char* subject, int64_t step) {
+    throw Error(
+        "step {}: {} not finite, so training has diverged, and this step is not saved; "
+        "lower --lr or add --warmup, with --resume to go on from the last save",
+        step, subject);
+  }
+
+  const Job& job_;
+  const Settings& settings_;
+  runtime::Session& session_;
+  State& state_;
+  Progress& progress_;
+  MetricsLog& metrics_;
+  const Hooks& hooks_;
+  Rows rows_;
+  std::optional<Progress> saved_;
+  bool applying_ = false;
+};
+
+}  // namespace
+
+Outcome run(const Job& job, runtime::Session& session, State& state, MetricsLog& metrics,
+            const Hooks& hooks) {
+  return Trainer(job, session, state, metrics, hooks).run();
+}
+
+}  // namespace propane::train

@@ -1,0 +1,51 @@
+// The training loop.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "base/notice.h"
+#include "train/metrics.h"
+#include "train/rows.h"
+#include "train/schedule.h"
+#include "train/state.h"
+
+namespace propane::train {
+
+struct Settings {
+  int64_t batch_size = 4;
+  int64_t accum = 1;
+  Schedule schedule;
+  double weight_decay = 0.1;
+  double clip = 1;  // 0 for none.
+  bool shuffle = true;
+  int64_t seed = 0;
+  // 0 for the last step only.
+  int64_t save_every = 500;
+  int64_t eval_every = 500;
+  int64_t val_tokens = 1 << 18;  // The most that one validation reads; 0 for all.
+};
+
+struct Hooks {
+  Notify notify = ignore_notice;
+  std::function<void(const StepRecord&)> on_step = [](const StepRecord&) {};
+  ShouldStop should_stop = never_stop;
+};
+
+struct Job {
+  Settings settings;
+  int64_t steps = 0;  // Of the whole run.
+  text::Windows train;
+  std::optional<text::Windows> validation;
+  std::function<void(const State&)> save;
+};
+
+enum class Outcome { kFinished, kStopped };
+
+// Takes `state` on to job.steps, and saves it when it finishes, is stopped or meets a DeviceError.
+// A step is applied whole or not at all. `session` must be on state.weights; the loss is scaled if
+// state.progress.loss_scale is set.
+Outcome run(const Job& job, runtime::Session& session, State& state, MetricsLog& metrics,
+            const Hooks& hooks);
+
+}  // namespace propane::train
