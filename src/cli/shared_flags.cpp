@@ -40,4 +40,41 @@ void add_seed(Command& command, int64_t& seed) {
   command.integer("--seed", seed, {.low = 0}, "Of random weights, data order and sampling");
 }
 
+void add_tokenizer(Command& command, std::string& tokenizer) {
+  command.text("--tokenizer", tokenizer,
+               "bytes, or a tokenizer.json or its folder (default: the model's own, else bytes)");
+}
+
+void add_data(Command& command, std::filesystem::path& data) {
+  command.path("--data", data, "A text file, a folder of them, or a token file (.bin)").required();
+}
+
+void add_seq_len(Command& command, std::optional<int64_t>& seq_len) {
+  command.integer("--seq-len,--max-seq-length", seq_len, {1, kMaxSequence},
+                  "Tokens in a row (default: 256, or the model's limit if that is lower)");
+}
+
+void add_plan(Command& command, compiler::Plan& plan) {
+  command.choice<compiler::Plan>("--plan", plan, {{"fused", compiler::Plan::kFused}},
+                                 "How work is divided between the engine and the CPU");
+}
+
+void add_device(Command& command, api::DeviceOptions& device) {
+  using api::DeviceKind;
+  command.choice<DeviceKind>("--device", device.kind,
+                             {{"auto", DeviceKind::kAuto},
+                              {"ane", DeviceKind::kAne},
+                              {"emu", DeviceKind::kEmu},
+                              {"cpu", DeviceKind::kCpu}},
+                             "The Neural Engine, its emulator or the CPU; auto never emulates");
+  add_chip(command, device.chip);
+  add_plan(command, device.plan);
+  add_numerics(command, device.numerics);
+  command.choice<std::optional<DType>>(
+      "--precision", device.precision,
+      {{"auto", std::nullopt}, {"fp32", DType::kF32}, {"bf16", DType::kBF16}},
+      "Of the CPU's matmuls; auto is bf16 where the CPU has it");
+  add_threads(command);
+}
+
 }  // namespace propane::cli

@@ -3,10 +3,14 @@
 
 #include <string>
 
+#include "api/device.h"
 #include "cli/command.h"
 #include "engine/emu/emulator.h"
 
 namespace propane::cli {
+
+inline constexpr int64_t kMaxSequence = 1 << 20;
+inline constexpr Range<int64_t> kBatchSizes = {1, 1 << 16};
 
 void add_json(Command& command, bool& json);
 // Takes effect as it is read.
@@ -16,5 +20,11 @@ void add_chip(Command& command, std::string& chip);
 void add_numerics(Command& command, engine::Numerics& numerics);
 void add_model(Command& command, std::string& model);
 void add_seed(Command& command, int64_t& seed);
+void add_tokenizer(Command& command, std::string& tokenizer);
+void add_data(Command& command, std::filesystem::path& data);
+void add_seq_len(Command& command, std::optional<int64_t>& seq_len);
+void add_plan(Command& command, compiler::Plan& plan);
+// --device, --chip, --plan, --numerics, --precision and --threads.
+void add_device(Command& command, api::DeviceOptions& device);
 
 }  // namespace propane::cli

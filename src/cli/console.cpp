@@ -1,0 +1,99 @@
+#include "cli/console.h"
+
+#include <fmt/format.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+
+namespace propane::cli {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Unlike fmt::print, it does not throw: a run outlives whoever was watching it.
+void put(std::string_view text, std::FILE* to = stderr) {
+  std::fwrite(text.data(), 1, text.size(), to);
+}
+
+bool has_terminal() {
+  const char* kind = std::getenv("TERM");
+  return isatty(STDERR_FILENO) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
+}
+
+int64_t terminal_columns() {
+  winsize size{};
+  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+void append_time_left(fmt::memory_buffer& text, double seconds) {
+  const auto whole = static_cast<int64_t>(std::min(seconds, 1e9));
+  const auto out = std::back_inserter(text);
+  if (whole >= 3600) {
+    fmt::format_to(out, "  {}h{:02}m left", whole / 3600, whole / 60 % 60);
+  } else {
+    fmt::format_to(out, "  {}m{:02}s left", whole / 60, whole % 60);
+  }
+}
+
+}  // namespace
+
+Console::Console() : is_terminal_(has_terminal()) {}
+
+void Console::print(std::string_view line) {
+  clear();
+  put(line);
+  put("\n");
+}
+
+Notify Console::notifier() {
+  return [this](const std::string& notice) { print("note: " + notice); };
+}
+
+void Console::progress(std::string_view unit, int64_t done, int64_t total, std::string_view figures,
+                       bool keep) {
+  const Clock::time_point now = Clock::now();
+  if (first_done_ < 0) {
+    first_done_ = done;
+    first_time_ = shown_time_ = now;
+  }
+  if (!keep && now - shown_time_ < (is_terminal_ ? 100ms : 2000ms)) return;
+  shown_time_ = now;
+
+  fmt::memory_buffer text;
+  fmt::format_to(std::back_inserter(text), "{} {}/{}{}{}", unit, done, total,
+                 figures.empty() ? "" : "  ", figures);
+  if (done > first_done_ && done < total) {
+    const std::chrono::duration<double> spent = now - first_time_;
+    append_time_left(text, spent.count() * static_cast<double>(total - done) /
+                               static_cast<double>(done - first_done_));
+  }
+  const std::string_view words(text.data(), text.size());
+  if (keep || !is_terminal_) {
+    print(words);
+    return;
+  }
+  // A line that wraps could not be drawn over.
+  const int64_t room = terminal_columns() - 1;
+  const int64_t width = room >= 79 ? 20 : std::max<int64_t>(room - 59, 0);
+  const int64_t filled = width * done / total;
+  fmt::memory_buffer bar;
+  fmt::format_to(std::back_inserter(bar), "\r[{:#<{}}{:.<{}}] {}\x1b[K", "", filled, "",
+                 width - filled, words.substr(0, std::max<int64_t>(room - width - 3, 0)));
+  put({bar.data(), bar.size()});
+  bar_shown_ = true;
+}
+
+void Console::clear() {
+  if (bar_shown_) put("\r\x1b[K");
+  bar_shown_ = false;
+}
+
+void print_result(std::string_view text) {
+  put(text, stdout);
+  std::fflush(stdout);
+}
+
+}  // namespace propane::cli

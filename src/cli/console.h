@@ -1,0 +1,40 @@
+// Standard error: notices, and a progress bar that they do not trample.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "base/notice.h"
+
+namespace propane::cli {
+
+class Console {
+ public:
+  Console();
+  ~Console() { clear(); }
+  Console(const Console&) = delete;
+  Console& operator=(const Console&) = delete;
+
+  void print(std::string_view line);
+  [[nodiscard]] Notify notifier();
+  // A bar on a terminal, and now and then a plain line in a pipe. With `keep`, always a line.
+  void progress(std::string_view unit, int64_t done, int64_t total, std::string_view figures,
+                bool keep = false);
+  void clear();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  bool is_terminal_;
+  bool bar_shown_ = false;
+  int64_t first_done_ = -1;
+  Clock::time_point first_time_;
+  Clock::time_point shown_time_;
+};
+
+// Writes to standard output; main() reports a failure.
+void print_result(std::string_view text);
+
+}  // namespace propane::cli
