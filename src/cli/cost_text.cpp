@@ -1,6 +1,6 @@
 #include "cli/cost_text.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdio>
 

@@ -1,7 +1,7 @@
 // What every kind of rule works with: one function, one chip, and a place for findings.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <string>
 #include <vector>
