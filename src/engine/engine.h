@@ -17,6 +17,7 @@ struct TensorType {
   std::string dtype = "fp16";  // MIL's name.
   Shape shape;
 
+  [[nodiscard]] size_t element_bytes() const;
   // From one innermost row to the next: the engine pads each to 64 bytes.
   [[nodiscard]] size_t row_bytes() const;
   [[nodiscard]] size_t size_bytes() const { return row_bytes() * shape.rows(); }

@@ -1,16 +1,54 @@
 // An engine made of software: it interprets the MIL text that the hardware would get.
 #pragma once
 
+#include <cstdint>
+#include <functional>
+#include <limits>
 #include <memory>
+#include <string>
 
+#include "engine/emu/trace.h"
 #include "engine/engine.h"
 #include "target/chip.h"
+
+namespace propane::mil {
+struct Program;
+}
 
 namespace propane::engine {
 
 // How a matmul or convolution sums: in the chip's fixed point, as inferred, or in fp32.
 enum class Numerics { kFaithful, kWide };
 
-std::unique_ptr<Engine> make_emulator(const target::Chip& chip, Numerics numerics);
+// The bytes of the file that a BLOBFILE's path names. Throws Error.
+using WeightFiles = std::function<Bytes(const std::string& path)>;
+
+// Any thread may use it, its programs and its surfaces. Runs take turns, as on the chip.
+class Emulator : public Engine {
+ public:
+  struct Counters {
+    int64_t compiled = 0;
+    int64_t loaded = 0;  // Now.
+    int64_t dispatches = 0;
+    double matmul_flops = 0;  // Convolutions included.
+    uint64_t bytes_in = 0;    // Of the ports, padding included, over all dispatches.
+    uint64_t bytes_out = 0;
+    uint64_t scratch_bytes = 0;  // For intermediates. All programs share it.
+  };
+
+  struct LoadOptions {
+    std::string source_name = "model.mil";  // For messages.
+    WeightFiles weights;
+    Trace* trace = nullptr;  // If given, each run refills it, at about three times the cost.
+    double max_operations = std::numeric_limits<double>::infinity();  // In one run.
+  };
+
+  [[nodiscard]] virtual Counters counters() const = 0;
+  // What `compile` does once it has parsed the text.
+  virtual std::unique_ptr<Program> load(const mil::Program& program,
+                                        const LoadOptions& options) = 0;
+};
+
+std::unique_ptr<Emulator> make_emulator(const target::Chip& chip, Numerics numerics);
 
 }  // namespace propane::engine

@@ -1,0 +1,77 @@
+#include "engine/arrays.h"
+
+#include <algorithm>
+
+#include "base/dtype.h"
+#include "base/error.h"
+#include "engine/emu/kernels/boundary.h"
+
+namespace propane::engine {
+namespace {
+
+// Floats do not go through the emulator's own conversions, which would hide NaN and -0.
+template <class T, class Visit>
+void for_each_row(const TensorType& type, std::byte* data, const Visit& visit) {
+  const int64_t rows = type.shape.rows(), width = type.shape.cols();
+  const size_t stride = type.row_bytes();
+  for (int64_t r = 0; r < rows; ++r) {
+    visit(std::span(reinterpret_cast<T*>(data + r * stride), width), r * width);
+  }
+}
+
+void write(const TensorType& type, const float* values, Surface& surface) {
+  const Mapping mapping(surface, Access::kWrite);
+  if (type.dtype != "fp16") return emu::store_rows(emu::rows_of(type), values, mapping.data());
+  for_each_row<uint16_t>(type, mapping.data(), [&](std::span<uint16_t> row, int64_t first) {
+    std::ranges::transform(std::span(values + first, row.size()), row.begin(), to_f16);
+  });
+}
+
+void read(const TensorType& type, Surface& surface, float* values) {
+  const Mapping mapping(surface, Access::kRead);
+  if (type.dtype == "fp16") {
+    for_each_row<uint16_t>(type, mapping.data(), [&](std::span<uint16_t> row, int64_t first) {
+      std::ranges::transform(row, values + first, from_f16);
+    });
+  } else if (type.dtype == "fp32") {
+    for_each_row<float>(type, mapping.data(), [&](std::span<float> row, int64_t first) {
+      std::ranges::copy(row, values + first);
+    });
+  } else {
+    emu::load_rows(emu::rows_of(type), mapping.data(), values);
+  }
+}
+
+}  // namespace
+
+Arrays run_on_arrays(Engine& engine, Program& program, const Arrays& inputs) {
+  std::vector<std::unique_ptr<Surface>> owned;
+  const auto allocate = [&](const Port& port) {
+    return owned.emplace_back(engine.allocate(port.type)).get();
+  };
+  std::vector<Surface*> in, out;
+  for (const Port& port : program.inputs()) {
+    const auto found = inputs.find(port.name);
+    if (found == inputs.end() || std::ssize(found->second) != port.type.shape.elements()) {
+      throw Error("the input `{}` needs an array of {}", port.name, port.type.shape.str());
+    }
+    write(port.type, found->second.data(), *in.emplace_back(allocate(port)));
+  }
+  std::ranges::transform(program.outputs(), std::back_inserter(out), allocate);
+  program.run(in, out);
+  Arrays results;
+  for (size_t i = 0; i < out.size(); ++i) {
+    const Port& port = program.outputs()[i];
+    std::vector<float>& values = results[port.name];
+    values.resize(port.type.shape.elements());
+    read(port.type, *out[i], values.data());
+  }
+  return results;
+}
+
+Arrays run_on_arrays(Engine& engine, std::string_view mil_text, const Arrays& inputs,
+                     Bytes weight_file) {
+  return run_on_arrays(engine, *engine.compile(mil_text, weight_file), inputs);
+}
+
+}  // namespace propane::engine

@@ -1,0 +1,28 @@
+// Small programs that each show one trait of an engine's arithmetic. Where a real engine's answer
+// differs from the emulator's, the emulator's model of that chip is wrong.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "engine/sketch.h"
+
+namespace propane::engine {
+
+struct Probe {
+  std::string name;      // "accumulator-floor"
+  std::string question;  // What it finds out, as a phrase.
+  Sketch program;        // `run(engine)` gives the answer.
+  // How far two answers may lie apart, times the larger of 1 and their size. It is 0 but for
+  // functions whose tables or order of summing are not published.
+  float tolerance = 0;
+
+  // The index of each element on which they disagree. The sign of zero counts; NaN never agrees.
+  [[nodiscard]] std::vector<size_t> differences(const std::vector<float>& answer,
+                                                const std::vector<float>& expected) const;
+};
+
+// Every chip should accept each. They are the same on every machine.
+std::vector<Probe> numeric_probes();
+
+}  // namespace propane::engine
