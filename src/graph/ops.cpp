@@ -209,8 +209,8 @@ Shapes Scores::shapes(const Shapes& in) const {
   return {Shape{kTokens, in[1].cols() / head_dim, in[0].cols() / in[1].cols(), kKeys}};
 }
 
-Shapes CausalSoftmax::shapes(const Shapes& in) {
-  require(in.size() == 1 && is_scores(in[0]), kName, in, "scores");
+Shapes CausalSoftmax::shapes(const Shapes& in) const {
+  require(in.size() == 1 && is_scores(in[0]) && in[0][2] == group, kName, in, "scores");
   return {in[0]};
 }
 

@@ -190,7 +190,8 @@ struct Scores {
 // Over the keys up to the query's own position; zero beyond.
 struct CausalSoftmax {
   static constexpr std::string_view kName = "causal_softmax";
-  [[nodiscard]] static Shapes shapes(const Shapes& in);
+  int64_t group = 1;  // Query heads to each key head.
+  [[nodiscard]] Shapes shapes(const Shapes& in) const;
 };
 
 // (p, dp) -> d scores.
@@ -213,11 +214,10 @@ struct MixQueries {
   [[nodiscard]] static Shapes shapes(const Shapes& in);
 };
 
-using Op =
-    std::variant<Input, Weight, Embedding, Linear, RmsNorm, Rope, Attention, SwiGlu, Add, Scale,
-                 Split, Concat, CrossEntropy, EmbeddingGrad, LinearInputGrad, LinearWeightGrad,
-                 RmsNormGrad, AttentionGrad, SwiGluGrad, CrossEntropyGrad, Accumulate, Scores,
-                 CausalSoftmax, SoftmaxGrad, MixKeys, MixQueries>;
+using Op = std::variant<Input, Weight, Embedding, Linear, RmsNorm, Rope, Attention, SwiGlu, Add,
+                        Scale, Split, Concat, CrossEntropy, EmbeddingGrad, LinearInputGrad,
+                        LinearWeightGrad, RmsNormGrad, AttentionGrad, SwiGluGrad, CrossEntropyGrad,
+                        Accumulate, Scores, CausalSoftmax, SoftmaxGrad, MixKeys, MixQueries>;
 
 inline bool is_scores(const Shape& shape) { return shape.cols() == kKeys; }
 inline bool is_activation(const Shape& shape) { return shape.rank() == 2 && shape[0] == kTokens; }

@@ -15,9 +15,8 @@ HWY_INLINE V sigmoid(V x) { return hn::Div(splat(1), hn::Add(splat(1), exp_of(hn
 
 void add_row(const Matrix& a, const Matrix& b, const Matrix& sum, int64_t r) {
   const Row x(a, r), y(b, r), out(sum, r);
-  each_vector(a.cols, [&](int64_t i, int64_t n) HWY_ATTR {
-    out.store(hn::Add(x.load(i, n), y.load(i, n)), i, n);
-  });
+  each_vector(a.cols, [&](int64_t i, int64_t n)
+                          HWY_ATTR { out.store(hn::Add(x.load(i, n), y.load(i, n)), i, n); });
 }
 
 void swiglu_row(const Matrix& gate, const Matrix& up, const Matrix& y, int64_t r) {
@@ -60,9 +59,8 @@ void swiglu(const Matrix& gate, const Matrix& up, const Matrix& y) {
 
 void swiglu_grad(const Matrix& gate, const Matrix& up, const Matrix& dy, const Matrix& d_gate,
                  const Matrix& d_up) {
-  for_each_row(dy, [&](int64_t r) {
-    HWY_DYNAMIC_DISPATCH(swiglu_grad_row)(gate, up, dy, d_gate, d_up, r);
-  });
+  for_each_row(
+      dy, [&](int64_t r) { HWY_DYNAMIC_DISPATCH(swiglu_grad_row)(gate, up, dy, d_gate, d_up, r); });
 }
 
 }  // namespace propane::kernels

@@ -18,9 +18,8 @@ namespace propane::kernels::HWY_NAMESPACE {
 Magnitudes measure_run(const float* values, int64_t count) {
   const Row row(values);
   V most = splat(0);
-  each_vector(count, [&](int64_t i, int64_t n) HWY_ATTR {
-    most = hn::Max(most, hn::Abs(row.load(i, n)));
-  });
+  each_vector(
+      count, [&](int64_t i, int64_t n) HWY_ATTR { most = hn::Max(most, hn::Abs(row.load(i, n))); });
   return {dot(row, row, count), max_of(most)};
 }
 

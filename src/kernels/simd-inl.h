@@ -120,9 +120,8 @@ HWY_INLINE float dot(Row a, Row b, int64_t length) {
 // Of one or more elements.
 HWY_INLINE float largest(Row row, int64_t length) {
   V most = splat(-FLT_MAX);
-  each_vector(length, [&](int64_t i, int64_t n) HWY_ATTR {
-    most = hn::Max(most, first_lanes(row.load(i, n), n, most));
-  });
+  each_vector(length, [&](int64_t i, int64_t n)
+                          HWY_ATTR { most = hn::Max(most, first_lanes(row.load(i, n), n, most)); });
   return max_of(most);
 }
 

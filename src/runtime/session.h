@@ -63,6 +63,8 @@ class Session {
 
   // Throws Error, as accumulate() does, if the forward pass leaves the engine's range.
   Loss evaluate(const Batch& batch);
+  // Each token's loss in the latest pass, padding included.
+  [[nodiscard]] std::span<const float> token_losses() const;
 
   // A power of two to start from; 1 where nothing needs scaling.
   [[nodiscard]] float initial_loss_scale() const;

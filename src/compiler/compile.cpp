@@ -1,0 +1,85 @@
+#include "compiler/compile.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "compiler/memory.h"
+#include "compiler/passes.h"
+#include "compiler/scheduler.h"
+#include "graph/autodiff.h"
+
+namespace propane::compiler {
+namespace {
+
+using graph::Graph;
+using Pass = Graph (*)(const Graph&, const PassContext&);
+
+Graph drop_dead_nodes(const Graph& graph, const PassContext& /*context*/) {
+  return graph::drop_dead_nodes(graph);
+}
+
+// Before differentiation, so that the backward pass gets the same shapes.
+constexpr Pass kForwardPasses[] = {stack_linears, tile_linears, drop_dead_nodes};
+// Dead nodes go last: every other pass leaves some behind.
+constexpr Pass kStepPasses[] = {expand_attention, recompute_cheap_values, drop_dead_nodes};
+
+// Padding follows the real tokens, so the causal mask hides it, and it has no target.
+PassShape choose_pass(const Options& options, bool uses_engine) {
+  const int64_t seq = uses_engine ? round_up(options.seq, 64) : options.seq;
+  // The tokens are what a weight's gradient contracts over. On the host, this bounds the logits.
+  const int64_t most_rows = std::max<int64_t>(target::kFastContraction / seq, 1);
+  return {ceil_div(options.rows, ceil_div(options.rows, most_rows)), seq};
+}
+
+void check_sizes(const Graph& graph, const PassContext& context, PassShape pass) {
+  for (const graph::Node& node : graph.nodes()) {
+    if (!context.placement.on_engine(graph, node)) continue;
+    const target::Chip& chip = *context.chip;
+    for (const auto* ids : {&node.inputs, &node.outputs}) {
+      for (const graph::ValueId id : *ids) {
+        const Shape& shape = graph.shape(id);
+        const int64_t queries = graph::is_scores(shape) ? pass.seq * shape[2] : pass.tokens();
+        if (queries > chip.max_extent) {
+          throw Error(
+              "--seq-len {} needs an axis of {}, and {} takes up to {}; use --seq-len {} "
+              "or less, or --device cpu",
+              pass.seq, queries, chip.name, chip.max_extent,
+              chip.max_extent * pass.seq / queries / 64 * 64);
+        }
+        if (shape.cols() > chip.max_extent) {
+          throw Error("the model has a layer {} wide, and {} takes up to {}; use --device cpu",
+                      shape.cols(), chip.name, chip.max_extent);
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+
+Schedule compile(const graph::Model& model, const Options& options) {
+  std::vector<Plan> plans;
+  for (const graph::Call& call : model.calls()) {
+    plans.push_back(options.block_plans.empty() ? options.plan
+                                                : options.block_plans.at(call.block));
+  }
+  const bool uses_engine = std::ranges::count(plans, Plan::kHost) < std::ssize(plans);
+  PROPANE_CHECK(!uses_engine || options.chip != nullptr, "an engine's plan needs a chip");
+  const PassContext context{Placement(plans), options.chip};
+
+  Graph graph = model.inlined();
+  for (const Pass pass : kForwardPasses) graph = pass(graph, context);
+  if (options.goal != Goal::kLogits) graph = graph::attach_loss(std::move(graph));
+  if (options.goal == Goal::kGradients) graph = graph::differentiate(std::move(graph));
+  for (const Pass pass : kStepPasses) graph = pass(graph, context);
+
+  const PassShape pass = choose_pass(options, uses_engine);
+  check_sizes(graph, context, pass);
+  Schedule schedule =
+      write_schedule(model, graph, context.placement, pass,
+                     uses_engine ? DType::kF32 : options.precision, options.scaling);
+  plan_memory(schedule);
+  return schedule;
+}
+
+}  // namespace propane::compiler

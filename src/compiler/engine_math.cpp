@@ -1,0 +1,174 @@
+#include "compiler/engine_math.h"
+
+#include <cmath>
+
+#include "compiler/scaling.h"
+#include "target/chip.h"
+
+namespace propane::compiler {
+namespace {
+
+Tensor as_matrix(Tensor x) { return reshape(x, {1, 1, x.shape()[1], x.shape()[3]}); }
+Tensor as_channels(Tensor x) { return reshape(x, {1, x.shape()[2], 1, x.shape()[3]}); }
+
+Tensor limiter(Tensor scaled_sum, Gauge& gauge) {
+  gauge.watch_magnitudes(scaled_sum, kSafeLimiter);
+  return binary("maximum", scaled_sum, kLimiterFloor);
+}
+
+// x as groups of `width` channels, and the axis along which a group lies.
+struct Groups {
+  Groups(Tensor x, int64_t group_width) : whole(x.shape()), width(group_width) {
+    if (width != whole[1]) {
+      shape = {1, whole[1] / width, width, whole[3]};
+      axis = 2;
+    }
+  }
+  [[nodiscard]] Tensor spread(Tensor gain) const {
+    return reshape(transpose(gain), Shape{1, 1, 1, 1}.with(axis, width));
+  }
+  Shape whole;
+  int64_t width;
+  Shape shape = whole;
+  int axis = 1;
+};
+
+struct Normed {
+  Tensor n;     // x / rms
+  Tensor r, s;  // 1 / rms is their product.
+  Tensor peak;  // Infinite if x is.
+};
+
+// A plain sum of squares overflows from an rms of 12 and silently zeroes the row, so each row is
+// first scaled to a peak of 4 or less. pow stands for rsqrt, which some compilers refuse here.
+Normed normalize(Tensor x, const Groups& groups, float epsilon) {
+  x = reshape(x, groups.shape);
+  const Tensor small = x * 0x1p-8F;
+  const Tensor peak = reduce("reduce_max", small * small, groups.axis);
+  const Tensor s = binary("pow", peak + 0x1p-14F, -0.5F) * 0x1p-6F;
+  const Tensor u = x * s;
+  const Tensor floor = s * std::sqrt(epsilon);
+  const Tensor mean =
+      reduce("reduce_sum", u * u, groups.axis) * (1 / static_cast<float>(groups.width));
+  const Tensor r = binary("pow", mean + floor * floor, -0.5F);
+  return {u * r, r, s, peak};
+}
+
+}  // namespace
+
+void Gauge::watch_magnitudes(Tensor x, float safe) {
+  for (int axis = 1; axis < 4; ++axis) {
+    if (x.shape()[axis] > 1) x = reduce("reduce_max", x, axis);
+  }
+  x = x * (kFullPressure / safe);
+  worst_ = worst_ ? binary("maximum", *worst_, x) : x;
+}
+
+Tensor contract(Tensor x, bool transpose_x, Tensor y, bool transpose_y) {
+  const int64_t depth = x.shape()[transpose_x ? 2 : 3];
+  if (depth <= target::kFastContraction) return matmul(x, transpose_x, y, transpose_y);
+  // The pieces are cut along the height: a slice along the width corrupts large values.
+  if (!transpose_x) x = transpose(x);
+  if (transpose_y) y = transpose(y);
+  const int64_t step = round_up(ceil_div(depth, ceil_div(depth, target::kFastContraction)), 64);
+  std::optional<Tensor> sum;
+  for (int64_t begin = 0; begin < depth; begin += step) {
+    const int64_t size = std::min(step, depth - begin);
+    const Tensor piece = matmul(slice(x, 2, begin, size), true, slice(y, 2, begin, size), false);
+    sum = sum ? *sum + piece : piece;
+  }
+  return *sum;
+}
+
+Tensor project(Tensor x, Tensor w, bool transpose_w, float factor, std::optional<Tensor> bound,
+               Gauge& gauge) {
+  const auto times_w = [&](Tensor t) {
+    return as_channels(contract(as_matrix(w), transpose_w, as_matrix(t), false));
+  };
+  if (!bound) return times_w(x) * factor;
+  const Tensor m = limiter(reduce("reduce_l1_norm", x * kLimiterBeforeSum, 1) * *bound, gauge);
+  return times_w(x / m) * (m * factor);
+}
+
+Tensor weight_gradient(Tensor dy, Tensor x, float factor, bool limited, Gauge& gauge) {
+  const auto times_x = [&](Tensor t) {
+    return as_channels(contract(as_matrix(t), false, as_matrix(x), true));
+  };
+  if (!limited) return times_x(dy) * factor;
+  // A bound for each token, so that one token's outlier does not cost the others their precision.
+  const Tensor bound = binary("maximum", reduce("reduce_max", unary("abs", x), 1), 1.0F);
+  const Tensor sum = reduce("reduce_l1_norm", dy * (bound * kLimiterBeforeSum), 3);
+  const Tensor m = limiter(sum * kLimiterAfterSum, gauge);
+  return times_x(dy / m) * (m * factor);
+}
+
+Tensor rms_norm(Tensor x, Tensor gain, float epsilon, Gauge& gauge) {
+  const Groups groups(x, gain.shape()[3]);
+  const Normed normed = normalize(x, groups, epsilon);
+  gauge.watch_magnitudes(normed.peak, kOnlyFinite);
+  return reshape(normed.n * groups.spread(gain), groups.whole);
+}
+
+std::pair<Tensor, Tensor> rms_norm_grad(Tensor x, Tensor gain, float epsilon, Tensor dy,
+                                        Gauge& gauge) {
+  const Groups groups(x, gain.shape()[3]);
+  const auto [n, r, s, peak] = normalize(x, groups, epsilon);
+  dy = reshape(dy, groups.shape);
+  const Tensor g = dy * groups.spread(gain);
+  const Tensor along = reduce("reduce_sum", g * (n * 0x1p-5F), groups.axis);
+  const Tensor dx = (g - n * (along * (32 / static_cast<float>(groups.width)))) * (r * s);
+  const Tensor terms = dy * n;
+  for (const Tensor t : {g, along, dx, terms}) gauge.watch(t, kSafeValue);
+
+  Tensor d_gain = reduce("reduce_sum", terms, 3);
+  if (groups.axis == 2) d_gain = reduce("reduce_sum", d_gain, 1);
+  return {reshape(dx, groups.whole), transpose(reshape(d_gain, {1, 1, groups.width, 1}))};
+}
+
+// silu(x) is h (1 + tanh h) with h = x / 2: the engine's table for tanh is the finer one near 0.
+Tensor swiglu(Tensor gate, Tensor up) {
+  const Tensor h = gate * 0.5F;
+  return h * (unary("tanh", h) + 1) * up;
+}
+
+std::pair<Tensor, Tensor> swiglu_grad(Tensor gate, Tensor up, Tensor dy) {
+  const Tensor h = gate * 0.5F;
+  const Tensor t = unary("tanh", h);
+  const Tensor silu = h * (t + 1);
+  const Tensor slope = ((t + 1) + silu * (t * -1.0F + 1)) * 0.5F;
+  return {dy * (up * slope), dy * silu};
+}
+
+Tensor rope(Tensor x, const graph::Rope& op, PassShape pass) {
+  const int64_t half = op.head_dim / 2, tokens = pass.tokens();
+  const std::vector<float> frequencies = op.frequencies();
+  std::vector<float> cosines, sines;
+  for (int64_t c = 0; c < op.head_dim; ++c) {
+    for (int64_t t = 0; t < tokens; ++t) {
+      const float angle = static_cast<float>(t % pass.seq) * frequencies[c % half];
+      cosines.push_back(std::cos(angle));
+      sines.push_back(c < half ? -std::sin(angle) : std::sin(angle));
+    }
+  }
+  const Shape table{1, 1, op.head_dim, tokens};
+  const Tensor heads = reshape(x, table.with(1, x.shape()[1] / op.head_dim));
+  const Tensor swapped = concat(2, {slice(heads, 2, half, half), slice(heads, 2, 0, half)});
+  const Tensor straight = heads * x.builder->table(table, cosines);
+  const Tensor across = swapped * x.builder->table(table, sines);
+  return reshape(op.inverse ? straight - across : straight + across, x.shape());
+}
+
+Tensor fold_heads(Tensor x, int64_t key_heads, int64_t head_dim, PassShape pass) {
+  const int64_t channels = x.shape()[1] / key_heads;
+  const Tensor by_token = transpose(reshape(x, {1, key_heads, channels, pass.tokens()}));
+  return reshape(by_token, {1, key_heads * pass.rows, pass.seq * channels / head_dim, head_dim});
+}
+
+Tensor unfold_heads(Tensor x, PassShape pass) {
+  const int64_t key_heads = x.shape()[1] / pass.rows;
+  const int64_t channels = x.shape()[2] / pass.seq * x.shape()[3];
+  const Tensor by_channel = transpose(reshape(x, {1, key_heads, pass.tokens(), channels}));
+  return reshape(by_channel, {1, key_heads * channels, 1, pass.tokens()});
+}
+
+}  // namespace propane::compiler

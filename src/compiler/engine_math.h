@@ -1,0 +1,51 @@
+// The model's arithmetic in the forms that survive the engine's fp16 and its fixed-point sums.
+// Activations are [1, channels, 1, tokens], and matrices [1, outputs, 1, inputs].
+#pragma once
+
+#include <optional>
+#include <utility>
+
+#include "compiler/mil_builder.h"
+#include "compiler/options.h"
+#include "graph/ops.h"
+
+namespace propane::compiler {
+
+// Gathers a program's worst magnitude. The engine turns overflow into infinity or 0 and then hides
+// it (inf - inf is 0), so it must be seen where it happens.
+class Gauge {
+ public:
+  void watch(Tensor x, float safe) { watch_magnitudes(unary("abs", x), safe); }
+  void watch_magnitudes(Tensor x, float safe);
+  // [1, 1, 1, 1], in units of kFullPressure; empty if nothing was watched.
+  [[nodiscard]] std::optional<Tensor> reading() const { return worst_; }
+
+ private:
+  std::optional<Tensor> worst_;
+};
+
+// A matmul whose long contraction is cut into pieces that the engine runs at full speed.
+Tensor contract(Tensor x, bool transpose_x, Tensor y, bool transpose_y);
+
+// factor * w x, or factor * w' x. With a `bound` for w, [1, 1, 1, tokens], it cannot overflow.
+Tensor project(Tensor x, Tensor w, bool transpose_w, float factor, std::optional<Tensor> bound,
+               Gauge& gauge);
+// factor * dy x'.
+Tensor weight_gradient(Tensor dy, Tensor x, float factor, bool limited, Gauge& gauge);
+
+// The gain and its gradient are [1, 1, 1, width].
+Tensor rms_norm(Tensor x, Tensor gain, float epsilon, Gauge& gauge);
+std::pair<Tensor, Tensor> rms_norm_grad(Tensor x, Tensor gain, float epsilon, Tensor dy,
+                                        Gauge& gauge);
+
+Tensor swiglu(Tensor gate, Tensor up);
+std::pair<Tensor, Tensor> swiglu_grad(Tensor gate, Tensor up, Tensor dy);
+
+Tensor rope(Tensor x, const graph::Rope& op, PassShape pass);
+
+// To and from [1, key heads * rows, seq * group, head_dim]. The query heads that share a key head
+// become more rows of one matmul, so keys and values are never repeated.
+Tensor fold_heads(Tensor x, int64_t key_heads, int64_t head_dim, PassShape pass);
+Tensor unfold_heads(Tensor x, PassShape pass);
+
+}  // namespace propane::compiler

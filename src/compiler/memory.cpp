@@ -1,0 +1,97 @@
+#include "compiler/memory.h"
+
+#include <algorithm>
+#include <limits>
+#include <map>
+#include <numeric>
+
+namespace propane::compiler {
+namespace {
+
+// From the first step that touches something to the last.
+struct Life {
+  size_t first = std::numeric_limits<size_t>::max();
+  size_t last = 0;
+  void touch(size_t step) { *this = {std::min(first, step), std::max(last, step)}; }
+};
+
+std::vector<size_t> by_birth(const std::vector<Life>& lives) {
+  std::vector<size_t> order(lives.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](size_t i) { return lives[i].first; });
+  return order;
+}
+
+// First fit, which tends to reuse what was just freed and is still in the cache.
+void place_buffers(Schedule& schedule, const std::vector<Life>& lives) {
+  std::map<size_t, size_t> alive;  // From an offset to the buffer there.
+  const auto padded = [&](size_t i) {
+    return static_cast<size_t>(round_up(static_cast<int64_t>(schedule.buffers[i].size_bytes), 64));
+  };
+  for (const size_t i : by_birth(lives)) {
+    std::erase_if(alive,
+                  [&](const auto& entry) { return lives[entry.second].last < lives[i].first; });
+    size_t offset = 0;
+    for (const auto& [start, other] : alive) {
+      if (offset + padded(i) <= start) break;
+      offset = start + padded(other);
+    }
+    alive[offset] = i;
+    schedule.buffers[i].offset_bytes = offset;
+    schedule.arena_bytes = std::max(schedule.arena_bytes, offset + padded(i));
+  }
+}
+
+void place_surfaces(Schedule& schedule, const std::vector<Life>& lives) {
+  std::vector<size_t> tenants;  // The latest surface in each slot.
+  for (const size_t i : by_birth(lives)) {
+    SurfacePlan& surface = schedule.surfaces[i];
+    const auto slot = std::ranges::find_if(tenants, [&](size_t tenant) {
+      const SurfacePlan& before = schedule.surfaces[tenant];
+      return !surface.lasting && !before.lasting && before.shape == surface.shape &&
+             lives[tenant].last < lives[i].first;
+    });
+    surface.slot = static_cast<int>(slot - tenants.begin());
+    if (slot == tenants.end()) tenants.emplace_back();
+    tenants[surface.slot] = i;
+  }
+}
+
+}  // namespace
+
+void plan_memory(Schedule& schedule) {
+  std::vector<Life> buffers(schedule.buffers.size()), surfaces(schedule.surfaces.size());
+  size_t now = 0;
+  const auto touch = [&](const View& view) {
+    if (view.space == Space::kArena) buffers[view.index].touch(now);
+    if (view.space == Space::kSurface) surfaces[view.index].touch(now);
+  };
+  for (const Step& step : schedule.steps) {
+    if (const auto* host = std::get_if<HostCall>(&step)) {
+      std::ranges::for_each(host->in, touch);
+      std::ranges::for_each(host->out, touch);
+    } else if (const auto* copy = std::get_if<Copy>(&step)) {
+      touch(copy->from);
+      touch(copy->to);
+    } else {
+      for (const int surface : std::get<EngineCall>(step).in) surfaces[surface].touch(now);
+      for (const int surface : std::get<EngineCall>(step).out) surfaces[surface].touch(now);
+    }
+    ++now;
+  }
+  touch(schedule.result);
+  place_buffers(schedule, buffers);
+  place_surfaces(schedule, surfaces);
+}
+
+size_t planned_bytes(const Schedule& schedule) {
+  std::map<int, size_t> slots;
+  for (const SurfacePlan& surface : schedule.surfaces) {
+    slots[surface.slot] = 2 * static_cast<size_t>(surface.shape.rows() * surface.stride());
+  }
+  size_t total = schedule.arena_bytes;
+  for (const auto& [slot, size_bytes] : slots) total += size_bytes;
+  return total;
+}
+
+}  // namespace propane::compiler

@@ -1,0 +1,196 @@
+#include "compiler/mil_builder.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "base/dtype.h"
+#include "base/error.h"
+#include "mil/printer.h"
+#include "mil/values.h"
+#include "mil/weight_file.h"
+
+namespace propane::compiler {
+
+Shape Tensor::shape() const { return builder->shape(*this); }
+
+Tensor MilBuilder::intern(const std::string& key, Node node) {
+  const auto [entry, is_new] = known_.try_emplace(key, static_cast<int>(nodes_.size()));
+  if (is_new) nodes_.push_back(std::move(node));
+  return {this, entry->second};
+}
+
+Tensor MilBuilder::input(const Shape& shape) {
+  return intern(fmt::format("input {}", nodes_.size()), {"", mil::tensor_type("fp16", shape)});
+}
+
+Tensor MilBuilder::literal(const mil::Value& value) {
+  const std::vector<double> numbers = mil::flatten(std::get<mil::Literal>(value.data));
+  return intern(fmt::format("{} {}", mil::print(value.type), fmt::join(numbers, ",")),
+                {"const", value.type, {}, value});
+}
+
+Tensor MilBuilder::table(const Shape& shape, std::span<const float> values) {
+  Node node{"const", mil::tensor_type("fp16", shape)};
+  std::ranges::transform(values, std::back_inserter(node.blob), to_f16);
+  const std::string key =
+      shape.str().append(reinterpret_cast<const char*>(node.blob.data()), 2 * node.blob.size());
+  return intern(key, std::move(node));
+}
+
+Tensor MilBuilder::add(const std::string& op, const Shape& shape, std::vector<Argument> arguments) {
+  std::string key = op;
+  for (const Argument& argument : arguments) {
+    for (const Tensor operand : argument.operands) key += fmt::format(" {}", operand.id);
+  }
+  return intern(key, {op, mil::tensor_type("fp16", shape), std::move(arguments)});
+}
+
+const Tensor* MilBuilder::source(Tensor t, std::string_view op) const {
+  return nodes_[t.id].op == op ? nodes_[t.id].arguments.back().operands.data() : nullptr;
+}
+
+ProgramFiles MilBuilder::finish(std::vector<Tensor> outputs) {
+  std::map<int, std::string> names;
+  for (Tensor& output : outputs) {
+    // An output must be computed, and have a name of its own.
+    while (nodes_[output.id].op.empty() || names.contains(output.id)) {
+      output = binary("mul", output, 1.0F);
+    }
+    names.emplace(output.id, fmt::format("o{:02}", names.size()));
+  }
+  std::vector<bool> live(nodes_.size());
+  for (size_t id = nodes_.size(); id-- > 0;) {
+    live[id] = live[id] || names.contains(static_cast<int>(id));
+    if (!live[id]) continue;
+    for (const Argument& argument : nodes_[id].arguments) {
+      for (const Tensor operand : argument.operands) live[operand.id] = true;
+    }
+  }
+
+  mil::Function function;
+  mil::WeightWriter weights;
+  for (int id = 0; id < std::ssize(nodes_); ++id) {
+    const Node& node = nodes_[id];
+    if (node.op.empty()) {
+      PROPANE_CHECK(live[id], "input {} is never read", function.inputs.size());
+      names[id] = fmt::format("i{:02}", function.inputs.size());
+      function.inputs.push_back({node.type, names[id]});
+      continue;
+    }
+    if (!live[id]) continue;
+    names.try_emplace(id, fmt::format("{}_{}", node.op, function.operations.size()));
+    mil::Operation operation{{{node.type, names[id]}}, node.op};
+    for (const Argument& argument : node.arguments) {
+      operation.arguments.push_back({argument.name, {}, argument.variadic});
+      for (const Tensor operand : argument.operands) {
+        operation.arguments.back().operands.emplace_back(names[operand.id]);
+      }
+    }
+    operation.attributes.push_back({"name", mil::string_value(names[id])});
+    if (!node.blob.empty()) {
+      const uint64_t offset = weights.add("fp16", std::as_bytes(std::span(node.blob)));
+      operation.attributes.push_back(
+          {"val", {node.type, mil::BlobRef{std::string(mil::kWeightPath), offset}}});
+    } else if (node.op == "const") {
+      operation.attributes.push_back({"val", node.value});
+    }
+    function.operations.push_back(std::move(operation));
+  }
+  for (const Tensor output : outputs) function.outputs.push_back(names[output.id]);
+  const mil::Program program{.attributes = {mil::build_info()}, .functions = {std::move(function)}};
+  return {mil::print(program), weights.bytes()};
+}
+
+namespace {
+
+using Argument = MilBuilder::Argument;
+
+Argument constant(Tensor beside, std::string name, const mil::Value& value) {
+  return {std::move(name), {beside.builder->literal(value)}};
+}
+
+}  // namespace
+
+Tensor binary(const std::string& op, Tensor x, Tensor y) {
+  Shape shape = x.shape();
+  for (int axis = 0; axis < y.shape().rank(); ++axis) {
+    const int64_t size = y.shape()[axis];
+    PROPANE_CHECK(size == shape[axis] || size == 1, "{} of {} and {}", op, shape.str(),
+                  y.shape().str());
+  }
+  return x.builder->add(op, shape, {{"x", {x}}, {"y", {y}}});
+}
+
+Tensor binary(const std::string& op, Tensor x, float y) {
+  return binary(op, x, x.builder->literal(mil::scalar_value("fp16", from_f16(to_f16(y)))));
+}
+
+Tensor unary(const std::string& op, Tensor x) {
+  return x.builder->add(op, x.shape(), {{"x", {x}}});
+}
+
+Tensor reduce(const std::string& op, Tensor x, int axis) {
+  return x.builder->add(op, x.shape().with(axis, 1),
+                        {constant(x, "axes", mil::int32_vector({axis})),
+                         constant(x, "keep_dims", mil::bool_value(true)),
+                         {"x", {x}}});
+}
+
+Tensor softmax(Tensor x) {
+  return x.builder->add("softmax", x.shape(),
+                        {constant(x, "axis", mil::scalar_value("int32", -1)), {"x", {x}}});
+}
+
+Tensor reshape(Tensor x, const Shape& shape) {
+  PROPANE_CHECK(x.shape().elements() == shape.elements(), "reshape of {} to {}", x.shape().str(),
+                shape.str());
+  if (const Tensor* before = x.builder->source(x, "reshape")) x = *before;
+  if (x.shape() == shape) return x;
+  return x.builder->add("reshape", shape,
+                        {constant(x, "shape", mil::int32_vector(shape.dims())), {"x", {x}}});
+}
+
+Tensor transpose(Tensor x) {
+  if (const Tensor* before = x.builder->source(x, "transpose")) return *before;
+  const Shape shape = x.shape();
+  return x.builder->add("transpose", {shape[0], shape[1], shape[3], shape[2]},
+                        {constant(x, "perm", mil::int32_vector({0, 1, 3, 2})), {"x", {x}}});
+}
+
+Tensor slice(Tensor x, const std::vector<int64_t>& begin, const Shape& size) {
+  if (size == x.shape()) return x;
+  return x.builder->add("slice_by_size", size,
+                        {constant(x, "begin", mil::int32_vector(begin)),
+                         constant(x, "size", mil::int32_vector(size.dims())),
+                         {"x", {x}}});
+}
+
+Tensor slice(Tensor x, int axis, int64_t begin, int64_t size) {
+  return slice(x, Shape{0, 0, 0, 0}.with(axis, begin).dims(), x.shape().with(axis, size));
+}
+
+Tensor concat(int axis, const std::vector<Tensor>& parts) {
+  const Tensor first = parts.at(0);
+  if (parts.size() == 1) return first;
+  int64_t size = 0;
+  for (const Tensor part : parts) size += part.shape()[axis];
+  return first.builder->add("concat", first.shape().with(axis, size),
+                            {constant(first, "axis", mil::scalar_value("int32", axis)),
+                             constant(first, "interleave", mil::bool_value(false)),
+                             {"values", parts, true}});
+}
+
+Tensor matmul(Tensor x, bool transpose_x, Tensor y, bool transpose_y) {
+  const Shape a = x.shape(), b = y.shape();
+  PROPANE_CHECK(a[1] == b[1] && a[transpose_x ? 2 : 3] == b[transpose_y ? 3 : 2] &&
+                    !(transpose_x && transpose_y),
+                "matmul of {} and {}", a.str(), b.str());
+  return x.builder->add("matmul", {1, a[1], a[transpose_x ? 3 : 2], b[transpose_y ? 2 : 3]},
+                        {constant(x, "transpose_x", mil::bool_value(transpose_x)),
+                         constant(x, "transpose_y", mil::bool_value(transpose_y)),
+                         {"x", {x}},
+                         {"y", {y}}});
+}
+
+}  // namespace propane::compiler

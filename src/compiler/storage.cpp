@@ -1,0 +1,142 @@
+#include "compiler/storage.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "compiler/lower.h"
+#include "compiler/scaling.h"
+
+namespace propane::compiler {
+
+using namespace graph;
+
+// bf16 is for what only matmuls and their neighbours touch: the residual stream stays wide.
+DType Storage::dtype_of(ValueId id) const {
+  const bool wide =
+      id == graph_.result || is<Embedding, Add, CrossEntropy>(graph_.producing_op(id)) ||
+      std::ranges::any_of(graph_.consumers(id),
+                          [&](int reader) { return is<Add>(graph_.nodes()[reader].op); });
+  return wide ? DType::kF32 : precision_;
+}
+
+View Storage::layout(ValueId id, Space space, int64_t offset, DType dtype) const {
+  const Shape& shape = graph_.shape(id);
+  const Shape sized = is_activation(shape) ? shape.with(0, schedule_.pass.tokens())
+                                           : engine_shape(shape, schedule_.pass);
+  return {space, 0, offset, dtype, sized.rows(), sized.cols(), sized.cols()};
+}
+
+View Storage::add_buffer(ValueId id, DType dtype) {
+  View view = layout(id, Space::kArena, 0, dtype);
+  const auto element_bytes = static_cast<int64_t>(size_of(dtype));
+  // Rows a multiple of 1 KiB apart fall in few sets of the cache, and a column evicts itself.
+  if (view.cols * element_bytes % 1024 == 0) view.stride += 64 / element_bytes;
+  view.index = static_cast<int>(schedule_.buffers.size());
+  schedule_.buffers.push_back({static_cast<size_t>(view.rows * view.stride * element_bytes)});
+  return view;
+}
+
+int Storage::add_surface(const Shape& shape, bool lasting) {
+  schedule_.surfaces.push_back({shape, lasting});
+  return static_cast<int>(schedule_.surfaces.size()) - 1;
+}
+
+int Storage::mirror_of(ValueId id, bool on_engine) {
+  const auto& weight = std::get<Weight>(graph_.producing_op(id));
+  const float factor = on_engine ? boost_of(graph_, id, scaling_) : 1;
+  std::vector<Mirror>& mirrors = schedule_.mirrors;
+  for (int i = 0; i < std::ssize(mirrors); ++i) {
+    const Mirror& known = mirrors[i];
+    const int64_t size = known.to.rows * known.to.cols;
+    if (known.offset == weight.offset && size == weight.shape.elements()) return i;
+    PROPANE_CHECK(known.offset + size <= weight.offset ||
+                      weight.offset + weight.shape.elements() <= known.offset,
+                  "the weights at {} need two working copies", weight.offset);
+  }
+  const View to =
+      on_engine ? schedule_.view_of(add_surface(engine_shape(weight.shape, schedule_.pass), true))
+                : layout(id, Space::kNarrowWeights, weight.offset, precision_);
+  mirrors.push_back({weight.offset, to, factor});
+  return static_cast<int>(mirrors.size()) - 1;
+}
+
+View Storage::place_on_host(ValueId id) {
+  if (host_.contains(id)) return host_[id];
+  for (const int index : graph_.consumers(id)) {
+    const Node& reader = graph_.nodes()[index];
+    if (const auto* accumulate = std::get_if<Accumulate>(&reader.op)) {
+      View view = layout(id, Space::kGradients, accumulate->offset, DType::kF32);
+      const int64_t end = view.offset + view.rows * view.cols;
+      const auto before = written_.lower_bound(end);
+      view.first_write = before == written_.begin() || std::prev(before)->second <= view.offset;
+      if (view.first_write) written_[view.offset] = end;
+      return host_[id] = view;
+    }
+    if (is<Concat>(reader.op) && !placement_.on_engine(graph_, reader) &&
+        dtype_of(id) == dtype_of(reader.outputs[0])) {
+      int64_t col = 0;
+      for (size_t i = 0; reader.inputs[i] != id; ++i) col += graph_.shape(reader.inputs[i]).cols();
+      const View whole = place_on_host(reader.outputs[0]);
+      return host_[id] = whole.part(0, col, whole.rows, graph_.shape(id).cols());
+    }
+  }
+  return host_[id] = add_buffer(id, dtype_of(id));
+}
+
+int Storage::place_on_engine(ValueId id) {
+  return surfaces_[id] = add_surface(engine_shape(graph_.shape(id), schedule_.pass), false);
+}
+
+View Storage::on_host(ValueId id) {
+  if (host_.contains(id)) return host_[id];
+  const Op& op = graph_.producing_op(id);
+  if (const auto* weight = std::get_if<Weight>(&op)) {
+    return layout(id, Space::kWeights, weight->offset, DType::kF32);
+  }
+  if (const auto* input = std::get_if<Input>(&op)) {
+    const bool tokens = input->kind == Input::Kind::kTokenIds;
+    return layout(id, tokens ? Space::kTokenIds : Space::kTargetIds, 0, DType::kI32);
+  }
+  const View to = place_on_host(id);
+  schedule_.steps.emplace_back(
+      Copy{schedule_.view_of(surfaces_.at(id)), to, 1, is_activation(graph_.shape(id))});
+  return to;
+}
+
+View Storage::gemm_operand(ValueId id) {
+  const View view = on_host(id);
+  if (view.dtype == precision_) return view;
+  if (view.space == Space::kWeights) return schedule_.mirrors[mirror_of(id, false)].to;
+  if (!narrowed_.contains(id)) {
+    narrowed_[id] = add_buffer(id, precision_);
+    schedule_.steps.emplace_back(Copy{view, narrowed_[id]});
+  }
+  return narrowed_[id];
+}
+
+int Storage::on_engine(ValueId id) {
+  if (surfaces_.contains(id)) return surfaces_[id];
+  if (is<Weight>(graph_.producing_op(id))) return schedule_.mirrors[mirror_of(id, true)].to.index;
+  const int surface = place_on_engine(id);
+  schedule_.steps.emplace_back(Copy{host_.at(id), schedule_.view_of(surface),
+                                    boost_of(graph_, id, scaling_),
+                                    is_activation(graph_.shape(id))});
+  return surface;
+}
+
+int Storage::mask(const Shape& shape) {
+  for (const Mask& known : schedule_.masks) {
+    if (schedule_.surfaces[known.surface].shape == shape) return known.surface;
+  }
+  schedule_.masks.push_back({add_surface(shape, true), shape.rows() / shape.cols()});
+  return schedule_.masks.back().surface;
+}
+
+int Storage::bounds(const Shape& shape, const std::vector<ValueId>& weights) {
+  Bounds made{add_surface(shape, true)};
+  for (const ValueId id : weights) made.mirrors.push_back(mirror_of(id, true));
+  schedule_.bounds.push_back(made);
+  return made.surface;
+}
+
+}  // namespace propane::compiler

@@ -1,0 +1,65 @@
+#include "runtime/engine_queue.h"
+
+#include "base/parallel.h"
+
+namespace propane::runtime {
+
+EngineQueue::EngineQueue(std::vector<Call> calls)
+    : calls_(std::move(calls)), thread_(&EngineQueue::work, this, thread_count()) {}
+
+EngineQueue::~EngineQueue() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  changed_.notify_all();
+  thread_.join();
+}
+
+void EngineQueue::release() {
+  {
+    const std::lock_guard lock(mutex_);
+    ++released_;
+  }
+  changed_.notify_all();
+}
+
+void EngineQueue::wait(size_t count) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return done_ >= count || failure_; });
+  if (failure_) std::rethrow_exception(failure_);
+}
+
+void EngineQueue::rewind() noexcept {
+  std::unique_lock lock(mutex_);
+  released_ = 0;
+  changed_.wait(lock, [&] { return !busy_; });
+  done_ = 0;
+  failure_ = nullptr;
+}
+
+void EngineQueue::work(int threads) {
+  prefer_fast_cores();
+  set_thread_count(threads);  // For the emulator; OpenMP keeps a count for each thread.
+  std::unique_lock lock(mutex_);
+  for (;;) {
+    changed_.wait(lock, [&] { return stopping_ || (done_ < released_ && !failure_); });
+    if (stopping_) return;
+    const Call& call = calls_[done_];
+    busy_ = true;
+    lock.unlock();
+    std::exception_ptr failure;
+    try {
+      call.program->run(call.in, call.out);
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    lock.lock();
+    busy_ = false;
+    failure_ = failure;
+    if (!failure) ++done_;
+    changed_.notify_all();
+  }
+}
+
+}  // namespace propane::runtime

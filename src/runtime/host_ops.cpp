@@ -1,0 +1,141 @@
+#include "runtime/host_ops.h"
+
+#include "base/error.h"
+#include "kernels/attention.h"
+#include "kernels/cross_entropy.h"
+#include "kernels/elementwise.h"
+#include "kernels/embedding.h"
+#include "kernels/gemm.h"
+#include "kernels/matvec.h"
+#include "kernels/norm.h"
+
+namespace propane::runtime {
+
+using namespace graph;
+using kernels::Gemm;
+using kernels::Matrix;
+using kernels::Write;
+
+namespace {
+
+template <class... Cases>
+struct Overloaded : Cases... {
+  using Cases::operator()...;
+};
+template <class... Cases>
+Overloaded(Cases...) -> Overloaded<Cases...>;
+
+const int32_t* ids(const Matrix& m) { return static_cast<const int32_t*>(m.data); }
+float* floats(const Matrix& m) { return static_cast<float*>(m.data); }
+
+// For a kernel that does the same in every pass.
+template <class Body>
+Task always(Body body) {
+  return [body](const PassState& /*state*/) { body(); };
+}
+
+Task multiply(Matrix a, Matrix b, Matrix c, Gemm::Options options) {
+  return always([=, gemm = Gemm(a, b, c, options)] { gemm.run(a.data, b.data, c.data); });
+}
+
+}  // namespace
+
+Task HostOps::bind_rope(const Rope& op, Matrix x, Matrix y) {
+  auto& table = rope_tables_[op.frequencies()];
+  if (!table) {
+    table = std::make_shared<kernels::RopeTable>(op.frequencies(),
+                                                 cache_ != nullptr ? cache_->capacity : seq_);
+  }
+  return [=, seq = seq_](const PassState& state) {
+    table->rotate(x, y, seq, state.position, op.inverse);
+  };
+}
+
+Task HostOps::bind_attention(const Attention& op, const Matrices& in, Matrix y) {
+  const Matrix q = in[0], k = in[1], v = in[2];
+  if (cache_ == nullptr) {
+    return always([=, seq = seq_] { kernels::attention({q, k, v, op.head_dim}, seq, y); });
+  }
+  if (attentions_ == cache_->layers.size()) {
+    cache_->layers.emplace_back(sizeof(float) * 2 * k.cols * cache_->capacity);
+  }
+  const Matrix both = Matrix::of(cache_->layers[attentions_++].as<float>(), cache_->capacity);
+  const Matrix keys = both.col_range(0, k.cols), values = both.col_range(k.cols, k.cols);
+  return [=](const PassState& state) {
+    kernels::convert(k, keys.row_range(state.position, k.rows));
+    kernels::convert(v, values.row_range(state.position, k.rows));
+    const int64_t seen = state.position + k.rows;
+    kernels::attention_tail({q, keys.row_range(0, seen), values.row_range(0, seen), op.head_dim},
+                            y);
+  };
+}
+
+Task HostOps::bind(const compiler::HostCall& call, const Matrices& in, const Matrices& out) {
+  const compiler::View last = call.out.back();
+  const int64_t seq = seq_;
+  const Overloaded cases{
+      [&](const Embedding&) { return always([=] { kernels::embed(in[0], ids(in[1]), out[0]); }); },
+      [&](const EmbeddingGrad&) -> Task {
+        return [=](const PassState& state) {
+          if (state.write_for(last) == Write::kAssign) kernels::fill_zero(out[0]);
+          kernels::embed_grad(ids(in[0]), in[1], out[0]);
+        };
+      },
+      [&](const Linear&) {
+        if (in[0].rows == 1 && out[0].dtype == DType::kF32) {
+          return always([=] { kernels::matvec(in[0], in[1], out[0]); });
+        }
+        return multiply(in[0], in[1], out[0], {.transpose_b = true});
+      },
+      [&](const LinearInputGrad&) { return multiply(in[0], in[1], out[0], {}); },
+      [&](const LinearWeightGrad&) -> Task {
+        const Task assign = multiply(in[0], in[1], out[0], {.transpose_a = true});
+        const Task add = multiply(in[0], in[1], out[0], {.transpose_a = true, .accumulate = true});
+        return [=](const PassState& state) {
+          (state.write_for(last) == Write::kAdd ? add : assign)(state);
+        };
+      },
+      [&](const RmsNorm& op) {
+        return always([=] { kernels::rms_norm(in[0], in[1], op.epsilon, out[0]); });
+      },
+      [&](const RmsNormGrad& op) -> Task {
+        return [=](const PassState& state) {
+          kernels::rms_norm_grad(in[0], in[1], op.epsilon, in[2], out[0], out[1],
+                                 state.write_for(last));
+        };
+      },
+      [&](const Rope& op) { return bind_rope(op, in[0], out[0]); },
+      [&](const Attention& op) { return bind_attention(op, in, out[0]); },
+      [&](const AttentionGrad& op) {
+        return always([=] {
+          kernels::attention_grad({in[0], in[1], in[2], op.head_dim}, seq, in[3], out[0], out[1],
+                                  out[2]);
+        });
+      },
+      [&](const CausalSoftmax& op) {
+        return always([=] { kernels::causal_softmax(in[0], op.group, out[0]); });
+      },
+      [&](const SoftmaxGrad&) {
+        return always([=] { kernels::softmax_grad(in[0], in[1], out[0]); });
+      },
+      [&](const SwiGlu&) { return always([=] { kernels::swiglu(in[0], in[1], out[0]); }); },
+      [&](const SwiGluGrad&) {
+        return always([=] { kernels::swiglu_grad(in[0], in[1], in[2], out[0], out[1]); });
+      },
+      [&](const Add&) { return always([=] { kernels::add(in[0], in[1], out[0]); }); },
+      [&](const Scale& op) { return always([=] { kernels::convert(in[0], out[0], op.factor); }); },
+      [&](const CrossEntropy&) {
+        return always(
+            [=] { kernels::cross_entropy(in[0], ids(in[1]), floats(out[0]), floats(out[1])); });
+      },
+      [&](const CrossEntropyGrad&) -> Task {
+        return [=](const PassState& state) {
+          kernels::cross_entropy_grad(in[0], ids(in[1]), floats(in[2]), state.seed, out[0]);
+        };
+      },
+      [](const auto& op) -> Task { PROPANE_BUG("{} has no host kernel", op.kName); },
+  };
+  return std::visit(cases, call.op);
+}
+
+}  // namespace propane::runtime

@@ -1,0 +1,97 @@
+#include "runtime/updater.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "compiler/scaling.h"
+#include "kernels/convert.h"
+
+namespace propane::runtime {
+
+using engine::Access;
+using kernels::Matrix;
+
+Updater::Updater(const std::vector<graph::Parameter>& parameters,
+                 const compiler::Schedule& schedule, const Workspace& workspace)
+    : schedule_(schedule), workspace_(workspace), largest_(schedule.mirrors.size()) {
+  std::map<int64_t, int> mirror_at;
+  for (int i = 0; i < std::ssize(schedule.mirrors); ++i) mirror_at[schedule.mirrors[i].offset] = i;
+  std::set<int64_t> from_engine;
+  for (const compiler::Step& step : schedule.steps) {
+    const auto* copy = std::get_if<compiler::Copy>(&step);
+    if (copy != nullptr && copy->to.space == compiler::Space::kGradients) {
+      from_engine.insert(copy->to.offset);
+    }
+  }
+  // A mirror is several whole parameters, or one of the tiles that together make one.
+  int64_t offset = 0;
+  for (const graph::Parameter& parameter : parameters) {
+    while (offset < parameter.offset + parameter.shape.elements()) {
+      const int mirror = mirror_at.contains(offset) ? mirror_at[offset] : -1;
+      const int64_t rows = mirror < 0 ? parameter.shape.rows() : schedule.mirrors[mirror].to.rows;
+      segments_.push_back({offset, rows, parameter.shape.cols(), parameter.shape.rank() > 1, mirror,
+                           from_engine.contains(offset)});
+      offset += rows * parameter.shape.cols();
+    }
+  }
+}
+
+void Updater::refresh() {
+  for (size_t i = 0; i < schedule_.mirrors.size(); ++i) {
+    const compiler::Mirror& mirror = schedule_.mirrors[i];
+    const auto master =
+        workspace_.weights().subspan(mirror.offset, mirror.to.rows * mirror.to.cols);
+    kernels::convert(Matrix::of(master, mirror.to.rows),
+                     *Opened(workspace_, mirror.to, Access::kWrite), mirror.factor);
+    if (!schedule_.bounds.empty()) largest_[i] = kernels::measure(master).largest;
+  }
+  write_bounds();
+}
+
+kernels::Magnitudes Updater::measure_gradients() const {
+  kernels::Magnitudes total;
+  for (const Segment& segment : segments_) {
+    const kernels::Magnitudes part = kernels::measure(
+        workspace_.gradients().subspan(segment.offset, segment.rows * segment.cols));
+    total.sum_of_squares += part.sum_of_squares;
+    if (segment.from_engine) total.largest = std::max(total.largest, part.largest);
+  }
+  return total;
+}
+
+void Updater::apply(kernels::AdamW update, std::span<float> first_moments,
+                    std::span<float> second_moments) {
+  const float weight_decay = update.weight_decay;
+  for (const Segment& segment : segments_) {
+    update.weight_decay = segment.decays ? weight_decay : 0;
+    kernels::AdamWSlice slice{&workspace_.weights()[segment.offset],
+                              &workspace_.gradients()[segment.offset],
+                              &first_moments[segment.offset],
+                              &second_moments[segment.offset],
+                              {.rows = segment.rows, .cols = segment.cols}};
+    if (segment.mirror < 0) {
+      kernels::adamw(update, slice);
+      continue;
+    }
+    const compiler::Mirror& mirror = schedule_.mirrors[segment.mirror];
+    const Opened copy(workspace_, mirror.to, Access::kWrite);
+    slice.copy = *copy;
+    slice.copy_factor = mirror.factor;
+    largest_[segment.mirror] = kernels::adamw(update, slice);
+  }
+  write_bounds();
+}
+
+void Updater::write_bounds() const {
+  for (const compiler::Bounds& bounds : schedule_.bounds) {
+    const Opened opened(workspace_, schedule_.view_of(bounds.surface), Access::kWrite);
+    const Matrix& rows = *opened;
+    for (int64_t r = 0; r < rows.rows; ++r) {
+      std::fill_n(static_cast<uint16_t*>(rows.at(r)), rows.cols,
+                  to_f16(compiler::limiter_bound(largest_[bounds.mirrors[r]])));
+    }
+  }
+}
+
+}  // namespace propane::runtime

@@ -1,0 +1,70 @@
+#include "runtime/verdict_cache.h"
+
+#include <xxhash.h>
+
+#include <cstdlib>
+
+#include "base/atomic_file.h"
+#include "base/error.h"
+#include "base/mapped_file.h"
+
+namespace propane::runtime {
+namespace {
+
+constexpr std::string_view kPassed = "passed\n";
+constexpr std::string_view kFailed = "failed\n";  // The reason follows.
+
+std::filesystem::path folder_in(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr ? value : "";
+}
+
+}  // namespace
+
+std::filesystem::path VerdictCache::default_folder() {
+  std::filesystem::path caches = folder_in("XDG_CACHE_HOME");
+  if (caches.empty()) {
+    if (folder_in("HOME").empty()) return {};
+#ifdef __APPLE__
+    caches = folder_in("HOME") / "Library" / "Caches";
+#else
+    caches = folder_in("HOME") / ".cache";
+#endif
+  }
+  return caches / "propane" / "verdicts";
+}
+
+std::filesystem::path VerdictCache::path_of(const compiler::Schedule& schedule) const {
+  uint64_t hash = XXH3_64bits(machine_.data(), machine_.size());
+  for (const compiler::Program& program : schedule.programs) {
+    hash = XXH3_64bits_withSeed(program.files.text.data(), program.files.text.size(), hash);
+    hash = XXH3_64bits_withSeed(program.files.weights.data(), program.files.weights.size(), hash);
+  }
+  return folder_ / fmt::format("{:016x}", hash);
+}
+
+std::optional<std::string> VerdictCache::find(const compiler::Schedule& schedule) const {
+  if (folder_.empty()) return std::nullopt;
+  try {
+    const MappedFile file(path_of(schedule));
+    const std::string_view text = file.text();
+    if (text == kPassed) return "";
+    if (text.starts_with(kFailed) && text != kFailed)
+      return std::string(text.substr(kFailed.size()));
+    return std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+void VerdictCache::store(const compiler::Schedule& schedule, const std::string& verdict) const {
+  if (folder_.empty()) return;
+  try {
+    make_folder(folder_);
+    write_file(path_of(schedule), std::string(verdict.empty() ? kPassed : kFailed) + verdict);
+  } catch (const Error&) {
+    return;  // The only loss is that the check runs again.
+  }
+}
+
+}  // namespace propane::runtime
