@@ -14,22 +14,6 @@ namespace fs = std::filesystem;
 constexpr unsigned kQos = 21;
 constexpr int kSurfaceBytes = 49152;
 
-// In a function of its own: GCC cannot mix the two languages' handlers in one.
-__attribute__((noinline)) bool raises(void (*call)(const void*), const void* context) {
-  @try {
-    call(context);
-  } @catch (NSException* exception) {
-    return true;
-  }
-  return false;
-}
-
-#define EXPECT_RAISES(statement)                                                             \
-  do {                                                                                       \
-    const auto body = [&] { statement; };                                                    \
-    EXPECT_TRUE(raises([](const void* f) { (*static_cast<decltype(&body)>(f))(); }, &body)); \
-  } while (false)
-
 NSNumber* number(long long value) { return [NSNumber numberWithLongLong:value]; }
 NSDictionary* none() { return [NSDictionary dictionary]; }
 NSData* data_of(Bytes bytes) { return [NSData dataWithBytes:bytes.data() length:bytes.size()]; }
@@ -134,22 +118,22 @@ class StandIn : public WithStandIn {
 };
 
 TEST_F(StandIn, RaisesForAnArgumentOfTheWrongClass) {
-  EXPECT_RAISES(descriptor_of(@"program(1.3)", none()));
-  EXPECT_RAISES(descriptor_of(data_of(two_by_two()), [NSArray array]));
-  EXPECT_RAISES([_ANEInMemoryModel inMemoryModelWithDescriptor:data_of(two_by_two())]);
-  EXPECT_RAISES([_ANEModel modelAtURL:(NSURL*)@"folder" key:@"key"]);
+  EXPECT_ANY_THROW(descriptor_of(@"program(1.3)", none()));
+  EXPECT_ANY_THROW(descriptor_of(data_of(two_by_two()), [NSArray array]));
+  EXPECT_ANY_THROW([_ANEInMemoryModel inMemoryModelWithDescriptor:data_of(two_by_two())]);
+  EXPECT_ANY_THROW([_ANEModel modelAtURL:(NSURL*)@"folder" key:@"key"]);
   const std::vector surfaces(4, make_surface());
-  EXPECT_RAISES(request_for(surfaces, @"0"));
-  EXPECT_RAISES(request_for(surfaces, nil));  // What the integer 0 would arrive as.
+  EXPECT_ANY_THROW(request_for(surfaces, @"0"));
+  EXPECT_ANY_THROW(request_for(surfaces, nil));  // What the integer 0 would arrive as.
   _ANEInMemoryModel* model = staged(two_by_two());
-  EXPECT_RAISES(compile(model, [NSArray array]));
-  EXPECT_RAISES([model compileWithQoS:64 options:none() error:nullptr]);
+  EXPECT_ANY_THROW(compile(model, [NSArray array]));
+  EXPECT_ANY_THROW([model compileWithQoS:64 options:none() error:nullptr]);
 }
 
 TEST_F(StandIn, RaisesOutsideAPool) {
   std::thread([] {
     NSAutoreleasePool* unseen = [NSAutoreleasePool new];
-    EXPECT_RAISES([_ANEClient sharedConnection]);
+    EXPECT_ANY_THROW([_ANEClient sharedConnection]);
     [unseen release];
   }).join();
 }
@@ -241,7 +225,7 @@ TEST_F(StandIn, RefusesASmallSurfaceAndALockedOne) {
   }
   const std::vector surfaces = {make_surface(), make_surface(), make_surface(), make_surface()};
   IOSurfaceLock(surfaces[0], 0, nullptr);
-  EXPECT_RAISES(evaluate(model, request_for(surfaces)));
+  EXPECT_ANY_THROW(evaluate(model, request_for(surfaces)));
 }
 
 TEST_F(StandIn, ASurfaceCanBeTouchedOnlyAsItIsLocked) {
