@@ -130,6 +130,23 @@ TEST_P(Kernels, MatmulRoundsALongSumOnlyOnce) {
   }
 }
 
+TEST_P(Kernels, WideSumsAreFp32SumsInOrder) {
+  const Product p{2, 67, 261, 35};
+  Values a = draw(p.batch * p.m * p.k, -16, 5), c(p.batch * p.m * p.n), want;
+  const Values b = draw(p.batch * p.k * p.n, -16, 7);
+  a[3] = INFINITY;
+  multiply_accumulate({.wide_sums = true}, p, a.data(), b.data(), c.data());
+  for (int64_t i = 0; i < std::ssize(c); ++i) {
+    float sum = 0;
+    for (int64_t k = 0; k < p.k; ++k) {
+      const float weight = b[(i / p.n / p.m * p.k + k) * p.n + i % p.n];
+      if (weight != 0) sum += a[i / p.n * p.k + k] * weight;
+    }
+    want.push_back(plain_round(sum, Rounding::kTiesAway));
+  }
+  EXPECT_TRUE(same_bits(c, want));
+}
+
 TEST_P(Kernels, BinaryOpsRoundOnce) {
   const Values x = every_half();
   Values y = draw(std::ssize(x), -24, 15, 3);

@@ -8,7 +8,6 @@
 #include "base/parallel.h"
 #include "engine/emu/kernels/boundary.h"
 #include "engine/emu/kernels/mac.h"
-#include "engine/emu/kernels/wide.h"
 
 namespace propane::engine::emu {
 namespace {
@@ -252,16 +251,8 @@ Tensor Builder::matmul(const Tensor& x, const Tensor& y, bool truncates) {
                                   shares_y ? y : broadcast_to(y, with_matrix(batch, p.k, p.n))};
   if (shares_y) p.m *= std::exchange(p.batch, 1);
   plan_.matmul_flops += p.flops();
-
-  std::optional<WideMatmul> wide;
-  if (plan_.arithmetic.wide_sums || traced_) wide.emplace(p);
-  add_step(out, in, true, [p, wide](const Frame& f) {
-    if (f.arithmetic.wide_sums) {
-      wide->run(f.arithmetic, f.in[0], f.in[1], f.out);
-    } else {
-      multiply_accumulate(f.arithmetic, p, f.in[0], f.in[1], f.out);
-    }
-  });
+  add_step(out, in, true,
+           [p](const Frame& f) { multiply_accumulate(f.arithmetic, p, f.in[0], f.in[1], f.out); });
   return out;
 }
 

@@ -33,8 +33,7 @@ void check_port(const TensorType& type);
 // multiply, and as check_size does.
 class Builder {
  public:
-  // A plan that will be traced can also take its sums in fp32.
-  Builder(Plan& plan, bool traced) : plan_(plan), traced_(traced) {}
+  explicit Builder(Plan& plan) : plan_(plan) {}
 
   // Surfaces are numbered as in Frame.
   Tensor load(size_t surface, const TensorType& type);
@@ -68,7 +67,6 @@ class Builder {
   void add_step(Tensor& out, const std::vector<Tensor>& in, bool can_leave_range, Kernel kernel);
 
   Plan& plan_;
-  bool traced_;
   uint64_t constant_bytes_ = 0;
 };
 

@@ -42,10 +42,12 @@ struct Tile {
   HWY_ALIGN int32_t fault[kTileRows][kTileCols];
 };
 
-// Infinity's stand-in overflows with any other number but 0, and gives 0 with that.
+// Infinity's stand-in gives 0 with 0, and with any other number more than finite terms can sum to.
+inline constexpr float kStandIn = 0x1p80F, kLeastInfiniteSum = 0x1p55F;
+
 HWY_INLINE V load_finite(const float* from, int64_t count) {
   if (count <= 0) return hn::Zero(kD);
-  return clamp(Row(from).load(0, std::min(count, kLanes)), -0x1p40F, 0x1p40F);
+  return clamp(Row(from).load(0, std::min(count, kLanes)), -kStandIn, kStandIn);
 }
 
 // Both pad with zeros, to whole tiles and to whole groups of four.
@@ -138,6 +140,12 @@ void accumulate_exactly(const Left& left, int64_t row, const Right& right, int64
   }
 }
 
+HWY_INLINE V wide_result_of(const Arithmetic& arithmetic, I sum) {
+  const V value = hn::Mul(from_bits(sum), splat(0x1p-16F));
+  const auto infinite = hn::Ge(hn::Abs(value), splat(kLeastInfiniteSum));
+  return Rounder(arithmetic)(hn::IfThenElse(infinite, hn::Mul(value, splat(kInfinity)), value));
+}
+
 HWY_INLINE V result_of(const Arithmetic& arithmetic, bool truncates, I sum, I fault) {
   // fp32 holds 24 bits. The rest become one sticky bit, so that nothing is rounded twice.
   const I size = hn::Abs(sum), low = hn::And(size, hn::Set(kI, 0x7F));
@@ -161,6 +169,9 @@ void multiply_block(const Arithmetic& arithmetic, const Product& shape, const fl
   const auto tile_at = [&](int64_t row, int64_t col) -> Tile& {
     return tiles[col / kTileCols][row / kTileRows];
   };
+  const auto add = arithmetic.wide_sums    ? accumulate<WideTerms, 1>
+                   : arithmetic.four_lanes ? accumulate_exactly<4>
+                                           : accumulate_exactly<1>;
   for (int64_t k = 0; k < shape.k; k += kDepth) {
     const int64_t depth = std::min(kDepth, shape.k - k);
     pack_left(a + k, shape.k, rows, depth, left);
@@ -168,7 +179,6 @@ void multiply_block(const Arithmetic& arithmetic, const Product& shape, const fl
       pack_right(b + k * shape.n + col, shape.n, depth, cols - col, right);
       for (int64_t row = 0; row < rows; row += kTileRows) {
         if (k == 0) tile_at(row, col) = {};
-        const auto add = arithmetic.four_lanes ? accumulate_exactly<4> : accumulate_exactly<1>;
         add(left, row, right, depth, tile_at(row, col));
       }
     }
@@ -178,7 +188,9 @@ void multiply_block(const Arithmetic& arithmetic, const Product& shape, const fl
       const Tile& tile = tile_at(row, col);
       const I sum = hn::Load(kI, &tile.sum[row % kTileRows][col % kTileCols]);
       const I fault = hn::Load(kI, &tile.fault[row % kTileRows][col % kTileCols]);
-      Row(c + row * shape.n).store(result_of(arithmetic, shape.truncates, sum, fault), col, n);
+      const V result = arithmetic.wide_sums ? wide_result_of(arithmetic, sum)
+                                            : result_of(arithmetic, shape.truncates, sum, fault);
+      Row(c + row * shape.n).store(result, col, n);
     });
   }
 }

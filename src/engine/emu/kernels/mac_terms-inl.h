@@ -118,6 +118,20 @@ class AnyTerms {
   int32_t* fault_;
 };
 
+// In place of the rule: a sum holds the bits of an fp32 number.
+struct WideTerms {
+  struct Factors {
+    V a, b;
+  };
+
+  explicit WideTerms(int32_t* /*fault*/) {}
+  static HWY_INLINE Factors product(V a, V /*least*/, V b) { return {a, b}; }
+  static HWY_INLINE I accumulate(I sum, const Factors& term) {
+    return bits_of(hn::MulAdd(term.a, term.b, from_bits(sum)));
+  }
+  static HWY_INLINE I bias(int64_t /*count*/) { return hn::Zero(kI); }
+};
+
 }  // namespace propane::engine::emu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

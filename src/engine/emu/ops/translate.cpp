@@ -48,7 +48,7 @@ class Translator {
         options_(options),
         plan_(plan),
         scope_(function),
-        builder_(plan, options.trace != nullptr),
+        builder_(plan),
         context_{builder_, scope_, chip, options.weights,
                  [this](const mil::Operand& operand) { return resolve(operand); }} {}
 
