@@ -134,7 +134,8 @@ class Writer:
             shape, x = self.layer(shape, x)
         x = self.cast(shape, x, self.io_dtype)
         body = "\n".join(self.lines)
-        return f"program(1.3) {{ func main<ios18>({', '.join(self.inputs)}) {{\n{body}\n}} -> ({x}); }}"
+        inputs = ", ".join(self.inputs)
+        return f"program(1.3) {{ func main<ios18>({inputs}) {{\n{body}\n}} -> ({x}); }}"
 
 
 @dataclass(frozen=True)
@@ -189,6 +190,8 @@ PRIOR: Vector = np.log(
 )
 # The starting rate of the copies is only a guess.
 PULL: Vector = PRIOR_WEIGHT * np.array([1, 1, 1, 0.02] * len(CHIPS) + [1] * len(SHARED))
+# No chip computes faster than its published peak.
+IS_PEAK: Mask = np.array([False, True, False, False] * len(CHIPS) + [False] * len(SHARED))
 
 
 def unpack(logs: Vector) -> tuple[Vector, Vector]:
@@ -223,6 +226,7 @@ def fit(rows: Rows, weight: Vector) -> Vector:
         gradient = weighted @ error + PULL * (logs - PRIOR)
         curvature = weighted @ slopes.T + np.diag(PULL + 0.02)
         logs -= 0.5 * np.linalg.solve(curvature, gradient)
+        logs = np.where(IS_PEAK, np.minimum(logs, PRIOR), logs)
     return logs
 
 
