@@ -6,10 +6,11 @@ PEERS ?= $(HOME)/.cache/propane/peers
 PROPANE := $(BUILD)/bin/propane
 MACOS_TOOLS ?= $(HOME)/.cache/propane/macos
 ARM_ROOT ?= $(HOME)/.cache/propane/arm64
+FUZZ_SECONDS ?= 60
 export PEERS MACOS_TOOLS ARM_ROOT
 
 .PHONY: build configure demo test test-slow test-peers test-all bench lint format clean
-.PHONY: test-driver check-macos test-arm
+.PHONY: fuzz test-driver check-macos test-arm
 
 build: configure
 	cmake --build $(BUILD) -j $(JOBS) --target propane
@@ -31,6 +32,7 @@ test-slow: configure
 
 test-peers: build
 	@scripts/setup.sh peers
+	cmake --build $(BUILD) -j $(JOBS) --target copy_blobs
 	PROPANE=$(abspath $(PROPANE)) $(PEERS)/bin/python -m pytest -q tests/peers
 
 test-driver: configure
@@ -50,6 +52,10 @@ test-arm:
 	  -DARM_ROOT=$(ARM_ROOT) -DPROPANE_GEMM_BACKEND=cblas -DPROPANE_THREAD_BACKEND=threads
 	cmake --build $(BUILD)/arm -j $(JOBS) --target base_test kernels_test
 	ctest --test-dir $(BUILD)/arm --output-on-failure -R '^(base|kernels)$$'
+
+fuzz:
+	@scripts/setup.sh build fuzz
+	$(MAKE) -f fuzz/fuzz.mk -j $(JOBS) --no-print-directory OUT=$(BUILD)/fuzz FUZZ_SECONDS=$(FUZZ_SECONDS)
 
 test-all: test test-peers test-slow
 ifeq ($(shell uname),Linux)

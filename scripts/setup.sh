@@ -58,6 +58,14 @@ setup_lint() {
   fi
 }
 
+setup_fuzz() {
+  if on_macos; then
+    brew_install llvm@19
+  else
+    apt_install clang-19 libclang-rt-19-dev
+  fi
+}
+
 # The outside references, in an environment of their own. The product never needs them.
 setup_peers() {
   local conda packages=(transformers safetensors numpy coremltools pytest ruff mypy)

@@ -49,3 +49,7 @@ if(PROPANE_STANDIN)
 endif()
 add_subdirectory(standin)
 add_subdirectory(driver)
+
+# Lets tests/peers/test_mil.py reach the weight file's reader and writer.
+add_executable(copy_blobs peers/copy_blobs.cpp)
+target_link_libraries(copy_blobs PRIVATE propane_mil)
