@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <cstdio>
-
 namespace propane::cli {
 
 void add_cost(JsonObject& object, const target::Cost& cost) {
@@ -32,7 +30,5 @@ std::string with_prefix(double amount, std::string_view unit) {
 std::string counted(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
-
-void print_result(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stdout); }
 
 }  // namespace propane::cli

@@ -19,7 +19,4 @@ std::string with_prefix(double amount, std::string_view unit);
 // "1 error", "2 errors".
 std::string counted(int64_t count, std::string_view noun);
 
-// To standard output. A failure to write is found when the program ends.
-void print_result(std::string_view text);
-
 }  // namespace propane::cli

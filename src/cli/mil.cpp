@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "cli/commands.h"
+#include "cli/console.h"
 #include "cli/cost_text.h"
 #include "cli/shared_flags.h"
 #include "mil/parser.h"
