@@ -5,6 +5,10 @@
 
 namespace propane::cli {
 
+Command train_command();
+Command eval_command();
+Command generate_command();
+Command tokenize_command();
 Command mil_fmt_command();
 Command mil_check_command();
 Command mil_cost_command();

@@ -20,6 +20,10 @@ Command all_commands() {
   Command root{.name = "propane",
                .summary = "Train language models on the Apple Neural Engine, its emulator or a CPU",
                .example = "propane train --model tiny --data book.txt --out run"};
+  root.commands.push_back(train_command());
+  root.commands.push_back(eval_command());
+  root.commands.push_back(generate_command());
+  root.commands.push_back(tokenize_command());
   root.commands.push_back(mil);
   return root;
 }

@@ -1,0 +1,145 @@
+// `propane eval`, `generate` and `tokenize`
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <cmath>
+#include <memory>
+#include <utility>
+
+#include "api/api.h"
+#include "base/json.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/shared_flags.h"
+#include "cli/signals.h"
+
+namespace propane::cli {
+namespace {
+
+struct EvalOptions : api::EvalOptions {
+  bool json = false;
+};
+
+struct GenerateOptions : api::GenerateOptions {
+  bool json = false;
+};
+
+struct TokenizeOptions {
+  std::string model;
+  std::string tokenizer;
+  std::filesystem::path file;
+  bool json = false;
+};
+
+ExitStatus print_json(const JsonObject& json) {
+  print_result(json.line() + "\n");
+  return kDone;
+}
+
+ExitStatus run(const EvalOptions& options) {
+  exit_on_signal();
+  Console console;
+  const api::EvalResult result = api::evaluate_model(
+      options, console.notifier(),
+      [&](int64_t done, int64_t total) { console.progress("window", done, total, ""); });
+  console.clear();
+  const double perplexity = std::exp(result.loss);
+  if (options.json) {
+    return print_json(JsonObject()
+                          .add("loss", result.loss)
+                          .add("perplexity", perplexity)
+                          .add("tokens", result.tokens)
+                          .add("device", result.device));
+  }
+  print_result(fmt::format("loss {:.4f}, perplexity {:.2f}, over {} tokens, on {}\n", result.loss,
+                           perplexity, result.tokens, result.device));
+  return kDone;
+}
+
+ExitStatus run(const GenerateOptions& options) {
+  exit_on_signal();
+  Console console;
+  // Held back until the first token, so that an error leaves standard output empty.
+  std::string prompt = options.prompt;
+  const api::GenerateResult result =
+      api::generate_text(options, console.notifier(), [&](const std::string& piece) {
+        if (!options.json) print_result(std::exchange(prompt, "") + piece);
+      });
+  if (options.json) {
+    return print_json(JsonObject()
+                          .add("ids", result.ids)
+                          .add("text", result.text)
+                          .add("tokens_per_s", result.tokens_per_s)
+                          .add("device", "cpu"));
+  }
+  print_result("\n");
+  console.print(
+      fmt::format("{} tokens, {:.1f} tokens/s on cpu", result.ids.size(), result.tokens_per_s));
+  return kDone;
+}
+
+ExitStatus run(const TokenizeOptions& options) {
+  Console console;
+  const std::vector<int32_t> ids =
+      api::tokenize_file(options.model, options.tokenizer, options.file, console.notifier());
+  if (options.json) return print_json(JsonObject().add("ids", ids));
+  print_result(fmt::format("{}\n", fmt::join(ids, " ")));
+  return kDone;
+}
+
+}  // namespace
+
+Command eval_command() {
+  auto options = std::make_shared<EvalOptions>();
+  Command command{.name = "eval",
+                  .summary = "Measure a model's mean loss on some data",
+                  .example = "propane eval --model run --data held-out.txt --seq-len 256"};
+  add_model(command, options->model);
+  add_data(command, options->data);
+  add_tokenizer(command, options->tokenizer);
+  add_seq_len(command, options->seq_len);
+  command.integer("--batch-size", options->batch_size, kBatchSizes,
+                  "Rows in a pass (default: enough for 1024 tokens)");
+  add_device(command, options->device);
+  add_seed(command, options->seed);
+  add_json(command, options->json);
+  command.run = [options] { return run(*options); };
+  return command;
+}
+
+Command generate_command() {
+  auto options = std::make_shared<GenerateOptions>();
+  generate::Settings& settings = options->settings;
+  Command command{.name = "generate",
+                  .summary = "Continue a text, on the CPU",
+                  .example = "propane generate --model run --prompt 'Once upon a time'"};
+  add_model(command, options->model);
+  command.text("--prompt", options->prompt, "The text to continue (default: a line end)");
+  command.integer("--max-tokens", settings.max_tokens, {0, kMaxSequence}, "Tokens to add");
+  command.number("--temperature,--temp", settings.temperature, {0, 1e6}, "0 is greedy");
+  command.integer("--context", settings.context, {0, kMaxSequence},
+                  "The most tokens that the model sees, such as its --seq-len; 0 for all");
+  add_tokenizer(command, options->tokenizer);
+  add_device(command, options->device);
+  add_seed(command, settings.seed);
+  add_json(command, options->json);
+  command.run = [options] { return run(*options); };
+  return command;
+}
+
+Command tokenize_command() {
+  auto options = std::make_shared<TokenizeOptions>();
+  Command command{.name = "tokenize",
+                  .summary = "Print the token ids of a text file",
+                  .example = "propane tokenize --model run book.txt"};
+  command.path("FILE", options->file, "Read as one text, with no BOS or EOS added").required();
+  add_model(command, options->model);
+  command.flags.back().is_required = false;  // --tokenizer will do.
+  add_tokenizer(command, options->tokenizer);
+  add_threads(command);
+  add_json(command, options->json);
+  command.run = [options] { return run(*options); };
+  return command;
+}
+
+}  // namespace propane::cli
