@@ -1,0 +1,87 @@
+#include "generate/generate.h"
+
+#include <gtest/gtest.h>
+
+#include <array>
+#include <cmath>
+
+#include "generate/sampler.h"
+#include "model/decoder.h"
+#include "model/weights.h"
+#include "runtime/decoder.h"
+#include "support/messages.h"
+#include "support/small_model.h"
+
+namespace propane::generate {
+namespace {
+
+using Ids = std::vector<int32_t>;
+
+TEST(Sampler, FollowsTheSoftmaxAtItsTemperature) {
+  // At a temperature of 2, the odds are 1 : 0 : 3 : 6.
+  const std::array logits = {100.0F, -1e30F, 100 + std::log(9.0F), 100 + std::log(36.0F)};
+  const std::array odds = {0.1, 0.0, 0.3, 0.6};
+  constexpr int kDraws = 20'000;
+  std::array<double, 4> counts{};
+  Sampler sampler(2, 1);
+  for (int i = 0; i < kDraws; ++i) ++counts.at(sampler.pick(logits));
+  for (size_t i = 0; i < odds.size(); ++i) {
+    EXPECT_NEAR(counts[i] / kDraws, odds[i], 4 * std::sqrt(odds[i] * (1 - odds[i]) / kDraws));
+  }
+  EXPECT_EQ(Sampler(1e-300, 1).pick(logits), 3);
+  EXPECT_EQ(Sampler(0, 1).pick(std::array{1.0F, 2.0F, 2.0F}), 1);
+  EXPECT_TRUE(test::refuses([&] { sampler.pick(std::array{1.0F, NAN}); }, "not finite"));
+}
+
+class Decoding : public testing::Test {
+ protected:
+  static model::Config config() {
+    model::Config config = test::small_config();
+    config.architecture = model::Architecture::kQwen3;
+    config.tied = false;
+    config.init_std = 0.3F;  // So that the next token depends on far more than the last.
+    return config;
+  }
+
+  Decoding() { model::initialize(config(), model_.parameters(), 1, weights_.all()); }
+
+  Ids run(const Ids& prompt, const Settings& settings) {
+    return continue_tokens(model_, weights_, prompt, settings, [](int32_t) { return true; }).ids;
+  }
+
+  int32_t next_afresh(std::span<const int32_t> tokens) {
+    runtime::Decoder decoder(model_, weights_, std::ssize(tokens));
+    return Sampler(0, 0).pick(decoder.feed(tokens));
+  }
+
+  graph::Model model_ = model::build_decoder(config());
+  runtime::TensorSet weights_{model_.parameters()};
+};
+
+TEST_F(Decoding, WithTheCacheEqualsAfresh) {
+  Ids tokens = {3, 200, 17, 17, 90};
+  for (const int32_t id : run(tokens, {.max_tokens = 70, .temperature = 0})) {
+    ASSERT_EQ(id, next_afresh(tokens)) << "at " << tokens.size();
+    tokens.push_back(id);
+  }
+  EXPECT_EQ(tokens.size(), 75);
+}
+
+TEST_F(Decoding, StartsAgainFromHalfOfAFullContext) {
+  Ids tokens = {9, 8, 7, 6, 5, 4, 3, 2};
+  const Ids made = run(tokens, {.max_tokens = 6, .temperature = 0, .context = 6});
+  const std::array<size_t, 6> seen = {6, 3, 4, 5, 6, 3};
+  for (size_t i = 0; i < seen.size(); ++i) {
+    EXPECT_EQ(made.at(i), next_afresh(std::span(tokens).last(seen[i]))) << i;
+    tokens.push_back(made[i]);
+  }
+}
+
+TEST_F(Decoding, RepeatsForOneSeedOnly) {
+  const Ids first = run({1}, {.max_tokens = 20, .temperature = 1, .seed = 1});
+  EXPECT_EQ(run({1}, {.max_tokens = 20, .temperature = 1, .seed = 1}), first);
+  EXPECT_NE(run({1}, {.max_tokens = 20, .temperature = 1, .seed = 2}), first);
+}
+
+}  // namespace
+}  // namespace propane::generate

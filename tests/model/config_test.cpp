@@ -1,0 +1,132 @@
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "base/parallel.h"
+#include "model/config_json.h"
+#include "model/decoder.h"
+#include "model/presets.h"
+#include "model/weights.h"
+#include "support/messages.h"
+
+namespace propane::model {
+namespace {
+
+using test::refuses;
+
+// Of two fields with one name, the last holds.
+Config parse_with(const std::string& fields, const Notify& notify = ignore_notice) {
+  return parse_config(R"({"model_type": "llama", "vocab_size": 99, "hidden_size": 72,
+      "intermediate_size": 100, "num_hidden_layers": 3, "num_attention_heads": 9)" +
+                          (fields.empty() ? "" : ", " + fields) + "}",
+                      "config.json", notify);
+}
+
+int64_t count_parameters(const Config& config) {
+  int64_t count = 0;
+  const graph::Model model = build_decoder(config);
+  for (const graph::Parameter& parameter : model.parameters()) count += parameter.shape.elements();
+  return count;
+}
+
+TEST(Config, TakesTransformersDefaults) {
+  const Config llama = parse_with("");
+  EXPECT_EQ(llama.kv_heads, 9);
+  EXPECT_EQ(llama.head_dim, 8);
+  EXPECT_EQ(llama.norm_epsilon, 1e-6F);
+  EXPECT_EQ(llama.rope_base, 10000);
+  EXPECT_FALSE(llama.tied);
+
+  const Config qwen = parse_with(R"("model_type": "qwen3", "num_attention_heads": 64)");
+  EXPECT_EQ(qwen.architecture, Architecture::kQwen3);
+  EXPECT_EQ(qwen.kv_heads, 32);
+  EXPECT_EQ(qwen.head_dim, 128);
+}
+
+TEST(Config, ReadsRopeInBothSpellings) {
+  EXPECT_EQ(parse_with(R"("rope_theta": 500000, "rope_scaling": null)").rope_base, 5e5);
+  EXPECT_EQ(parse_with(R"("rope_parameters": {"rope_type": "default", "rope_theta": 5e5})").rope_base,
+            5e5);
+}
+
+TEST(Config, RefusesWhatItCannotComputeByName) {
+  const std::pair<const char*, const char*> cases[] = {
+      {R"("model_type": "gpt2")", R"(model_type is "gpt2")"},
+      {R"("architectures": ["LlamaForSequenceClassification"])", "architectures[0]"},
+      {R"("attention_bias": true)", "attention_bias is true"},
+      {R"("mlp_bias": true)", "mlp_bias"},
+      {R"("hidden_act": "gelu")", "hidden_act"},
+      {R"("rope_scaling": {"rope_type": "llama3", "factor": 8})", "rope_scaling"},
+      {R"("rope_scaling": {"type": "linear"})", "rope_scaling"},
+      {R"("rope_parameters": {"rope_type": "yarn"})", "rope_parameters"},
+      {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
+      {R"("use_sliding_window": true)", "use_sliding_window"},
+      {R"("sliding_window": 128)", "sliding_window"},
+      {R"("layer_types": ["full_attention", "sliding_attention"])", "layer_types[1]"},
+      {R"("quantization_config": {})", "quantization_config"},
+      {R"("num_attention_heads": 7)", "does not divide hidden_size (72)"},
+      {R"("num_key_value_heads": 2)", "does not divide num_attention_heads (9)"},
+      {R"("num_attention_heads": 8)", "even head size"},
+      {R"("hidden_size": "72")", "whole number"},
+      {R"("hidden_size": 0)", "hidden_size is 0"},
+      {R"("vocab_size": 18446744073709551615)", "vocab_size"},
+      {R"("num_hidden_layers": 1000000000)", "num_hidden_layers"},
+      {R"("rms_norm_eps": -1)", "rms_norm_eps"},
+      {R"("tie_word_embeddings": "yes")", "true or false"},
+      {R"("a": 1,)", "not valid JSON (parse error at line 2"},
+  };
+  for (const auto& bad : cases) EXPECT_TRUE(refuses([&] { parse_with(bad.first); }, bad.second));
+  EXPECT_TRUE(refuses([] { parse_config("{}", "c"); }, "model_type is missing"));
+  EXPECT_TRUE(refuses([] { parse_config(std::string(1'000'000, '['), "c"); }, "nested"));
+}
+
+TEST(Config, SaysThatDropoutIsLeftOut) {
+  std::string said;
+  parse_with(R"("attention_dropout": 0.1)", [&](const std::string& notice) { said = notice; });
+  EXPECT_TRUE(test::mentions(said, "attention_dropout"));
+}
+
+TEST(Config, ReadsBackWhatItPrints) {
+  std::vector<Config> configs = {parse_with(R"("eos_token_id": [7, 8], "pad_token_id": 0)")};
+  EXPECT_EQ(configs[0].special_tokens.eos, (std::vector<int64_t>{7, 8}));
+  for (const std::string_view name : preset_names()) configs.push_back(*find_preset(name));
+  for (const Config& config : configs) EXPECT_EQ(parse_config(print_config(config), "c"), config);
+}
+
+// The counts are transformers' for the same configs.
+TEST(Presets, HaveTheRightSizes) {
+  EXPECT_EQ(count_parameters(*find_preset("tiny")), 885'888);
+  EXPECT_EQ(count_parameters(*find_preset("stories15m")), 15'191'712);
+  EXPECT_EQ(count_parameters(*find_preset("stories110m")), 109'529'856);
+  EXPECT_EQ(count_parameters(*find_preset("qwen3-0.6b")), 596'049'920);
+  EXPECT_FALSE(find_preset("huge"));
+}
+
+TEST(Initialize, IsNormalAndDependsOnTheSeedAlone) {
+  constexpr int64_t kCount = 100'000;
+  const std::vector<graph::Parameter> parameters = {{"gain", {5}, 0}, {"matrix", {100, 1000}, 5}};
+  const auto make = [&](uint64_t seed, int threads) {
+    set_thread_count(threads);
+    std::vector<float> weights(5 + kCount);
+    initialize({.init_std = 0.5F}, parameters, seed, weights);
+    set_thread_count(0);
+    return weights;
+  };
+  const std::vector<float> weights = make(1, 1);
+  EXPECT_TRUE(weights == make(1, 3));
+  EXPECT_FALSE(weights == make(2, 1));
+  EXPECT_EQ(std::count(weights.begin(), weights.begin() + 5, 1.0F), 5);
+
+  const auto moment = [&](int power) {
+    double sum = 0;
+    for (const float weight : std::span(weights).last(kCount)) sum += std::pow(2 * weight, power);
+    return sum / kCount;
+  };
+  // Four standard errors.
+  EXPECT_NEAR(moment(1), 0, 4 * std::sqrt(1.0 / kCount));
+  EXPECT_NEAR(moment(2), 1, 4 * std::sqrt(2.0 / kCount));
+  EXPECT_NEAR(moment(4), 3, 4 * std::sqrt(96.0 / kCount));
+}
+
+}  // namespace
+}  // namespace propane::model

@@ -1,0 +1,81 @@
+// Runs the built program as a user would.
+#pragma once
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <optional>
+#include <vector>
+
+#include "support/files.h"
+
+namespace propane::test {
+
+struct Exit {
+  int status = 0;  // Minus the signal's number, if one ended it.
+  std::string out;
+  std::string err;
+};
+
+class Process {
+ public:
+  // `arguments` are parted by spaces.
+  Process(const std::filesystem::path& folder, const std::string& arguments,
+          std::optional<rlim_t> file_size_limit = {}) {
+    std::string line = " " + arguments;
+    std::string program = PROPANE_PROGRAM;
+    std::vector<char*> argv = {program.data()};
+    for (char& c : line) {
+      if (c != ' ') continue;
+      c = '\0';
+      argv.push_back(&c + 1);
+    }
+    argv.push_back(nullptr);
+    const int out = open(streams_.write("out", "").c_str(), O_WRONLY | O_CLOEXEC);
+    const int err = open(streams_.write("err", "").c_str(), O_WRONLY | O_CLOEXEC);
+    id_ = fork();
+    PROPANE_CHECK(id_ >= 0, "cannot start {}", program);
+    if (id_ == 0) {
+      dup2(out, STDOUT_FILENO);
+      dup2(err, STDERR_FILENO);
+      const rlimit limit{file_size_limit.value_or(0), file_size_limit.value_or(0)};
+      if (file_size_limit) setrlimit(RLIMIT_FSIZE, &limit);
+      if (chdir(folder.c_str()) == 0) execv(argv[0], argv.data());
+      _exit(127);
+    }
+    close(out);
+    close(err);
+  }
+  ~Process() {
+    send(SIGKILL);
+    reap(0);
+  }
+  Process(const Process&) = delete;
+  Process& operator=(const Process&) = delete;
+
+  bool running() { return !reap(WNOHANG); }
+  void send(int signal) const {
+    if (!status_) kill(id_, signal);
+  }
+  Exit wait() {
+    reap(0);
+    return {*status_, read(streams_ / "out"), read(streams_ / "err")};
+  }
+
+ private:
+  bool reap(int options) {
+    int status = 0;
+    if (!status_ && waitpid(id_, &status, options) == id_) {
+      status_ = WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status);
+    }
+    return status_.has_value();
+  }
+
+  Scratch streams_;
+  pid_t id_;
+  std::optional<int> status_;
+};
+
+}  // namespace propane::test

@@ -1,0 +1,199 @@
+#include <gtest/gtest.h>
+
+#include <numeric>
+#include <set>
+
+#include "support/files.h"
+#include "support/messages.h"
+#include "text/corpus.h"
+#include "text/utf8.h"
+#include "text/windows.h"
+
+namespace propane::text {
+namespace {
+
+using namespace std::string_literals;
+using Ids = std::vector<int32_t>;
+using test::raw;
+using test::refuses;
+
+Ids ids_of(const Tokens& tokens) {
+  Ids ids(tokens.size());
+  tokens.copy(0, ids);
+  return ids;
+}
+
+Ids bytes_of(std::string_view text) { return make_byte_tokenizer()->encode(text); }
+
+Tokens counting(int count) {
+  Ids ids(count);
+  std::iota(ids.begin(), ids.end(), 0);
+  return Tokens(ids);
+}
+
+// The example of the Unicode Standard's table 3-8, then a whole character and a cut one.
+TEST(Utf8Stream, RepairsAsTheStandardAdvisesWhereverTheBytesAreCut) {
+  const std::string bytes = "a\xF1\x80\x80\xE1\x80\xC2" "b\x80" "c\x80\xBF" "d🙂\xE6\xBC";
+  for (size_t cut = 0; cut <= bytes.size(); ++cut) {
+    Utf8Stream stream;
+    std::string text = stream.push(bytes.substr(0, cut));
+    text += stream.push(bytes.substr(cut));
+    EXPECT_EQ(text + stream.finish(), "a���b�c��d🙂�") << cut;
+  }
+}
+
+TEST(Tokenizer, KnowsItsOwnFileAndRefusesAnyOther) {
+  const std::string own = byte_tokenizer_files().at("tokenizer.json");
+  EXPECT_EQ(parse_tokenizer(own, "t")->encode("a é"), (Ids{97, 32, 0xC3, 0xA9}));
+  const std::pair<std::string, std::string> changes[] = {
+      {R"("merges": [])", R"("merges": ["a b"])"},
+      {R"("a": 97, "b": 98)", R"("a": 98, "b": 97)"},
+      {R"("added_tokens": [])", R"("added_tokens": [{"id": 256, "content": "<s>"}])"},
+      {R"("normalizer": null)", R"("normalizer": {"type": "NFC"})"},
+      {R"("add_prefix_space": false)", R"("add_prefix_space": true)"},
+  };
+  for (const auto& [from, to] : changes) {
+    const std::string other = std::string(own).replace(own.find(from), from.size(), to);
+    EXPECT_TRUE(refuses([&] { parse_tokenizer(other, "t"); }, "not the byte tokenizer")) << to;
+  }
+}
+
+class Data : public testing::Test {
+ protected:
+  Corpus read(const std::filesystem::path& path) {
+    return read_corpus(path, [&]() -> const Tokenizer& { return *tokenizer_; }, 50'000);
+  }
+  Ids read(const char* name, std::string_view contents) {
+    return ids_of(read(scratch_.write(name, contents)).train.tokens);
+  }
+  static std::string llm_c_header(int32_t magic, int32_t version, int32_t count) {
+    Ids header = {magic, version, count};
+    header.resize(256);
+    return raw(header);
+  }
+
+  test::Scratch scratch_;
+  std::unique_ptr<Tokenizer> tokenizer_ = make_byte_tokenizer();
+};
+
+TEST_F(Data, TextIsTheSameHoweverItWasSaved) {
+  const std::string forms[] = {
+      "é\n漢🙂\n",
+      "\xEF\xBB\xBFé\r\n漢🙂\r\n",
+      "é\r漢🙂\r",
+      raw(std::u16string(u"\uFEFFé\r\n漢🙂\r\n")),
+      raw(std::u32string(U"\uFEFFé\n漢🙂\n")),
+      "\xFE\xFF\x00\xE9\x00\x0A\x6F\x22\xD8\x3D\xDE\x42\x00\x0A"s,
+  };
+  for (const std::string& form : forms) EXPECT_EQ(read("a.txt", form), bytes_of(forms[0]));
+}
+
+TEST_F(Data, TokenFilesMayHaveAHeader) {
+  const Ids want = {7, 40'000, 0};
+  const std::string narrow = raw(std::vector<uint16_t>(want.begin(), want.end()));
+  EXPECT_EQ(read("a.bin", narrow), want);
+  EXPECT_EQ(read("A.BIN", llm_c_header(20240520, 1, 3) + narrow), want);
+  EXPECT_EQ(read("a.bin", llm_c_header(20240801, 7, 3) + raw(want)), want);
+}
+
+TEST_F(Data, WhatCouldBeMisreadIsRefused) {
+  const struct {
+    const char* name;
+    std::string contents;
+    const char* words;
+  } cases[] = {
+      {"a.txt", "", "is empty"},
+      {"a.txt", "\xEF\xBB\xBF", "is empty"},
+      {"a.txt", "one\ncaf\xE9\n", "a.txt:2: is not UTF-8 text (byte 0xe9)"},
+      {"a.txt", "\xED\xA0\x80", "not UTF-8"},
+      {"a.txt", "\xC0\x80", "not UTF-8"},
+      {"a.txt", raw(std::u16string(u"no mark")), "zero bytes"},
+      {"a.txt", "\xFF\xFE\x3D\xD8", "not valid UTF-16"},
+      {"a.txt", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
+      {"a.jsonl", R"({"text": "a"})", "is JSON"},
+      {"a.txt.gz", "\x1F\x8B", "unpack"},
+      {"a.bin", "", "is empty"},
+      {"a.bin", "abc", "odd byte count"},
+      {"a.bin", "\x01\x01\xFF\xFF", "token 65535 at index 1"},
+      {"a.bin", raw(ids_of(counting(100))), "32 or 64 bits"},
+      {"a.bin", "\x93NUMPY..", "NumPy"},
+      {"a.bin", llm_c_header(20240520, 1, 3) + "abcd", "promises 3 tokens"},
+      {"a.bin", llm_c_header(20240520, 1, 0).substr(0, 6), "promises"},
+      {"a.bin", llm_c_header(20240520, 2, 1) + "ab", "version 2"},
+      {"a.bin", llm_c_header(20240801, 7, 1) + raw(Ids{-1}), "token 4294967295"},
+  };
+  for (const auto& bad : cases) {
+    EXPECT_TRUE(refuses([&] { read(bad.name, bad.contents); }, bad.words));
+  }
+}
+
+TEST_F(Data, AFolderIsItsFilesInOrderOfName) {
+  scratch_.write("b/deep.md", "two");
+  scratch_.write("c.txt", "three");
+  scratch_.write("a.txt", "one\n");
+  scratch_.write(".DS_Store", "\xFF");
+  scratch_.write(".git/HEAD", "main");
+  EXPECT_EQ(ids_of(read(scratch_.path()).train.tokens), bytes_of("one\ntwo\nthree"));
+  scratch_.write("d.bin", "ab");
+  EXPECT_TRUE(refuses([&] { read(scratch_.path()); }, "d.bin: is a token file among"));
+}
+
+TEST_F(Data, ValidationIsTheTailUnlessTheFolderBringsItsOwn) {
+  const Corpus tail = split(read(scratch_.write("train.txt", "0123456789")), 0.25);
+  EXPECT_EQ(ids_of(tail.train.tokens), bytes_of("0123456"));
+  EXPECT_EQ(ids_of(tail.validation->tokens), bytes_of("789"));
+
+  scratch_.write("val.txt", "abc");
+  const Corpus own = split(read(scratch_.path()), 0.25);
+  EXPECT_EQ(own.train.tokens.size(), 10);
+  EXPECT_EQ(ids_of(own.validation->tokens), bytes_of("abc"));
+  EXPECT_FALSE(split(own, 0).validation);
+}
+
+TEST(Windows, ShareTheirEndsAndStayInsideTheData) {
+  using Row = std::pair<Ids, Ids>;
+  const auto row = [](int count, int64_t index, int64_t shift) {
+    Row result{Ids(3), Ids(3)};
+    Windows(counting(count), 3).read(index, shift, result.first, result.second);
+    return result;
+  };
+  EXPECT_EQ(Windows(counting(9), 3).size(), 2);
+  EXPECT_EQ(Windows(counting(10), 3).size(), 3);
+  EXPECT_EQ(row(8, 1, 0), (Row{{3, 4, 5}, {4, 5, 6}}));
+  EXPECT_EQ(row(8, 0, 2), (Row{{2, 3, 4}, {3, 4, 5}}));
+  EXPECT_EQ(row(8, 1, 2), (Row{{4, 5, 6}, {5, 6, 7}}));
+  EXPECT_EQ(row(3, 0, 0), (Row{{0, 1, 0}, {1, 2, kNoTarget}}));
+}
+
+Ids order_of(int count, std::optional<uint64_t> seed, int64_t epoch) {
+  const Windows windows(counting(4 * count + 1), 4);
+  Ids order;
+  for (int64_t row = epoch * count; row < (epoch + 1) * count; ++row) {
+    order.push_back(static_cast<int32_t>(draw(windows, seed, row).index));
+  }
+  return order;
+}
+
+TEST(Draw, TakesEachWindowOnceAnEpoch) {
+  for (const int count : {1, 2, 3, 16, 17, 1000}) {
+    EXPECT_EQ(order_of(count, {}, 3), ids_of(counting(count)));
+    Ids shuffled = order_of(count, 5, 3);
+    std::sort(shuffled.begin(), shuffled.end());
+    EXPECT_EQ(shuffled, ids_of(counting(count)));
+  }
+  const std::set<Ids> orders = {order_of(50, {}, 0), order_of(50, 0, 0), order_of(50, 0, 1),
+                                order_of(50, 1, 0)};
+  EXPECT_EQ(orders.size(), 4);
+}
+
+// A checkpoint holds only the seed and the step, so these values are part of its format.
+TEST(Draw, NeverChanges) {
+  EXPECT_EQ(order_of(10, 7, 0), (Ids{0}));
+  const Windows windows(counting(64'001), 64);
+  EXPECT_EQ(draw(windows, 7, 999).shift, 0);
+  EXPECT_EQ(draw(windows, 7, 123'456).index, 0);
+  EXPECT_EQ(draw(windows, 7, 123'456).shift, 0);
+}
+
+}  // namespace
+}  // namespace propane::text
