@@ -1,0 +1,268 @@
+// The program from the outside: train, eval, generate and tokenize.
+#include <gtest/gtest.h>
+
+#include <chrono>
+#include <cmath>
+#include <thread>
+
+#include "model/config_json.h"
+#include "support/messages.h"
+#include "support/metrics.h"
+#include "support/program.h"
+#include "support/small_model.h"
+
+namespace propane::cli {
+namespace {
+
+using namespace std::chrono_literals;
+using test::mentions;
+using test::snapshot;
+
+class Training : public testing::Test {
+ protected:
+  Training() {
+    std::string text;
+    for (int i = 0; i < 40; ++i) text += fmt::format("line {} of the story\n", i * i);
+    scratch_.write("story.txt", text);
+    scratch_.write("small.json", model::print_config(test::small_config()));
+  }
+
+  // Of two values of one flag, the last holds.
+  static std::string train(const std::string& flags) {
+    return "train --model small.json --data story.txt --device cpu --threads 1 --seq-len 16 "
+           "--batch-size 2 --lr 0.01 " + flags;
+  }
+
+  test::Exit run(const std::string& arguments, int status = 0) {
+    test::Exit exit = test::Process(scratch_.path(), arguments).wait();
+    EXPECT_EQ(exit.status, status) << arguments << '\n' << exit.err;
+    return exit;
+  }
+
+  Json json(const std::string& arguments) {
+    return Json::parse(run(arguments + " --json").out, arguments, "");
+  }
+
+  void wait_for_log(test::Process& process, const char* out, uintmax_t bytes) {
+    const std::filesystem::path log = scratch_ / out / "metrics.jsonl";
+    while (process.running() && !(exists(log) && file_size(log) > bytes)) {
+      std::this_thread::sleep_for(200us);
+    }
+  }
+
+  void expect_same_run(const char* a, const char* b) {
+    EXPECT_EQ(test::timeless_metrics(scratch_ / a), test::timeless_metrics(scratch_ / b));
+    auto files = snapshot(scratch_ / a);
+    auto others = snapshot(scratch_ / b);
+    files["metrics.jsonl"] = others["metrics.jsonl"];
+    EXPECT_EQ(files.size(), others.size());
+    for (const auto& [name, contents] : files) EXPECT_TRUE(contents == others[name]) << name;
+  }
+
+  test::Scratch scratch_;
+};
+
+TEST_F(Training, LearnsAndTheOtherCommandsReadTheResult) {
+  const Json result = json(train("--out run --steps 200 --eval-every 150 --warmup 10"));
+  EXPECT_EQ(result["steps"].integer(), 200);
+  EXPECT_EQ(result["device"].string(), "cpu");
+  EXPECT_LT(result["val_loss"].number(), 1.5);
+
+  const std::vector<Json> lines = test::read_metrics(scratch_ / "run");
+  ASSERT_EQ(lines.size(), 200);
+  EXPECT_NEAR(lines[0]["loss"].number(), std::log(256), 0.1);
+  EXPECT_EQ(lines[0]["lr"].number(), 0.001);
+  EXPECT_GT(lines[0]["tokens_per_s"].number(), 0);
+  EXPECT_EQ(lines.back()["val_loss"].dump(), result["val_loss"].dump());
+  for (const Json& line : lines) {
+    const int64_t step = line["step"].integer();
+    EXPECT_EQ(!line["val_loss"].is_absent(), step == 150 || step == 200) << step;
+  }
+
+  const std::string story = test::read(scratch_ / "story.txt");
+  scratch_.write("tail.txt", story.substr(story.size() * 9 / 10));
+  const Json scored = json("eval --model run --data tail.txt --seq-len 16 --batch-size 3");
+  EXPECT_EQ(scored["tokens"].integer(), 80);
+  EXPECT_NEAR(scored["loss"].number(), result["val_loss"].number(), 1e-3);
+
+  const std::string generate = "generate --model run --prompt stor --max-tokens 7 --temperature 0";
+  EXPECT_EQ(json(generate)["text"].string(), "y\nline ");
+  EXPECT_EQ(run(generate).out, "story\nline \n");
+  scratch_.write("word.txt", "né\r\n");
+  EXPECT_EQ(json("tokenize --model run word.txt")["ids"].dump(), "[110,195,169,13,10]");
+}
+
+TEST_F(Training, AnEpochIsEveryWindowOnce) {
+  scratch_.write("short.txt", std::string(7 * 16 + 1, 'a'));
+  const Json result = json(train("--out run --data short.txt --epochs 3 --accum 2 --val-fraction 0"));
+  EXPECT_EQ(result["steps"].integer(), 6);  // 21 rows, 4 a step.
+  EXPECT_TRUE(result["val_loss"].is_null());
+}
+
+TEST_F(Training, FineTuningStartsFromTheModelAndCarriesItsTokenizer) {
+  run(train("--out base --steps 20"));
+  const std::string foreign = R"({"model": {"type": "Unigram"}})";
+  scratch_.write("base/tokenizer.json", foreign);
+  scratch_.write("ids.bin", std::string("a\0b\0c\0d\0e\0", 10));
+  const auto before = snapshot(scratch_ / "base");
+
+  const std::string flags = "--model base --data ids.bin --seq-len 4 --precision fp32";
+  const Json tuned = json(train(flags + " --out tuned --steps 1 --val-fraction 0 --residual-scale 0.3"));
+  EXPECT_NEAR(tuned["loss"].number(), json("eval " + flags)["loss"].number(), 1e-4);
+  EXPECT_EQ(test::read(scratch_ / "tuned/tokenizer.json"), foreign);
+  EXPECT_TRUE(snapshot(scratch_ / "base") == before);
+  EXPECT_TRUE(mentions(run(train("--model base --out x"), 2).err, "not the byte tokenizer"));
+}
+
+TEST_F(Training, BadInputExitsTwoAndChangesNothing) {
+  run(train("--out old --steps 2"));
+  scratch_.write("empty.txt", "");
+  scratch_.write("short.txt", std::string(16, 'a'));
+  scratch_.write("barely.txt", std::string(17, 'a'));
+  scratch_.write("other.txt", std::string(400, 'a'));
+  scratch_.write("odd.bin", "abc");
+  scratch_.write("wide.bin", std::string(400, 'a'));
+  scratch_.write("texts/a.txt", std::string(400, 'a'));
+  model::Config config = test::small_config();
+  config.heads = 10;
+  scratch_.write("heads.json", model::print_config(config));
+  config = test::small_config();
+  config.dim = config.hidden = 1 << 18;
+  config.layers = 1000;
+  scratch_.write("huge.json", model::print_config(config));
+  const auto before = snapshot(scratch_.path());
+
+  const std::pair<std::string, const char*> cases[] = {
+      {train("--out new --data absent.txt"), "absent.txt: does not exist"},
+      {train("--out new --data empty.txt"), "empty.txt: is empty"},
+      {train("--out new --data short.txt"), "short.txt: has 16 tokens, too few for one window"},
+      {train("--out new --data barely.txt"), "--val-fraction 0.1 leaves 15 tokens"},
+      {train("--out new --data odd.bin"), "odd.bin: has an odd byte count"},
+      {train("--out new --data wide.bin"), "wide.bin: token 24929 at index 0 is outside"},
+      {train("--out new --model heads.json"), "heads.json: num_attention_heads is 10"},
+      {train("--out new --model huge.json"), "GB of memory"},
+      {train("--out new --model tinny"), "choose from tiny"},
+      {train("--out new --model owner/name"), "cannot download"},
+      {train("--out new --model texts"), "texts: has no config.json"},
+      {train("--out new --tokenizer small.json"), "not a tokenizer"},
+      {train("--out new --stpes 3"), "did you mean --steps"},
+      {train("--out new --steps 0"), "--steps: '0' is not allowed"},
+      {train("--out new --lr nan"), "--lr"},
+      {train("--out new --chip m9"), "m9"},
+      {train("--out new --steps 3 --epochs 1"), "contradict"},
+      {train("--out new --loss-scale 1000"), "such as 1024"},
+      {train("--out story.txt"), "story.txt: is not a folder"},
+      {train("--out story.txt/run"), "cannot be made a folder"},
+      {train("--out texts/run --data texts"), "is inside --data"},
+      {train("--out old"), "add --resume"},
+      {train("--out old --overwrite --data empty.txt"), "is empty"},
+      {train("--out old --overwrite --model ./old/"), "which this run reads"},
+      {train("--out old --overwrite --model old/config.json"), "which this run reads"},
+      {train("--out old --resume --steps 1"), "is at step 2"},
+      {train("--out old --resume --data other.txt"), "--data was"},
+      {train("--out old --resume --seq-len 8"), "--seq-len was 16 and is now 8"},
+      {train("--out old --resume --model tiny"), "hidden_size was 24 and is now 128"},
+      {"eval --model old --data short.txt --seq-len 16", "too few for one window"},
+      {"generate --model old --temperature -1", "--temperature"},
+      {"generate --model old --prompt caf\xE9", "--prompt: is not UTF-8"},
+      {"generate --model old --device emu", "only on the CPU"},
+      {"tokenize story.txt", "--model: is required"},
+  };
+  for (const auto& [arguments, words] : cases) {
+    const test::Exit exit = run(arguments, 2);
+    EXPECT_TRUE(mentions(exit.err, words));
+    EXPECT_EQ(exit.out, "") << arguments;
+    ASSERT_TRUE(snapshot(scratch_.path()) == before) << arguments;
+  }
+}
+
+TEST_F(Training, OverwritingEqualsStartingAfresh) {
+  run(train("--out a --steps 9 --save-every 2 --seed 1"));
+  run(train("--out a --steps 3 --overwrite"));
+  run(train("--out b --steps 3"));
+  expect_same_run("a", "b");
+}
+
+TEST_F(Training, SigkillAtAnyMomentChangesNothingInTheEnd) {
+  // Saving this often puts many of the kills inside a save.
+  const std::string flags = "--steps 80 --save-every 2 --eval-every 3 --accum 2 --resume --out ";
+  run(train(flags + "unbroken"));
+  const uintmax_t whole_log = file_size(scratch_ / "unbroken/metrics.jsonl");
+
+  constexpr int kRounds = 40;
+  int kills = 0;
+  for (int round = 0; round < kRounds; ++round) {
+    test::Process process(scratch_.path(), train(flags + "killed"));
+    // Every fourth is aimed at the start, where the folder is read and tidied.
+    if (round % 4 != 0) wait_for_log(process, "killed", whole_log * round / kRounds);
+    std::this_thread::sleep_for(round % 4 != 0 ? round * 997us % 3000us : round * 500us);
+    process.send(SIGKILL);
+    const test::Exit exit = process.wait();
+    ASSERT_TRUE(exit.status == -SIGKILL || exit.status == 0) << exit.err;
+    kills += exit.status == -SIGKILL ? 1 : 0;
+  }
+  EXPECT_GT(kills, 0);
+  run(train(flags + "killed"));
+  expect_same_run("killed", "unbroken");
+}
+
+TEST_F(Training, ASignalSavesAndExits130) {
+  const std::string flags = "--schedule constant --save-every 0 --eval-every 0 --steps ";
+  for (const int signal : {SIGINT, SIGTERM}) {
+    remove_all(scratch_ / "a");
+    test::Process process(scratch_.path(), train(flags + "1000000000 --out a --json"));
+    wait_for_log(process, "a", 500);
+    process.send(signal);
+    process.send(signal);
+    const test::Exit exit = process.wait();
+    ASSERT_EQ(exit.status, 130) << exit.err;
+    const int64_t step = Json::parse(exit.out, "", "")["steps"].integer();
+    EXPECT_EQ(std::ssize(test::read_metrics(scratch_ / "a")), step);
+
+    const std::string rest = flags + to_json(step + 2);
+    const test::Exit resumed = run(train(rest + " --out a --resume"));
+    EXPECT_TRUE(mentions(resumed.err, fmt::format("resuming after step {}\n", step)));
+    run(train(rest + " --out b --overwrite"));
+    remove(scratch_ / fmt::format("a/checkpoint/step-{:08}.ckpt", step));
+    expect_same_run("a", "b");
+  }
+}
+
+TEST_F(Training, AFullDiskLeavesThePreviousCheckpointWhole) {
+  const std::string flags = "--schedule constant --save-every 3 --eval-every 3 --resume --steps ";
+  run(train(flags + "3 --out a"));
+  auto before = snapshot(scratch_ / "a");
+  // Full in the log, and then in the checkpoint.
+  for (const rlim_t limit : {before["metrics.jsonl"].size() + 200, size_t{50'000}}) {
+    const test::Exit exit =
+        test::Process(scratch_.path(), train(flags + "6 --out a"), limit).wait();
+    EXPECT_EQ(exit.status, 2);
+    EXPECT_TRUE(mentions(exit.err, "free some disk space"));
+    auto after = snapshot(scratch_ / "a");
+    after["metrics.jsonl"] = before["metrics.jsonl"];
+    EXPECT_TRUE(after == before);
+  }
+  run(train(flags + "6 --out a"));
+  run(train(flags + "6 --out b"));
+  expect_same_run("a", "b");
+}
+
+TEST_F(Training, TheEmulatorResumesWithItsLossScale) {
+  const std::string flags = "--device emu --schedule constant --val-fraction 0 --save-every 10 "
+                            "--loss-scale 256 --resume --steps ";
+  run(train(flags + "20 --out a"));
+  run(train(flags + "10 --out b"));
+  EXPECT_EQ(json(train(flags + "20 --out b"))["device"].string(), "emu");
+  EXPECT_EQ(test::timeless_metrics(scratch_ / "a"), test::timeless_metrics(scratch_ / "b"));
+  const char* last = "checkpoint/step-00000020.ckpt";
+  EXPECT_TRUE(test::read(scratch_ / "a" / last) == test::read(scratch_ / "b" / last));
+  EXPECT_EQ(test::read_metrics(scratch_ / "b").back()["loss_scale"].number(), 512);
+}
+
+TEST_F(Training, DivergenceStopsTheRunAndSavesNothing) {
+  EXPECT_TRUE(mentions(run(train("--out run --steps 50 --lr 1e30"), 2).err, "diverged"));
+  EXPECT_FALSE(exists(scratch_ / "run/model.safetensors"));
+}
+
+}  // namespace
+}  // namespace propane::cli
