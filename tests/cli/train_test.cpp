@@ -30,7 +30,8 @@ class Training : public testing::Test {
   // Of two values of one flag, the last holds.
   static std::string train(const std::string& flags) {
     return "train --model small.json --data story.txt --device cpu --threads 1 --seq-len 16 "
-           "--batch-size 2 --lr 0.01 " + flags;
+           "--batch-size 2 --lr 0.01 " +
+           flags;
   }
 
   test::Exit run(const std::string& arguments, int status = 0) {
@@ -94,7 +95,8 @@ TEST_F(Training, LearnsAndTheOtherCommandsReadTheResult) {
 
 TEST_F(Training, AnEpochIsEveryWindowOnce) {
   scratch_.write("short.txt", std::string(7 * 16 + 1, 'a'));
-  const Json result = json(train("--out run --data short.txt --epochs 3 --accum 2 --val-fraction 0"));
+  const Json result =
+      json(train("--out run --data short.txt --epochs 3 --accum 2 --val-fraction 0"));
   EXPECT_EQ(result["steps"].integer(), 6);  // 21 rows, 4 a step.
   EXPECT_TRUE(result["val_loss"].is_null());
 }
@@ -107,7 +109,8 @@ TEST_F(Training, FineTuningStartsFromTheModelAndCarriesItsTokenizer) {
   const auto before = snapshot(scratch_ / "base");
 
   const std::string flags = "--model base --data ids.bin --seq-len 4 --precision fp32";
-  const Json tuned = json(train(flags + " --out tuned --steps 1 --val-fraction 0 --residual-scale 0.3"));
+  const Json tuned =
+      json(train(flags + " --out tuned --steps 1 --val-fraction 0 --residual-scale 0.3"));
   EXPECT_NEAR(tuned["loss"].number(), json("eval " + flags)["loss"].number(), 1e-4);
   EXPECT_EQ(test::read(scratch_ / "tuned/tokenizer.json"), foreign);
   EXPECT_TRUE(snapshot(scratch_ / "base") == before);
@@ -248,8 +251,9 @@ TEST_F(Training, AFullDiskLeavesThePreviousCheckpointWhole) {
 }
 
 TEST_F(Training, TheEmulatorResumesWithItsLossScale) {
-  const std::string flags = "--device emu --schedule constant --val-fraction 0 --save-every 10 "
-                            "--loss-scale 256 --resume --steps ";
+  const std::string flags =
+      "--device emu --schedule constant --val-fraction 0 --save-every 10 "
+      "--loss-scale 256 --resume --steps ";
   run(train(flags + "20 --out a"));
   run(train(flags + "10 --out b"));
   EXPECT_EQ(json(train(flags + "20 --out b"))["device"].string(), "emu");

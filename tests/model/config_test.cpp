@@ -45,8 +45,9 @@ TEST(Config, TakesTransformersDefaults) {
 
 TEST(Config, ReadsRopeInBothSpellings) {
   EXPECT_EQ(parse_with(R"("rope_theta": 500000, "rope_scaling": null)").rope_base, 5e5);
-  EXPECT_EQ(parse_with(R"("rope_parameters": {"rope_type": "default", "rope_theta": 5e5})").rope_base,
-            5e5);
+  EXPECT_EQ(
+      parse_with(R"("rope_parameters": {"rope_type": "default", "rope_theta": 5e5})").rope_base,
+      5e5);
 }
 
 TEST(Config, RefusesWhatItCannotComputeByName) {

@@ -63,7 +63,9 @@ def random_bits(seed: int, stream: int, count: int) -> Any:
 
 def make_model(config: dict[str, Any]) -> Any:
     """Gains from 0.5 to 1.5, and matrices large enough that attention is far from uniform."""
-    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**config))
+    model = transformers.AutoModelForCausalLM.from_config(
+        transformers.AutoConfig.for_model(**config)
+    )
     for stream, (_, weight) in enumerate(sorted(model.named_parameters())):
         uniform = (random_bits(WEIGHT_SEED, stream, weight.numel()) >> 11) * 2.0**-53
         values = uniform + 0.5 if weight.dim() == 1 else (uniform - 0.5) * 0.4

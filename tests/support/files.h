@@ -14,6 +14,12 @@
 
 namespace propane::test {
 
+// Other people's files, which are not part of the repository. Skip the test without them.
+inline std::filesystem::path shared_folder() {
+  const char* folder = std::getenv("PROPANE_SHARED");
+  return folder != nullptr ? folder : PROPANE_SOURCE_DIR "/../shared";
+}
+
 inline std::string read(const std::filesystem::path& path) {
   return std::string(MappedFile(path).text());
 }

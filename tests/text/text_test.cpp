@@ -33,7 +33,11 @@ Tokens counting(int count) {
 
 // The example of the Unicode Standard's table 3-8, then a whole character and a cut one.
 TEST(Utf8Stream, RepairsAsTheStandardAdvisesWhereverTheBytesAreCut) {
-  const std::string bytes = "a\xF1\x80\x80\xE1\x80\xC2" "b\x80" "c\x80\xBF" "d🙂\xE6\xBC";
+  const std::string bytes =
+      "a\xF1\x80\x80\xE1\x80\xC2"
+      "b\x80"
+      "c\x80\xBF"
+      "d🙂\xE6\xBC";
   for (size_t cut = 0; cut <= bytes.size(); ++cut) {
     Utf8Stream stream;
     std::string text = stream.push(bytes.substr(0, cut));
