@@ -192,11 +192,11 @@ TEST(Draw, TakesEachWindowOnceAnEpoch) {
 
 // A checkpoint holds only the seed and the step, so these values are part of its format.
 TEST(Draw, NeverChanges) {
-  EXPECT_EQ(order_of(10, 7, 0), (Ids{0}));
+  EXPECT_EQ(order_of(10, 7, 0), (Ids{0, 5, 6, 3, 8, 9, 4, 2, 1, 7}));
   const Windows windows(counting(64'001), 64);
   EXPECT_EQ(draw(windows, 7, 999).shift, 0);
-  EXPECT_EQ(draw(windows, 7, 123'456).index, 0);
-  EXPECT_EQ(draw(windows, 7, 123'456).shift, 0);
+  EXPECT_EQ(draw(windows, 7, 123'456).index, 612);
+  EXPECT_EQ(draw(windows, 7, 123'456).shift, 16);
 }
 
 }  // namespace
