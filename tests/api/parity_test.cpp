@@ -66,18 +66,23 @@ double sketched_error(std::span<const float> gradient, const Json& reference) {
 }
 
 struct Variant {
-  const char* name;
+  std::string name;
   DeviceOptions device;
   double loss_bound = 0.02;
   double gradient_bound = 0.05;
 };
 
 std::vector<Variant> variants() {
-  return {
+  std::vector<Variant> all = {
       {"fp32", {.kind = DeviceKind::kCpu, .precision = DType::kF32}, 1e-3, 1e-3},
       {"bf16", {.kind = DeviceKind::kCpu, .precision = DType::kBF16}},
-      {"emu_fused", {.kind = DeviceKind::kEmu, .plan = compiler::Plan::kFused}},
   };
+  for (int i = 0; i < static_cast<int>(compiler::Plan::kHost); ++i) {
+    std::string name = fmt::format("emu_{}", compiler::kPlanNames[i]);
+    std::replace(name.begin(), name.end(), '-', '_');
+    all.push_back({name, {.kind = DeviceKind::kEmu, .plan = static_cast<compiler::Plan>(i)}});
+  }
+  return all;
 }
 
 constexpr const char* kCases[] = {"llama_tied", "qwen3_untied"};

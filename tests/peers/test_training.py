@@ -17,12 +17,19 @@ from reference import CASES, LR, ROWS, SEQ, STEPS
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 FP32 = ("--device", "cpu", "--precision", "fp32")
+PLANS = (
+    "fused",
+    "classic",
+    "classic-packed",
+    "classic-host-softmax",
+    "classic-packed-host-softmax",
+)
 
 # The flags, and how far off a loss and a tensor's gradient may be.
 DEVICES = {
     "fp32": (FP32, 1e-3, 1e-3),
     "bf16": (("--device", "cpu", "--precision", "bf16"), 0.02, 0.05),
-    "emu-fused": (("--device", "emu", "--plan", "fused"), 0.02, 0.05),
+    **{f"emu-{plan}": (("--device", "emu", "--plan", plan), 0.02, 0.05) for plan in PLANS},
 }
 
 TEXT = "Naïve cafe\u0301 , isn 't it ?\t漢字 🙂\n\n  <s> <|endoftext|> 12345\n" * 12
