@@ -1,5 +1,8 @@
 #include "cli/shared_flags.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include "base/parallel.h"
 
 namespace propane::cli {
@@ -55,8 +58,13 @@ void add_seq_len(Command& command, std::optional<int64_t>& seq_len) {
 }
 
 void add_plan(Command& command, compiler::Plan& plan) {
-  command.choice<compiler::Plan>("--plan", plan, {{"fused", compiler::Plan::kFused}},
-                                 "How work is divided between the engine and the CPU");
+  const std::vector<std::string> names(compiler::kPlanNames.begin(), compiler::kPlanNames.end());
+  Flag& flag = command.one_of(
+      "--plan", names,
+      fmt::format("How work is divided between the engine and the CPU: {}", fmt::join(names, ", ")),
+      [&plan](size_t i) { plan = static_cast<compiler::Plan>(i); });
+  flag.value_name = "PLAN";
+  flag.default_text = name_of(plan);
 }
 
 void add_device(Command& command, api::DeviceOptions& device) {

@@ -246,6 +246,7 @@ TEST_F(Training, AFullDiskLeavesThePreviousCheckpointWhole) {
     EXPECT_TRUE(after == before);
   }
   run(train(flags + "6 --out a"));
+  run(train(flags + "3 --out b"));
   run(train(flags + "6 --out b"));
   expect_same_run("a", "b");
 }
