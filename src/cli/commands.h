@@ -9,6 +9,7 @@ Command train_command();
 Command eval_command();
 Command generate_command();
 Command tokenize_command();
+Command plan_command();
 Command mil_fmt_command();
 Command mil_check_command();
 Command mil_cost_command();

@@ -24,6 +24,7 @@ Command all_commands() {
   root.commands.push_back(eval_command());
   root.commands.push_back(generate_command());
   root.commands.push_back(tokenize_command());
+  root.commands.push_back(plan_command());
   root.commands.push_back(mil);
   return root;
 }

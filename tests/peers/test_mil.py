@@ -87,7 +87,7 @@ def test_every_op_takes_the_arguments_of_coremltools(propane, tmp_path):
         names = sorted({name for spec in specs for name in spec if not name.startswith("_")})
         required = [n for n in names if all(n in spec and not spec[n].optional for spec in specs)]
         lines += [f"{op}({', '.join(f'{name} = x' for name in names)});", f"{op}();"]
-        missing += [[], [f"`{op}` needs `{name}`" for name in required]]
+        missing += [[], sorted(f"`{op}` needs `{name}`" for name in required)]
     found = findings_by_line(propane, tmp_path, "fp16 x", lines, {"L3", "L4"})
     assert [sorted(messages) for messages in found] == missing
 
@@ -107,6 +107,12 @@ def random_calls(rng):
     other = tuple(n if i == axis % 4 else size for i, size in enumerate(x))
     flip_x, flip_y, keep = (rng.random() < 0.5 for _ in range(3))
     begin = [rng.randrange(size) for size in x]
+    stride = [rng.choice([1, 2, 3, -1, -2] if i > 0 else [1, 2]) for i in begin]
+    # coremltools refuses an empty slice, and miscounts one that ends before element 0.
+    end = [
+        rng.randint(i + 1, 12) if step > 0 else rng.randrange(i) - rng.choice([0, size])
+        for i, step, size in zip(begin, stride, x, strict=True)
+    ]
     yield "add", {"x": (a, 1, c, d), "y": (b, 1, d)}
     yield "less", {"x": (d,), "y": x}
     yield "reduce_max", {"x": x, "axes": rng.sample(range(-2, 2), 2), "keep_dims": keep}
@@ -122,8 +128,8 @@ def random_calls(rng):
         {
             "x": x,
             "begin": [i - rng.choice([0, size]) for i, size in zip(begin, x, strict=True)],
-            "end": ints(4, -9, 9),
-            "stride": rng.choices([1, 2, 3, -1, -2], k=4),
+            "end": end,
+            "stride": stride,
             "begin_mask": flags(4),
             "end_mask": flags(4),
             "squeeze_mask": flags(4),

@@ -1,0 +1,104 @@
+// `propane plan`.
+#include "api/plan.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/cost_text.h"
+#include "cli/shared_flags.h"
+
+namespace propane::cli {
+namespace {
+
+std::string as_json(const api::PlanOptions& options, const api::PlanResult& result) {
+  std::vector<JsonObject> rows;
+  for (const api::PlannedProgram& program : result.programs)
+    add_cost(rows.emplace_back().add("name", program.name).add("calls", program.calls),
+             program.cost);
+  return JsonObject()
+      .add("plan", name_of(options.plan))
+      .add("chip", result.chip->name)
+      .add("rates_of", target::timed_relative(*result.chip))
+      .add("batch_size", options.batch_size)
+      .add("seq_len", result.seq_len)
+      .add("passes", result.summary.passes)
+      .add("programs", result.programs.size())
+      .add("dispatches", result.summary.dispatches)
+      .add("engine_flop_share", result.summary.engine_flop_share)
+      .add("host_copy_bytes", result.summary.host_copy_bytes)
+      .add("gradient_bytes", result.summary.gradient_bytes)
+      .add("working_bytes", result.working_bytes)
+      .add("predicted_ms", result.predicted_ms)
+      .add("by_program", rows)
+      .line();
+}
+
+std::string as_table(const api::PlanOptions& options, const api::PlanResult& result) {
+  const compiler::Summary& summary = result.summary;
+  std::string text = fmt::format(
+      "{}, {} x {} tokens, {} plan: {} of {} x {}\nTimes are predicted for {}, and leave out the "
+      "host's work.\n\n",
+      options.model, options.batch_size, result.seq_len, name_of(options.plan),
+      summary.passes == 1 ? "1 pass" : fmt::format("{} passes", summary.passes), result.pass.rows,
+      result.pass.seq, describe_rates(*result.chip));
+
+  size_t width = std::string_view("program").size();
+  for (const api::PlannedProgram& program : result.programs)
+    width = std::max(width, program.name.size());
+  const auto add_row = [&](std::string_view name, const auto&... cells) {
+    text += fmt::format("{:<{}}", name, width);
+    text += fmt::format(" {:>6} {:>11} {:>10} {:>9} {:>9}  {}", cells...);
+    text.replace(text.find_last_not_of(' ') + 1, std::string::npos, "\n");
+  };
+  const auto ms = [](double value) { return fmt::format("{:.3f}", value); };
+  add_row("program", "calls", "FLOPs/call", "bytes/call", "ms/call", "ms", "bound by");
+  for (const auto& [name, calls, cost] : result.programs) {
+    add_row(name, calls, with_prefix(cost.flops, "FLOP"), with_prefix(cost.bytes, "B"),
+            ms(cost.predicted_ms), ms(cost.predicted_ms * static_cast<double>(calls)),
+            name_of(cost.bound));
+  }
+  add_row("all", summary.dispatches, "", "", "", ms(result.predicted_ms), "");
+
+  return text + fmt::format(
+                    "\nMatmul work on the engine  {:.1f}%\n"
+                    "Copied by the host         {}\n"
+                    "Gradients read back        {}\n"
+                    "Surfaces and activations   {}",
+                    100 * summary.engine_flop_share,
+                    with_prefix(static_cast<double>(summary.host_copy_bytes), "B"),
+                    with_prefix(static_cast<double>(summary.gradient_bytes), "B"),
+                    with_prefix(static_cast<double>(result.working_bytes), "B"));
+}
+
+}  // namespace
+
+Command plan_command() {
+  struct Options : api::PlanOptions {
+    bool json = false;
+  };
+  auto options = std::make_shared<Options>();
+  Command command{.name = "plan",
+                  .summary = "Compile a training pass for the engine, and predict its time",
+                  .example = "propane plan --model stories110m --batch-size 4 --seq-len 256"};
+  add_model(command, options->model);
+  command.integer("--batch-size", options->batch_size, kBatchSizes, "Rows in the batch");
+  add_seq_len(command, options->seq_len);
+  add_plan(command, options->plan);
+  add_chip(command, options->chip);
+  command.path("--emit", options->emit, "Write each program to DIR/<program>/model.mil")
+      .value_name = "DIR";
+  add_json(command, options->json);
+  command.run = [options] {
+    Console console;
+    const api::PlanResult result = api::plan_model(*options, console.notifier());
+    print_result((options->json ? as_json : as_table)(*options, result) + "\n");
+    return kDone;
+  };
+  return command;
+}
+
+}  // namespace propane::cli
