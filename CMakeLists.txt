@@ -36,12 +36,15 @@ propane_library(formats propane_model)
 propane_library(text propane_base)
 propane_library(train propane_runtime propane_formats propane_text PkgConfig::xxhash)
 propane_library(generate propane_runtime)
+propane_library(tools propane_runtime)
+set_source_files_properties(src/tools/doctor/cpu.cpp PROPERTIES COMPILE_DEFINITIONS
+  "PROPANE_GEMM_BACKEND=\"${PROPANE_GEMM_BACKEND}\";PROPANE_THREAD_BACKEND=\"${PROPANE_THREAD_BACKEND}\"")
 propane_library(api propane_train propane_generate)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 if(cli_sources)
   add_executable(propane ${cli_sources})
-  target_link_libraries(propane PRIVATE propane_api CLI11::CLI11)
+  target_link_libraries(propane PRIVATE propane_api propane_tools CLI11::CLI11)
   target_compile_definitions(propane PRIVATE PROPANE_VERSION="${PROJECT_VERSION}")
   target_compile_options(propane PRIVATE -O1) # Nothing hot here, and CLI11 is slow to optimize.
 endif()

@@ -10,7 +10,8 @@ ZIG := $(MACOS_TOOLS)/bin/zig c++ -target aarch64-macos.14.0
 FLAGS := -std=c++20 -O0 -g0 -fno-sanitize=all -Wall -Wextra -Wshadow -Werror \
          -Wno-missing-field-initializers -Wno-nullability-completeness -Isrc \
          -isystem $(MACOS_TOOLS)/include -isystem $(OUT)/include \
-         -DPROPANE_VERSION='"0"' -DHWY_COMPILE_ONLY_STATIC
+         -DPROPANE_VERSION='"0"' -DPROPANE_GEMM_BACKEND='"cblas"' \
+         -DPROPANE_THREAD_BACKEND='"dispatch"'
 # There are no Mach-O libraries to link with.
 $(DRIVER): FLAGS += -DFMT_HEADER_ONLY -DXXH_INLINE_ALL
 

@@ -45,6 +45,7 @@ propane_test(api propane_api)
 propane_test(cli propane_model)
 add_dependencies(cli_test propane)
 target_compile_definitions(cli_test PRIVATE PROPANE_PROGRAM="$<TARGET_FILE:propane>")
+propane_test(tools propane_tools propane_model)
 
 option(PROPANE_STANDIN "Allow for building the stand-in framework, which needs GNUstep" OFF)
 if(PROPANE_STANDIN)

@@ -10,6 +10,7 @@ Command eval_command();
 Command generate_command();
 Command tokenize_command();
 Command plan_command();
+Command doctor_command();
 Command mil_fmt_command();
 Command mil_check_command();
 Command mil_cost_command();

@@ -26,6 +26,7 @@ Command all_commands() {
   root.commands.push_back(tokenize_command());
   root.commands.push_back(plan_command());
   root.commands.push_back(mil);
+  root.commands.push_back(doctor_command());
   return root;
 }
 

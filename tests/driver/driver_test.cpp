@@ -10,7 +10,7 @@
 #include "engine/ane/foundation.h"
 #include "engine/ane/ration.h"
 
-namespace propane::testing {
+namespace propane::test {
 namespace {
 
 using namespace engine;
@@ -341,4 +341,4 @@ TEST_F(DriverSettings, AreReadAndChecked) {
 }
 
 }  // namespace
-}  // namespace propane::testing
+}  // namespace propane::test

@@ -12,7 +12,7 @@
 #include "mil/weight_file.h"
 #include "standin/counts.h"
 
-namespace propane::testing {
+namespace propane::test {
 
 // Three channels of five: rows that need padding.
 inline constexpr int kChannels = 3, kWidth = 5;
@@ -78,4 +78,4 @@ class WithStandIn : public ::testing::Test {
   std::vector<std::string> names_;
 };
 
-}  // namespace propane::testing
+}  // namespace propane::test

@@ -6,7 +6,7 @@
 #include "driver/fixture.h"
 #include "standin/apple.h"
 
-namespace propane::testing {
+namespace propane::test {
 namespace {
 
 namespace fs = std::filesystem;
@@ -268,4 +268,4 @@ TEST_F(StandIn, CountsWhatIsAlive) {
 }
 
 }  // namespace
-}  // namespace propane::testing
+}  // namespace propane::test

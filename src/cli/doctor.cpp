@@ -1,0 +1,116 @@
+// propane doctor
+#include "tools/doctor/doctor.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <memory>
+
+#include "base/error.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/shared_flags.h"
+
+namespace propane::cli {
+namespace {
+
+using tools::CheckReport;
+
+struct Flags {
+  tools::DoctorOptions doctor{.job_arguments = {"doctor", "--job"}};
+  int64_t timeout_s = doctor.patience.count();
+  bool verbose = false;
+  bool json = false;
+  std::string job;
+};
+
+constexpr size_t kShortPart = 4;  // Checks. A longer part lists only those that did not pass.
+
+void print_machine(const engine::Machine& machine) {
+  print_result(fmt::format("{} ({}), {} {} ({})\n", machine.processor, machine.architecture,
+                           machine.os, machine.os_version, machine.os_build));
+  if (machine.stand_in) {
+    print_result("The engine is the stand-in for tests: nothing below is about Apple hardware.\n");
+  } else if (machine.chip != nullptr) {
+    print_result(fmt::format("Its Neural Engine is taken for --chip {}.\n", machine.chip->name));
+  }
+}
+
+void print_part(const tools::PartReport& part, bool verbose) {
+  std::vector<CheckReport> shown = part.checks;
+  const size_t passed = verbose || shown.size() <= kShortPart
+                            ? 0
+                            : std::erase_if(shown, [](const CheckReport& check) {
+                                return check.outcome.verdict == tools::Verdict::kOk;
+                              });
+  size_t width = 10;
+  for (const CheckReport& check : shown) width = std::max(width, check.name.size());
+  print_result(fmt::format("\n{}\n", part.title));
+  if (passed > 0) print_result(fmt::format("  {:9}{} of {}\n", "ok", passed, part.checks.size()));
+  for (const auto& [name, outcome] : shown) {
+    print_result(
+        fmt::format("  {:9}{:{}}  {}\n", name_of(outcome.verdict), name, width, outcome.detail));
+  }
+  std::fflush(stdout);
+}
+
+std::string conclusion(const tools::DoctorReport& report) {
+  const int findings = report.findings();
+  std::string text = findings == 0 ? "No findings"
+                                   : fmt::format("{} finding{}", findings, findings > 1 ? "s" : "");
+  text += report.machine.stand_in ? ", on the stand-in.\n" : ".\n";
+  if (!report.route) {
+    text += report.machine.chip != nullptr ? "The Neural Engine cannot be used"
+                                           : "There is no Neural Engine here";
+    text += ": --device cpu trains on the CPU, and --device emu on an emulated engine.\n";
+  } else if (*report.route != engine::default_route()) {
+    text += fmt::format("To use the route that works, set PROPANE_ANE_ROUTE={}\n",
+                        name_of(*report.route));
+  }
+  if (findings > 0 || (report.route && !report.machine.stand_in)) {
+    text += "Please attach the output of `propane doctor --json` to a bug report.\n";
+  }
+  return text;
+}
+
+ExitStatus run(Flags flags) {
+  if (!flags.job.empty()) {
+    tools::run_doctor_job(flags.job);
+    return kDone;
+  }
+  Console console;
+  flags.doctor.patience = std::chrono::seconds(flags.timeout_s);
+  flags.doctor.on_part = [&](const tools::PartReport& part) {
+    if (flags.json) {
+      console.print(fmt::format("{}: {} checked", part.name, part.checks.size()));
+    } else {
+      print_part(part, flags.verbose);
+    }
+  };
+  if (!flags.json) print_machine(engine::describe_machine());
+  const tools::DoctorReport report = tools::run_doctor(flags.doctor);
+  print_result(flags.json ? report.json().add("version", PROPANE_VERSION).line() + "\n"
+                          : "\n" + conclusion(report));
+  return report.findings() > 0 ? kFindings : kDone;
+}
+
+}  // namespace
+
+Command doctor_command() {
+  auto flags = std::make_shared<Flags>();
+  Command command{.name = "doctor",
+                  .summary = "Check this machine's CPU path and Neural Engine",
+                  .example = "propane doctor --json > doctor.json"};
+  const std::vector<std::string> parts = tools::doctor_part_names();
+  command
+      .one_of("--part", parts, "Run only this part, and the routes; may be repeated",
+              [flags, parts](size_t i) { flags->doctor.parts.push_back(parts[i]); })
+      .repeats = true;
+  command.integer("--timeout", flags->timeout_s, {1, 86400}, "Seconds that one check may take");
+  command.toggle("--verbose", flags->verbose, "List the checks that pass, too");
+  add_json(command, flags->json);
+  command.text("--job", flags->job, "For the doctor's own child processes");
+  command.run = [flags] { return run(*flags); };
+  return command;
+}
+
+}  // namespace propane::cli

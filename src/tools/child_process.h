@@ -1,0 +1,36 @@
+// Running a part of a sweep in a process of its own, so that a crash or a hang loses only that.
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace propane::tools {
+
+// Another run of this same program. It is started afresh: Apple's frameworks do not survive a fork.
+class ChildProcess {
+ public:
+  explicit ChildProcess(std::vector<std::string> arguments);  // Throws Error.
+  ~ChildProcess();                                            // Kills it, if it still runs.
+  ChildProcess(const ChildProcess&) = delete;
+  ChildProcess& operator=(const ChildProcess&) = delete;
+
+  // The next line of its standard output. Nothing once it has ended, or has been killed for saying
+  // nothing for all of `patience`.
+  std::optional<std::string> read_line(std::chrono::seconds patience);
+  // After read_line() has given nothing: "was killed by signal 11 (Segmentation fault)".
+  [[nodiscard]] const std::string& ending() const { return ending_; }
+
+ private:
+  void reap();
+
+  pid_t pid_ = -1;
+  int output_ = -1;
+  std::string unread_;
+  std::string ending_;
+};
+
+}  // namespace propane::tools

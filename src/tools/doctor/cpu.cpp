@@ -1,0 +1,73 @@
+// The doctor's checks of the CPU path.
+#include <hwy/targets.h>
+
+#include <cfloat>
+#include <cmath>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/parallel.h"
+#include "base/rng.h"
+#include "kernels/gemm.h"
+#include "tools/doctor/parts.h"
+
+namespace propane::tools {
+namespace {
+
+Outcome check_simd(const Patient& /*patient*/) {
+  const int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;
+  const char* name = hwy::TargetName(usable & -usable);  // The lowest bit is the best.
+  return {.detail = name, .data = JsonObject().add("target", name).line()};
+}
+
+Outcome check_threads(const Patient& /*patient*/) {
+  return {.detail = fmt::format("{}, from {}", thread_count(), PROPANE_THREAD_BACKEND),
+          .data = JsonObject()
+                      .add("threads", thread_count())
+                      .add("backend", PROPANE_THREAD_BACKEND)
+                      .line()};
+}
+
+Outcome check_memory(const Patient& /*patient*/) {
+  return {
+      .detail = fmt::format("{:.1f} GiB", static_cast<double>(physical_memory_bytes()) * 0x1p-30),
+      .data = JsonObject().add("bytes", physical_memory_bytes()).line()};
+}
+
+Outcome check_gemm(const Patient& /*patient*/) {
+  constexpr int64_t kM = 37, kK = 129, kN = 71;
+  Rng rng(1);
+  std::vector<float> a(kM * kK), b(kK * kN), c(kM * kN);
+  for (float& value : a) value = rng.normal();
+  for (float& value : b) value = rng.normal();
+  using kernels::Matrix;
+  kernels::Gemm(Matrix::of(a, kM), Matrix::of(b, kK), Matrix::of(c, kM), {})
+      .run(a.data(), b.data(), c.data());
+  bool right = true;
+  for (int64_t i = 0; i < kM * kN; ++i) {
+    double sum = 0, magnitude = 0;
+    for (int64_t k = 0; k < kK; ++k) {
+      const double term = double{a[i / kN * kK + k]} * b[k * kN + i % kN];
+      sum += term;
+      magnitude += std::abs(term);
+    }
+    // Bounds fp32 rounding for any order of summation.
+    right = right && std::abs(c[i] - sum) <= kK * FLT_EPSILON * magnitude;
+  }
+  const bool bf16 = kernels::has_fast_bf16();
+  return {right ? Verdict::kOk : Verdict::kDiffers,
+          fmt::format("{} in {}; {} a plain loop", PROPANE_GEMM_BACKEND,
+                      bf16 ? "bf16 and fp32" : "fp32", right ? "agrees with" : "differs from"),
+          JsonObject().add("backend", PROPANE_GEMM_BACKEND).add("fast_bf16", bf16).line()};
+}
+
+}  // namespace
+
+std::vector<Check> cpu_checks() {
+  return {{"simd", check_simd},
+          {"threads", check_threads},
+          {"memory", check_memory},
+          {"gemm", check_gemm}};
+}
+
+}  // namespace propane::tools

@@ -1,0 +1,194 @@
+#include "tools/doctor/doctor.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <cstdio>
+#include <cstdlib>
+#include <sstream>
+
+#include "base/error.h"
+#include "tools/child_process.h"
+#include "tools/doctor/parts.h"
+
+namespace propane::tools {
+namespace {
+
+constexpr std::array<std::string_view, 5> kVerdictNames = {"ok", "skipped", "differs", "failed",
+                                                           "crashed"};
+// The engine's limit may be on the programs that a process compiles, and not on those it has
+// loaded.
+constexpr size_t kChecksPerChild = 48;
+constexpr int kMostCrashes = 3;  // In a row. A system that is that unwell is better left alone.
+// Frameworks print too.
+constexpr std::string_view kAnswerMark = "propane-doctor ";
+
+JsonObject json_of(const CheckReport& check) {
+  JsonObject json;
+  json.add("name", check.name).add("verdict", name_of(check.outcome.verdict));
+  return json.add("detail", check.outcome.detail).add_raw("data", check.outcome.data);
+}
+
+// Nothing if the child has ended.
+std::optional<Outcome> read_outcome(ChildProcess& child, std::chrono::seconds patience) {
+  while (const std::optional<std::string> line = child.read_line(patience)) {
+    const size_t mark = line->find(kAnswerMark);
+    if (mark == std::string::npos) continue;
+    const Json json = Json::parse(line->substr(mark + kAnswerMark.size()), "a child's answer",
+                                  "run the doctor again");
+    const auto* verdict = std::ranges::find(kVerdictNames, json["verdict"].string());
+    return Outcome{static_cast<Verdict>(verdict - kVerdictNames.begin()), json["detail"].string(),
+                   json["data"].dump()};
+  }
+  return std::nullopt;
+}
+
+PartReport run_part(const Part& part, engine::Route route, const DoctorOptions& options) {
+  const std::vector<Check> checks = part.checks();
+  PartReport report{part.name, part.title};
+  const auto record = [&](Outcome outcome) {
+    report.checks.push_back({checks[report.checks.size()].name, std::move(outcome)});
+  };
+  int crashes = 0;
+  while (report.checks.size() < checks.size() && crashes < kMostCrashes) {
+    const size_t end = std::min(checks.size(), report.checks.size() + kChecksPerChild);
+    std::vector<std::string> arguments = options.job_arguments;
+    arguments.push_back(
+        fmt::format("{} {} {} {}", part.name, name_of(route), report.checks.size(), end));
+    ChildProcess child(arguments);
+    while (report.checks.size() < end) {
+      const std::optional<Outcome> outcome = read_outcome(child, options.patience);
+      crashes = outcome ? 0 : crashes + 1;
+      record(outcome.value_or(Outcome{Verdict::kCrashed, "its process " + child.ending()}));
+      if (!outcome) break;
+    }
+    read_outcome(child, options.patience);  // Lets it finish.
+  }
+  while (report.checks.size() < checks.size()) {
+    record({Verdict::kSkipped, fmt::format("not tried after {} crashes in a row", kMostCrashes)});
+  }
+  return report;
+}
+
+// The user's choice if it works, else any that does.
+std::optional<engine::Route> working_route(const PartReport& routes, engine::Route preferred) {
+  std::optional<engine::Route> found;
+  for (size_t i = 0; i < engine::kRoutes.size(); ++i) {
+    const Verdict verdict = routes.checks[i].outcome.verdict;
+    const bool runs = verdict == Verdict::kOk || verdict == Verdict::kDiffers;
+    if (runs && found != preferred) found = engine::kRoutes[i];
+  }
+  return found;
+}
+
+Outcome run_check(const Check& check, const Patient& patient) {
+  try {
+    return check.run(patient);
+  } catch (const std::exception& error) {
+    return {Verdict::kFailed, error.what()};
+  }
+}
+
+}  // namespace
+
+std::string_view name_of(Verdict verdict) { return kVerdictNames.at(static_cast<size_t>(verdict)); }
+
+int DoctorReport::findings() const {
+  int64_t count = 0;
+  for (const PartReport& part : parts) {
+    count += std::ranges::count_if(part.checks, &CheckReport::is_finding);
+  }
+  return static_cast<int>(count);
+}
+
+JsonObject DoctorReport::json() const {
+  JsonObject system;
+  system.add("processor", machine.processor).add("architecture", machine.architecture);
+  system.add("os", machine.os).add("os_version", machine.os_version);
+  system.add("os_build", machine.os_build);
+  JsonObject by_part;
+  for (const PartReport& part : parts) {
+    std::vector<JsonObject> checks(part.checks.size());
+    std::ranges::transform(part.checks, checks.begin(), json_of);
+    by_part.add(part.name, checks);
+  }
+  using Name = std::optional<std::string_view>;
+  JsonObject json;
+  json.add("machine", system).add("chip", machine.chip != nullptr ? machine.chip->name : Name());
+  json.add("engine", machine.stand_in ? "stand-in" : route ? "ane" : Name());
+  json.add("route", route ? name_of(*route) : Name());
+  return json.add("findings", findings()).add("parts", by_part);
+}
+
+std::vector<std::string> doctor_part_names() {
+  std::vector<std::string> names;
+  for (const Part& part : doctor_parts()) names.push_back(part.name);
+  return names;
+}
+
+DoctorReport run_doctor(const DoctorOptions& options) {
+  const engine::Route preferred = engine::default_route();
+  DoctorReport report{.machine = engine::describe_machine()};
+  for (const Part& part : doctor_parts()) {
+    const bool wanted = options.parts.empty() || std::ranges::count(options.parts, part.name) > 0;
+    if ((!wanted && part.name != kRoutesPart) ||
+        (part.needs == Part::Needs::kChip && report.machine.chip == nullptr) ||
+        (part.needs == Part::Needs::kRoute && !report.route)) {
+      continue;
+    }
+    report.parts.push_back(run_part(part, report.route.value_or(preferred), options));
+    if (part.name == kRoutesPart) report.route = working_route(report.parts.back(), preferred);
+    if (options.on_part) options.on_part(report.parts.back());
+  }
+  return report;
+}
+
+void run_doctor_job(const std::string& job) {
+  std::string part_name, route_name;
+  size_t begin = 0, end = 0;
+  std::istringstream(job) >> part_name >> route_name >> begin >> end;
+  const auto part = std::ranges::find(doctor_parts(), part_name, &Part::name);
+  const auto* route = std::ranges::find(engine::kRoutes, route_name,
+                                        [](engine::Route any) { return name_of(any); });
+  const std::vector<Check> checks =
+      part != doctor_parts().end() ? part->checks() : std::vector<Check>();
+  const Patient patient{route != engine::kRoutes.end() ? *route : engine::Route{},
+                        engine::describe_machine().chip};
+  if (route == engine::kRoutes.end() || begin >= end || end > checks.size() ||
+      (part->needs != Part::Needs::kNothing && patient.chip == nullptr)) {
+    throw Error("--job: '{}' is no job; the doctor gives this flag to itself, so leave it out",
+                job);
+  }
+  for (size_t i = begin; i < end; ++i) {
+    CheckReport report{checks[i].name, run_check(checks[i], patient)};
+    report.outcome.detail = without_private_paths(report.outcome.detail);
+    fmt::print("{}{}\n", kAnswerMark, json_of(report).line());
+    std::fflush(stdout);
+  }
+  engine::await_compiler();
+}
+
+std::string without_private_paths(std::string text) {
+  // First, because a home folder's name may have a space in it.
+  const char* home = std::getenv("HOME");
+  for (size_t at = 0; home != nullptr && std::string_view(home).size() > 1 &&
+                      (at = text.find(home, at)) != std::string::npos;
+       at += 2) {
+    text.replace(at, std::string_view(home).size(), "/~");
+  }
+  for (size_t at = 0; (at = text.find('/', at)) != std::string::npos;) {
+    const size_t end = std::min(text.find_first_of(" \t\n\"'(),;{}", at), text.size());
+    const std::string_view path = std::string_view(text).substr(at, end - at);
+    const bool is_within_word =
+        at > 0 && std::isalnum(static_cast<unsigned char>(text[at - 1])) != 0;
+    if (is_within_word || path == "/" || path.starts_with("/System/Library/") ||
+        path.starts_with("/usr/lib/")) {
+      at = end;
+    } else {
+      text.replace(at, path.size(), "<path>");
+    }
+  }
+  return text;
+}
+
+}  // namespace propane::tools

@@ -1,0 +1,68 @@
+// Finding out what works on this machine, and where its engine differs from what we assume.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json.h"
+#include "engine/ane/driver.h"
+#include "engine/ane/machine.h"
+
+namespace propane::tools {
+
+// The last three are findings.
+enum class Verdict { kOk, kSkipped, kDiffers, kFailed, kCrashed };
+
+std::string_view name_of(Verdict verdict);
+
+struct Outcome {
+  Verdict verdict = Verdict::kOk;
+  std::string detail;
+  std::string data = "{}";  // A JSON object of what was measured.
+};
+
+struct CheckReport {
+  std::string name;
+  Outcome outcome;
+
+  [[nodiscard]] bool is_finding() const { return outcome.verdict >= Verdict::kDiffers; }
+};
+
+struct PartReport {
+  std::string name;
+  std::string title;
+  std::vector<CheckReport> checks;
+};
+
+struct DoctorReport {
+  engine::Machine machine;
+  std::optional<engine::Route> route;  // That the engine's parts took; none if no route works.
+  std::vector<PartReport> parts;
+
+  [[nodiscard]] int findings() const;
+  [[nodiscard]] JsonObject json() const;
+};
+
+struct DoctorOptions {
+  std::vector<std::string> parts;  // Empty for all. The routes are always tried.
+  std::chrono::seconds patience{120};
+  // With a job after them, these make this program call run_doctor_job().
+  std::vector<std::string> job_arguments;
+  std::function<void(const PartReport&)> on_part;
+};
+
+std::vector<std::string> doctor_part_names();
+
+// Calls no framework itself: every check runs in a child process.
+DoctorReport run_doctor(const DoctorOptions& options);
+// The child's side: prints a line for each check of `job`. Throws Error if it names none.
+void run_doctor_job(const std::string& job);
+
+// Apple's errors quote paths, which hold the user's name.
+std::string without_private_paths(std::string text);
+
+}  // namespace propane::tools

@@ -1,0 +1,204 @@
+#include "tools/doctor/parts.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/rng.h"
+#include "engine/arrays.h"
+#include "engine/emu/emulator.h"
+#include "engine/probes.h"
+#include "tools/doctor/forms.h"
+
+namespace propane::tools {
+namespace {
+
+using engine::Arrays;
+using Clock = std::chrono::steady_clock;
+
+// Of the largest value. The engine's published errors are below 0.5%; a wrong form's are near 100%.
+constexpr double kFormTolerance = 0.01;
+constexpr size_t kMostDifferencesShown = 64;
+constexpr int kRationPrograms = 130;
+static_assert(kRationPrograms > target::kMaxLoadedPrograms);
+
+std::unique_ptr<engine::Engine> driver_of(const Patient& patient) {
+  return make_driver(patient.route, *patient.chip, engine::Cache::kPurge);
+}
+
+std::unique_ptr<engine::Engine> emulator_of(const Patient& patient) {
+  return make_emulator(*patient.chip, engine::Numerics::kFaithful);
+}
+
+Arrays random_inputs(const engine::Program& program) {
+  Rng rng(1);
+  Arrays inputs;
+  for (const engine::Port& port : program.inputs()) {
+    std::vector<float>& values = inputs[port.name];
+    values.resize(port.type.shape.elements());
+    for (float& value : values) value = static_cast<float>(4 * rng.uniform() - 2);
+  }
+  return inputs;
+}
+
+Outcome compare_with_emulator(engine::Engine& driver, engine::Program& program,
+                              const compiler::ProgramFiles& files, const Patient& patient) {
+  const Arrays inputs = random_inputs(program);
+  const Arrays answers = run_on_arrays(driver, program, inputs);
+  double error = 0;
+  int64_t identical = 0, count = 0;
+  for (const auto& [name, expected] :
+       run_on_arrays(*emulator_of(patient), files.text, inputs, files.weights)) {
+    double largest = 0, worst = 0;
+    for (size_t i = 0; i < expected.size(); ++i, ++count) {
+      const double gap = std::abs(answers.at(name)[i] - expected[i]);
+      identical += gap == 0 ? 1 : 0;
+      worst = std::max(worst, std::isnan(gap) ? HUGE_VAL : gap);
+      largest = std::max<double>(largest, std::abs(expected[i]));
+    }
+    error = std::max(error, worst / largest);
+  }
+  return {error <= kFormTolerance ? Verdict::kOk : Verdict::kDiffers,
+          identical == count
+              ? "as the emulator, exactly"
+              : fmt::format("off by up to {:.3g}% of its largest value", 100 * error),
+          JsonObject().add("error", error).add("identical", identical).add("values", count).line()};
+}
+
+Outcome check_program(const compiler::ProgramFiles& files, const Patient& patient) {
+  const auto driver = driver_of(patient);
+  return compare_with_emulator(*driver, *driver->compile(files.text, files.weights), files,
+                               patient);
+}
+
+Outcome check_device_info(const Patient& /*patient*/) {
+  Outcome outcome;
+  JsonObject data;
+  for (const auto& [name, value] : engine::describe_engine()) {
+    outcome.detail += fmt::format("{}{} {}", outcome.detail.empty() ? "" : ", ", name, value);
+    data.add(name, value);
+  }
+  outcome.data = data.line();
+  return outcome;
+}
+
+std::vector<Check> framework_checks() { return {{"device", check_device_info}}; }
+
+std::vector<Check> route_checks() {
+  std::vector<Check> checks;
+  checks.reserve(engine::kRoutes.size());
+  for (const engine::Route route : engine::kRoutes) {
+    checks.push_back({std::string(name_of(route)), [route](const Patient& patient) {
+                        return check_program(scaling_program(2), {route, patient.chip});
+                      }});
+  }
+  return checks;
+}
+
+std::vector<Check> form_checks() {
+  std::vector<Check> checks;
+  for (const Form& form : op_forms()) {
+    checks.push_back(
+        {form.name, [form](const Patient& patient) { return check_program(form.files, patient); }});
+  }
+  return checks;
+}
+
+Outcome check_probe(const engine::Probe& probe, const Patient& patient) {
+  const std::vector<float> answer = probe.program.run(*driver_of(patient));
+  const std::vector<float> expected = probe.program.run(*emulator_of(patient));
+  const std::vector<size_t> differences = probe.differences(answer, expected);
+  if (differences.empty()) return {.detail = probe.question};
+  std::vector<JsonObject> shown(std::min(differences.size(), kMostDifferencesShown));
+  for (size_t i = 0; i < shown.size(); ++i) {
+    const size_t at = differences[i];
+    // As text, since JSON has no infinity.
+    shown[i].add("index", at).add("engine", fmt::format("{}", answer[at]));
+    shown[i].add("emulator", fmt::format("{}", expected[at]));
+  }
+  return {Verdict::kDiffers,
+          fmt::format("{}: {} where the emulator has {} ({} of {} values differ)", probe.question,
+                      answer[differences[0]], expected[differences[0]], differences.size(),
+                      answer.size()),
+          JsonObject().add("differing", differences.size()).add("first", shown).line()};
+}
+
+std::vector<Check> probe_checks() {
+  std::vector<Check> checks;
+  for (const engine::Probe& probe : engine::numeric_probes()) {
+    checks.push_back(
+        {probe.name, [probe](const Patient& patient) { return check_probe(probe, patient); }});
+  }
+  return checks;
+}
+
+// The first program has lost its place by the time that it runs.
+Outcome check_ration(const Patient& patient) {
+  const auto driver = driver_of(patient);
+  std::vector<std::unique_ptr<engine::Program>> programs;
+  for (int i = 0; i < kRationPrograms; ++i) {
+    try {
+      programs.push_back(driver->compile(scaling_program(static_cast<float>(i + 2)).text, {}));
+    } catch (const DeviceError& error) {
+      return {Verdict::kFailed, fmt::format("after {} programs, {}", i, error.what()),
+              JsonObject().add("programs", i).line()};
+    }
+  }
+  return compare_with_emulator(*driver, *programs.front(), scaling_program(2), patient);
+}
+
+std::vector<Check> ration_checks() {
+  return {{fmt::format("{} programs", kRationPrograms), check_ration}};
+}
+
+// `action` gets 0 to warm up with, then 1 to `count`.
+Outcome median_time(int count, const std::function<void(int)>& action) {
+  action(0);
+  std::vector<double> times_ms(count);
+  for (int i = 0; i < count; ++i) {
+    const Clock::time_point start = Clock::now();
+    action(i + 1);
+    times_ms[i] = std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+  }
+  std::ranges::sort(times_ms);
+  const char* device = engine::stand_in_path() != nullptr ? " on the stand-in" : "";
+  return {
+      .detail = fmt::format("{:.3f} ms{}, the median of {}", times_ms[count / 2], device, count),
+      .data = JsonObject().add("median_ms", times_ms[count / 2]).add("count", count).line()};
+}
+
+Outcome time_compile(const Patient& patient) {
+  const auto driver = driver_of(patient);
+  std::vector<std::unique_ptr<engine::Program>> programs;
+  return median_time(5, [&](int i) {
+    programs.push_back(driver->compile(scaling_program(static_cast<float>(i + 2)).text, {}));
+  });
+}
+
+Outcome time_dispatch(const Patient& patient) {
+  const auto driver = driver_of(patient);
+  const auto program = driver->compile(scaling_program(2).text, {});
+  const auto in = driver->allocate(program->inputs()[0].type);
+  const auto out = driver->allocate(program->outputs()[0].type);
+  return median_time(201, [&](int) { program->run(std::array{in.get()}, std::array{out.get()}); });
+}
+
+std::vector<Check> dispatch_checks() { return {{"compile", time_compile}, {"run", time_dispatch}}; }
+
+}  // namespace
+
+const std::vector<Part>& doctor_parts() {
+  using enum Part::Needs;
+  static const std::vector<Part> kParts = {
+      {"cpu", "The CPU", kNothing, cpu_checks},
+      {"framework", "The framework", kChip, framework_checks},
+      {std::string(kRoutesPart), "Routes to the engine", kChip, route_checks},
+      {"forms", "Forms of op that the compiler emits", kRoute, form_checks},
+      {"numerics", "Arithmetic, against the emulator's", kRoute, probe_checks},
+      {"ration", "More programs than can be loaded at once", kRoute, ration_checks},
+      {"dispatch", "Measured time for a small program", kRoute, dispatch_checks},
+  };
+  return kParts;
+}
+
+}  // namespace propane::tools

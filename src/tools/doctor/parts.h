@@ -1,0 +1,38 @@
+// What the doctor checks.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "tools/doctor/doctor.h"
+
+namespace propane::tools {
+
+// The engine under examination.
+struct Patient {
+  engine::Route route;
+  const target::Chip* chip;  // Null where there is no engine.
+};
+
+struct Check {
+  std::string name;
+  std::function<Outcome(const Patient&)> run;  // Whatever it throws is a failure.
+};
+
+struct Part {
+  enum class Needs { kNothing, kChip, kRoute };
+
+  std::string name;
+  std::string title;
+  Needs needs;
+  std::vector<Check> (*checks)();
+};
+
+inline constexpr std::string_view kRoutesPart = "routes";  // Its checks follow engine::kRoutes.
+
+const std::vector<Part>& doctor_parts();
+
+std::vector<Check> cpu_checks();
+
+}  // namespace propane::tools
