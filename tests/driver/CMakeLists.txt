@@ -5,7 +5,9 @@ target_include_directories(driver_test PRIVATE ..)
 target_link_libraries(driver_test PRIVATE propane_engine GTest::gmock GTest::gtest_main)
 target_compile_options(driver_test PRIVATE -O1)
 target_compile_definitions(driver_test PRIVATE
+  PROPANE_PROGRAM="$<TARGET_FILE:propane>"
   STANDIN_PATH="${PROJECT_BINARY_DIR}/tests/standin/libane_standin.so")
+add_dependencies(driver_test propane)
 if(PROPANE_STANDIN)
   target_sources(driver_test PRIVATE standin_test.mm)
   target_link_libraries(driver_test PRIVATE ane_standin)

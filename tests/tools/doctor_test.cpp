@@ -74,8 +74,8 @@ TEST(Doctor, CoversEveryFormThatTheCompilerEmits) {
                        .kv_heads = 2,
                        .head_dim = 32};
   std::set<std::string> emitted;
-  for (const bool qk_norm : {false, true}) {
-    config.qk_norm = qk_norm;
+  for (const auto architecture : {model::Architecture::kLlama, model::Architecture::kQwen3}) {
+    config.architecture = architecture;
     for (size_t plan = 0; plan < compiler::kPlanNames.size(); ++plan) {
       const compiler::Options options{.plan = static_cast<compiler::Plan>(plan),
                                       .rows = 2,

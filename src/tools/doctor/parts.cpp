@@ -8,6 +8,9 @@
 #include "engine/arrays.h"
 #include "engine/emu/emulator.h"
 #include "engine/probes.h"
+#include "model/decoder.h"
+#include "model/presets.h"
+#include "runtime/self_check.h"
 #include "tools/doctor/forms.h"
 
 namespace propane::tools {
@@ -132,6 +135,28 @@ std::vector<Check> probe_checks() {
   return checks;
 }
 
+// The self-check that comes before training, with no verdict remembered.
+Outcome check_plan(compiler::Plan plan, const Patient& patient) {
+  const compiler::Options options{.plan = plan, .seq = 64, .chip = patient.chip};
+  // The first notice is of a fault. What it goes on to say, of the next plan, is another check's.
+  const Notify stop = [](const std::string& notice) {
+    throw DeviceError("{}", notice.substr(0, notice.rfind(';')));
+  };
+  runtime::check_blocks(model::build_decoder(*model::find_preset("tiny")), options,
+                        *driver_of(patient), runtime::VerdictCache({}, ""), stop);
+  return {.detail = "losses and gradients agree with the host's"};
+}
+
+std::vector<Check> plan_checks() {
+  std::vector<Check> checks;
+  for (int i = 0; i < static_cast<int>(compiler::Plan::kHost); ++i) {
+    const auto plan = static_cast<compiler::Plan>(i);
+    checks.push_back({std::string(name_of(plan)),
+                      [plan](const Patient& patient) { return check_plan(plan, patient); }});
+  }
+  return checks;
+}
+
 // The first program has lost its place by the time that it runs.
 Outcome check_ration(const Patient& patient) {
   const auto driver = driver_of(patient);
@@ -195,6 +220,7 @@ const std::vector<Part>& doctor_parts() {
       {std::string(kRoutesPart), "Routes to the engine", kChip, route_checks},
       {"forms", "Forms of op that the compiler emits", kRoute, form_checks},
       {"numerics", "Arithmetic, against the emulator's", kRoute, probe_checks},
+      {"plans", "Each plan's self-check, on the tiny model", kRoute, plan_checks},
       {"ration", "More programs than can be loaded at once", kRoute, ration_checks},
       {"dispatch", "Measured time for a small program", kRoute, dispatch_checks},
   };

@@ -1,0 +1,93 @@
+// `propane doctor` on a stand-in that is well, and on one that is not.
+#include <gmock/gmock.h>
+
+#include "base/json.h"
+#include "driver/program_fixture.h"
+
+namespace propane::test {
+namespace {
+
+using testing::ElementsAre;
+
+class Doctor : public ProgramOnStandIn {
+ protected:
+  Json report(const std::string& flags, int status) {
+    const Exit exit = run("doctor --json" + flags);
+    EXPECT_EQ(exit.status, status) << exit.err;
+    return Json::parse(exit.out, "the report", "");
+  }
+};
+
+// "name: verdict" of each check that did not pass.
+std::vector<std::string> troubles(const Json& report) {
+  std::vector<std::string> found;
+  for (const std::string& part : report["parts"].keys()) {
+    for (const Json& check : report["parts"][part].items()) {
+      const std::string verdict = check["verdict"].string();
+      if (verdict != "ok") found.push_back(check["name"].string() + ": " + verdict);
+    }
+  }
+  return found;
+}
+
+TEST_F(Doctor, FindsNothingWrongAndSaysThatItIsTheStandIn) {
+  const Json json = report("", 0);
+  EXPECT_THAT(troubles(json), ElementsAre());
+  EXPECT_THAT(json["parts"].keys(), ElementsAre("cpu", "dispatch", "forms", "framework", "numerics",
+                                                "plans", "ration", "routes"));
+  EXPECT_EQ(json["engine"].string(), "stand-in");
+  EXPECT_EQ(json["route"].string(), "in-memory");
+  EXPECT_FALSE(left_files());
+  EXPECT_TRUE(mentions(run("doctor --part dispatch").out, "ms on the stand-in"));
+}
+
+TEST_F(Doctor, NamesEachFormThatIsRefusedOrWrong) {
+  inject("REFUSE", "softmax");
+  inject("CORRUPT", "tanh");
+  const Json json = report(" --part forms --part numerics", 1);
+  EXPECT_THAT(troubles(json), ElementsAre("tanh: differs", "softmax: failed", "tanh: differs",
+                                          "softmax: failed"));
+  EXPECT_EQ(json["findings"].integer(), 4);
+}
+
+TEST_F(Doctor, NamesThePlansThatWouldWork) {
+  inject("MAX_INPUTS", "1");
+  EXPECT_THAT(troubles(report(" --part plans", 1)),
+              ElementsAre("fused: failed", "classic: failed", "classic-host-softmax: failed"));
+}
+
+TEST_F(Doctor, ACrashOrAHangLosesOneCheck) {
+  inject("CRASH", "transpose\\(");
+  inject("HANG", "abs");
+  EXPECT_THAT(troubles(report(" --part forms --timeout 5", 1)),
+              ElementsAre("transpose: crashed", "abs: crashed"));
+}
+
+TEST_F(Doctor, GoesOnByTheRouteThatWorks) {
+  inject("MISSING", "hexStringIdentifier");
+  const Json json = report(" --part dispatch", 1);
+  EXPECT_THAT(troubles(json), ElementsAre("in-memory: failed"));
+  EXPECT_EQ(json["route"].string(), "client");
+  EXPECT_TRUE(mentions(run("doctor --part cpu").out, "PROPANE_ANE_ROUTE=client"));
+}
+
+TEST_F(Doctor, KeepsPathsOutOfItsReport) {
+  set("PROPANE_ANE_STANDIN", scratch_ / "private.so");
+  const Json json = report("", 1);
+  EXPECT_TRUE(json["route"].is_null());
+  EXPECT_TRUE(mentions(json.dump(), "does not load: <path>"));
+  EXPECT_FALSE(mentions(json.dump(), "private.so"));
+}
+
+TEST_F(Doctor, ReportsTheCpuWhereThereIsNoEngine) {
+  set("PROPANE_ANE_STANDIN", "");
+  const Json json = report("", 0);
+  EXPECT_THAT(json["parts"].keys(), ElementsAre("cpu"));
+  EXPECT_TRUE(json["engine"].is_null());
+  for (const char* flags : {"--part gpu", "--timeout 0", "--job forms"}) {
+    EXPECT_EQ(run(std::string("doctor ") + flags).status, 2) << flags;
+  }
+}
+
+}  // namespace
+}  // namespace propane::test
