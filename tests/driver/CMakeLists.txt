@@ -6,6 +6,7 @@ target_link_libraries(driver_test PRIVATE propane_engine GTest::gmock GTest::gte
 target_compile_options(driver_test PRIVATE -O1)
 target_compile_definitions(driver_test PRIVATE
   PROPANE_PROGRAM="$<TARGET_FILE:propane>"
+  PROPANE_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
   STANDIN_PATH="${PROJECT_BINARY_DIR}/tests/standin/libane_standin.so")
 add_dependencies(driver_test propane)
 if(PROPANE_STANDIN)

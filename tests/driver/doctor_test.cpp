@@ -45,8 +45,8 @@ TEST_F(Doctor, NamesEachFormThatIsRefusedOrWrong) {
   inject("REFUSE", "softmax");
   inject("CORRUPT", "tanh");
   const Json json = report(" --part forms --part numerics", 1);
-  EXPECT_THAT(troubles(json), ElementsAre("tanh: differs", "softmax: failed", "tanh: differs",
-                                          "softmax: failed"));
+  EXPECT_THAT(troubles(json),
+              ElementsAre("tanh: differs", "softmax: failed", "tanh: differs", "softmax: failed"));
   EXPECT_EQ(json["findings"].integer(), 4);
 }
 

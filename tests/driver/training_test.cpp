@@ -35,7 +35,8 @@ class Training : public ProgramOnStandIn {
   }
 
   void expect_same_runs(const std::string& a, const std::string& b) {
-    EXPECT_TRUE(read(scratch_ / a / "model.safetensors") == read(scratch_ / b / "model.safetensors"));
+    EXPECT_TRUE(read(scratch_ / a / "model.safetensors") ==
+                read(scratch_ / b / "model.safetensors"));
     EXPECT_EQ(timeless_metrics(scratch_ / a), timeless_metrics(scratch_ / b));
   }
 
