@@ -16,6 +16,7 @@ import tempfile
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 WARM_UP_STEPS = 3
@@ -58,10 +59,11 @@ def time_torch(args: argparse.Namespace) -> list[float]:
         return []
     torch.set_num_threads(args.threads)
     config = transformers.AutoConfig.from_pretrained(args.config, use_cache=False)
-    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="sdpa")
+    models: Any = transformers.AutoModelForCausalLM
+    model = models.from_config(config, attn_implementation="sdpa")
     optimizer = torch.optim.AdamW(model.parameters(), 3e-4, betas=(0.9, 0.95), fused=True)
 
-    def find_loss(rows: torch.Tensor) -> torch.Tensor:
+    def find_loss(rows: torch.Tensor) -> Any:
         with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
             logits = model(rows[:, :-1]).logits
             return torch.nn.functional.cross_entropy(logits.flatten(0, 1), rows[:, 1:].flatten())

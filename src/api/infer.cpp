@@ -38,6 +38,7 @@ EvalResult evaluate_model(const EvalOptions& options, const Notify& notify,
   for (const text::Windows& part : parts) windows += part.size();
   const int64_t batch_size =
       std::min(options.batch_size.value_or(ceil_div(kTokensPerPass, seq)), windows);
+  train::Rows::check_size(batch_size, seq);
 
   const graph::Model model = source.build();
   runtime::TensorSet weights = source.load(model, options.seed, notify);

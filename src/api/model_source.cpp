@@ -55,7 +55,7 @@ ModelSource ModelSource::find(const std::string& name, const Notify& notify) {
     }
     return {name, read_config(path / formats::kConfigFile, notify), path};
   }
-  if (path.extension() == ".json") return {name, read_config(path, notify)};
+  if (text::extension_of(path) == ".json") return {name, read_config(path, notify)};
   if (path.extension() == ".safetensors" || path.extension() == ".ckpt") {
     throw Error("{}: is only part of a model; give the folder that has its config.json", name);
   }

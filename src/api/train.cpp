@@ -149,6 +149,7 @@ TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks) {
                                                            : train::Existing::kRefuse);
 
   const int64_t seq = source.sequence_length(options.seq_len, hooks.notify);
+  train::Rows::check_size(options.settings.batch_size, seq);
   const text::Corpus corpus = read_data(options, tokenizer, source.config.vocab_size, seq);
   train::Job job{.settings = options.settings, .train = {corpus.train.tokens, seq}};
   if (corpus.validation) job.validation.emplace(corpus.validation->tokens, seq);

@@ -66,7 +66,7 @@ void add_saving_flags(Command& command, Options& options) {
 }
 
 void show_start(Console& console, const Options& options, const api::TrainStart& start) {
-  console.print(fmt::format("{}: {:.2f}M parameters, on {}", options.model,
+  console.print(fmt::format("{}: {:.4g}M parameters, on {}", options.model,
                             static_cast<double>(start.parameters) / 1e6, start.device));
   console.print(fmt::format("{}: {} tokens to train on, {} to validate on, {} a step",
                             options.data.string(), start.train_tokens, start.val_tokens,

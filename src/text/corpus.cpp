@@ -1,7 +1,6 @@
 #include "text/corpus.h"
 
 #include <algorithm>
-#include <cctype>
 
 #include "base/error.h"
 #include "text/text_file.h"
@@ -12,12 +11,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using GetTokenizer = std::function<const Tokenizer&()>;
-
-std::string extension_of(const fs::path& path) {
-  std::string extension = path.extension().string();
-  for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return extension;
-}
 
 bool is_token_file(const fs::path& path) { return extension_of(path) == ".bin"; }
 

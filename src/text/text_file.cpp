@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 
 #include "base/error.h"
 #include "base/mapped_file.h"
@@ -58,6 +59,12 @@ std::string decode_wide(std::string_view bytes, WideEncoding encoding, const std
 }
 
 }  // namespace
+
+std::string extension_of(const std::filesystem::path& path) {
+  std::string extension = path.extension().string();
+  for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return extension;
+}
 
 std::string read_text(const std::filesystem::path& path) {
   const MappedFile file(path);

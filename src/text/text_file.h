@@ -6,6 +6,9 @@
 
 namespace propane::text {
 
+// In lower case, with its dot.
+std::string extension_of(const std::filesystem::path& path);
+
 // Returns valid UTF-8 with no byte-order mark, from UTF-8 or from UTF-16 or UTF-32 that has a mark.
 // Throws Error, with the line, for anything else.
 std::string read_text(const std::filesystem::path& path);

@@ -1,10 +1,20 @@
 #include "train/rows.h"
 
+#include "base/error.h"
 #include "graph/ops.h"
 
 namespace propane::train {
 
 static_assert(text::kNoTarget == graph::kNoTarget);
+
+void Rows::check_size(int64_t capacity, int64_t seq) {
+  constexpr int64_t kMaxTokens = 1 << 24;
+  if (capacity * seq <= kMaxTokens) return;
+  throw Error(
+      "--batch-size: {} rows of {} tokens are more than the {} of one pass; lower it (in training, "
+      "--accum makes up for that)",
+      capacity, seq, kMaxTokens);
+}
 
 template <class Pick>
 runtime::Batch Rows::fill(const text::Windows& windows, int64_t rows, const Pick& pick) {

@@ -17,6 +17,9 @@ inline bool never_stop() { return false; }
 
 class Rows {
  public:
+  // Throws Error if that many tokens are too many to hold at once.
+  static void check_size(int64_t capacity, int64_t seq);
+
   Rows(int64_t capacity, int64_t seq)
       : capacity_(capacity), seq_(seq), tokens_(capacity * seq), targets_(capacity * seq) {}
 

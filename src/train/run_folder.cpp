@@ -66,21 +66,23 @@ void RunFolder::claim() {
     throw Error("{}: is not a folder; choose another --out", path_.string());
   }
   lock_ = std::make_unique<Lock>(path_);
+  const auto holds = [&](std::string_view name) { return exists(symlink_status(path_ / name)); };
   if (existing_ == Existing::kRefuse) {
     for (const std::string_view name : entry_names()) {
-      if (!exists(symlink_status(path_ / name))) continue;
+      if (!holds(name)) continue;
       throw Error(
-          "{}: already holds a run or a model ({}); add --resume to continue it or "
-          "--overwrite to replace it, or choose another --out",
+          "{}: already holds a run or a model ({}); add --resume to continue it or --overwrite to "
+          "replace it, or choose another --out",
           path_.string(), name);
     }
   }
-  // A run writes its checkpoint first, so this model is not one that was cut short.
+  // A run writes its checkpoint first, so such a model is not one that was cut short.
+  const std::span<const std::string_view> model_files = formats::hf_file_names();
   if (existing_ == Existing::kResume && checkpoint_steps().empty() &&
-      exists(path_ / formats::kWeightsFile)) {
+      std::any_of(model_files.begin(), model_files.end(), holds)) {
     throw Error(
-        "{}: holds a model but no checkpoint to resume from; give it as --model with "
-        "another --out, or use --overwrite to replace it",
+        "{}: holds a model but no checkpoint to resume from; give it as --model with another "
+        "--out, or use --overwrite to replace it",
         path_.string());
   }
 }

@@ -9,6 +9,22 @@
 namespace propane::train {
 namespace {
 
+// The engine cannot hold a value. The weights are sound, and another device can go on with them.
+class OutOfRange : public Error {
+ public:
+  using Error::Error;
+};
+
+// Tells a session's errors from those of saving and logging.
+template <class Passes>
+auto run_passes(const Passes& passes) {
+  try {
+    return passes();
+  } catch (const Error& error) {
+    throw OutOfRange("{}", error.what());
+  }
+}
+
 class Trainer {
  public:
   Trainer(const Job& job, runtime::Session& session, State& state, MetricsLog& metrics,
@@ -29,6 +45,8 @@ class Trainer {
       return outcome;
     } catch (const DeviceError& failure) {
       throw DeviceError("{}; {}", failure.what(), rescue());
+    } catch (const OutOfRange& failure) {
+      throw Error("{}; {}", failure.what(), rescue());
     }
   }
 
@@ -94,21 +112,21 @@ class Trainer {
   std::optional<Gradient> find_sound_gradient(std::optional<LossScale>& scale, StepRecord& record) {
     for (;; ++record.overflows) {
       const float factor = scale ? scale->value : 1;
-      const std::optional<Gradient> gradient = find_gradient(record.step, factor);
+      const auto gradient = run_passes([&] { return find_gradient(record.step, factor); });
       if (!gradient) return std::nullopt;
       const auto& [loss, report] = *gradient;
       if (!std::isfinite(loss.sum)) diverge("the loss is", record.step);
       if (!report.overflowed() && std::isfinite(report.norm)) return gradient;
       if (!scale && !report.overflowed()) diverge("the gradient is", record.step);
       if (!scale || !scale->lower(report.pressure)) {
-        throw Error(
+        throw OutOfRange(
             "step {}: the gradient overflows the engine at a loss scale of {}, and was not "
             "applied; {}",
-            record.step, factor,
+            record.step, double{factor},
             scale ? "lower --lr, or use --device cpu" : "leave out --no-scaling");
       }
       hooks_.notify(fmt::format("step {} overflowed at a loss scale of {}; redoing it at {}",
-                                record.step, factor, scale->value));
+                                record.step, double{factor}, double{scale->value}));
     }
   }
 
@@ -140,7 +158,8 @@ class Trainer {
     if (settings_.val_tokens > 0) {
       count = std::clamp<int64_t>(settings_.val_tokens / windows.seq(), 1, count);
     }
-    const auto loss = rows_.evaluate(session_, windows, count, hooks_.should_stop);
+    const auto loss =
+        run_passes([&] { return rows_.evaluate(session_, windows, count, hooks_.should_stop); });
     if (!loss) return false;
     if (!std::isfinite(loss->sum)) diverge("the validation loss is", progress_.step);
     progress_.val_loss = loss->mean();

@@ -42,9 +42,9 @@ struct Job {
 
 enum class Outcome { kFinished, kStopped };
 
-// Takes `state` on to job.steps, and saves it when it finishes, is stopped or meets a DeviceError.
-// A step is applied whole or not at all. `session` must be on state.weights; the loss is scaled if
-// state.progress.loss_scale is set.
+// Takes `state` on to job.steps, and saves it when it finishes, is stopped, or meets a failure or a
+// limit of the device. A step is applied whole or not at all. `session` must be on state.weights;
+// the loss is scaled if state.progress.loss_scale is set.
 Outcome run(const Job& job, runtime::Session& session, State& state, MetricsLog& metrics,
             const Hooks& hooks);
 

@@ -150,6 +150,7 @@ TEST_F(Training, BadInputExitsTwoAndChangesNothing) {
       {train("--out new --tokenizer small.json"), "not a tokenizer"},
       {train("--out new --stpes 3"), "did you mean --steps"},
       {train("--out new --steps 0"), "--steps: '0' is not allowed"},
+      {train("--out new --batch-size 65536 --seq-len 512"), "--accum makes up"},
       {train("--out new --lr nan"), "--lr"},
       {train("--out new --chip m9"), "m9"},
       {train("--out new --steps 3 --epochs 1"), "contradict"},
@@ -262,6 +263,19 @@ TEST_F(Training, TheEmulatorResumesWithItsLossScale) {
   const char* last = "checkpoint/step-00000020.ckpt";
   EXPECT_TRUE(test::read(scratch_ / "a" / last) == test::read(scratch_ / "b" / last));
   EXPECT_EQ(test::read_metrics(scratch_ / "b").back()["loss_scale"].number(), 512);
+}
+
+// Step 5 of this very run, as version 1 of the format saved it. The file must never be made again.
+TEST_F(Training, ACheckpointOfVersionOneResumes) {
+  scratch_.write("least.json", R"({"model_type": "llama", "vocab_size": 128, "hidden_size": 4,
+      "intermediate_size": 4, "num_hidden_layers": 1, "num_attention_heads": 2,
+      "tie_word_embeddings": true})");
+  scratch_.write("old/checkpoint/step-00000005.ckpt",
+                 test::read(PROPANE_SOURCE_DIR "/tests/cli/version1.ckpt"));
+  const std::string flags = "--model least.json --precision fp32 --steps 6 --resume --out ";
+  EXPECT_NEAR(json(train(flags + "old"))["val_loss"].number(),
+              json(train(flags + "new"))["val_loss"].number(), 1e-5);
+  EXPECT_EQ(test::read_metrics(scratch_ / "old").at(0)["step"].integer(), 6);
 }
 
 TEST_F(Training, DivergenceStopsTheRunAndSavesNothing) {

@@ -111,6 +111,7 @@ TEST_F(Checkpoint, TheOneBeforeStandsInForADamagedOne) {
   scratch_.write("run/checkpoint/step-00000002.ckpt", "torn");
   EXPECT_TRUE(refuses([&] { restore(); }, "there is none before it"));
   remove_all(run_ / "checkpoint");
+  remove(run_ / "model.safetensors");  // As in a folder of shards.
   EXPECT_TRUE(refuses([&] { restore(); }, "holds a model but no checkpoint"));
 }
 

@@ -191,6 +191,16 @@ TEST(Trainer, AnOverflowedStepIsRedoneAndLeavesNoTrace) {
   EXPECT_TRUE(rig.tensors() == direct.tensors());
 }
 
+TEST(Trainer, AModelThatOutgrowsTheEngineIsSaved) {
+  Rig rig(compiler::Plan::kFused);
+  rig.hooks.on_step = [&](const StepRecord&) {
+    for (float& weight : rig.state.weights.all()) weight *= 1000;
+    rig.session->refresh();
+  };
+  EXPECT_TRUE(refuses([&] { rig.run(); }, "the run is saved at step 1"));
+  EXPECT_EQ(rig.saves.size(), 1);
+}
+
 TEST(Trainer, ALowScaleGrows) {
   Rig rig(compiler::Plan::kFused);
   rig.job.steps = 17;
