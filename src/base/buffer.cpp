@@ -3,12 +3,20 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <atomic>
+
 #include "base/error.h"
 
 namespace propane {
+namespace {
+std::atomic<int64_t> buffers_made = 0;
+}
+
+int64_t Buffer::count() { return buffers_made; }
 
 Buffer::Buffer(size_t size_bytes) {
   if (size_bytes == 0) return;
+  ++buffers_made;
   void* memory = mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
   if (memory == MAP_FAILED) {
     throw Error(

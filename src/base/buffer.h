@@ -16,6 +16,9 @@ class Buffer {
   Buffer() = default;
   explicit Buffer(size_t size_bytes);  // Throws Error if the system refuses.
 
+  // How many this process has made.
+  static int64_t count();
+
   [[nodiscard]] std::byte* data() const { return data_.get(); }
   [[nodiscard]] size_t size() const { return data_ ? data_.get_deleter().size_bytes : 0; }
   template <class T>

@@ -1,0 +1,131 @@
+// The kernels that multiply matrices, against plain loops.
+#include "kernels/attention.h"
+#include "kernels/gemm.h"
+#include "kernels/harness.h"
+#include "kernels/matvec.h"
+
+namespace propane::kernels {
+namespace {
+
+TEST(Gemm, EveryLayoutAndType) {
+  Rng rng(7);
+  constexpr int64_t kM = 19, kN = 35, kK = 67;
+  const std::pair<DType, DType> types[] = {
+      {DType::kF32, DType::kF32}, {DType::kBF16, DType::kF32}, {DType::kBF16, DType::kBF16}};
+  for (const auto& [in, out] : types) {
+    for (int flags = 0; flags < 8; ++flags) {
+      const Gemm::Options options{(flags & 1) != 0, (flags & 2) != 0, (flags & 4) != 0};
+      if (options.accumulate && out != DType::kF32) continue;
+      const Guarded a(rng, options.transpose_a ? kK : kM, options.transpose_a ? kM : kK, in);
+      const Guarded b(rng, options.transpose_b ? kN : kK, options.transpose_b ? kK : kN, in);
+      Guarded c(kM, kN, out);
+      for (int64_t i = 0; options.accumulate && i < kM * kN; ++i) c.set(i / kN, i % kN, 2);
+      Gemm(a, b, c, options).run(a->data, b->data, c->data);
+      EXPECT_TRUE(c.is(
+          [&](int64_t i, int64_t j) {
+            return (options.accumulate ? 2 : 0) + sum(kK, [&](int64_t k) {
+                     return (options.transpose_a ? a(k, i) : a(i, k)) *
+                            (options.transpose_b ? b(j, k) : b(k, j));
+                   });
+          },
+          10))
+          << "flags " << flags;
+    }
+  }
+}
+
+class Products : public OnEachTarget {};
+INSTANTIATE_TEST_SUITE_P(Targets, Products, OnEachTarget::all());
+
+TEST_P(Products, Matvec) {
+  for (const int64_t k : kWidths) {
+    const Guarded x(rng, 1, k), w(rng, 9, k), y(1, 9);
+    matvec(x, w, y);
+    EXPECT_TRUE(y.is(
+        [&](int64_t, int64_t n) { return sum(k, [&](int64_t i) { return x(0, i) * w(n, i); }); },
+        10));
+  }
+}
+
+using Table = std::vector<std::vector<double>>;
+
+struct PlainAttention {
+  PlainAttention(const Guarded& q, const Guarded& k, const Guarded& v, const Guarded& dy,
+                 int64_t dim, int64_t seq)
+      : y(q->rows, std::vector<double>(q->cols)), dq(y), dk(y), dv(y) {
+    const double scale = 1 / std::sqrt(dim);
+    for (int64_t i = 0; i < q->rows; ++i) {
+      for (int64_t at = 0; at < q->cols; at += dim) {
+        const int64_t first = i / seq * seq, keys = i - first + 1;
+        const int64_t shared = at / dim / (q->cols / k->cols) * dim;
+        std::vector<double> e, dp;
+        for (int64_t j = first; j <= i; ++j) {
+          e.push_back(std::exp(
+              scale * sum(dim, [&](int64_t c) { return q(i, at + c) * k(j, shared + c); })));
+          dp.push_back(sum(dim, [&](int64_t c) { return dy(i, at + c) * v(j, shared + c); }));
+        }
+        const double total = sum(keys, [&](int64_t j) { return e[j]; });
+        const double along = sum(keys, [&](int64_t j) { return e[j] / total * dp[j]; });
+        for (int64_t j = first; j <= i; ++j) {
+          const double p = e[j - first] / total, ds = p * (dp[j - first] - along) * scale;
+          for (int64_t c = 0; c < dim; ++c) {
+            y[i][at + c] += p * v(j, shared + c);
+            dq[i][at + c] += ds * k(j, shared + c);
+            dk[j][shared + c] += ds * q(i, at + c);
+            dv[j][shared + c] += p * dy(i, at + c);
+          }
+        }
+      }
+    }
+  }
+  Table y, dq, dk, dv;
+};
+
+auto entries(const Table& table, int64_t first_row = 0) {
+  return [&table, first_row](int64_t r, int64_t c) { return table[first_row + r][c]; };
+}
+
+TEST_P(Products, GroupedAttention) {
+  const std::pair<int64_t, int64_t> sizes[] = {{1, 2}, {5, 6}, {32, 32}, {33, 10}, {71, 40}};
+  for (const auto& [seq, dim] : sizes) {
+    const DType dtype = seq == 33 ? DType::kBF16 : DType::kF32;
+    const int64_t rows = 2 * seq;
+    const Guarded q(rng, rows, 6 * dim, dtype), dy(rng, rows, 6 * dim, dtype);
+    const Guarded k(rng, rows, 2 * dim, dtype), v(rng, rows, 2 * dim, dtype);
+    const Guarded y(rows, 6 * dim, dtype), dq(rows, 6 * dim, dtype);
+    const Guarded dk(rows, 2 * dim, dtype), dv(rows, 2 * dim, dtype);
+    const PlainAttention want(q, k, v, dy, dim, seq);
+    attention({q, k, v, dim}, seq, y);
+    EXPECT_TRUE(y.is(entries(want.y)));
+    attention_grad({q, k, v, dim}, seq, dy, dq, dk, dv);
+    EXPECT_TRUE(dq.is(entries(want.dq), 5));
+    EXPECT_TRUE(dk.is(entries(want.dk), 5));
+    EXPECT_TRUE(dv.is(entries(want.dv), 5));
+
+    const int64_t last = seq / 2 + 1;
+    const Guarded tail(last, 6 * dim);
+    attention_tail(
+        {q->row_range(seq - last, last), k->row_range(0, seq), v->row_range(0, seq), dim}, tail);
+    EXPECT_TRUE(tail.is(entries(want.y, seq - last)));
+  }
+}
+
+TEST_P(Products, SoftmaxOfScores) {
+  constexpr int64_t kSeq = 48, kGroup = 3, kRows = 2 * kSeq * kGroup;
+  const Guarded scores(rng, kRows, kSeq, DType::kF16, 3), dp(rng, kRows, kSeq);
+  const Guarded p(kRows, kSeq), ds(kRows, kSeq);
+  causal_softmax(scores, kGroup, p);
+  EXPECT_TRUE(p.is([&](int64_t r, int64_t c) {
+    const int64_t keys = r / kGroup % kSeq + 1;
+    return c >= keys
+               ? 0
+               : 1 / sum(keys, [&](int64_t j) { return std::exp(scores(r, j) - scores(r, c)); });
+  }));
+  softmax_grad(p, dp, ds);
+  EXPECT_TRUE(ds.is([&](int64_t r, int64_t c) {
+    return p(r, c) * (dp(r, c) - sum(kSeq, [&](int64_t j) { return p(r, j) * dp(r, j); }));
+  }));
+}
+
+}  // namespace
+}  // namespace propane::kernels

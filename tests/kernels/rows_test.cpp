@@ -1,0 +1,213 @@
+// The kernels that work row by row, against plain loops.
+#include "base/parallel.h"
+#include "kernels/convert.h"
+#include "kernels/cross_entropy.h"
+#include "kernels/elementwise.h"
+#include "kernels/embedding.h"
+#include "kernels/harness.h"
+#include "kernels/norm.h"
+#include "kernels/optimizer.h"
+#include "kernels/rope.h"
+
+namespace propane::kernels {
+namespace {
+
+class Rows : public OnEachTarget {
+ protected:
+  static void each_case(const std::function<void(int64_t, DType)>& body) {
+    for (const int64_t width : kWidths) {
+      for (const DType dtype : kFloatTypes) body(width, dtype);
+    }
+  }
+};
+INSTANTIATE_TEST_SUITE_P(Targets, Rows, OnEachTarget::all());
+
+TEST_P(Rows, Convert) {
+  each_case([&](int64_t n, DType dtype) {
+    const Guarded x(rng, 70, n), y(70, n, dtype), back(70, n), turned(n, 70, dtype);
+    convert(x, y, 3);
+    EXPECT_TRUE(y.is([&](int64_t r, int64_t c) { return 3 * x(r, c); }));
+    convert(y, back);
+    convert(x, back, 2, Write::kAdd);
+    EXPECT_TRUE(back.is([&](int64_t r, int64_t c) { return y(r, c) + 2 * x(r, c); }));
+    transpose(x, turned, 3);
+    EXPECT_TRUE(turned.is([&](int64_t r, int64_t c) { return 3 * x(c, r); }));
+    fill_zero(y);
+    EXPECT_TRUE(y.is([](int64_t, int64_t) { return 0; }, 0));
+  });
+}
+
+TEST_P(Rows, Bf16RoundsTiesToEven) {
+  Guarded x(1, 2);
+  const Guarded y(1, 2, DType::kBF16);
+  x.set(0, 0, 257);
+  x.set(0, 1, -259);
+  convert(x, y);
+  EXPECT_EQ(y(0, 0), 256);
+  EXPECT_EQ(y(0, 1), -260);
+}
+
+TEST_P(Rows, AddAndSwiGlu) {
+  each_case([&](int64_t n, DType dtype) {
+    Guarded a(rng, 3, n, dtype, 4);
+    a.set(0, 0, -200);
+    a.set(1, 0, 200);
+    const Guarded b(rng, 3, n), dy(rng, 3, n, dtype), y(3, n, dtype), da(3, n), db(3, n);
+    const auto silu = [](double x) { return x / (1 + std::exp(-x)); };
+    add(a, b, y);
+    EXPECT_TRUE(y.is([&](int64_t r, int64_t c) { return a(r, c) + b(r, c); }));
+    swiglu(a, b, y);
+    EXPECT_TRUE(y.is([&](int64_t r, int64_t c) { return silu(a(r, c)) * b(r, c); }));
+    swiglu_grad(a, b, dy, da, db);
+    EXPECT_TRUE(db.is([&](int64_t r, int64_t c) { return silu(a(r, c)) * dy(r, c); }));
+    EXPECT_TRUE(da.is(
+        [&](int64_t r, int64_t c) {
+          return (silu(a(r, c) + 1e-5) - silu(a(r, c) - 1e-5)) / 2e-5 * b(r, c) * dy(r, c);
+        },
+        4));
+  });
+}
+
+TEST_P(Rows, RmsNormOfGroups) {
+  each_case([&](int64_t n, DType dtype) {
+    constexpr int64_t kRows = 19, kGroups = 3;
+    const Guarded x(rng, kRows, kGroups * n, dtype), dy(rng, kRows, kGroups * n), gain(rng, 1, n);
+    const Guarded y(kRows, kGroups * n, dtype), dx(kRows, kGroups * n), d_gain(1, n);
+    const auto mean = [&](int64_t c, const auto& term) {
+      return sum(n, [&](int64_t i) { return term(c / n * n + i); }) / static_cast<double>(n);
+    };
+    const auto rms = [&](int64_t r, int64_t c) {
+      return std::sqrt(mean(c, [&](int64_t i) { return x(r, i) * x(r, i); }) + 0.25);
+    };
+    rms_norm(x, gain, 0.25F, y);
+    EXPECT_TRUE(y.is([&](int64_t r, int64_t c) { return x(r, c) / rms(r, c) * gain(0, c % n); }));
+    rms_norm_grad(x, gain, 0.25F, dy, dx, d_gain, Write::kAssign);
+    rms_norm_grad(x, gain, 0.25F, dy, dx, d_gain, Write::kAdd);
+    EXPECT_TRUE(dx.is(
+        [&](int64_t r, int64_t c) {
+          const double along =
+              mean(c, [&](int64_t i) { return dy(r, i) * gain(0, i % n) * x(r, i); });
+          return dy(r, c) * gain(0, c % n) / rms(r, c) - x(r, c) * along / std::pow(rms(r, c), 3);
+        },
+        4));
+    EXPECT_TRUE(d_gain.is(
+        [&](int64_t, int64_t c) {
+          return 2 * sum(kRows * kGroups, [&](int64_t i) {
+                   const int64_t r = i / kGroups, col = i % kGroups * n + c;
+                   return dy(r, col) * x(r, col) / rms(r, col);
+                 });
+        },
+        20));
+  });
+}
+
+TEST_P(Rows, Rope) {
+  each_case([&](int64_t pairs, DType dtype) {
+    std::vector<float> frequencies;
+    for (int64_t i = 0; i < pairs; ++i) frequencies.push_back(1 / static_cast<float>(i + 1));
+    const RopeTable table(frequencies, 8);
+    const Guarded x(rng, 10, 4 * pairs, dtype), y(10, 4 * pairs, dtype);
+    for (const bool inverse : {false, true}) {
+      table.rotate(x, y, 5, 3, inverse);
+      EXPECT_TRUE(y.is([&](int64_t r, int64_t c) {
+        const double angle =
+            (inverse ? -1.0 : 1.0) * static_cast<double>(3 + r % 5) * frequencies[c % pairs];
+        const double partner = c / pairs % 2 == 0 ? -x(r, c + pairs) : x(r, c - pairs);
+        return x(r, c) * std::cos(angle) + partner * std::sin(angle);
+      }));
+    }
+  });
+}
+
+TEST_P(Rows, CrossEntropy) {
+  each_case([&](int64_t n, DType dtype) {
+    Guarded logits(rng, 3, n, dtype, 3);
+    for (int64_t c = 0; c < n; ++c) logits.set(2, c, static_cast<float>(logits(2, c)) - 100);
+    const int32_t targets[] = {0, -1, static_cast<int32_t>(n - 1)};
+    const Guarded losses(1, 3), log_sums(1, 3), d_logits(3, n, dtype);
+    const auto log_sum = [&](int64_t r) {
+      return std::log(sum(n, [&](int64_t c) { return std::exp(logits(r, c)); }));
+    };
+    cross_entropy(logits, targets, static_cast<float*>(losses->data),
+                  static_cast<float*>(log_sums->data));
+    EXPECT_TRUE(losses.is(
+        [&](int64_t, int64_t r) { return r == 1 ? 0 : log_sum(r) - logits(r, targets[r]); }, 5));
+    cross_entropy_grad(logits, targets, static_cast<float*>(log_sums->data), 2, d_logits);
+    EXPECT_TRUE(d_logits.is(
+        [&](int64_t r, int64_t c) {
+          return r == 1 ? 0 : 2 * (std::exp(logits(r, c) - log_sum(r)) - (c == targets[r] ? 1 : 0));
+        },
+        5));
+  });
+}
+
+TEST_P(Rows, ALogitThatIsNotFiniteShowsInTheLoss) {
+  for (const float bad : {NAN, INFINITY}) {
+    Guarded logits(rng, 1, 40);
+    logits.set(0, 21, bad);
+    const int32_t target = 2;
+    float loss = 0, log_sum = 0;
+    cross_entropy(logits, &target, &loss, &log_sum);
+    EXPECT_FALSE(std::isfinite(loss));
+  }
+}
+
+TEST_P(Rows, EmbeddingWithARepeatedId) {
+  each_case([&](int64_t n, DType dtype) {
+    const int32_t ids[] = {4, 0, 4};
+    const Guarded table(rng, 5, n), y(3, n, dtype), d_table(5, n);
+    embed(table, ids, y);
+    EXPECT_TRUE(y.is([&](int64_t r, int64_t c) { return table(ids[r], c); }));
+    fill_zero(d_table);
+    embed_grad(ids, y, d_table);
+    EXPECT_TRUE(d_table.is([&](int64_t r, int64_t c) {
+      return sum(3, [&](int64_t t) { return ids[t] == r ? y(t, c) : 0; });
+    }));
+  });
+}
+
+TEST_P(Rows, AdamW) {
+  each_case([&](int64_t n, DType dtype) {
+    const int64_t size = 2 * n;
+    const Guarded w(rng, 1, size), g(rng, 1, size), m(rng, 1, size), copy(2, n, dtype);
+    Guarded v(1, size);
+    std::vector<double> want_w, want_m, want_v;
+    double largest = 0;
+    for (int64_t i = 0; i < size; ++i) {
+      v.set(0, i, static_cast<float>(0.1 + rng.uniform()));
+      want_m.push_back(0.9 * m(0, i) + 0.1 * 0.5 * g(0, i));
+      want_v.push_back(0.95 * v(0, i) + 0.05 * std::pow(0.5 * g(0, i), 2));
+      const double spread = std::sqrt(want_v[i] / (1 - std::pow(0.95, 3))) + 0.01;
+      want_w.push_back(w(0, i) * (1 - 0.1 * 0.2) -
+                       0.1 * want_m[i] / (1 - std::pow(0.9, 3)) / spread);
+      largest = std::max(largest, std::abs(want_w[i]));
+    }
+    const auto data = [](const Guarded& x) { return static_cast<float*>(x->data); };
+    EXPECT_NEAR(adamw({0.5F, 0.1F, 0.2F, 0.9F, 0.95F, 0.01F, 3},
+                      {data(w), data(g), data(m), data(v), copy, 16}),
+                largest, 1e-5);
+    EXPECT_TRUE(w.is([&](int64_t, int64_t i) { return want_w[i]; }));
+    EXPECT_TRUE(m.is([&](int64_t, int64_t i) { return want_m[i]; }));
+    EXPECT_TRUE(v.is([&](int64_t, int64_t i) { return want_v[i]; }));
+    EXPECT_TRUE(copy.is([&](int64_t r, int64_t c) { return 16 * w(0, r * n + c); }));
+  });
+}
+
+TEST_P(Rows, MeasureIsTheSameOnAnyNumberOfThreads) {
+  std::vector<float> values(50001);
+  for (float& value : values) value = rng.normal();
+  values.back() = -9;
+  set_thread_count(3);
+  const Magnitudes found = measure(values);
+  set_thread_count(1);
+  EXPECT_EQ(measure(values).sum_of_squares, found.sum_of_squares);
+  set_thread_count(0);
+  EXPECT_NEAR(found.sum_of_squares, sum(50001, [&](int64_t i) { return std::pow(values[i], 2); }),
+              0.05);
+  EXPECT_EQ(found.largest, 9);
+  values[777] = NAN;
+  EXPECT_TRUE(std::isnan(measure(values).sum_of_squares));
+}
+
+}  // namespace
+}  // namespace propane::kernels

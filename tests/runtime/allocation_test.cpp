@@ -1,0 +1,63 @@
+// After its first step, a session allocates nothing.
+#include <gtest/gtest.h>
+
+#ifdef __linux__
+#include <atomic>
+#include <cstdlib>
+#include <new>
+
+#include "model/decoder.h"
+#include "runtime/job.h"
+
+// The linker's marks around this program's own code.
+extern "C" const char __executable_start, etext;
+
+namespace {
+std::atomic<int64_t> allocations = 0;
+}
+
+// oneDNN makes small allocations of its own inside each call, so only ours are counted.
+[[gnu::noinline]] void* operator new(size_t size) {
+  const auto* caller = static_cast<const char*>(__builtin_return_address(0));
+  if (caller >= &__executable_start && caller < &etext) ++allocations;
+  void* memory = std::malloc(size);
+  if (memory == nullptr) throw std::bad_alloc();
+  return memory;
+}
+[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory, size_t /*size*/) noexcept {
+  std::free(memory);
+}
+
+namespace propane::runtime {
+namespace {
+
+TEST(Allocation, NoneAfterTheFirstStep) {
+  using compiler::Plan;
+  for (const Plan plan : {Plan::kHost, Plan::kFused, Plan::kClassicPackedHostSoftmax}) {
+    Job job(model::build_decoder(awkward_config()), 2, 40);
+    compiler::Options options = job.options(plan);
+    options.precision = DType::kBF16;
+    const auto engine = engine::make_emulator(*options.chip, engine::Numerics::kFaithful);
+    const int64_t at_start = allocations;
+    Session session(job.model, job.weights, options, engine.get());
+    TensorSet first(job.model.parameters()), second(job.model.parameters());
+    ASSERT_GT(allocations, at_start) << "the counter sees nothing";
+
+    std::pair<int64_t, int64_t> after_first;
+    for (int64_t step = 1; step <= 3; ++step) {
+      session.begin_step(session.initial_loss_scale());
+      session.accumulate(job.batch());
+      session.accumulate(job.batch());
+      session.finish_step();
+      session.apply({.step = step, .learning_rate = 1e-3F}, first, second);
+      if (step == 1) after_first = {allocations, Buffer::count()};
+    }
+    const std::pair<int64_t, int64_t> at_end{allocations, Buffer::count()};
+    EXPECT_EQ(at_end, after_first) << name_of(plan);
+  }
+}
+
+}  // namespace
+}  // namespace propane::runtime
+#endif

@@ -1,0 +1,90 @@
+// Each op's gradient, as the host runs it, against finite differences of the plain reference.
+#include <gtest/gtest.h>
+
+#include "model/decoder.h"
+#include "runtime/job.h"
+#include "runtime/reference.h"
+
+namespace propane::runtime {
+namespace {
+
+using namespace graph;
+
+void expect_finite_differences(Model model) {
+  Job job(std::move(model), 2, 5);
+  const Outcome got = job.run(job.options());
+  std::vector<double> weights(job.weights.all().begin(), job.weights.all().end());
+  const auto loss = [&] { return reference_loss(job.model, weights, job.batch(), job.seq); };
+  EXPECT_NEAR(got.loss, loss(), 1e-5);
+
+  const TensorSet want(job.model.parameters());
+  for (size_t i = 0; i < weights.size(); ++i) {
+    constexpr double kStep = 1e-5;
+    const double was = std::exchange(weights[i], weights[i] + kStep);
+    const double above = loss();
+    weights[i] = was - kStep;
+    want.all()[i] = static_cast<float>((above - loss()) / (2 * kStep));
+    weights[i] = was;
+  }
+  const Agreement agreement = compare(got.gradients, want);
+  EXPECT_LT(agreement.error, 2e-5) << agreement.worst;
+}
+
+// The embedding, a projection and the loss are part of every one.
+void expect_op(const std::function<Value(const Scope&, Value)>& body) {
+  expect_finite_differences(model_around(12, body));
+}
+
+TEST(Gradient, Linear) {
+  expect_op([](const Scope& s, Value x) { return linear(s / "w", x, 7); });
+}
+
+TEST(Gradient, RmsNorm) {
+  for (const int64_t width : {12, 4}) {
+    expect_op([&](const Scope& s, Value x) { return emit(RmsNorm{0.1F}, {x, s.weight({width})}); });
+  }
+}
+
+TEST(Gradient, Rope) {
+  expect_op([](const Scope&, Value x) { return emit(Rope{6, 50}, {x}); });
+}
+
+TEST(Gradient, Attention) {
+  expect_op([](const Scope& s, Value x) {
+    return emit(Attention{3}, {x, linear(s / "k", x, 6), linear(s / "v", x, 6)});
+  });
+}
+
+TEST(Gradient, SwiGlu) {
+  expect_op([](const Scope& s, Value x) { return emit(SwiGlu{}, {x, linear(s / "up", x, 12)}); });
+}
+
+TEST(Gradient, AddAndScaleOfAValueUsedThrice) {
+  expect_op([](const Scope&, Value x) { return (x + x) + emit(Scale{-0.3F}, {x}); });
+}
+
+TEST(Gradient, SplitAndConcatWithAPartLeftOutAndOneRepeated) {
+  expect_op([](const Scope&, Value x) {
+    const Values parts = x.graph->add(Split{{3, 4, 5}}, {x});
+    return emit(Concat{}, {parts[2], parts[0], parts[2]});
+  });
+}
+
+TEST(Gradient, WholeModels) {
+  for (const bool qwen : {false, true}) {
+    expect_finite_differences(model::build_decoder(
+        {.architecture = qwen ? model::Architecture::kQwen3 : model::Architecture::kLlama,
+         .vocab_size = 11,
+         .dim = 6,
+         .hidden = 7,
+         .layers = 2,
+         .heads = 4,
+         .kv_heads = 2,
+         .head_dim = 4,
+         .tied = qwen,
+         .residual_scale = qwen ? 1 : 0.5F}));
+  }
+}
+
+}  // namespace
+}  // namespace propane::runtime

@@ -1,0 +1,59 @@
+// A model with weights and data, and ways to run it and to compare runs.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "engine/emu/emulator.h"
+#include "model/config.h"
+#include "runtime/session.h"
+
+namespace propane::runtime {
+
+// Qwen3 with nothing square and nothing a power of two, where mistakes do not cancel.
+model::Config awkward_config();
+
+// An embedding of `dim`, one call of `body`, and a classifier over 23 words.
+graph::Model model_around(
+    int64_t dim, const std::function<graph::Value(const graph::Scope&, graph::Value)>& body);
+graph::Value linear(const graph::Scope& scope, graph::Value x, int64_t outputs);
+
+struct Outcome {
+  double loss;
+  GradientReport report;
+  TensorSet gradients;
+};
+
+struct Job {
+  // Random tokens, with some targets left out; matrices of variance 1 / inputs; uneven gains.
+  Job(graph::Model built, int64_t row_count, int64_t length, uint64_t seed = 1);
+
+  [[nodiscard]] Batch batch() const { return {tokens, targets}; }
+  [[nodiscard]] compiler::Options options(compiler::Plan plan = compiler::Plan::kHost,
+                                          std::string_view chip = "m4") const;
+  // One step's gradient, at the first loss scale that does not overflow.
+  [[nodiscard]] Outcome step(Session& session) const;
+  Outcome run(const compiler::Options& with,
+              engine::Numerics numerics = engine::Numerics::kFaithful);
+
+  graph::Model model;
+  TensorSet weights;
+  int64_t rows, seq;
+  std::vector<int32_t> tokens, targets;
+};
+
+// The worst over the tensors.
+struct Agreement {
+  double error = 0;  // Relative L2.
+  double cosine = 1;
+  double norm_error = 0;
+  std::string worst;  // The tensor with the largest error.
+};
+Agreement compare(const TensorSet& got, const TensorSet& want);
+
+inline constexpr compiler::Plan kEnginePlans[] = {
+    compiler::Plan::kFused, compiler::Plan::kClassic, compiler::Plan::kClassicPacked,
+    compiler::Plan::kClassicHostSoftmax, compiler::Plan::kClassicPackedHostSoftmax};
+
+}  // namespace propane::runtime
