@@ -42,6 +42,8 @@ class Row {
   }
 
  private:
+  // On these targets Highway 1.0 truncates to fp16 and knows no infinity.
+  static constexpr bool kPortable = HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128;
   using Words = hn::RebindToSigned<Floats>;
   using Halves = hn::Rebind<hwy::float16_t, Floats>;
   using Brains = hn::Rebind<hwy::bfloat16_t, Floats>;
@@ -50,6 +52,12 @@ class Row {
     if (dtype == DType::kF32) return hn::LoadU(kD, static_cast<const float*>(data) + i);
     if (dtype == DType::kBF16) {
       return hn::PromoteTo(kD, hn::LoadU(Brains(), static_cast<const hwy::bfloat16_t*>(data) + i));
+    }
+    if constexpr (kPortable) {
+      float wide[kLanes];
+      std::transform(static_cast<const uint16_t*>(data) + i,
+                     static_cast<const uint16_t*>(data) + i + kLanes, wide, from_f16);
+      return hn::LoadU(kD, wide);
     }
     return hn::PromoteTo(kD, hn::LoadU(Halves(), static_cast<const hwy::float16_t*>(data) + i));
   }
@@ -64,6 +72,10 @@ class Row {
       const auto high = hn::ShiftRight<16>(hn::Add(bits, hn::Add(odd, hn::Set(Words(), 0x7FFF))));
       const hn::Rebind<int16_t, Floats> shorts;
       hn::StoreU(hn::DemoteTo(shorts, high), shorts, static_cast<int16_t*>(data) + i);
+    } else if constexpr (kPortable) {
+      float wide[kLanes];
+      hn::StoreU(v, kD, wide);
+      std::transform(wide, wide + kLanes, static_cast<uint16_t*>(data) + i, to_f16);
     } else {
       hn::StoreU(hn::DemoteTo(Halves(), v), Halves(), static_cast<hwy::float16_t*>(data) + i);
     }

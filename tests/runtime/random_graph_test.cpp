@@ -69,7 +69,8 @@ TEST(RandomGraph, HostAndEmulatorAgree) {
   rc::detail::TestParams params;
   params.seed = 20261225;
   params.maxSuccess = 60;
-  const auto result = rc::detail::checkTestable(hosts_and_engines_agree, {}, params);
+  const auto result =
+      rc::detail::checkTestable(hosts_and_engines_agree, rc::detail::TestMetadata(), params);
   std::ostringstream report;
   rc::detail::printResultMessage(result, report);
   EXPECT_TRUE(result.is<rc::detail::SuccessResult>()) << report.str();

@@ -1,0 +1,163 @@
+// What the compiler writes. That it computes the right thing is tested in tests/runtime.
+#include "compiler/compile.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+#include "compiler/memory.h"
+#include "compiler/summary.h"
+#include "mil/parser.h"
+#include "model/decoder.h"
+#include "model/presets.h"
+#include "target/check.h"
+
+namespace propane::compiler {
+namespace {
+
+Schedule compile_preset(std::string_view preset, Plan plan, int64_t rows, int64_t seq,
+                        std::string_view chip = "m4", int64_t layers = 0) {
+  model::Config config = *model::find_preset(preset);
+  if (layers > 0) config.layers = layers;
+  return compile(model::build_decoder(config),
+                 {.plan = plan, .rows = rows, .seq = seq, .chip = &target::find_chip(chip)});
+}
+
+std::vector<std::string> names_of(const Schedule& schedule) {
+  std::vector<std::string> names;
+  names.reserve(schedule.programs.size());
+  for (const Program& program : schedule.programs) names.push_back(program.name);
+  return names;
+}
+
+template <class Op>
+bool is_host_call(const Step& step) {
+  const auto* call = std::get_if<HostCall>(&step);
+  return call != nullptr && graph::is<Op>(call->op);
+}
+
+TEST(Fused, AllLayersShareOneProgramEachWay) {
+  const Schedule schedule = compile_preset("stories110m", Plan::kFused, 1, 256);
+  EXPECT_EQ(names_of(schedule), (std::vector<std::string>{"layer_forward", "head_forward",
+                                                          "head_backward", "layer_backward"}));
+  const Summary summary = summarize(schedule, 1);
+  EXPECT_EQ(summary.calls, (std::vector<int64_t>{12, 1, 1, 12}));
+  EXPECT_EQ(summary.engine_flop_share, 1);
+  // The embedding and the logits, each once in each direction.
+  EXPECT_EQ(summary.host_copy_bytes, 2 * 2 * 256 * (768 + 32000));
+}
+
+TEST(Fused, TheWeightFileHoldsOnlyTheRotaryTables) {
+  const Schedule schedule = compile_preset("tiny", Plan::kFused, 2, 64);
+  EXPECT_EQ(schedule.programs[0].files.weights.size(), 64 + 2 * (64 + 2 * 32 * 128));
+  EXPECT_TRUE(schedule.programs[1].files.weights.empty());
+}
+
+TEST(Compile, NoPlanBreaksARuleOfAnyChip) {
+  for (const char* chip : {"m1", "m3", "m5"}) {
+    for (const char* preset : {"tiny", "stories110m", "qwen3-0.6b"}) {
+      for (size_t plan = 0; plan + 1 < kPlanNames.size(); ++plan) {
+        const Schedule schedule = compile_preset(preset, static_cast<Plan>(plan), 2, 250, chip, 1);
+        for (const Program& program : schedule.programs) {
+          const mil::Program tree = mil::parse(program.files.text);
+          EXPECT_LE(tree.functions[0].inputs.size(),
+                    packs_inputs(static_cast<Plan>(plan)) ? 1 : 16);
+          EXPECT_LE(tree.functions[0].outputs.size(), 16);
+          for (const target::Finding& finding : target::check(tree, target::find_chip(chip))) {
+            // Large operands are only slow, and packing is known to slice along the width.
+            const bool expected = finding.rule == "R40" ||
+                                  (finding.rule == "R33" && packs_inputs(static_cast<Plan>(plan)));
+            EXPECT_TRUE(expected && finding.severity == target::Severity::kWarning)
+                << preset << ' ' << kPlanNames[plan] << ' ' << describe(finding, program.name);
+          }
+        }
+      }
+    }
+  }
+}
+
+TEST(Compile, TheAbridgedModelHasTheSamePrograms) {
+  const graph::Model model = model::build_decoder(*model::find_preset("tiny"));
+  for (size_t plan = 0; plan + 1 < kPlanNames.size(); ++plan) {
+    Options options{
+        .plan = static_cast<Plan>(plan), .rows = 3, .seq = 50, .chip = &target::find_chip("m4")};
+    std::set<std::string> whole, alone;
+    for (const Program& p : compile(model, options).programs) whole.insert(p.files.text);
+    for (size_t block = 0; block < model.blocks().size(); ++block) {
+      options.block_plans.assign(model.blocks().size(), Plan::kHost);
+      options.block_plans[block] = options.plan;
+      for (const Program& p : compile(model.abridged(), options).programs)
+        alone.insert(p.files.text);
+    }
+    EXPECT_TRUE(whole == alone) << kPlanNames[plan];
+  }
+}
+
+TEST(Classic, HasSmallProgramsAndLeavesWeightGradientsToTheHost) {
+  const Schedule schedule = compile_preset("tiny", Plan::kClassic, 1, 64);
+  EXPECT_EQ(summarize(schedule, 1).gradient_bytes, 0);
+  EXPECT_EQ(summarize(schedule, 1).dispatches, 4 * 8);
+  EXPECT_EQ(std::ranges::count_if(schedule.steps, is_host_call<graph::CausalSoftmax>), 0);
+  const Schedule split = compile_preset("tiny", Plan::kClassicHostSoftmax, 1, 64);
+  EXPECT_EQ(std::ranges::count_if(split.steps, is_host_call<graph::CausalSoftmax>), 4 * 2);
+}
+
+TEST(Classic, WeightGradientsRunWhileTheEngineDoes) {
+  const Schedule schedule = compile_preset("tiny", Plan::kClassic, 1, 64);
+  std::set<int> busy;  // The slots of the latest call, until the host waits for one.
+  int overlapped = 0;
+  for (const Step& step : schedule.steps) {
+    if (const auto* call = std::get_if<EngineCall>(&step)) {
+      busy.clear();
+      for (const int id : call->in) busy.insert(schedule.surfaces[id].slot);
+      for (const int id : call->out) busy.insert(schedule.surfaces[id].slot);
+    } else if (const auto* copy = std::get_if<Copy>(&step)) {
+      for (const View& view : {copy->from, copy->to}) {
+        if (view.space == Space::kSurface && busy.contains(schedule.surfaces[view.index].slot))
+          busy.clear();
+      }
+    } else if (is_host_call<graph::LinearWeightGrad>(step) && !busy.empty()) {
+      ++overlapped;
+    }
+  }
+  // All but the very last, which has no call left to hide behind.
+  EXPECT_EQ(std::ranges::count_if(schedule.steps, is_host_call<graph::LinearWeightGrad>), 17);
+  EXPECT_GE(overlapped, 16);
+}
+
+TEST(Host, StacksProjectionsAndCopiesNothing) {
+  const Schedule schedule = compile_preset("tiny", Plan::kHost, 3, 50);
+  EXPECT_EQ(std::ranges::count_if(schedule.steps, is_host_call<graph::Linear>), 4 * 4 + 1);
+  EXPECT_EQ(summarize(schedule, 3).host_copy_bytes, 0);
+  EXPECT_EQ(schedule.pass.seq, 50);
+}
+
+TEST(Compile, PadsTheSequenceAndSharesRowsEvenlyAmongPasses) {
+  const Schedule schedule = compile_preset("tiny", Plan::kFused, 9, 200);
+  EXPECT_EQ(schedule.pass.seq, 256);
+  EXPECT_EQ(schedule.pass.rows, 5);
+  EXPECT_EQ(summarize(schedule, 9).passes, 2);
+}
+
+TEST(Compile, WithoutABackwardPassMemoryDoesNotGrowWithDepth) {
+  model::Config config = *model::find_preset("tiny");
+  const Options options{.goal = Goal::kLoss, .rows = 2, .seq = 64};
+  const size_t shallow = planned_bytes(compile(model::build_decoder(config), options));
+  config.layers = 40;
+  EXPECT_EQ(planned_bytes(compile(model::build_decoder(config), options)), shallow);
+}
+
+TEST(Compile, ASequenceTooLongForTheChipIsRefusedWithOneThatFits) {
+  try {
+    compile_preset("qwen3-0.6b", Plan::kFused, 1, 9000, "m1", 1);
+    FAIL();
+  } catch (const Error& error) {
+    EXPECT_NE(std::string(error.what()).find("use --seq-len 8192"), std::string::npos)
+        << error.what();
+  }
+}
+
+}  // namespace
+}  // namespace propane::compiler
