@@ -1,45 +1,79 @@
 #include "api/device.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/parallel.h"
+#include "engine/ane/driver.h"
+#include "engine/ane/machine.h"
 #include "kernels/gemm.h"
+#include "runtime/self_check.h"
 
 namespace propane::api {
 
-Device::Device(const DeviceOptions& options, const Notify& notify) {
-  const target::Chip& chip = target::find_chip(options.chip);
+using compiler::Plan;
+
+Device::Device(const DeviceOptions& options, const Notify& notify)
+    : notify_(notify), automatic_(options.kind == DeviceKind::kAuto) {
+  options_.chip = &target::find_chip(options.chip);
   options_.precision =
       options.precision.value_or(kernels::has_fast_bf16() ? DType::kBF16 : DType::kF32);
   options_.scaling = options.scaling;
-  switch (options.kind) {
-    case DeviceKind::kCpu: break;
-    case DeviceKind::kAuto: notify("--device auto took cpu: there is no Neural Engine"); break;
-    case DeviceKind::kAne:
-      throw Error(
-          "--device ane: there is no Neural Engine; use --device cpu, or emu to emulate one");
-    case DeviceKind::kEmu:
-      name_ = "emu";
-      options_.plan = options.plan;
-      options_.chip = &chip;
-      engine_ = engine::make_emulator(chip, options.numerics);
-      break;
+  if (options.kind == DeviceKind::kEmu) {
+    name_ = "emu";
+    engine_ = engine::make_emulator(*options_.chip, options.numerics);
+  } else if (options.kind != DeviceKind::kCpu) {
+    open_driver();
+  }
+  if (engine_ != nullptr) options_.plan = options.plan;
+}
+
+void Device::open_driver() {
+  const engine::Machine machine = engine::describe_machine();
+  const engine::Route route = engine::default_route();
+  if (machine.chip != nullptr) options_.chip = machine.chip;
+  try {
+    engine_ = engine::make_driver(route, *options_.chip);
+  } catch (const Error& error) {
+    if (automatic_) return notify_(fmt::format("--device auto took cpu: {}", error.what()));
+    throw Error("--device ane: {}; use --device cpu, or --device emu to emulate an engine",
+                error.what());
+  }
+  name_ = "ane";
+  machine_ = fmt::format("{}, {}, {}, {}", machine.processor, machine.os_build, name_of(route),
+                         machine.stand_in ? "stand-in" : "real");
+}
+
+void Device::check_engine(const graph::Model& model) {
+  const runtime::VerdictCache cache(runtime::VerdictCache::default_folder(), machine_);
+  options_.block_plans = runtime::check_blocks(model, options_, *engine_, cache, notify_);
+  if (std::ranges::count(options_.block_plans, Plan::kHost) == std::ssize(options_.block_plans)) {
+    name_ = "cpu";
+    notify_(
+        fmt::format("{} cpu: no block passed its self-check on the engine; see `propane doctor`",
+                    automatic_ ? "--device auto took" : "--device ane fell back to"));
+  } else if (automatic_) {
+    notify_("--device auto took ane");
   }
 }
 
 std::string Device::description() const {
-  if (engine_ != nullptr) return fmt::format("{} ({})", name_, options_.chip->name);
-  return fmt::format("{} ({}, {} thread{})", name_, name_of(options_.precision), thread_count(),
-                     thread_count() == 1 ? "" : "s");
+  if (name_ == "cpu") {
+    return fmt::format("cpu ({}, {} thread{})", name_of(options_.precision), thread_count(),
+                       thread_count() == 1 ? "" : "s");
+  }
+  const bool stand_in = name_ == "ane" && engine::stand_in_path() != nullptr;
+  return fmt::format("{} ({}{})", name_, stand_in ? "stand-in for " : "", options_.chip->name);
 }
 
 std::unique_ptr<runtime::Session> Device::open(const graph::Model& model,
                                                runtime::TensorSet& weights, compiler::Goal goal,
                                                int64_t rows, int64_t seq) {
-  compiler::Options options = options_;
-  options.goal = goal;
-  options.rows = rows;
-  options.seq = seq;
-  return std::make_unique<runtime::Session>(model, weights, options, engine_.get());
+  options_.goal = goal;
+  options_.rows = rows;
+  options_.seq = seq;
+  if (name_ == "ane") check_engine(model);
+  return std::make_unique<runtime::Session>(model, weights, options_, engine_.get());
 }
 
 }  // namespace propane::api

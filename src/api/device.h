@@ -28,17 +28,24 @@ class Device {
   // Throws Error if there is no such device.
   Device(const DeviceOptions& options, const Notify& notify);
 
-  // "cpu", "emu" or "ane".
+  // "cpu", "emu" or "ane". The engine gives way to "cpu" in open() if no block passes its check.
   [[nodiscard]] const std::string& name() const { return name_; }
   // For people: "cpu (bf16, 2 threads)".
   [[nodiscard]] std::string description() const;
-  [[nodiscard]] bool scales_loss() const { return engine_ != nullptr && options_.scaling; }
+  [[nodiscard]] bool scales_loss() const { return name_ != "cpu" && options_.scaling; }
 
+  // On the Neural Engine, runs the self-check first.
   std::unique_ptr<runtime::Session> open(const graph::Model& model, runtime::TensorSet& weights,
                                          compiler::Goal goal, int64_t rows, int64_t seq);
 
  private:
+  void open_driver();
+  void check_engine(const graph::Model& model);
+
+  Notify notify_;
+  bool automatic_;
   std::string name_ = "cpu";
+  std::string machine_;  // What a verdict of the self-check depends on, besides the programs.
   compiler::Options options_;
   std::unique_ptr<engine::Engine> engine_;
 };

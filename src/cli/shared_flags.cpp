@@ -58,13 +58,11 @@ void add_seq_len(Command& command, std::optional<int64_t>& seq_len) {
 }
 
 void add_plan(Command& command, compiler::Plan& plan) {
-  const std::vector<std::string> names(compiler::kPlanNames.begin(), compiler::kPlanNames.end());
-  Flag& flag = command.one_of(
-      "--plan", names,
-      fmt::format("How work is divided between the engine and the CPU: {}", fmt::join(names, ", ")),
-      [&plan](size_t i) { plan = static_cast<compiler::Plan>(i); });
-  flag.value_name = "PLAN";
-  flag.default_text = name_of(plan);
+  std::vector<std::pair<std::string, compiler::Plan>> plans;
+  plans.reserve(compiler::kEnginePlans.size());
+  for (const compiler::Plan each : compiler::kEnginePlans) plans.emplace_back(name_of(each), each);
+  command.choice<compiler::Plan>("--plan", plan, plans,
+                                 "How work is divided between the engine and the CPU");
 }
 
 void add_device(Command& command, api::DeviceOptions& device) {

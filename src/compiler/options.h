@@ -21,6 +21,9 @@ enum class Plan {
   kHost,
 };
 
+inline constexpr std::array kEnginePlans = {Plan::kFused, Plan::kClassic, Plan::kClassicPacked,
+                                            Plan::kClassicHostSoftmax,
+                                            Plan::kClassicPackedHostSoftmax};
 inline constexpr std::array<std::string_view, 6> kPlanNames = {
     "fused", "classic", "classic-packed", "classic-host-softmax", "classic-packed-host-softmax",
     "host"};

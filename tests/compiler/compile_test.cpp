@@ -58,19 +58,18 @@ TEST(Fused, TheWeightFileHoldsOnlyTheRotaryTables) {
 TEST(Compile, NoPlanBreaksARuleOfAnyChip) {
   for (const char* chip : {"m1", "m3", "m5"}) {
     for (const char* preset : {"tiny", "stories110m", "qwen3-0.6b"}) {
-      for (size_t plan = 0; plan + 1 < kPlanNames.size(); ++plan) {
-        const Schedule schedule = compile_preset(preset, static_cast<Plan>(plan), 2, 250, chip, 1);
+      for (const Plan plan : kEnginePlans) {
+        const Schedule schedule = compile_preset(preset, plan, 2, 250, chip, 1);
         for (const Program& program : schedule.programs) {
           const mil::Program tree = mil::parse(program.files.text);
-          EXPECT_LE(tree.functions[0].inputs.size(),
-                    packs_inputs(static_cast<Plan>(plan)) ? 1 : 16);
+          EXPECT_LE(tree.functions[0].inputs.size(), packs_inputs(plan) ? 1 : 16);
           EXPECT_LE(tree.functions[0].outputs.size(), 16);
           for (const target::Finding& finding : target::check(tree, target::find_chip(chip))) {
             // Large operands are only slow, and packing is known to slice along the width.
-            const bool expected = finding.rule == "R40" ||
-                                  (finding.rule == "R33" && packs_inputs(static_cast<Plan>(plan)));
+            const bool expected =
+                finding.rule == "R40" || (finding.rule == "R33" && packs_inputs(plan));
             EXPECT_TRUE(expected && finding.severity == target::Severity::kWarning)
-                << preset << ' ' << kPlanNames[plan] << ' ' << describe(finding, program.name);
+                << preset << ' ' << name_of(plan) << ' ' << describe(finding, program.name);
           }
         }
       }
@@ -80,9 +79,8 @@ TEST(Compile, NoPlanBreaksARuleOfAnyChip) {
 
 TEST(Compile, TheAbridgedModelHasTheSamePrograms) {
   const graph::Model model = model::build_decoder(*model::find_preset("tiny"));
-  for (size_t plan = 0; plan + 1 < kPlanNames.size(); ++plan) {
-    Options options{
-        .plan = static_cast<Plan>(plan), .rows = 3, .seq = 50, .chip = &target::find_chip("m4")};
+  for (const Plan plan : kEnginePlans) {
+    Options options{.plan = plan, .rows = 3, .seq = 50, .chip = &target::find_chip("m4")};
     std::set<std::string> whole, alone;
     for (const Program& p : compile(model, options).programs) whole.insert(p.files.text);
     for (size_t block = 0; block < model.blocks().size(); ++block) {
@@ -91,7 +89,7 @@ TEST(Compile, TheAbridgedModelHasTheSamePrograms) {
       for (const Program& p : compile(model.abridged(), options).programs)
         alone.insert(p.files.text);
     }
-    EXPECT_TRUE(whole == alone) << kPlanNames[plan];
+    EXPECT_TRUE(whole == alone) << name_of(plan);
   }
 }
 

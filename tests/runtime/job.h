@@ -52,8 +52,4 @@ struct Agreement {
 };
 Agreement compare(const TensorSet& got, const TensorSet& want);
 
-inline constexpr compiler::Plan kEnginePlans[] = {
-    compiler::Plan::kFused, compiler::Plan::kClassic, compiler::Plan::kClassicPacked,
-    compiler::Plan::kClassicHostSoftmax, compiler::Plan::kClassicPackedHostSoftmax};
-
 }  // namespace propane::runtime

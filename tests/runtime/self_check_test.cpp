@@ -75,7 +75,7 @@ class SelfCheck : public testing::Test {
     return {plans[1], plans[2]};
   }
 
-  test::ScratchFolder folder;
+  test::Scratch folder;
   Job job{model::build_decoder(awkward_config()), 2, 20};
   compiler::Options options = job.options(Plan::kFused);
   FaultyEngine engine;

@@ -21,7 +21,7 @@ void expect_close(const Outcome& got, const Outcome& want, double loss, double g
 }
 
 class EnginePlan : public testing::TestWithParam<Plan> {};
-INSTANTIATE_TEST_SUITE_P(All, EnginePlan, testing::ValuesIn(kEnginePlans));
+INSTANTIATE_TEST_SUITE_P(All, EnginePlan, testing::ValuesIn(compiler::kEnginePlans));
 
 TEST_P(EnginePlan, AgreesWithTheHostThoughItPads) {
   for (const char* chip : {"m1", "m4"}) {
