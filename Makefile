@@ -59,7 +59,7 @@ fuzz:
 
 test-all: test test-peers test-slow
 ifeq ($(shell uname),Linux)
-test-all: test-driver check-macos test-arm
+test-all: fuzz test-driver check-macos test-arm
 endif
 
 lint: configure

@@ -62,7 +62,7 @@ setup_fuzz() {
   if on_macos; then
     brew_install llvm@19
   else
-    apt_install clang-19 libclang-rt-19-dev
+    apt_install clang-19 libclang-rt-19-dev llvm-19
   fi
 }
 

@@ -87,6 +87,9 @@ Token Lexer::next() {
   if (is_letter(first)) {
     token.kind = Token::Kind::kWord;
     length = std::ranges::find_if_not(rest_, is_word) - rest_.begin();
+    if (length > kMaxNameLength)
+      fail(here(),
+           fmt::format("this name is longer than {} characters; shorten it", kMaxNameLength));
   } else if (rest_.starts_with("->")) {
     token.kind = Token::Kind::kSymbol;
     length = 2;

@@ -12,6 +12,7 @@ namespace propane::mil {
 // They bound the time and memory that any file can take.
 inline constexpr size_t kMaxTextBytes = size_t{32} << 20;
 inline constexpr size_t kMaxTokens = 4'000'000;
+inline constexpr size_t kMaxNameLength = 1024;
 inline constexpr int kMaxNesting = 32;  // Of brackets, and of a type's axes.
 
 // Reads versions 1.0 and 1.3. Throws Error, starting "<source_name>:<line>:<column>: ".

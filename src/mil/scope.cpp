@@ -26,14 +26,15 @@ const Literal* literal_of(const Value* value) {
 }
 
 // Many ops may name one huge constant where a short one belongs; reading it for each would hang.
-bool is_short(const Literal& literal, int& budget) {
+bool is_short(const Literal& literal, int64_t& budget) {
   return --budget >= 0 && std::ranges::all_of(literal.items, [&](const Literal& item) {
     return is_short(item, budget);
   });
 }
 
-bool is_short(const Value* value) {
-  int budget = 2048;
+// Enough for a pair of numbers for each axis, or for the size of each of `op`'s results.
+bool is_short(const Value* value, const Operation& op) {
+  int64_t budget = 65 + std::ssize(op.results);
   return literal_of(value) != nullptr && is_short(*literal_of(value), budget);
 }
 
@@ -118,7 +119,7 @@ std::optional<std::vector<double>> Scope::numbers(const Operation& op,
 
 std::optional<std::vector<int64_t>> Scope::integers(const Operation& op,
                                                     std::string_view name) const {
-  if (!is_short(constant(op, name))) return std::nullopt;
+  if (!is_short(constant(op, name), op)) return std::nullopt;
   const auto values = numbers(op, name);
   const auto whole = [](double x) { return x == std::trunc(x) && std::fabs(x) <= 0x1p53; };
   if (!values || !std::ranges::all_of(*values, whole)) return std::nullopt;
@@ -126,7 +127,7 @@ std::optional<std::vector<int64_t>> Scope::integers(const Operation& op,
 }
 
 std::optional<double> Scope::number(const Operation& op, std::string_view name) const {
-  return is_short(constant(op, name)) ? only(numbers(op, name)) : std::nullopt;
+  return is_short(constant(op, name), op) ? only(numbers(op, name)) : std::nullopt;
 }
 
 std::optional<int64_t> Scope::integer(const Operation& op, std::string_view name) const {

@@ -40,7 +40,7 @@ class Scope {
   // A constant written in the text, not in the weight file. A bool reads as 0 or 1.
   [[nodiscard]] std::optional<std::vector<double>> numbers(const Operation& op,
                                                            std::string_view name) const;
-  // Sizes, axes and the like: a list of thousands does not count.
+  // Sizes, axes and the like: a list far longer than any of those does not count.
   [[nodiscard]] std::optional<std::vector<int64_t>> integers(const Operation& op,
                                                              std::string_view name) const;
   // A constant of one element.

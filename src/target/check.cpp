@@ -1,9 +1,7 @@
 #include "target/check.h"
 
 #include <algorithm>
-#include <unordered_set>
 
-#include "mil/values.h"
 #include "target/rules/context.h"
 
 namespace propane::target {
@@ -19,21 +17,16 @@ std::string_view name_of(Grade grade) {
 
 std::vector<Finding> check(const mil::Program& program, const Chip& chip) {
   using namespace rules;
-  std::vector<Finding> findings;
-  std::unordered_set<std::string_view> names;
+  Findings findings;
+  check_function_names(program, findings);
   for (const mil::Function& function : program.functions) {
     const Context context(function, chip, findings);
-    if (!names.insert(function.name).second) {
-      context.error({"L2", Grade::kLanguage, "all", "give each a name of its own"}, function,
-                    "the function {} is defined twice", mil::quote(function.name));
-    }
     // Of findings on one line, the one that may explain the others comes first.
     for (const auto rule : {check_language, check_ops, check_sizes, check_forms, check_boundary,
                             check_weights, check_arithmetic, check_speed})
       rule(context);
   }
-  std::ranges::stable_sort(findings, {}, &Finding::line);
-  return findings;
+  return findings.take_sorted();
 }
 
 const Finding* first_error(std::span<const Finding> findings) {

@@ -31,7 +31,11 @@ struct Finding {
   std::string_view rewrite;
 };
 
-// In the order of their lines.
+// Keeps the report on an enormous program quick.
+inline constexpr int kMaxFindingsOfAKind = 1000;
+
+// In the order of their lines. Of each rule's errors, and of its warnings, at most the number
+// above.
 std::vector<Finding> check(const mil::Program& program, const Chip& chip);
 
 // Null if there is none.

@@ -3,11 +3,10 @@
 #include <set>
 
 #include "base/error.h"
-#include "base/mapped_file.h"
 #include "mil/parser.h"
 #include "mil/printer.h"
 #include "mil/scope.h"
-#include "mil/shared_files.h"
+#include "support/files.h"
 
 namespace propane::mil {
 namespace {
@@ -36,7 +35,7 @@ std::string repeated(const std::string& text, size_t count) {
 }
 
 TEST(Corpus, PrintsAsApplesCompilerWroteIt) {
-  const auto corpus = shared_folder() / "mil-corpus";
+  const auto corpus = test::shared_folder() / "mil-corpus";
   if (!exists(corpus)) GTEST_SKIP() << corpus << " is absent";
   std::set<std::string> versions;
   for (const auto& entry : std::filesystem::directory_iterator(corpus)) {
@@ -124,13 +123,14 @@ TEST(Parser, BoundsNestingAndSize) {
       {with_body(repeated("state<", 100'000)), "nest more than 32 deep"},
       {with_body("tensor<fp16, [" + repeated("1,", 100)), "at most 32 axes"},
       {"program(1.3) { func f<a>() {} -> (" + repeated("a,", kMaxTokens / 2), "4000000 tokens"},
+      {std::string(kMaxNameLength + 1, 'a'), "longer than 1024 characters"},
       {std::string(kMaxTextBytes + 1, ' '), "the limit is 32 MiB"},
   };
   for (const auto& [text, cause] : cases) {
     const std::string error = error_of(text);
     EXPECT_NE(error.find(cause), std::string::npos) << error;
   }
-  EXPECT_LT(error_of(std::string(100'000, 'a')).size(), 200);
+  EXPECT_LT(error_of(std::string(100'000, '1')).size(), 200);
 }
 
 TEST(Scope, ReadsConstantsByNameInPlaceOrAsAttributes) {

@@ -7,11 +7,10 @@
 #include <cstring>
 
 #include "base/error.h"
-#include "base/mapped_file.h"
 #include "mil/dataflow.h"
 #include "mil/parser.h"
-#include "mil/shared_files.h"
 #include "mil/values.h"
+#include "support/files.h"
 
 namespace propane::mil {
 namespace {
@@ -55,7 +54,7 @@ TEST(WeightFile, RefusesDamage) {
 }
 
 TEST(WeightFile, ReadsEveryBlobOfApplesFiles) {
-  const auto corpus = shared_folder() / "mil-corpus";
+  const auto corpus = test::shared_folder() / "mil-corpus";
   if (!exists(corpus)) GTEST_SKIP() << corpus << " is absent";
   int blobs = 0;
   for (const auto& entry : std::filesystem::directory_iterator(corpus)) {

@@ -5,9 +5,8 @@
 #include <set>
 
 #include "base/json.h"
-#include "base/mapped_file.h"
-#include "mil/shared_files.h"
 #include "mil/signatures.h"
+#include "support/files.h"
 #include "target/programs.h"
 
 namespace propane::target {
@@ -72,6 +71,14 @@ TEST(Check, FindingsComeInTheOrderOfTheirLines) {
   for (int i = 0; i < 3; ++i) EXPECT_EQ(findings[i].line, i + 1);
 }
 
+TEST(Check, AFloodOfOneKindHidesNoOther) {
+  std::string body;
+  for (int i = 0; i < 2 * kMaxFindingsOfAKind; ++i) body += "nonsense();";
+  const auto findings = check(program(kX, body + "T[1,8,1,64] y = tan(x = x);"), find_chip("m4"));
+  ASSERT_EQ(findings.size(), kMaxFindingsOfAKind + 1);
+  EXPECT_EQ(findings.back().rule, "R5");
+}
+
 TEST(Language, Names) {
   EXPECT_EQ(verdict(relu("1,8,1,64")), "");
   EXPECT_EQ(verdict(same("relu(x = z)")), "L1 error");
@@ -130,7 +137,7 @@ TEST(Language, NumbersThatFp16CannotHold) {
 }
 
 TEST(Language, ApplesOwnProgramsBreakNoneOfItsRules) {
-  const auto corpus = mil::shared_folder() / "mil-corpus";
+  const auto corpus = test::shared_folder() / "mil-corpus";
   if (!exists(corpus)) GTEST_SKIP() << corpus << " is absent";
   for (const auto& entry : std::filesystem::directory_iterator(corpus)) {
     if (!entry.is_directory()) continue;
@@ -204,7 +211,7 @@ TEST(Ops, DependOnTheChip) {
 }
 
 TEST(Ops, AgreeWithThePublishedSurveys) {
-  const auto path = mil::shared_folder() / "ane/ops.json";
+  const auto path = test::shared_folder() / "ane/ops.json";
   if (!exists(path)) GTEST_SKIP() << path << " is absent";
   const std::set<std::string_view> survey_rules = {"R5", "R6", "R47", "S2", "S3"};
   for (const Json& row : Json::parse(MappedFile(path).text(), "ops.json", "")["ops"].items()) {

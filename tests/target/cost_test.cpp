@@ -6,8 +6,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "base/mapped_file.h"
-#include "mil/shared_files.h"
+#include "support/files.h"
 #include "target/check.h"
 #include "target/programs.h"
 
@@ -167,7 +166,7 @@ mil::Program baked_program(const Json& load) {
 }
 
 TEST(Cost, MedianErrorOnPublishedTimings) {
-  const auto path = mil::shared_folder() / "ane/timings.json";
+  const auto path = test::shared_folder() / "ane/timings.json";
   if (!exists(path)) GTEST_SKIP() << path << " is absent";
   std::vector<double> baked, input;
   for (const Json& row : Json::parse(MappedFile(path).text(), path, "")["timings"].items()) {

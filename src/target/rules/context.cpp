@@ -1,5 +1,7 @@
 #include "target/rules/context.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 
 namespace propane::target::rules {
@@ -31,11 +33,17 @@ std::vector<const mil::Variable*> Context::run_time_values() const {
   return values;
 }
 
-void Context::add(Severity severity, const Rule& rule, int line, std::string message) const {
+void Findings::add(Severity severity, const Rule& rule, int line, std::string message) {
   PROPANE_CHECK(severity != Severity::kError || rule.grade != Grade::kDisputed,
                 "rule {} is disputed, so it cannot be an error", rule.id);
+  if (++counts_[{rule.id, severity}] > kMaxFindingsOfAKind) return;
   findings_.push_back(
       {rule.id, severity, line, rule.chips, rule.grade, std::move(message), rule.rewrite});
+}
+
+std::vector<Finding> Findings::take_sorted() {
+  std::ranges::stable_sort(findings_, {}, &Finding::line);
+  return std::move(findings_);
 }
 
 }  // namespace propane::target::rules

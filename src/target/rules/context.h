@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -29,16 +30,26 @@ struct Line {
   Line(const Located& located) : Line(located.location) {}
 };
 
+class Findings {
+ public:
+  void add(Severity severity, const Rule& rule, int line, std::string message);
+  std::vector<Finding> take_sorted();
+
+ private:
+  std::vector<Finding> findings_;
+  std::map<std::pair<std::string_view, Severity>, int> counts_;
+};
+
 // The function need not be valid: no rule may rely on another having passed.
 class Context {
  public:
-  Context(const mil::Function& checked, const Chip& target, std::vector<Finding>& findings)
+  Context(const mil::Function& checked, const Chip& target, Findings& findings)
       : function(checked), chip(target), scope(checked), flow(checked), findings_(findings) {}
 
   template <class... Args>
   void report(Severity severity, const Rule& rule, Line line, fmt::format_string<Args...> message,
               Args&&... args) const {
-    add(severity, rule, line.number, fmt::format(message, std::forward<Args>(args)...));
+    findings_.add(severity, rule, line.number, fmt::format(message, std::forward<Args>(args)...));
   }
   template <class... Args>
   void error(const Rule& rule, Line line, fmt::format_string<Args...> message,
@@ -67,14 +78,14 @@ class Context {
   const mil::Dataflow flow;
 
  private:
-  void add(Severity severity, const Rule& rule, int line, std::string message) const;
-
-  std::vector<Finding>& findings_;
+  Findings& findings_;
 };
 
 constexpr Severity error_if(bool refused) {
   return refused ? Severity::kError : Severity::kWarning;
 }
+
+void check_function_names(const mil::Program& program, Findings& findings);
 
 // One a file.
 void check_language(const Context& context);

@@ -98,6 +98,15 @@ void check_types(const Context& context, const mil::Operation& op) {
 
 }  // namespace
 
+void check_function_names(const mil::Program& program, Findings& findings) {
+  std::unordered_set<std::string_view> names;
+  for (const mil::Function& function : program.functions) {
+    if (names.insert(function.name).second) continue;
+    findings.add(Severity::kError, kRedefined, function.location.line,
+                 fmt::format("the function {} is defined twice", quote(function.name)));
+  }
+}
+
 void check_language(const Context& context) {
   check_names(context);
   for (const mil::Operation& op : context.function.operations) {

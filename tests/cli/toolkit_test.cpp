@@ -1,0 +1,126 @@
+// The program from the outside: mil fmt, check and cost, and plan.
+#include <gtest/gtest.h>
+
+#include "base/json.h"
+#include "model/config_json.h"
+#include "support/messages.h"
+#include "support/program.h"
+
+namespace propane::cli {
+namespace {
+
+using test::mentions;
+
+// There is no weight file beside it.
+constexpr const char* kProgram = R"(program(1.3){func main<ios18>(tensor<fp16,[64,512]> x){
+tensor<fp16,[64,512]> s=sin(x=x);
+tensor<fp16,[64,40]> y=matmul(x=s,y=tensor<fp16,[512,40]>(
+    BLOBFILE(path=string("@model_path/weights/weight.bin"),offset=uint64(64))));
+}->(y);})";
+
+class Toolkit : public testing::Test {
+ protected:
+  Toolkit() { scratch_.write("net/model.mil", kProgram); }
+
+  test::Exit run(const std::string& arguments, int status = 0) {
+    test::Exit exit = test::Process(scratch_.path(), arguments).wait();
+    EXPECT_EQ(exit.status, status) << arguments << '\n' << exit.err;
+    return exit;
+  }
+  Json json(const std::string& arguments, int status = 0) {
+    return Json::parse(run(arguments + " --json", status).out, arguments, "");
+  }
+
+  test::Scratch scratch_;
+};
+
+TEST_F(Toolkit, FormattingTwiceChangesNothing) {
+  const std::string once = run("mil fmt net/model.mil").out;
+  EXPECT_TRUE(mentions(once, "\n            tensor<fp16, [64, 512]> s = sin(x = x);\n"));
+  scratch_.write("once.mil", once);
+  EXPECT_EQ(json("mil fmt once.mil")["text"].string(), once);
+}
+
+TEST_F(Toolkit, OnlyErrorsGiveExitOne) {
+  const std::vector<Json> on_m4 = json("mil check net")["findings"].items();
+  ASSERT_EQ(on_m4.size(), 1);
+  EXPECT_EQ(on_m4[0]["severity"].string(), "warning");
+
+  const Json first = json("mil check net --chip m1", 1)["findings"].items().at(0);
+  EXPECT_EQ(first["rule"].string(), "R6");
+  EXPECT_EQ(first["severity"].string(), "error");
+  EXPECT_EQ(first["line"].integer(), 2);
+  EXPECT_EQ(first["grade"].string(), "confirmed");
+  EXPECT_EQ(first["chips"].string(), "M1, M2");
+  EXPECT_TRUE(mentions(first["rewrite"].string(), "table"));
+  EXPECT_TRUE(mentions(run("mil check net --chip m1", 1).out, "1 error and 1 warning for m1"));
+}
+
+TEST_F(Toolkit, CostIsShownAsAPrediction) {
+  const Json cost = json("mil cost net");
+  EXPECT_EQ(cost["flops"].number(), 2 * 64 * 512 * 40);
+  EXPECT_EQ(cost["bound"].string(), "dispatch");
+  EXPECT_LT(cost["predicted_ms"].number(), json("mil cost net --chip m1")["predicted_ms"].number());
+  const std::string text = run("mil cost net --chip m2").out;
+  EXPECT_TRUE(text.starts_with("Predicted for m2 (at the rates of m2-pro): ")) << text;
+  EXPECT_TRUE(mentions(text, "would refuse"));
+}
+
+TEST_F(Toolkit, BadInputExitsTwoWithItsPlace) {
+  scratch_.write("deep.mil", "program(1.3)\n[a = tensor<fp16, [1]>(" + std::string(1 << 20, '['));
+  resize_file(scratch_.write("huge.mil", kProgram), 8ULL << 30);  // Sparse.
+  for (const std::string command : {"mil fmt ", "mil check ", "mil cost "}) {
+    const test::Exit deep = run(command + "deep.mil --json", 2);
+    EXPECT_TRUE(mentions(deep.err, "deep.mil:2:55: brackets nest"));
+    EXPECT_EQ(deep.out, "");
+    EXPECT_TRUE(mentions(run(command + "huge.mil", 2).err, "huge.mil:1:1: the text has"));
+    EXPECT_TRUE(mentions(run(command + "absent.mil", 2).err, "absent.mil"));
+    EXPECT_TRUE(mentions(run(command + "net --chip m9", 2).err, "m4-max"));
+  }
+}
+
+TEST_F(Toolkit, PlanAddsUpTheProgramsThatItEmits) {
+  const Json plan = json("plan --model tiny --batch-size 3 --seq-len 50 --chip m1 --emit out");
+  const std::vector<Json> programs = plan["by_program"].items();
+  ASSERT_GT(programs.size(), 0);
+  EXPECT_EQ(plan["programs"].integer(), programs.size());
+  double ms = 0;
+  int64_t calls = 0;
+  for (const Json& program : programs) {
+    const std::string folder = "out/" + program["name"].string();
+    const Json cost = json("mil cost --chip m1 " + folder);
+    EXPECT_FALSE(cost["refused"].boolean());
+    EXPECT_EQ(cost["bound"].string(), program["bound"].string());
+    EXPECT_EQ(exists(scratch_ / folder / "weights/weight.bin"),
+              static_cast<bool>(mentions(test::read(scratch_ / folder / "model.mil"), "BLOBFILE")));
+    ms += cost["predicted_ms"].number() * program["calls"].number();
+    calls += program["calls"].integer();
+  }
+  EXPECT_DOUBLE_EQ(plan["predicted_ms"].number(), ms);
+  EXPECT_EQ(plan["dispatches"].integer(), calls);
+  EXPECT_GT(plan["engine_flop_share"].number(0, 1), 0.9);
+  EXPECT_GT(plan["host_copy_bytes"].integer(), 0);
+  EXPECT_TRUE(mentions(run("plan --model tiny").out, "Times are predicted for m4"));
+}
+
+TEST_F(Toolkit, PlanNeedsNeitherWeightsNorTheMemoryForThem) {
+  const model::Config config{.vocab_size = 32000,
+                             .dim = 8192,
+                             .hidden = 16384,
+                             .layers = 60,
+                             .heads = 64,
+                             .kv_heads = 8,
+                             .head_dim = 128};
+  scratch_.write("large/config.json", model::print_config(config));
+  EXPECT_GT(json("plan --model large --seq-len 64")["dispatches"].integer(), 120);
+}
+
+TEST_F(Toolkit, APlanThatFailsWritesNothing) {
+  const auto before = test::snapshot(scratch_.path());
+  EXPECT_TRUE(mentions(run("plan --model tiny --seq-len 100000 --emit out", 2).err, "--seq-len"));
+  EXPECT_TRUE(mentions(run("plan --model tiny --emit net/model.mil", 2).err, "net/model.mil"));
+  EXPECT_EQ(test::snapshot(scratch_.path()), before);
+}
+
+}  // namespace
+}  // namespace propane::cli
