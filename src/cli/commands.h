@@ -14,5 +14,6 @@ Command doctor_command();
 Command mil_fmt_command();
 Command mil_check_command();
 Command mil_cost_command();
+Command mil_run_command();
 
 }  // namespace propane::cli

@@ -16,6 +16,7 @@ Command all_commands() {
   mil.commands.push_back(mil_fmt_command());
   mil.commands.push_back(mil_check_command());
   mil.commands.push_back(mil_cost_command());
+  mil.commands.push_back(mil_run_command());
 
   Command root{.name = "propane",
                .summary = "Train language models on the Apple Neural Engine, its emulator or a CPU",

@@ -84,7 +84,7 @@ Sketch reduction(const Values& terms) {
 
 Sketch width_slice() {
   Sketch s;
-  const Values x = repeated({4094, 4096, -4096, 60000, 0.1F}, 2 * kWidth);
+  const Values x = repeated({4094, 4096, -4096, 60000}, 2 * kWidth);
   s.slice(row(), s.input(row(2 * kWidth), x), {0, 0, 0, kWidth});
   return s;
 }

@@ -215,6 +215,24 @@ TEST(Emulator, WideSumsHaveNeitherFloorNorCeiling) {
               ElementsAre(0x1p-19F, 0.3125, 0.3125, 51200));
 }
 
+TEST(Emulator, RunsWronglyWhatTheChipDoes) {
+  Sketch odd;
+  odd.slice({1, 1, 1, 4095}, odd.input({1, 1, 1, 4096}, normal(4096, 1)), {0, 0, 0, 1});
+  Sketch softmax;
+  softmax.op("softmax", {1, 15744}, {{"x", softmax.input({1, 15744}, normal(15744, 1))}});
+  const auto error_on_m3 = [](const Sketch& s) {
+    const Values wrong = s.run(*emulator("m3")), right = s.run(*emulator("m4"));
+    double error = 0, size = 0;
+    for (size_t i = 0; i < right.size(); ++i) {
+      error += std::pow(wrong[i] - right[i], 2);
+      size += std::pow(right[i], 2);
+    }
+    return std::sqrt(error / size);
+  };
+  EXPECT_NEAR(error_on_m3(odd), 0.02, 0.005);
+  EXPECT_NEAR(error_on_m3(softmax), 0.974, 0.001);
+}
+
 TEST(Emulator, GivesTheSameBitsOnAnyThreads) {
   // A long contraction with few results tempts a GEMM to share the contraction among threads.
   for (const int64_t side : {1, 40, 200}) {
@@ -278,22 +296,54 @@ TEST(Trace, SeesTheAccumulatorsLimits) {
   }
 }
 
-TEST(Probes, RunOnEveryChipAndTellThemApart) {
-  const std::pair<const char*, std::vector<std::string>> unlike_m4[] = {
-      {"m1", {"accumulator-tie", "four-lanes", "add-tie", "mul-tie", "reduce-tie", "width-slice"}},
-      {"m2", {"four-lanes", "width-slice"}},
-      {"m3", {"accumulator-ceiling", "partial-sum-ceiling"}},
-      {"m5", {}}};
-  for (const auto& [chip, expected] : unlike_m4) {
+// The first elements of each answer, as published for that chip: docs/emulator.md has the sources.
+TEST(Probes, GiveThePublishedAnswers) {
+  struct Case {
+    const char* probe;
+    std::vector<const char*> chips;
+    Values answer;
+  };
+  const Case cases[] = {
+      {"accumulator-floor", {"m3", "m4", "m5"}, {0x1p-10F, 0x1p-9F, -0x1p-9F, 0, 0}},
+      {"accumulator-ceiling", {"m1", "m2", "m4", "m5"}, {32752, INFINITY}},
+      {"partial-sum-ceiling", {"m1"}, {INFINITY, INFINITY}},
+      {"partial-sum-ceiling", {"m3"}, {0, 0}},
+      {"accumulator-tie", {"m1"}, {2048}},
+      {"accumulator-tie", {"m3", "m5"}, {2050}},
+      {"four-lanes", {"m1"}, {16, 4}},
+      {"four-lanes", {"m3"}, {16, 16, 16}},
+      {"add-tie", {"m3"}, {1.0009765625, -1.0009765625}},
+      {"mul-tie", {"m3"}, {1.5048828125, -1.5048828125}},
+      {"reduce-tie", {"m2", "m4", "m5"}, {2050}},
+      {"reduce-range", {"m1"}, {60000}},
+      {"special-sums", {"m1"}, {INFINITY, 0, 0, 0x1p-24F}},
+      {"special-products", {"m1"}, {0, 0, 0x1p-24F, INFINITY}},
+      {"width-slice", {"m1", "m2"}, {4094, INFINITY}},
+      {"width-slice", {"m4", "m5"}, {4094, 4096, -4096, 60000}},
+      {"int8", {"m3"}, {0.125, 0.25, -0.375, 15.875, -16}},
+  };
+  const std::vector<Probe> probes = numeric_probes();
+  for (const Case& c : cases) {
+    const auto probe = std::ranges::find(probes, c.probe, &Probe::name);
+    ASSERT_NE(probe, probes.end());
+    for (const char* chip : c.chips) {
+      Values answer = probe->program.run(*emulator(chip));
+      answer.resize(c.answer.size());
+      EXPECT_EQ(answer, c.answer) << c.probe << " on " << chip;
+    }
+  }
+}
+
+TEST(Probes, RunOnEveryChipAndTellWideSumsFromFaithful) {
+  for (const target::Chip& chip : target::chips()) {
     std::vector<std::string> differing;
     for (const Probe& probe : numeric_probes()) {
-      const Values answer = probe.program.run(*emulator(chip));
-      if (!probe.differences(answer, probe.program.run(*emulator())).empty()) {
-        differing.push_back(probe.name);
-      }
+      const Values wide = probe.program.run(*make_emulator(chip, Numerics::kWide));
+      const Values faithful = probe.program.run(*make_emulator(chip, Numerics::kFaithful));
+      if (!probe.differences(wide, faithful).empty()) differing.push_back(probe.name);
     }
-    EXPECT_THAT(differing, testing::IsSupersetOf(expected)) << chip;
-    EXPECT_THAT(differing, Each(testing::Not(testing::AnyOf("tanh", "int8", "special-sums"))));
+    EXPECT_THAT(differing, testing::IsSupersetOf({"accumulator-floor", "accumulator-ceiling",
+                                                  "matmul", "matmul-small", "conv-1x1"}));
   }
 }
 

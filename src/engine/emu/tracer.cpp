@@ -6,9 +6,6 @@
 namespace propane::engine::emu {
 namespace {
 
-// Any large tensor has a few elements so near 0 that they are lost. That is not worth a report.
-constexpr double kNotableUnderflowShare = 0.01;
-
 std::vector<float> repeat(const Step& step, Frame frame, const Arithmetic& arithmetic) {
   std::vector<float> result(step.writes->elements);
   frame.arithmetic = arithmetic;
@@ -38,39 +35,12 @@ void trace_step(const Plan& plan, const Step& step, const Frame& frame, Trace& t
   const bool inherits_infinity = reads_infinity(step, frame);
 
   const Origin& origin = plan.origins[step.origin];
-  RangeFault overflow{RangeFault::Kind::kOverflow,
-                      origin.value,
-                      origin.op,
-                      origin.line,
-                      0,
-                      step.writes->elements,
-                      0};
-  RangeFault underflow = overflow;
-  underflow.kind = RangeFault::Kind::kUnderflow;
-  int64_t nonzero = 0;
+  RangeTally tally(origin.value, origin.op, origin.line);
   for (size_t i = 0; i < exact.size(); ++i) {
-    const auto count = [&](RangeFault& fault) {
-      if (fault.count++ == 0) fault.unrounded = exact[i];
-    };
-    nonzero += exact[i] != 0 ? 1 : 0;
-    if (std::isinf(rounded[i]) || std::isinf(frame.out[i])) {
-      if (!inherits_infinity || std::isfinite(exact[i])) count(overflow);
-    } else if (std::abs(rounded[i]) < std::abs(exact[i]) / 2) {
-      count(underflow);
-    }
+    tally.add(std::isinf(frame.out[i]) ? frame.out[i] : rounded[i], exact[i],
+              !inherits_infinity || std::isfinite(exact[i]));
   }
-
-  const auto report = [&](const RangeFault& fault) {
-    for (auto it = trace.rbegin(); it != trace.rend() && it->value == fault.value; ++it) {
-      if (it->kind == fault.kind) return;
-    }
-    trace.push_back(fault);
-  };
-  if (overflow.count > 0) report(overflow);
-  if (static_cast<double>(underflow.count) >
-      kNotableUnderflowShare * static_cast<double>(nonzero)) {
-    report(underflow);
-  }
+  tally.report(trace);
 }
 
 }  // namespace propane::engine::emu

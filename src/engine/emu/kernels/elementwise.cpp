@@ -114,6 +114,8 @@ void apply_unary(Unary op, const Arithmetic& arithmetic, const float* in, float*
         const auto lost = hn::Gt(hn::Abs(x), splat(target::kWidthSliceCeiling));
         return hn::IfThenElse(lost, hn::Mul(x, splat(16)), x);
       });
+    case Unary::kOddSlice:
+      return map([](V x) HWY_ATTR { return hn::And(x, splat_bits(~0x7FFFF)); });
     case Unary::kRsqrt: return map([&](V x) HWY_ATTR { return table_rsqrt(t, x); });
     case Unary::kExp:
     case Unary::kExp2: {

@@ -33,9 +33,11 @@ Tensor slice(const Call& c, const Tensor& x, const std::vector<Cut>& cuts) {
   }
   const Tensor part = c.build.gather(x, Shape(std::move(dims)), view);
   // Apple's compiler slices a constant itself.
-  const bool shifts_width = !cuts.empty() && cuts.back().first != 0 && !x.is_constant;
-  if (!shifts_width || !c.context.chip.width_slice_overflows || x.dtype != "fp16") return part;
-  return c.build.unary(Unary::kWidthSlice, part);
+  const int64_t offset = cuts.empty() || x.is_constant || x.dtype != "fp16" ? 0 : cuts.back().first;
+  const target::Chip& chip = c.context.chip;
+  if (offset != 0 && chip.width_slice_overflows) return c.build.unary(Unary::kWidthSlice, part);
+  if (offset % 2 != 0 && chip.generation == 3) return c.build.unary(Unary::kOddSlice, part);
+  return part;
 }
 
 Results slice_op(const Call& c) {
