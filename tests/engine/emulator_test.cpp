@@ -172,6 +172,17 @@ TEST(Emulator, RefusesWeightsThatDoNotFit) {
   EXPECT_THAT(refusal(s.text(), other.weight_file()), HasSubstr("holds 3 of fp16, not fp16 [4]"));
 }
 
+// coremltools' own shape rules go wrong on these, so the test against it leaves them out.
+TEST(Emulator, FollowsNumPyWhereCoremltoolsCannot) {
+  const Values counts = {1, 2, 3, 4, 5, 6};
+  Sketch by_vector, from_end;
+  const std::string x = by_vector.input({3, 1, 2}, counts);
+  by_vector.matmul({3, 1}, x, by_vector.input({2}, {10, 1}));
+  EXPECT_EQ(by_vector.run(*emulator()), (Values{12, 34, 56}));
+  from_end.slice({2, 2}, from_end.input({3, 2}, counts), {-2, 0});
+  EXPECT_EQ(from_end.run(*emulator()), (Values{3, 4, 5, 6}));
+}
+
 TEST(Emulator, CountsItsWork) {
   Sketch s;
   const std::string x = s.input({1, 2, 3, 40}, normal(240, 1));
@@ -229,7 +240,7 @@ TEST(Emulator, RunsWronglyWhatTheChipDoes) {
     }
     return std::sqrt(error / size);
   };
-  EXPECT_NEAR(error_on_m3(odd), 0.02, 0.005);
+  EXPECT_THAT(error_on_m3(odd), AllOf(testing::Ge(0.02), testing::Lt(0.03)));
   EXPECT_NEAR(error_on_m3(softmax), 0.974, 0.001);
 }
 

@@ -25,15 +25,19 @@ float half(float value) { return from_f16(to_f16(value)); }
 // A number, a word such as "inf", a list of those, or repeated segments.
 Values values_of(const Json& json) {
   Values values;
-  const auto append = [&](const Values& more) { values.insert(values.end(), more.begin(), more.end()); };
+  const auto append = [&](const Values& more) {
+    values.insert(values.end(), more.begin(), more.end());
+  };
   if (json.is_array()) {
     for (const Json& item : json.items()) append(values_of(item));
   } else if (json.dump().starts_with('{')) {
     for (const Json& segment : json["segments"].items()) {
-      for (int64_t i = segment["repeat"].integer(); i > 0; --i) append(values_of(segment["values"]));
+      for (int64_t i = segment["repeat"].integer(); i > 0; --i)
+        append(values_of(segment["values"]));
     }
   } else {
-    values = {std::strtof((json.dump().starts_with('"') ? json.string() : json.dump()).c_str(), nullptr)};
+    values = {
+        std::strtof((json.dump().starts_with('"') ? json.string() : json.dump()).c_str(), nullptr)};
   }
   return values;
 }
@@ -125,7 +129,8 @@ class Replay {
   Outcome dot(const std::string& name) {
     const Values x = values_of(inputs_["x"]);
     const int64_t k = std::ssize(x);
-    const int64_t n = op_["weight_shape"].is_absent() ? 1 : op_["weight_shape"].items()[1].integer();
+    const int64_t n =
+        op_["weight_shape"].is_absent() ? 1 : op_["weight_shape"].items()[1].integer();
     if (!op_["io"].is_absent()) {
       Values identity(k * k);
       for (int64_t i = 0; i < k; ++i) identity[i * k + i] = 1;
@@ -143,7 +148,8 @@ class Replay {
       s_.op(name, {1, 1}, {{"x", row_input(x)}, {"weight", s_.weights({1, k}, w)}});
     } else {
       const std::string in = row_input(x);
-      s_.matmul({1, n}, in, op_["weights"].is_absent() ? s_.weights({k, n}, w) : s_.input({k, n}, w));
+      s_.matmul({1, n}, in,
+                op_["weights"].is_absent() ? s_.weights({k, n}, w) : s_.input({k, n}, w));
     }
     return answer();
   }
@@ -159,15 +165,17 @@ class Replay {
     }
     const mil::Value scale = scalar_value("fp16", op_["scale"].number());
     if (name != "dequantize") {
-      value = s_.op("quantize", shape,
-                    {{"input", value}, {"scale", scale}, {"output_dtype", string_value(dtype)}}, dtype);
+      value =
+          s_.op("quantize", shape,
+                {{"input", value}, {"scale", scale}, {"output_dtype", string_value(dtype)}}, dtype);
     }
     s_.op("dequantize", shape, {{"input", value}, {"scale", scale}});
     return answer();
   }
 
   Outcome slice() {
-    const std::map<std::string, int> axes = {{"batch", 0}, {"channel", 1}, {"height", 2}, {"width", 3}};
+    const std::map<std::string, int> axes = {
+        {"batch", 0}, {"channel", 1}, {"height", 2}, {"width", 3}};
     const int axis = axes.at(op_["axis"].string());
     const Values x = inputs_["fill"].is_absent() ? values_of(inputs_["x"])
                                                  : Values(8, values_of(inputs_["fill"])[0]);
@@ -189,7 +197,8 @@ class Replay {
       exact.push_back(functions.at(name)(x.emplace_back(half(static_cast<float>(i) / 512))));
     }
     apply(name, x);
-    return {.figures = {{"max_abs_error_vs_exact", errors(s_.run(engine_), exact).figures["max_abs_error"]}}};
+    return {.figures = {{"max_abs_error_vs_exact",
+                         errors(s_.run(engine_), exact).figures["max_abs_error"]}}};
   }
 
   Outcome palette() {
@@ -212,7 +221,8 @@ class Replay {
   }
 
   Outcome in_place() {
-    s_.op("add", {1, 1}, {{"x", row_input({0})}, {"y", scalar_value("fp16", inputs_["y"].number())}});
+    s_.op("add", {1, 1},
+          {{"x", row_input({0})}, {"y", scalar_value("fp16", inputs_["y"].number())}});
     const auto program = engine_.compile(s_.text(), {});
     const auto surface = engine_.allocate({"fp16", {1, 1}});
     Outcome outcome;
@@ -251,7 +261,8 @@ class Replay {
     const Values w = normal(side * k, inputs_["weight"]["normal_std"].number(), 2);
     Values columns(w.size());
     for (int64_t i = 0; i < side * k; ++i) columns[i % k * side + i / k] = w[i];
-    s_.op("linear", {side, side}, {{"x", s_.input({side, k}, x)}, {"weight", s_.weights({side, k}, w)}});
+    s_.op("linear", {side, side},
+          {{"x", s_.input({side, k}, x)}, {"weight", s_.weights({side, k}, w)}});
     return errors(s_.run(engine_), product<double>(x, columns, side, k, side));
   }
 
@@ -292,9 +303,11 @@ class Replay {
         double total = 0;
         for (int64_t key = first; key < end; ++key) {
           double score = 0;
-          for (int64_t d = 0; d < width; ++d) score += qkv[0][row * width + d] * qkv[1][key * width + d];
+          for (int64_t d = 0; d < width; ++d)
+            score += qkv[0][row * width + d] * qkv[1][key * width + d];
           const double weight = std::exp(score / std::sqrt(width));
-          for (int64_t d = 0; d < width; ++d) out[row * width + d] += weight * qkv[2][key * width + d];
+          for (int64_t d = 0; d < width; ++d)
+            out[row * width + d] += weight * qkv[2][key * width + d];
           total += weight;
         }
         for (int64_t d = 0; d < width; ++d) out[row * width + d] /= total;
@@ -304,7 +317,8 @@ class Replay {
     Outcome outcome;
     for (const float blocked : {-1e4F, -65504.0F, -INFINITY}) {
       Values mask(length * length);
-      for (int64_t i = 0; i < std::ssize(mask); ++i) mask[i] = i % length > i / length ? blocked : 0;
+      for (int64_t i = 0; i < std::ssize(mask); ++i)
+        mask[i] = i % length > i / length ? blocked : 0;
       Sketch s;
       const Shape square = {1, 1, length, length};
       const bool constant = op_["mask"].string() == "constant";
@@ -314,7 +328,8 @@ class Replay {
             {"value", s.input(shape, qkv[2])},
             {"attn_mask", constant ? s.weights(square, mask) : s.input(square, mask)}});
       for (const bool causal : {false, true}) {
-        double& worst = outcome.figures[fmt::format("max_abs_error_vs_{}masked_attention", causal ? "" : "un")];
+        double& worst =
+            outcome.figures[fmt::format("max_abs_error_vs_{}masked_attention", causal ? "" : "un")];
         worst = std::max(worst, errors(s.run(engine_), reference(causal)).figures["max_abs_error"]);
       }
     }

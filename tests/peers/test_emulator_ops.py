@@ -102,6 +102,12 @@ def peer_values(op: str, arguments: dict[str, Any]) -> list[np.ndarray]:
     results = peer_results(op, arguments, widen=True)
     if op == "conv":
         return [torch_conv(arguments, results[0].shape)]
+    # For these two, coremltools gives the formula in words but does not evaluate it.
+    if op == "silu":
+        return [torch.nn.functional.silu(torch.tensor(arguments["x"].array).double()).numpy()]
+    if arguments.get("interleave"):
+        parts = [part.array for part in arguments["values"]]
+        return [np.stack(parts, arguments["axis"] + 1).reshape(results[0].shape)]
     if op.startswith("constexpr") or op == "dequantize":
         return [results[0].op.materialized_val_inference()]
     return [result.val for result in results]
@@ -189,7 +195,7 @@ for name in ["equal", "not_equal", "less", "less_equal", "greater", "greater_equ
     case(name, x=Input(whole(4, 19)), y=Input(whole(19)))
 case("logical_and", x=bools(4, 19), y=bools(4, 1))
 case("logical_not", x=bools(4, 19))
-case("select", cond=bools(4, 1, 19), a=x(3, 19), b=half(7))
+case("select", cond=bools(4, 1, 19), a=x(4, 3, 19), b=half(7))
 
 for name in ["sum", "mean", "max", "min", "l1_norm", "l2_norm", "sum_square", "log_sum_exp"]:
     for axes in [[1], [2], [-1], [3, 0]]:
@@ -213,8 +219,7 @@ for left, right in [
     ((2, 3, 5, 7), (7, 9)),
     ((5, 7), (2, 7, 9)),
     ((2, 1, 5, 7), (1, 3, 7, 9)),
-    ((7,), (2, 7, 9)),
-    ((2, 5, 7), (7,)),
+    ((7,), (7, 9)),
 ]:
     case("matmul", *SUMS, x=x(*left), y=x(*right))
 # A bias is added to a sum, of up to 16, that is already rounded.
@@ -251,11 +256,11 @@ for perm in [[0, 1, 3, 2], [0, 2, 3, 1], [0, 3, 2, 1], [0, 3, 1, 2], [-1, 0, 2, 
 for begin, size in [
     ([0, 1, 0, 0], [1, 2, 5, 7]),
     ([0, 0, 2, 0], [-1, -1, 2, -1]),
-    ([1, 0, -2, 2], [1, 3, -1, 4]),
+    ([1, 0, 3, 2], [1, 3, -1, 4]),
 ]:
     case("slice_by_size", x=x(2, 3, 5, 7), begin=begin, size=size)
 case("slice_by_index", x=x(4, 5, 9), begin=[1, -4, 0], end=[99, -1, 8], stride=[1, 2, 3])
-case("slice_by_index", x=x(4, 5, 9), begin=[3, 4, 8], end=[0, -99, 1], stride=[-1, -2, -3])
+case("slice_by_index", x=x(4, 5, 9), begin=[3, 4, 8], end=[0, -5, 1], stride=[-1, -2, -3])
 case(
     "slice_by_index",
     x=x(4, 5, 9),
@@ -303,6 +308,7 @@ for bits in [1, 4, 6]:
 case("constexpr_lut_to_dense", indices=UINT8, lut=normal(1, 1, 256, 1))
 
 
+@pytest.mark.filterwarnings("ignore:overflow encountered")  # In fp16, where only types are read.
 @pytest.mark.parametrize(("op", "arguments", "rtol", "atol"), CASES, ids=[c[0] for c in CASES])
 def test_op_matches_coremltools(propane, tmp_path, op, arguments, rtol, atol):
     typed = peer_results(op, arguments, widen=False)

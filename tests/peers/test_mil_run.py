@@ -44,8 +44,9 @@ def refusal(propane, arguments, tmp_path) -> str:
 
 SIGNED = COUNTS - 11
 READABLE = {
-    **{d: saved(SIGNED.astype(d)) for d in "<f2 >f2 <f4 >f4 <f8 >f8 i1 <i2 >i4 <i8 >i8".split()},
-    **{d: saved((COUNTS * 8).astype(d)) for d in "u1 >u2 <u4 >u8".split()},
+    **{o + d: saved(SIGNED.astype(o + d)) for o in "<>" for d in ["f2", "f4", "f8", "i2", "i8"]},
+    **{d: saved(SIGNED.astype(d)) for d in ["i1", ">i4"]},
+    **{d: saved((COUNTS * 8).astype(d)) for d in ["u1", ">u2", "<u4", ">u8"]},
     "bool": saved(COUNTS % 3 == 0),
     "fortran": saved(np.asfortranarray(SIGNED, ">f4")),
     "version 2": saved(SIGNED, (2, 0)),
@@ -120,7 +121,9 @@ def test_refuses_bad_input_flags(propane, arguments, tmp_path, inputs, cause):
 
 @pytest.mark.parametrize("value", [128, 0.5, np.nan])
 def test_refuses_what_an_integer_input_cannot_hold(propane, arguments, tmp_path, value):
-    write_program(tmp_path, f'{TYPE} y = cast(x = x, dtype = string("fp16"));', TYPE.replace("fp16", "int8"))
+    write_program(
+        tmp_path, f'{TYPE} y = cast(x = x, dtype = string("fp16"));', TYPE.replace("fp16", "int8")
+    )
     np.save(tmp_path / "x.npy", np.full(SHAPE, value))
     assert "from -128 to 127" in refusal(propane, arguments, tmp_path)
 
@@ -134,7 +137,8 @@ def enormous(shape: list[int], op: str) -> str:
     kind = f"tensor<fp16, {shape}>"
     return (
         f"tensor<fp16, [1, 1, 1]> s = reduce_sum(x = x, keep_dims = bool(true));\n"
-        f"{kind} t = tile(x = s, reps = tensor<int32, [3]>({shape}));\n{kind} y = {op}(x = t, y = t);"
+        f"{kind} t = tile(x = s, reps = tensor<int32, [3]>({shape}));\n"
+        f"{kind} y = {op}(x = t, y = t);"
     )
 
 

@@ -17,7 +17,7 @@ enum class Unary {
   kRound,
   kSqrt,
   kWidthSlice,  // What a slice at a width offset does to its elements on M1 and M2.
-  kOddSlice,    // The same at an odd offset on M3: five bits are kept, which is about 2% off.
+  kOddSlice,    // The same at an odd offset on M3: five bits are kept, which is 2 to 3% off.
   // Through tables.
   kRsqrt,
   kExp,

@@ -85,38 +85,51 @@ void pack_right(const float* b, int64_t stride, int64_t depth, int64_t cols, Rig
   right.bound = {max_of(peak), max_of(hn::Sqrt(most_squares))};
 }
 
+// Unrolled by the compiler, so that arrays of vectors can stay in registers.
+template <int64_t kCount, class Body>
+HWY_INLINE void unrolled(const Body& body) {
+#pragma GCC unroll 8
+  for (int64_t i = 0; i < kCount; ++i) body(i);
+}
+
 // Adds `depth` products to each sum of the tile whose first row of `left` is `row`.
 template <class Terms, int kGroup>
-HWY_NOINLINE void accumulate(const Left& left, int64_t row, const Right& right, int64_t depth,
-                             Tile& tile) {
-  I sums[kTileRows][kTileVectors];
-  const auto each_sum = [&](const auto& body) HWY_ATTR {
-#pragma GCC unroll 4
-    for (int64_t v = 0; v < kTileVectors; ++v) {
-#pragma GCC unroll 4
-      for (int64_t r = 0; r < kTileRows; ++r) body(r, v * kLanes, sums[r][v]);
-    }
-  };
-  each_sum([&](int64_t r, int64_t c, I& sum) HWY_ATTR { sum = hn::Load(kI, &tile.sum[r][c]); });
-  for (int64_t k = 0; k < depth; k += kGroup) {
-    each_sum([&](int64_t r, int64_t c, I& sum) HWY_ATTR {
-      const Terms terms(&tile.fault[r][c]);
-      const auto product = [&](int64_t at) HWY_ATTR {
-        return terms.product(splat(left.value[row + r][at]), splat(left.least[row + r][at]),
-                             hn::Load(kD, &right.value[at][c]));
-      };
-      auto term = product(k);
-      if constexpr (kGroup == 4) {
-        term = terms.add_lossy(term, product(k + 1));
-        term = terms.add_lossy(term, product(k + 2));
-        term = terms.add_lossy(term, product(k + 3));
+HWY_NOINLINE HWY_FLATTEN void accumulate(const Left& left, int64_t row, const Right& right,
+                                         int64_t depth, Tile& tile) {
+  // Groups of four need the registers for themselves, so they take one vector at a time.
+  constexpr int64_t kVectors = kGroup == 1 ? kTileVectors : 1, kSums = kTileRows * kVectors;
+  for (int64_t first = 0; first < kTileCols; first += kVectors * kLanes) {
+    const auto col = [&](int64_t i) { return first + i % kVectors * kLanes; };
+    const auto terms = [&](int64_t i) { return Terms(&tile.fault[i / kVectors][col(i)]); };
+    const auto product = [&](int64_t i, int64_t k) HWY_ATTR {
+      const int64_t r = row + i / kVectors;
+      return terms(i).product(splat(left.value[r][k]), splat(left.least[r][k]),
+                              hn::Load(kD, &right.value[k][col(i)]));
+    };
+    I sums[kSums];
+    unrolled<kSums>([&](int64_t i)
+                        HWY_ATTR { sums[i] = hn::Load(kI, &tile.sum[i / kVectors][col(i)]); });
+    for (int64_t k = 0; k < depth; k += kGroup) {
+      if constexpr (kGroup == 1) {
+        unrolled<kSums>([&](int64_t i)
+                            HWY_ATTR { sums[i] = terms(i).accumulate(sums[i], product(i, k)); });
+      } else {
+        // Side by side, because each group is one long chain of dependent instructions.
+        decltype(product(0, 0)) groups[kSums];
+        unrolled<kSums>([&](int64_t i) HWY_ATTR { groups[i] = product(i, k); });
+        unrolled<kGroup - 1>([&](int64_t lane) HWY_ATTR {
+          unrolled<kSums>([&](int64_t i) HWY_ATTR {
+            groups[i] = terms(i).add_lossy(groups[i], product(i, k + 1 + lane));
+          });
+        });
+        unrolled<kSums>([&](int64_t i)
+                            HWY_ATTR { sums[i] = terms(i).accumulate(sums[i], groups[i]); });
       }
-      sum = terms.accumulate(sum, term);
+    }
+    unrolled<kSums>([&](int64_t i) HWY_ATTR {
+      hn::Store(hn::Sub(sums[i], Terms::bias(depth)), kI, &tile.sum[i / kVectors][col(i)]);
     });
   }
-  const I bias = Terms::bias(depth);
-  each_sum([&](int64_t r, int64_t c, I& sum)
-               HWY_ATTR { hn::Store(hn::Sub(sum, bias), kI, &tile.sum[r][c]); });
 }
 
 // Takes the cheapest form that the operands' sizes prove to be exact.
