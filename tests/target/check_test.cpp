@@ -153,7 +153,8 @@ TEST(Sizes, Rank) {
   EXPECT_EQ(verdict(relu("1,1,8,1,64")), "");
   EXPECT_EQ(verdict(matmul(8, 64, "1,2,1")), "R1 error");
   EXPECT_EQ(verdict(matmul(8, 64, "2")), "");
-  EXPECT_EQ(verdict(same("conv(x = x, weight = T[8,8,1](@64))", "1,8,64")), "R1 error");
+  EXPECT_EQ(verdict(same("conv(x = x, weight = T[8,8,1](@64))", "1,8,64"), "m1"), "R1 error");
+  EXPECT_EQ(verdict(same("conv(x = x, weight = T[8,8,1](@64))", "1,8,64"), "m4"), "R1 warning");
 }
 
 TEST(Sizes, ExtentsDependOnTheChip) {
@@ -181,8 +182,9 @@ TEST(Sizes, Convolutions) {
   EXPECT_EQ(verdict(conv(8, 8, 64, 16), "m3"), "R7 error");
   EXPECT_EQ(verdict(conv(8, 12, 64, 1, 4)), "");
   EXPECT_EQ(verdict(conv(8, 6, 64, 1, 4)), "R7 error");
-  EXPECT_EQ(verdict(program(kX, "T[1,9,1,64] y = pad(x = x, pad = V[0,1,0,0,0,0]);")), "R7 error");
-  EXPECT_EQ(verdict(program(kX, "T[1,8,2,64] y = pad(x = x, pad = V[0,0,0,1,0,0]);")), "");
+  EXPECT_EQ(verdict(program(kX, "T[1,9,1,64] y = pad(x = x, pad = V[0,1,0,0,0,0]);"), "m3"),
+            "R7 error");
+  EXPECT_EQ(verdict(program(kX, "T[1,8,2,64] y = pad(x = x, pad = V[0,0,0,1,0,0]);"), "m3"), "");
   EXPECT_EQ(verdict(conv(32000, 768, 64), "m3"), "R23 error, R41 warning, R40 warning");
   EXPECT_EQ(verdict(conv(32000, 768, 256), "m3"), "R23 warning, R41 warning, R40 warning");
   EXPECT_EQ(verdict(conv(16384, 768, 64), "m3"), "R41 warning");
@@ -203,7 +205,7 @@ TEST(Ops, DependOnTheChip) {
   EXPECT_EQ(verdict(same("cos(x = x)"), "m3"), "");
   EXPECT_EQ(verdict(same("reverse(x = x)"), "m2"), "R6 warning");
   EXPECT_EQ(verdict(same("atan(x = x)"), "m2"), "S2 warning");
-  EXPECT_EQ(verdict(same("atan(x = x)"), "m4"), "");
+  EXPECT_EQ(verdict(same("atan(x = x)"), "m3"), "");
   EXPECT_EQ(verdict(same("random_uniform(shape = V[1,8,1,64])"), "m2"), "R5 error");
   EXPECT_EQ(verdict(same("random_uniform(shape = V[1,8,1,64])"), "m3"), "R47 warning");
   EXPECT_EQ(verdict(program("state<T[1,64]> s", "T[1,64] y = read_state(input = s);")),

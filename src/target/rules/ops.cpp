@@ -1,4 +1,4 @@
-// Which ops run at all. The surveys cover M2 and M3: M1 is taken as M2, and M4 and M5 as M3.
+// Which ops run at all. The surveys cover M2 to M4: M1 is taken as M2, and M5 as M4.
 #include <unordered_map>
 
 #include "mil/signatures.h"
@@ -12,13 +12,15 @@ using enum Severity;
 
 struct Status {
   mil::Words ops;
-  int last_generation;  // It holds up to this one.
+  mil::Words generations;
   Severity severity;
   std::string_view symptom;
   Rule rule;
 };
 
-constexpr int kAll = 99;
+constexpr mil::Words kAll = "1 2 3 4 5";
+constexpr mil::Words kBeforeM3 = "1 2";
+constexpr mil::Words kAllButM3 = "1 2 4 5";
 constexpr std::string_view kRefused = "is refused";
 constexpr std::string_view kOnHost = "compute it on the host";
 
@@ -55,27 +57,32 @@ constexpr Status kStatuses[] = {
      kRefused,
      {"R5", kReported, "M3 Pro", kOnHost}},
     {"argsort pixel_unshuffle random_uniform",
-     2,
+     kBeforeM3,
      kError,
      kRefused,
      {"R5", kReported, "M2", kOnHost}},
     {"pad range_1d",
-     2,
+     kAllButM3,
      kWarning,
-     "is refused on macOS 27, though it ran on 14",
-     {"R5", kDisputed, "M2 Max", "use a constant, with `concat` to pad"}},
+     "is refused in one survey, and runs in another",
+     {"R5", kDisputed, "M2 Max, M4", "build it from constants and `concat`"}},
+    {"pixel_unshuffle",
+     "4 5",
+     kWarning,
+     "is refused in one survey, and runs in another",
+     {"R5", kDisputed, "M4", "use `space_to_depth`"}},
     {"sin cos",
-     2,
+     kBeforeM3,
      kError,
      "is refused before M3",
      {"R6", kConfirmed, "M1, M2", "pass a table of its values as an input"}},
     {"logical_and scaled_dot_product_attention select",
-     2,
+     kBeforeM3,
      kWarning,
      "is refused on macOS 14",
      {"R6", kReported, "M2 Pro", "mask by arithmetic, and spell out attention"}},
     {"reverse",
-     2,
+     kBeforeM3,
      kWarning,
      "is refused on macOS 14",
      {"R6", kReported, "M2 Pro", "`matmul` with a permutation"}},
@@ -89,19 +96,19 @@ constexpr Status kStatuses[] = {
      kWarning,
      "gives a result that no other op can read",
      {"S2", kReported, "M3 Pro", "sort on the host"}},
-    {"atan", 2, kWarning, "is about 2.5% off", {"S2", kReported, "M2", kOnHost}},
+    {"atan", kAllButM3, kWarning, "is about 2.5% off", {"S2", kReported, "M2, M4", kOnHost}},
     {"floor_div",
-     2,
+     kAllButM3,
      kWarning,
      "can be off by one near a whole quotient",
-     {"S2", kReported, "M2 Max", kOnHost}},
+     {"S2", kReported, "M2 Max, M4", kOnHost}},
     {"affine classify constexpr_cast constexpr_lut_to_sparse "
      "constexpr_sparse_blockwise_shift_scale "
      "conv_quantized list_gather list_scatter read_state reshape_like resize write_state",
      kAll,
      kWarning,
      "is in no published survey of the engine's ops",
-     {"S3", kReported, "M2, M3", "use other ops, and pass state as inputs and outputs"}},
+     {"S3", kReported, "M2-M4", "use other ops, and pass state as inputs and outputs"}},
 };
 
 }  // namespace
@@ -117,7 +124,7 @@ void check_ops(const Context& context) {
     const auto found = by_op.find(op.op);
     if (found == by_op.end()) continue;
     for (const Status* status : found->second) {
-      if (context.chip.generation > status->last_generation) continue;
+      if (!status->generations.contains(std::to_string(context.chip.generation))) continue;
       context.report(status->severity, status->rule, op, "`{}` {}", op.op, status->symptom);
       break;
     }

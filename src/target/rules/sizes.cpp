@@ -60,7 +60,11 @@ void check_tensor(const Context& context, const mil::Variable& variable) {
 void check_conv(const Context& context, const mil::Operation& op) {
   const Shape& x = context.shape(op, "x");
   const Shape& weight = context.shape(op, "weight");
-  if (x.rank() != 4 && x.rank() > 0) context.error(kRank, op, "`{}` has rank {}", op.op, x.rank());
+  if (x.rank() != 4 && x.rank() > 0) {
+    const bool has_run = x.rank() == 3 && context.chip.generation >= 4;
+    context.report(error_if(!has_run), kRank, op, "`{}` has rank {}, which M1 refuses", op.op,
+                   x.rank());
+  }
   if (x.rank() < 3 || weight.rank() < 3) return;
   if (weight[-1] > context.chip.max_kernel_width) {
     context.error(kKernel, op, "the kernel is {} wide, and the limit of {} is {}", weight[-1],
