@@ -34,6 +34,18 @@ TEST(Gemm, EveryLayoutAndType) {
   }
 }
 
+TEST(Gemm, RowsAPowerOfTwoApart) {
+  Rng rng(7);
+  constexpr int64_t kM = 64, kN = 512, kK = 5;
+  const Guarded a(rng, kM, kK), c(kM, kN);
+  std::vector<float> b(kK * kN);
+  for (float& value : b) value = rng.normal();
+  Gemm(a, Matrix::of(b, kK), c, {}).run(a->data, b.data(), c->data);
+  EXPECT_TRUE(c.is([&](int64_t i, int64_t j) {
+    return sum(kK, [&](int64_t k) { return a(i, k) * b[k * kN + j]; });
+  }));
+}
+
 class Products : public OnEachTarget {};
 INSTANTIATE_TEST_SUITE_P(Targets, Products, OnEachTarget::all());
 
