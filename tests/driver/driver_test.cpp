@@ -8,7 +8,6 @@
 #include "base/error.h"
 #include "driver/fixture.h"
 #include "engine/ane/foundation.h"
-#include "engine/ane/ration.h"
 
 namespace propane::test {
 namespace {
@@ -333,7 +332,7 @@ TEST_F(DriverSettings, AreReadAndChecked) {
   set("PROPANE_ANE_ROUTE", "e5rt");
   EXPECT_THROW(default_route(), Error);
   set("PROPANE_ANE_BACK_OFF", "");
-  EXPECT_EQ(ane::back_off(), std::chrono::seconds(15));
+  EXPECT_EQ(back_off(), std::chrono::seconds(15));
   for (const char* text : {"soon", "-1", "nan", "1e9"}) {
     set("PROPANE_ANE_BACK_OFF", text);
     EXPECT_THROW(make_driver(Route::kClient, target::find_chip("m4")), Error) << text;

@@ -146,8 +146,21 @@ Route default_route() {
   throw Error("PROPANE_ANE_ROUTE: there is no route '{}'; choose in-memory or client", name);
 }
 
+// A failed compile restarts a service that the whole system shares, and several in quick succession
+// stall it (sbryngelson/ane-guide, chapter 19).
+std::chrono::milliseconds back_off() {
+  const char* text = std::getenv("PROPANE_ANE_BACK_OFF");
+  if (text == nullptr || *text == '\0') return std::chrono::seconds(15);
+  char* end = nullptr;
+  const double seconds = std::strtod(text, &end);
+  const bool allowed = *end == '\0' && seconds >= 0 && seconds <= 60;
+  if (!allowed)
+    throw Error("PROPANE_ANE_BACK_OFF: '{}' is not allowed; give 0 to 60 seconds", text);
+  return std::chrono::ceil<std::chrono::milliseconds>(std::chrono::duration<double>(seconds));
+}
+
 std::unique_ptr<Engine> make_driver(Route route, const target::Chip& chip, Cache cache) {
-  ane::back_off();  // A bad setting shows now, and not at the first refusal.
+  back_off();  // A bad setting shows now, and not at the first refusal.
   try {
     ane::open_framework();
     const ane::Turn turn;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <chrono>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -21,6 +22,9 @@ std::string_view name_of(Route route);  // "in-memory", "client"
 
 // What $PROPANE_ANE_ROUTE names, else the in-memory route. Throws Error for any other word.
 Route default_route();
+
+// How long a failed compile holds up the next: $PROPANE_ANE_BACK_OFF seconds, or 15. Throws Error.
+std::chrono::milliseconds back_off();
 
 // Whether the system keeps a compilation, on its disk, once the program is gone.
 enum class Cache { kKeep, kPurge };

@@ -1,25 +1,11 @@
 #include "engine/ane/ration.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <thread>
 
 namespace propane::engine::ane {
 
 using namespace std::chrono_literals;
-
-// A failed compile restarts a service that the whole system shares, and several in quick succession
-// stall it (sbryngelson/ane-guide, chapter 19).
-std::chrono::milliseconds back_off() {
-  const char* text = std::getenv("PROPANE_ANE_BACK_OFF");
-  if (text == nullptr || *text == '\0') return 15s;
-  char* end = nullptr;
-  const double seconds = std::strtod(text, &end);
-  const bool allowed = *end == '\0' && seconds >= 0 && seconds <= 60;
-  if (!allowed)
-    throw Error("PROPANE_ANE_BACK_OFF: '{}' is not allowed; give 0 to 60 seconds", text);
-  return std::chrono::ceil<std::chrono::milliseconds>(std::chrono::duration<double>(seconds));
-}
 
 void Ration::load(Model& model, bool compiled_before) {
   if (!compiled_before) compile(model);

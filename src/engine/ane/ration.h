@@ -35,7 +35,4 @@ class Ration {
   std::chrono::steady_clock::time_point compiler_ready_;
 };
 
-// How long a failed compile holds up the next: $PROPANE_ANE_BACK_OFF seconds, or 15. Throws Error.
-std::chrono::milliseconds back_off();
-
 }  // namespace propane::engine::ane

@@ -49,6 +49,7 @@ PartReport run_part(const Part& part, engine::Route route, const DoctorOptions& 
   const auto record = [&](Outcome outcome) {
     report.checks.push_back({checks[report.checks.size()].name, std::move(outcome)});
   };
+  const auto patience = options.patience + ceil<std::chrono::seconds>(engine::back_off());
   int crashes = 0;
   while (report.checks.size() < checks.size() && crashes < kMostCrashes) {
     const size_t end = std::min(checks.size(), report.checks.size() + kChecksPerChild);
@@ -57,12 +58,12 @@ PartReport run_part(const Part& part, engine::Route route, const DoctorOptions& 
         fmt::format("{} {} {} {}", part.name, name_of(route), report.checks.size(), end));
     ChildProcess child(arguments);
     while (report.checks.size() < end) {
-      const std::optional<Outcome> outcome = read_outcome(child, options.patience);
+      const std::optional<Outcome> outcome = read_outcome(child, patience);
       crashes = outcome ? 0 : crashes + 1;
       record(outcome.value_or(Outcome{Verdict::kCrashed, "its process " + child.ending()}));
       if (!outcome) break;
     }
-    read_outcome(child, options.patience);  // Lets it finish.
+    read_outcome(child, patience);  // Lets it finish.
   }
   while (report.checks.size() < checks.size()) {
     record({Verdict::kSkipped, fmt::format("not tried after {} crashes in a row", kMostCrashes)});
