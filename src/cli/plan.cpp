@@ -1,7 +1,7 @@
 // `propane plan`.
 #include "api/plan.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <memory>

@@ -1,7 +1,7 @@
 // MIL programs written in a shorthand, so that a test shows only what it is about.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <string>
