@@ -12,8 +12,10 @@ FLAGS := -std=c++20 -O0 -g0 -fno-sanitize=all -Wall -Wextra -Wshadow -Werror \
          -isystem $(MACOS_TOOLS)/include -isystem $(OUT)/include \
          -DPROPANE_VERSION='"0"' -DPROPANE_GEMM_BACKEND='"cblas"' \
          -DPROPANE_THREAD_BACKEND='"dispatch"'
-# There are no Mach-O libraries to link with.
-$(DRIVER): FLAGS += -DFMT_HEADER_ONLY -DXXH_INLINE_ALL
+# There are no Mach-O libraries to link with, so what is linked takes them from their headers.
+plain_FLAGS := $(FLAGS)
+linked_FLAGS := $(FLAGS) -DFMT_HEADER_ONLY -DXXH_INLINE_ALL
+KIND = $(if $(filter $@,$(DRIVER)),linked,plain)
 
 all: $(OBJECTS) $(OUT)/open_driver
 	@echo "$(words $(OBJECTS)) files compile for arm64 macOS, and the driver links"
@@ -24,9 +26,17 @@ $(OUT)/open_driver: $(DRIVER)
 	@test "$$(od -An -N8 -tx4 $@.tmp)" = " feedfacf 0100000c"
 	@mv $@.tmp $@
 
-$(OUT)/%.o: %.cpp $(MACOS_TOOLS)/installed | $(OUT)/include
+# Most of the time would go on fmt and the libc++ behind it. Only a file that includes fmt gets it
+# precompiled, so a missing #include is still found.
+$(OUT)/%.o: %.cpp $(OUT)/plain.pch $(OUT)/linked.pch
 	@mkdir -p $(@D)
-	@$(ZIG) $(FLAGS) -MMD -MP -MT $@ -MF $(@:.o=.d) -c $< -o $@
+	@$(ZIG) $($(KIND)_FLAGS) -M -MP -MT $@ -MF $(@:.o=.d) $<
+	@$(ZIG) $($(KIND)_FLAGS) -c $< -o $@ \
+	  $$(grep -q fmt/format.h $(@:.o=.d) && echo -include-pch $(OUT)/$(KIND).pch)
+
+$(OUT)/plain.pch $(OUT)/linked.pch: $(OUT)/%.pch: $(MACOS_TOOLS)/installed scripts/macos.mk | $(OUT)/include
+	@echo '#include <fmt/format.h>' >$(@:.pch=.h)
+	@$(ZIG) $($*_FLAGS) -fpch-instantiate-templates -x c++-header -c $(@:.pch=.h) -o $@
 
 $(OUT)/include:
 	@mkdir -p $@

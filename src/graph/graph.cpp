@@ -6,6 +6,8 @@
 
 namespace propane::graph {
 
+Values Graph::add(Op op) { return add(std::move(op), {}); }
+
 Values Graph::add(Op op, const Values& inputs) {
   Node node{std::move(op), {}, {}, origin_};
   const int index = static_cast<int>(nodes_.size());

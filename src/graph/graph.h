@@ -29,7 +29,8 @@ struct Node {
 class Graph {
  public:
   // Appends a node, after checking its shapes.
-  Values add(Op op, const Values& inputs = {});
+  Values add(Op op, const Values& inputs);
+  Values add(Op op);  // Not a default argument: libc++ needs Value to be complete for that.
   // The origin of the nodes that are added from now on.
   void set_origin(Origin origin) { origin_ = origin; }
 

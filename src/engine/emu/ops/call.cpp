@@ -77,7 +77,8 @@ std::string_view Call::word(std::string_view name, std::initializer_list<std::st
                             std::optional<std::string_view> fallback) const {
   const auto text = has(name) ? context.scope.text(op_, name) : fallback;
   if (!text || std::ranges::find(choices, *text) == choices.end()) {
-    throw Error("`{}` must be one of \"{}\"", name, fmt::join(choices, "\", \""));
+    throw Error("`{}` must be one of \"{}\"", name,
+                fmt::join(choices.begin(), choices.end(), "\", \""));
   }
   return *text;
 }
