@@ -7,6 +7,7 @@
 #include "engine/ane/driver.h"
 #include "engine/ane/machine.h"
 #include "kernels/gemm.h"
+#include "runtime/memory_need.h"
 #include "runtime/self_check.h"
 
 namespace propane::api {
@@ -19,6 +20,7 @@ Device::Device(const DeviceOptions& options, const Notify& notify)
   options_.precision =
       options.precision.value_or(kernels::has_fast_bf16() ? DType::kBF16 : DType::kF32);
   options_.scaling = options.scaling;
+  options_.recompute = options.recompute;
   if (options.kind == DeviceKind::kEmu) {
     name_ = "emu";
     engine_ = engine::make_emulator(*options_.chip, options.numerics);
@@ -66,14 +68,27 @@ std::string Device::description() const {
   return fmt::format("{} ({}{})", name_, stand_in ? "stand-in for " : "", options_.chip->name);
 }
 
-std::unique_ptr<runtime::Session> Device::open(const graph::Model& model,
-                                               runtime::TensorSet& weights, compiler::Goal goal,
-                                               int64_t rows, int64_t seq) {
+void Device::set_up(compiler::Goal goal, int64_t rows, int64_t seq, DType frozen_dtype) {
   options_.goal = goal;
   options_.rows = rows;
   options_.seq = seq;
+  options_.frozen_dtype = frozen_dtype;
+}
+
+void Device::check_fit(const graph::Model& model, compiler::Goal goal, int64_t rows, int64_t seq,
+                       DType frozen_dtype) {
+  set_up(goal, rows, seq, frozen_dtype);
+  compiler::Options options = options_;
+  if (name_ == "ane") options.plan = Plan::kHost;  // Where a block too large for the chip falls.
+  runtime::compile_to_fit(model, options);
+}
+
+std::unique_ptr<runtime::Session> Device::open(const graph::Model& model,
+                                               runtime::TensorSet& weights, compiler::Goal goal,
+                                               int64_t rows, int64_t seq, const Frozen& frozen) {
+  set_up(goal, rows, seq, frozen.dtype);
   if (name_ == "ane") check_engine(model);
-  return std::make_unique<runtime::Session>(model, weights, options_, engine_.get());
+  return std::make_unique<runtime::Session>(model, weights, options_, engine_.get(), frozen.read);
 }
 
 }  // namespace propane::api

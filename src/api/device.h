@@ -20,6 +20,13 @@ struct DeviceOptions {
   engine::Numerics numerics = engine::Numerics::kFaithful;
   std::optional<DType> precision;  // Empty for bf16 where the CPU has it.
   bool scaling = true;
+  bool recompute = false;
+};
+
+// The weights of a model's frozen().
+struct Frozen {
+  DType dtype = DType::kF32;  // Holds them exactly.
+  runtime::ReadFrozen read;
 };
 
 // Must outlive its sessions.
@@ -34,11 +41,16 @@ class Device {
   [[nodiscard]] std::string description() const;
   [[nodiscard]] bool scales_loss() const { return name_ != "cpu" && options_.scaling; }
 
+  // Throws the Error that open() would for want of memory. Call it before loading any weights.
+  void check_fit(const graph::Model& model, compiler::Goal goal, int64_t rows, int64_t seq,
+                 DType frozen_dtype = DType::kF32);
   // On the Neural Engine, runs the self-check first.
   std::unique_ptr<runtime::Session> open(const graph::Model& model, runtime::TensorSet& weights,
-                                         compiler::Goal goal, int64_t rows, int64_t seq);
+                                         compiler::Goal goal, int64_t rows, int64_t seq,
+                                         const Frozen& frozen = {});
 
  private:
+  void set_up(compiler::Goal goal, int64_t rows, int64_t seq, DType frozen_dtype);
   void open_driver();
   void check_engine(const graph::Model& model);
 

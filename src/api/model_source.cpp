@@ -70,7 +70,7 @@ graph::Model ModelSource::build(int copies) const {
   const graph::Parameter& last = model.parameters().back();
   const double needed =
       static_cast<double>(last.offset + last.shape.elements()) * sizeof(float) * copies;
-  const auto available = static_cast<double>(physical_memory_bytes());
+  const auto available = static_cast<double>(usable_memory_bytes());
   if (needed > available) {
     throw Error(
         "{}: needs at least {:.1f} GB of memory, and this machine has {:.1f}; use a smaller "

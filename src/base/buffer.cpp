@@ -1,9 +1,12 @@
 #include "base/buffer.h"
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
+#include <fstream>
 
 #include "base/error.h"
 
@@ -32,9 +35,16 @@ Buffer::Buffer(size_t size_bytes) {
 
 void Buffer::Unmap::operator()(std::byte* data) const { munmap(data, size_bytes); }
 
-uint64_t physical_memory_bytes() {
-  return static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) *
-         static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
+uint64_t usable_memory_bytes() {
+  uint64_t bytes =
+      static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
+  rlimit limit{};
+  if (getrlimit(RLIMIT_AS, &limit) == 0) bytes = std::min<uint64_t>(bytes, limit.rlim_cur);
+  for (const char* path :
+       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
+    if (uint64_t allowed = 0; std::ifstream(path) >> allowed) bytes = std::min(bytes, allowed);
+  }
+  return bytes;
 }
 
 }  // namespace propane

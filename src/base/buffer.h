@@ -34,6 +34,7 @@ class Buffer {
   std::unique_ptr<std::byte, Unmap> data_;
 };
 
-uint64_t physical_memory_bytes();
+// The machine's memory, or less where a container or `ulimit` allows less.
+uint64_t usable_memory_bytes();
 
 }  // namespace propane

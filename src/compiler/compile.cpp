@@ -21,7 +21,7 @@ Graph drop_dead_nodes(const Graph& graph, const PassContext& /*context*/) {
 // Before differentiation, so that the backward pass gets the same shapes.
 constexpr Pass kForwardPasses[] = {stack_linears, tile_linears, drop_dead_nodes};
 // Dead nodes go last: every other pass leaves some behind.
-constexpr Pass kStepPasses[] = {expand_attention, recompute_cheap_values, drop_dead_nodes};
+constexpr Pass kStepPasses[] = {expand_attention, recompute_values, drop_dead_nodes};
 
 // Padding follows the real tokens, so the causal mask hides it, and it has no target.
 PassShape choose_pass(const Options& options, bool uses_engine) {
@@ -65,7 +65,7 @@ Schedule compile(const graph::Model& model, const Options& options) {
   }
   const bool uses_engine = std::ranges::count(plans, Plan::kHost) < std::ssize(plans);
   PROPANE_CHECK(!uses_engine || options.chip != nullptr, "an engine's plan needs a chip");
-  const PassContext context{Placement(plans), options.chip};
+  const PassContext context{Placement(plans), options.chip, options.recompute};
 
   Graph graph = model.inlined();
   for (const Pass pass : kForwardPasses) graph = pass(graph, context);
@@ -75,9 +75,9 @@ Schedule compile(const graph::Model& model, const Options& options) {
 
   const PassShape pass = choose_pass(options, uses_engine);
   check_sizes(graph, context, pass);
-  Schedule schedule =
-      write_schedule(model, graph, context.placement, pass,
-                     uses_engine ? DType::kF32 : options.precision, options.scaling);
+  Options settled = options;
+  if (uses_engine) settled.precision = DType::kF32;
+  Schedule schedule = write_schedule(model, graph, context.placement, pass, settled);
   plan_memory(schedule);
   return schedule;
 }

@@ -11,6 +11,20 @@ namespace {
 Tensor as_matrix(Tensor x) { return reshape(x, {1, 1, x.shape()[1], x.shape()[3]}); }
 Tensor as_channels(Tensor x) { return reshape(x, {1, x.shape()[2], 1, x.shape()[3]}); }
 
+// Between [1, 1, 1, channels], as vectors cross to the engine, and [1, channels, 1, 1].
+Tensor as_column(Tensor vector) { return as_channels(transpose(vector)); }
+Tensor as_vector(Tensor column) {
+  return transpose(reshape(column, {1, 1, column.shape().elements(), 1}));
+}
+
+// gelu(x) = x (1 + t) / 2, with t = tanh(x (a + b x^2)).
+constexpr float kGeluLinear = 0.797884561F;
+constexpr float kGeluCubic = 0.044715F * kGeluLinear;
+
+// Beyond 4, t is 1 in fp16, and x^2 could overflow.
+Tensor within_gelu(Tensor x) { return binary("minimum", binary("maximum", x, -4.0F), 4.0F); }
+Tensor gelu_tanh(Tensor x) { return unary("tanh", x * (x * x * kGeluCubic + kGeluLinear)); }
+
 Tensor limiter(Tensor scaled_sum, Gauge& gauge) {
   gauge.watch_magnitudes(scaled_sum, kSafeLimiter);
   return binary("maximum", scaled_sum, kLimiterFloor);
@@ -122,7 +136,27 @@ std::pair<Tensor, Tensor> rms_norm_grad(Tensor x, Tensor gain, float epsilon, Te
 
   Tensor d_gain = reduce("reduce_sum", terms, 3);
   if (groups.axis == 2) d_gain = reduce("reduce_sum", d_gain, 1);
-  return {reshape(dx, groups.whole), transpose(reshape(d_gain, {1, 1, groups.width, 1}))};
+  return {reshape(dx, groups.whole), as_vector(d_gain)};
+}
+
+Tensor add_bias(Tensor x, Tensor bias) { return x + as_column(bias); }
+
+Tensor bias_grad(Tensor dy) { return as_vector(reduce("reduce_sum", dy, 3)); }
+
+Tensor center(Tensor x, Gauge& gauge) {
+  // Divided in two parts, so that outliers cannot overflow the sum nor small values underflow.
+  const Tensor sum = reduce("reduce_sum", x * 0x1p-5F, 1);
+  gauge.watch(sum, kSafeValue);
+  return x - sum * (32 / static_cast<float>(x.shape()[1]));
+}
+
+Tensor gelu(Tensor x) { return x * 0.5F * (gelu_tanh(within_gelu(x)) + 1); }
+
+Tensor gelu_grad(Tensor x, Tensor dy) {
+  x = within_gelu(x);
+  const Tensor t = gelu_tanh(x);
+  const Tensor inner_slope = x * x * (3 * kGeluCubic) + kGeluLinear;
+  return dy * ((t + 1) * (x * (t * -1.0F + 1) * inner_slope + 1) * 0.5F);
 }
 
 // silu(x) is h (1 + tanh h) with h = x / 2: the engine's table for tanh is the finer one near 0.

@@ -38,6 +38,13 @@ Tensor rms_norm(Tensor x, Tensor gain, float epsilon, Gauge& gauge);
 std::pair<Tensor, Tensor> rms_norm_grad(Tensor x, Tensor gain, float epsilon, Tensor dy,
                                         Gauge& gauge);
 
+// Vectors are [1, 1, 1, channels].
+Tensor add_bias(Tensor x, Tensor bias);
+Tensor bias_grad(Tensor dy);
+Tensor center(Tensor x, Gauge& gauge);
+
+Tensor gelu(Tensor x);
+Tensor gelu_grad(Tensor x, Tensor dy);
 Tensor swiglu(Tensor gate, Tensor up);
 std::pair<Tensor, Tensor> swiglu_grad(Tensor gate, Tensor up, Tensor dy);
 

@@ -62,6 +62,10 @@ class Lowering {
       result_.reports_pressure = true;
     }
     result_.files = builder_.finish(outputs);
+    // An op may read an input only for a result that nothing needs.
+    for (size_t i = declared_.size(); !options_.packed && i-- > 0;) {
+      if (!builder_.was_used(declared_[i])) result_.inputs.erase(result_.inputs.begin() + i);
+    }
     return std::move(result_);
   }
 
@@ -94,6 +98,7 @@ class Lowering {
       const Tensor tensor =
           options_.packed ? reshape(slice(whole, {0, input.row, 0, input.col}, flat), input.shape)
                           : builder_.input(input.shape);
+      declared_.push_back(tensor);
       if (input.kind == ProgramInput::Kind::kValue) values_[input.value] = tensor;
       if (input.kind == ProgramInput::Kind::kMask) masks_[input.value] = tensor;
       if (input.kind == ProgramInput::Kind::kBounds) bounds_ = tensor;
@@ -147,6 +152,13 @@ class Lowering {
     const auto [d_gate, d_up] = swiglu_grad(in[0], in[1], in[2]);
     return {d_gate, d_up};
   }
+  static Tensors lower(const Gelu& /*op*/, const Tensors& in) { return {gelu(in[0])}; }
+  static Tensors lower(const GeluGrad& /*op*/, const Tensors& in) {
+    return {gelu_grad(in[0], in[1])};
+  }
+  Tensors lower(const Center& /*op*/, const Tensors& in) { return {center(in[0], gauge())}; }
+  static Tensors lower(const Bias& /*op*/, const Tensors& in) { return {add_bias(in[0], in[1])}; }
+  static Tensors lower(const BiasGrad& /*op*/, const Tensors& in) { return {bias_grad(in[0])}; }
   static Tensors lower(const Add& /*op*/, const Tensors& in) { return {in[0] + in[1]}; }
   static Tensors lower(const Scale& op, const Tensors& in) { return {in[0] * op.factor}; }
   static Tensors lower(const Concat& /*op*/, const Tensors& in) { return {concat(1, in)}; }
@@ -160,9 +172,10 @@ class Lowering {
   }
   Tensors lower(const Scores& op, const Tensors& in) {
     const int64_t key_heads = in[1].shape()[1] / op.head_dim;
-    const Tensor queries = fold_heads(in[0], key_heads, op.head_dim, pass_);
+    // Scaled first: a pretrained model's unscaled scores can pass the ceiling.
+    const Tensor queries = fold_heads(in[0] * op.factor, key_heads, op.head_dim, pass_);
     const Tensor keys = fold_heads(in[1], key_heads, op.head_dim, pass_);
-    return {watched(contract(queries, false, keys, true)) * op.factor};
+    return {watched(contract(queries, false, keys, true))};
   }
   Tensors lower(const CausalSoftmax& /*op*/, const Tensors& in) {
     return {softmax(in[0] + masks_.at(node_->inputs[0]))};
@@ -191,6 +204,7 @@ class Lowering {
   Lowered result_;
   const Node* node_ = nullptr;
   std::map<ValueId, Tensor> values_, masks_;
+  Tensors declared_;
   std::optional<Tensor> bounds_;
   int64_t bounds_used_ = 0;
   Gauge gauge_, unread_;

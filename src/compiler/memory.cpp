@@ -89,7 +89,10 @@ size_t planned_bytes(const Schedule& schedule) {
   for (const SurfacePlan& surface : schedule.surfaces) {
     slots[surface.slot] = 2 * static_cast<size_t>(surface.shape.rows() * surface.stride());
   }
-  size_t total = schedule.arena_bytes;
+  size_t total = schedule.arena_bytes + schedule.frozen_bytes;
+  for (const Mirror& mirror : schedule.mirrors) {
+    if (mirror.to.space == Space::kNarrowWeights) total += 2 * mirror.to.rows * mirror.to.cols;
+  }
   for (const auto& [slot, size_bytes] : slots) total += size_bytes;
   return total;
 }

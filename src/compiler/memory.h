@@ -8,7 +8,7 @@ namespace propane::compiler {
 // Gives each buffer its offset in the arena, and each surface its slot.
 void plan_memory(Schedule& schedule);
 
-// The arena and the surfaces of a planned schedule.
+// The activations, working copies and surfaces of a planned schedule.
 size_t planned_bytes(const Schedule& schedule);
 
 }  // namespace propane::compiler

@@ -59,26 +59,25 @@ ProgramFiles MilBuilder::finish(std::vector<Tensor> outputs) {
     }
     names.emplace(output.id, fmt::format("o{:02}", names.size()));
   }
-  std::vector<bool> live(nodes_.size());
+  live_.assign(nodes_.size(), false);
   for (size_t id = nodes_.size(); id-- > 0;) {
-    live[id] = live[id] || names.contains(static_cast<int>(id));
-    if (!live[id]) continue;
+    live_[id] = live_[id] || names.contains(static_cast<int>(id));
+    if (!live_[id]) continue;
     for (const Argument& argument : nodes_[id].arguments) {
-      for (const Tensor operand : argument.operands) live[operand.id] = true;
+      for (const Tensor operand : argument.operands) live_[operand.id] = true;
     }
   }
 
   mil::Function function;
   mil::WeightWriter weights;
   for (int id = 0; id < std::ssize(nodes_); ++id) {
+    if (!live_[id]) continue;
     const Node& node = nodes_[id];
     if (node.op.empty()) {
-      PROPANE_CHECK(live[id], "input {} is never read", function.inputs.size());
       names[id] = fmt::format("i{:02}", function.inputs.size());
       function.inputs.push_back({node.type, names[id]});
       continue;
     }
-    if (!live[id]) continue;
     names.try_emplace(id, fmt::format("{}_{}", node.op, function.operations.size()));
     mil::Operation operation{{{node.type, names[id]}}, node.op};
     for (const Argument& argument : node.arguments) {

@@ -44,8 +44,10 @@ class MilBuilder {
   // What `t` was made from if `op` made it, else null.
   [[nodiscard]] const Tensor* source(Tensor t, std::string_view op) const;
 
-  // Leaves out what the outputs do not need: a dead op can fail the engine's compiler.
+  // Leaves out what the outputs do not need, inputs too: a dead op can fail the engine's compiler.
   ProgramFiles finish(std::vector<Tensor> outputs);
+  // After finish.
+  [[nodiscard]] bool was_used(Tensor t) const { return live_[t.id]; }
 
  private:
   struct Node {
@@ -59,6 +61,7 @@ class MilBuilder {
 
   std::vector<Node> nodes_;
   std::map<std::string, int> known_;
+  std::vector<bool> live_;
 };
 
 // These broadcast axes of size 1.

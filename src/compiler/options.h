@@ -53,6 +53,10 @@ struct Options {
   bool scaling = true;
   // Unless it is empty, a plan for each of the model's blocks, in place of `plan`.
   std::vector<Plan> block_plans;
+  // Keeps only each layer's input for the backward pass, which works the rest out again.
+  bool recompute = false;
+  // A type that holds the frozen weights exactly, such as their file's. The host keeps them in it.
+  DType frozen_dtype = DType::kF32;
 };
 
 // What runs at once. A larger batch takes several passes.

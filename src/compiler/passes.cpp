@@ -34,8 +34,9 @@ Graph stack_linears(const Graph& graph, const PassContext& context) {
     for (const int index : graph.consumers(node.inputs[0])) {
       const Node& sibling = graph.nodes()[index];
       const Weight* next = weight_of(graph, sibling);
-      if (next == nullptr || next->offset != whole.offset + whole.shape.elements() ||
-          sibling.origin != node.origin || sibling.outputs[0] < node.outputs[0] ||
+      if (next == nullptr || next->frozen != whole.frozen ||
+          next->offset != whole.offset + whole.shape.elements() || sibling.origin != node.origin ||
+          sibling.outputs[0] < node.outputs[0] ||
           whole.shape[0] + next->shape[0] > most_outputs(graph, node, context)) {
         continue;
       }
@@ -60,7 +61,8 @@ Graph tile_linears(const Graph& graph, const PassContext& context) {
     const int64_t step = round_up(ceil_div(rows, ceil_div(rows, context.chip->max_extent)), 64);
     Values tiles;
     for (int64_t row = 0; row < rows; row += step) {
-      const Weight tile{whole->offset + row * cols, {std::min(step, rows - row), cols}};
+      const Weight tile{
+          whole->offset + row * cols, {std::min(step, rows - row), cols}, whole->frozen};
       tiles.push_back(emit(Linear{}, {inputs[0], into.add(tile)[0]}));
     }
     return into.add(Concat{}, tiles);
@@ -88,17 +90,21 @@ Graph expand_attention(const Graph& graph, const PassContext& context) {
   });
 }
 
-Graph recompute_cheap_values(const Graph& graph, const PassContext& context) {
+Graph recompute_values(const Graph& graph, const PassContext& context) {
   const auto fused = [&](const Node& node) {
     return context.placement.plan_of(node) == Plan::kFused &&
            context.placement.on_engine(graph, node);
+  };
+  const auto redoes = [&](const Node& node) {
+    if (is<Input, Weight>(node.op)) return false;
+    if (context.recompute && !context.placement.in_head(node)) return true;
+    return fused(node) && is<RmsNorm, Center, Bias, Rope, SwiGlu, Gelu, Split, Scale>(node.op);
   };
   Values saved(graph.value_count());
   Values redone(graph.value_count());
   const auto fetch = [&](const auto& self, Graph& into, ValueId id, int call) -> Value {
     const Node& maker = graph.nodes()[graph.producer(id)];
-    const bool cheap = is<RmsNorm, Rope, SwiGlu, Split, Scale>(maker.op);
-    if (!cheap || maker.origin != Origin{call, false} || !fused(maker)) return saved[id];
+    if (maker.origin != Origin{call, false} || !redoes(maker)) return saved[id];
     if (!redone[id]) {
       Values inputs;
       for (const ValueId input : maker.inputs) inputs.push_back(self(self, into, input, call));
@@ -108,7 +114,7 @@ Graph recompute_cheap_values(const Graph& graph, const PassContext& context) {
     return redone[id];
   };
   return rebuild(graph, [&](Graph& into, const Node& node, Values inputs) {
-    if (node.origin.backward && fused(node)) {
+    if (node.origin.backward && (fused(node) || context.recompute)) {
       for (size_t i = 0; i < inputs.size(); ++i) {
         inputs[i] = fetch(fetch, into, node.inputs[i], node.origin.call);
       }

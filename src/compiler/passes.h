@@ -10,6 +10,7 @@ namespace propane::compiler {
 struct PassContext {
   Placement placement;
   const target::Chip* chip;  // Null if nothing is on the engine.
+  bool recompute;
 };
 
 // Projections of one value whose weights lie end to end become one wider projection.
@@ -22,7 +23,7 @@ graph::Graph tile_linears(const graph::Graph& graph, const PassContext& context)
 graph::Graph expand_attention(const graph::Graph& graph, const PassContext& context);
 
 // A fused backward pass works cheap values out again: it has only so many inputs, and arithmetic
-// costs the engine less than traffic.
-graph::Graph recompute_cheap_values(const graph::Graph& graph, const PassContext& context);
+// costs the engine less than traffic. With `recompute`, every layer works all its values out again.
+graph::Graph recompute_values(const graph::Graph& graph, const PassContext& context);
 
 }  // namespace propane::compiler

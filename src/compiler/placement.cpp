@@ -10,7 +10,7 @@ bool Placement::on_engine(const Graph& graph, const Node& node) const {
   const Op& op = node.op;
   const Plan plan = plan_of(node);
   // The engine has no gather or scatter, and its softmax fails on rows as long as a vocabulary.
-  if (plan == Plan::kHost ||
+  if (plan == Plan::kHost || node.origin.call == 0 ||
       is<Input, Weight, Accumulate, Embedding, EmbeddingGrad, CrossEntropy, CrossEntropyGrad>(op)) {
     return false;
   }
@@ -24,9 +24,9 @@ bool Placement::on_engine(const Graph& graph, const Node& node) const {
   }
   if (plan == Plan::kFused) return true;
 
-  if (node.origin.call + 1 == static_cast<int>(plans_.size())) return false;
+  if (in_head(node)) return false;
   if (is<CausalSoftmax, SoftmaxGrad>(op)) return !has_host_softmax(plan);
-  return !is<RmsNorm, RmsNormGrad, Add, Scale, LinearWeightGrad>(op);
+  return !is<RmsNorm, RmsNormGrad, Center, Bias, BiasGrad, Add, Scale, LinearWeightGrad>(op);
 }
 
 }  // namespace propane::compiler

@@ -10,10 +10,13 @@ namespace propane::compiler {
 
 class Placement {
  public:
-  // One plan for each call of a block. The last call is the head.
+  // One plan for each call of a block. The first call is the embedding, and the last the head.
   explicit Placement(std::vector<Plan> plans) : plans_(std::move(plans)) {}
 
   [[nodiscard]] Plan plan_of(const graph::Node& node) const { return plans_[node.origin.call]; }
+  [[nodiscard]] bool in_head(const graph::Node& node) const {
+    return node.origin.call + 1 == std::ssize(plans_);
+  }
   [[nodiscard]] bool on_engine(const graph::Graph& graph, const graph::Node& node) const;
 
  private:

@@ -18,6 +18,7 @@ enum class Space {
   kWeights,
   kNarrowWeights,  // In bf16.
   kGradients,
+  kFrozen,  // The host's copies of frozen weights.
   kTokenIds,
   kTargetIds,
 };
@@ -83,9 +84,11 @@ struct SurfacePlan {
   }
 };
 
-// A working copy of some weights, which the optimizer writes as it updates them.
+// A working copy of some weights. The optimizer writes it as it updates them, unless they are
+// frozen.
 struct Mirror {
   int64_t offset = 0;  // In the parameter vector.
+  bool frozen = false;
   View to;
   float factor = 1;
 };
@@ -117,6 +120,7 @@ struct Schedule {
   std::vector<Program> programs;
   std::vector<BufferPlan> buffers;
   size_t arena_bytes = 0;
+  int64_t frozen_bytes = 0;
   std::vector<SurfacePlan> surfaces;
   std::vector<Mirror> mirrors;
   std::vector<Bounds> bounds;

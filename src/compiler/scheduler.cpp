@@ -32,14 +32,14 @@ double flops_of(const Graph& graph, const Node& node, PassShape pass) {
 class Scheduler {
  public:
   Scheduler(const Model& model, const Graph& graph, const Placement& placement, PassShape pass,
-            DType precision, bool scaling)
+            const Options& options)
       : model_(model),
         graph_(graph),
         placement_(placement),
-        scaling_(scaling),
+        scaling_(options.scaling),
         gradients_(find_gradients(graph)),
         schedule_{pass},
-        storage_(graph, placement, precision, scaling, schedule_) {}
+        storage_(graph, placement, options, schedule_) {}
 
   Schedule run() {
     const int last_forward = graph_.producer(graph_.result);
@@ -155,8 +155,8 @@ class Scheduler {
 }  // namespace
 
 Schedule write_schedule(const Model& model, const Graph& graph, const Placement& placement,
-                        PassShape pass, DType precision, bool scaling) {
-  return Scheduler(model, graph, placement, pass, precision, scaling).run();
+                        PassShape pass, const Options& options) {
+  return Scheduler(model, graph, placement, pass, options).run();
 }
 
 }  // namespace propane::compiler

@@ -9,6 +9,6 @@ namespace propane::compiler {
 
 // Every value still has memory of its own: see plan_memory.
 Schedule write_schedule(const graph::Model& model, const graph::Graph& graph,
-                        const Placement& placement, PassShape pass, DType precision, bool scaling);
+                        const Placement& placement, PassShape pass, const Options& options);
 
 }  // namespace propane::compiler

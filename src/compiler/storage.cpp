@@ -12,6 +12,7 @@ using namespace graph;
 
 // bf16 is for what only matmuls and their neighbours touch: the residual stream stays wide.
 DType Storage::dtype_of(ValueId id) const {
+  if (is<Positions>(graph_.producing_op(id))) return DType::kI32;
   const bool wide =
       id == graph_.result || is<Embedding, Add, CrossEntropy>(graph_.producing_op(id)) ||
       std::ranges::any_of(graph_.consumers(id),
@@ -41,22 +42,36 @@ int Storage::add_surface(const Shape& shape, bool lasting) {
   return static_cast<int>(schedule_.surfaces.size()) - 1;
 }
 
+View Storage::place_frozen(ValueId id) {
+  const DType matrices = precision_ == DType::kBF16 ? precision_ : frozen_dtype_;
+  const DType dtype = graph_.shape(id).rank() == 1 ? DType::kF32 : matrices;
+  const auto element_bytes = static_cast<int64_t>(size_of(dtype));
+  const View view = layout(id, Space::kFrozen, schedule_.frozen_bytes / element_bytes, dtype);
+  schedule_.frozen_bytes += round_up(view.rows * view.cols * element_bytes, 64);
+  return view;
+}
+
 int Storage::mirror_of(ValueId id, bool on_engine) {
   const auto& weight = std::get<Weight>(graph_.producing_op(id));
-  const float factor = on_engine ? boost_of(graph_, id, scaling_) : 1;
   std::vector<Mirror>& mirrors = schedule_.mirrors;
   for (int i = 0; i < std::ssize(mirrors); ++i) {
     const Mirror& known = mirrors[i];
+    if (known.frozen != weight.frozen || on_engine != (known.to.space == Space::kSurface)) continue;
     const int64_t size = known.to.rows * known.to.cols;
     if (known.offset == weight.offset && size == weight.shape.elements()) return i;
     PROPANE_CHECK(known.offset + size <= weight.offset ||
                       weight.offset + weight.shape.elements() <= known.offset,
                   "the weights at {} need two working copies", weight.offset);
   }
-  const View to =
-      on_engine ? schedule_.view_of(add_surface(engine_shape(weight.shape, schedule_.pass), true))
-                : layout(id, Space::kNarrowWeights, weight.offset, precision_);
-  mirrors.push_back({weight.offset, to, factor});
+  Mirror mirror{.offset = weight.offset, .frozen = weight.frozen};
+  if (on_engine) {
+    mirror.to = schedule_.view_of(add_surface(engine_shape(weight.shape, schedule_.pass), true));
+    mirror.factor = boost_of(graph_, id, scaling_);
+  } else {
+    mirror.to = weight.frozen ? place_frozen(id)
+                              : layout(id, Space::kNarrowWeights, weight.offset, precision_);
+  }
+  mirrors.push_back(mirror);
   return static_cast<int>(mirrors.size()) - 1;
 }
 
@@ -91,6 +106,7 @@ View Storage::on_host(ValueId id) {
   if (host_.contains(id)) return host_[id];
   const Op& op = graph_.producing_op(id);
   if (const auto* weight = std::get_if<Weight>(&op)) {
+    if (weight->frozen) return schedule_.mirrors[mirror_of(id, false)].to;
     return layout(id, Space::kWeights, weight->offset, DType::kF32);
   }
   if (const auto* input = std::get_if<Input>(&op)) {
@@ -105,7 +121,8 @@ View Storage::on_host(ValueId id) {
 
 View Storage::gemm_operand(ValueId id) {
   const View view = on_host(id);
-  if (view.dtype == precision_) return view;
+  // GEMM widens a narrow weight as it goes.
+  if (view.dtype == precision_ || view.space == Space::kFrozen) return view;
   if (view.space == Space::kWeights) return schedule_.mirrors[mirror_of(id, false)].to;
   if (!narrowed_.contains(id)) {
     narrowed_[id] = add_buffer(id, precision_);

@@ -11,12 +11,13 @@ namespace propane::compiler {
 
 class Storage {
  public:
-  Storage(const graph::Graph& graph, const Placement& placement, DType precision, bool scaling,
+  Storage(const graph::Graph& graph, const Placement& placement, const Options& options,
           Schedule& schedule)
       : graph_(graph),
         placement_(placement),
-        precision_(precision),
-        scaling_(scaling),
+        precision_(options.precision),
+        frozen_dtype_(options.frozen_dtype),
+        scaling_(options.scaling),
         schedule_(schedule) {}
 
   // For reading.
@@ -37,11 +38,12 @@ class Storage {
   [[nodiscard]] DType dtype_of(graph::ValueId id) const;
   [[nodiscard]] View layout(graph::ValueId id, Space space, int64_t offset, DType dtype) const;
   View add_buffer(graph::ValueId id, DType dtype);
+  View place_frozen(graph::ValueId id);
   int mirror_of(graph::ValueId id, bool on_engine);
 
   const graph::Graph& graph_;
   const Placement& placement_;
-  DType precision_;
+  DType precision_, frozen_dtype_;
   bool scaling_;
   Schedule& schedule_;
   std::map<graph::ValueId, View> host_, narrowed_;

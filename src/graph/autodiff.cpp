@@ -52,7 +52,7 @@ Graph differentiate(Graph graph) {
       if (!d_in[k]) continue;
       const ValueId id = node.inputs[k];
       if (const auto* weight = std::get_if<Weight>(&graph.producing_op(id))) {
-        emit(Accumulate{weight->offset}, {d_in[k]});
+        if (!weight->frozen) emit(Accumulate{weight->offset}, {d_in[k]});
       } else {
         gradients[id] = gradients[id] ? gradients[id] + d_in[k] : d_in[k];
       }

@@ -17,10 +17,9 @@ Scope Scope::operator/(std::string_view name) const {
   return Scope(*block_, joined(prefix_, name));
 }
 
-Value Scope::weight(const Shape& shape) const {
-  const int64_t offset = total_elements(block_->parameters);
-  block_->parameters.push_back({joined(prefix_, "weight"), shape, offset});
-  return block_->graph.add(Weight{offset, shape})[0];
+Value Scope::parameter(std::string_view name, const Shape& shape, bool frozen) const {
+  block_->parameters.push_back({joined(prefix_, name), shape, 0, frozen});
+  return block_->graph.add(Weight{0, shape, frozen})[0];
 }
 
 int Model::define(std::string name, const std::function<Value(const Scope&, Value)>& body) {
@@ -39,10 +38,13 @@ void Model::call(int block, std::string_view prefix) {
   Call made{block, std::string(prefix)};
   for (const Parameter& local : blocks_.at(block).parameters) {
     const std::string name = joined(prefix, local.name);
-    const auto [entry, is_new] = index_of_.try_emplace(name, static_cast<int>(parameters_.size()));
-    if (is_new) parameters_.push_back({name, local.shape, total_elements(parameters_)});
-    PROPANE_CHECK(parameters_[entry->second].shape == local.shape, "{} has two shapes", name);
-    made.parameters.push_back(entry->second);
+    std::vector<Parameter>& list = local.frozen ? frozen_ : parameters_;
+    const auto [entry, is_new] = index_of_.try_emplace(name, static_cast<int>(list.size()));
+    if (is_new) list.push_back({name, local.shape, total_elements(list), local.frozen});
+    const Parameter& parameter = list.at(entry->second);
+    PROPANE_CHECK(parameter.name == name && parameter.shape == local.shape, "{} is two things",
+                  name);
+    made.weights.push_back({parameter.offset, parameter.shape, parameter.frozen});
   }
   calls_.push_back(std::move(made));
 }
@@ -53,13 +55,12 @@ Graph Model::inlined() const {
   for (size_t i = 0; i < calls_.size(); ++i) {
     const Call& made = calls_[i];
     graph.set_origin({.call = static_cast<int>(i)});
-    size_t declared = 0;  // A block's weights stand in the order of its parameters.
+    size_t declared = 0;
     flowing = append(graph, blocks_[made.block].graph,
                      [&](Graph& into, const Node& node, const Values& inputs) -> Values {
                        if (is<Input>(node.op) && flowing) return {flowing};
-                       if (!is<Weight>(node.op)) return into.add(node.op, inputs);
-                       const Parameter& parameter = parameters_[made.parameters[declared++]];
-                       return into.add(Weight{parameter.offset, parameter.shape});
+                       if (is<Weight>(node.op)) return into.add(made.weights[declared++]);
+                       return into.add(node.op, inputs);
                      });
   }
   graph.result = flowing.id;
@@ -70,7 +71,7 @@ Model Model::abridged() const {
   Model model;
   model.blocks_ = blocks_;
   for (const Call& made : calls_) {
-    if (std::ranges::find(model.calls_, made.block, &Call::block) == model.calls_.end()) {
+    if (std::ranges::count(model.calls_, made.block, &Call::block) < (frozen_.empty() ? 1 : 2)) {
       model.call(made.block, made.prefix);
     }
   }

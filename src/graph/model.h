@@ -12,8 +12,8 @@
 
 namespace propane::graph {
 
-// A subgraph from one value to the next. Its weights are offsets into `parameters`, whose names
-// lack the prefix that each call gives them.
+// A subgraph from one value to the next. Its weights stand in the order of `parameters`, whose
+// names lack the prefix that each call gives them.
 struct Block {
   std::string name;
   Graph graph;
@@ -27,8 +27,9 @@ class Scope {
       : block_(&block), prefix_(std::move(prefix)) {}
 
   Scope operator/(std::string_view name) const;
-  // Declares the parameter "<scope>.weight".
-  [[nodiscard]] Value weight(const Shape& shape) const;
+  // Declares the parameter "<scope>.<name>".
+  [[nodiscard]] Value parameter(std::string_view name, const Shape& shape, bool frozen) const;
+  [[nodiscard]] Value weight(const Shape& shape) const { return parameter("weight", shape, false); }
 
  private:
   Block* block_;
@@ -38,7 +39,7 @@ class Scope {
 struct Call {
   int block = 0;
   std::string prefix;
-  std::vector<int> parameters;  // For each of the block's, its index among the model's.
+  std::vector<Weight> weights;  // For each of the block's parameters, its place in the model.
 };
 
 // From token ids to logits.
@@ -50,16 +51,18 @@ class Model {
   void call(int block, std::string_view prefix = "");
 
   [[nodiscard]] const std::vector<Parameter>& parameters() const { return parameters_; }
+  [[nodiscard]] const std::vector<Parameter>& frozen() const { return frozen_; }
   [[nodiscard]] const std::vector<Block>& blocks() const { return blocks_; }
   [[nodiscard]] const std::vector<Call>& calls() const { return calls_; }
 
-  // Every call in one graph, with weights as offsets into parameters().
+  // Every call in one graph, with weights as offsets into parameters() or frozen().
   [[nodiscard]] Graph inlined() const;
-  // The model with only the first call of each block.
+  // The model with one call of each block; or with two if some weights are frozen, since the first
+  // then needs less of its backward pass than the rest.
   [[nodiscard]] Model abridged() const;
 
  private:
-  std::vector<Parameter> parameters_;
+  std::vector<Parameter> parameters_, frozen_;
   std::vector<Block> blocks_;
   std::vector<Call> calls_;
   std::unordered_map<std::string, int> index_of_;

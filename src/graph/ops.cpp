@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <numeric>
 
 #include "base/error.h"
@@ -26,6 +27,13 @@ bool are_activations(const Shapes& in, size_t count) {
 
 bool is_matrix(const Shape& shape) { return shape.rank() == 2 && shape[0] > 0; }
 
+// The rule of an op that takes `count` activations of one shape and gives another.
+Shapes same_shape(std::string_view op, const Shapes& in, size_t count) {
+  require(are_activations(in, count) && std::ranges::count(in, in[0]) == std::ssize(in), op, in,
+          "activations of one shape");
+  return {in[0]};
+}
+
 }  // namespace
 
 Shapes Input::shapes(const Shapes& in) const {
@@ -37,6 +45,8 @@ Shapes Weight::shapes(const Shapes& in) const {
   require(in.empty(), kName, in, "nothing");
   return {shape};
 }
+
+Shapes Positions::shapes(const Shapes& in) { return same_shape(kName, in, 1); }
 
 Shapes Embedding::shapes(const Shapes& in) {
   require(in.size() == 2 && is_matrix(in[0]) && in[1] == activation(1), kName, in, "[v, c] [t, 1]");
@@ -92,7 +102,12 @@ std::vector<float> Rope::frequencies() const {
   std::vector<float> result(head_dim / 2);
   for (size_t i = 0; i < result.size(); ++i) {
     const double exponent = static_cast<double>(2 * i) / static_cast<double>(head_dim);
-    result[i] = static_cast<float>(std::pow(base, -exponent));
+    const double frequency = std::pow(base, -exponent);
+    const double turns =
+        frequency * static_cast<double>(scaling.original_positions) / (2 * std::numbers::pi);
+    const double kept = std::clamp(
+        (turns - scaling.low_turns) / (scaling.high_turns - scaling.low_turns), 0.0, 1.0);
+    result[i] = static_cast<float>(frequency * (kept + (1 - kept) / scaling.factor));
   }
   return result;
 }
@@ -104,7 +119,7 @@ Shapes Rope::shapes(const Shapes& in) const {
 }
 
 Values Rope::gradient(const Values& /*in*/, const Values& /*out*/, const Values& d_out) const {
-  return {emit(Rope{head_dim, base, !inverse}, d_out)};
+  return {emit(Rope{head_dim, base, !inverse, scaling}, d_out)};
 }
 
 Shapes Attention::shapes(const Shapes& in) const {
@@ -123,10 +138,7 @@ Shapes AttentionGrad::shapes(const Shapes& in) {
   return {in[0], in[1], in[2]};
 }
 
-Shapes SwiGlu::shapes(const Shapes& in) {
-  require(are_activations(in, 2) && in[0] == in[1], kName, in, "[t, c] twice");
-  return {in[0]};
-}
+Shapes SwiGlu::shapes(const Shapes& in) { return same_shape(kName, in, 2); }
 
 Values SwiGlu::gradient(const Values& in, const Values& /*out*/, const Values& d_out) {
   return in[0].graph->add(SwiGluGrad{}, {in[0], in[1], d_out[0]});
@@ -137,19 +149,39 @@ Shapes SwiGluGrad::shapes(const Shapes& in) {
   return {in[0], in[1]};
 }
 
-Shapes Add::shapes(const Shapes& in) {
-  require(are_activations(in, 2) && in[0] == in[1], kName, in, "[t, c] twice");
+Shapes Gelu::shapes(const Shapes& in) { return same_shape(kName, in, 1); }
+
+Values Gelu::gradient(const Values& in, const Values& /*out*/, const Values& d_out) {
+  return {emit(GeluGrad{}, {in[0], d_out[0]})};
+}
+
+Shapes GeluGrad::shapes(const Shapes& in) { return same_shape(kName, in, 2); }
+
+Shapes Center::shapes(const Shapes& in) { return same_shape(kName, in, 1); }
+
+Values Center::gradient(const Values& /*in*/, const Values& /*out*/, const Values& d_out) {
+  return {emit(Center{}, d_out)};
+}
+
+Shapes Bias::shapes(const Shapes& in) {
+  require(in.size() == 2 && is_activation(in[0]) && in[1] == Shape{in[0].cols()}, kName, in,
+          "[t, c] [c]");
   return {in[0]};
 }
+
+Values Bias::gradient(const Values& /*in*/, const Values& /*out*/, const Values& d_out) {
+  return {d_out[0], emit(BiasGrad{}, d_out)};
+}
+
+Shapes BiasGrad::shapes(const Shapes& in) { return {Shape{same_shape(kName, in, 1)[0].cols()}}; }
+
+Shapes Add::shapes(const Shapes& in) { return same_shape(kName, in, 2); }
 
 Values Add::gradient(const Values& /*in*/, const Values& /*out*/, const Values& d_out) {
   return {d_out[0], d_out[0]};
 }
 
-Shapes Scale::shapes(const Shapes& in) {
-  require(are_activations(in, 1), kName, in, "[t, c]");
-  return {in[0]};
-}
+Shapes Scale::shapes(const Shapes& in) { return same_shape(kName, in, 1); }
 
 Values Scale::gradient(const Values& /*in*/, const Values& /*out*/, const Values& d_out) const {
   return {emit(*this, d_out)};

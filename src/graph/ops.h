@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/shape.h"
+#include "graph/rope_scaling.h"
 
 namespace propane::graph {
 
@@ -36,7 +37,15 @@ struct Weight {
   static constexpr std::string_view kName = "weight";
   int64_t offset = 0;
   Shape shape;
+  bool frozen = false;
   [[nodiscard]] Shapes shapes(const Shapes& in) const;
+};
+
+// (ids) -> each token's position, as ids below `count`. Only padding lies beyond.
+struct Positions {
+  static constexpr std::string_view kName = "positions";
+  int64_t count = 0;
+  [[nodiscard]] static Shapes shapes(const Shapes& in);
 };
 
 // (table [vocabulary, c], ids) -> the table's rows.
@@ -67,6 +76,7 @@ struct Rope {
   int64_t head_dim = 0;
   double base = 0;
   bool inverse = false;
+  RopeScaling scaling;
   // Radians a position, for each of the head_dim / 2 pairs.
   [[nodiscard]] std::vector<float> frequencies() const;
   [[nodiscard]] Shapes shapes(const Shapes& in) const;
@@ -84,6 +94,27 @@ struct Attention {
 // (gate, up) -> silu(gate) * up.
 struct SwiGlu {
   static constexpr std::string_view kName = "swiglu";
+  [[nodiscard]] static Shapes shapes(const Shapes& in);
+  [[nodiscard]] static Values gradient(const Values& in, const Values& out, const Values& d_out);
+};
+
+// In its tanh form.
+struct Gelu {
+  static constexpr std::string_view kName = "gelu";
+  [[nodiscard]] static Shapes shapes(const Shapes& in);
+  [[nodiscard]] static Values gradient(const Values& in, const Values& out, const Values& d_out);
+};
+
+// Subtracts each token's mean. With RmsNorm and Bias, it makes a layer norm.
+struct Center {
+  static constexpr std::string_view kName = "center";
+  [[nodiscard]] static Shapes shapes(const Shapes& in);
+  [[nodiscard]] static Values gradient(const Values& in, const Values& out, const Values& d_out);
+};
+
+// (x, b [channels]) -> x + b.
+struct Bias {
+  static constexpr std::string_view kName = "bias";
   [[nodiscard]] static Shapes shapes(const Shapes& in);
   [[nodiscard]] static Values gradient(const Values& in, const Values& out, const Values& d_out);
 };
@@ -163,6 +194,18 @@ struct SwiGluGrad {
   [[nodiscard]] static Shapes shapes(const Shapes& in);
 };
 
+// (x, dy) -> dx.
+struct GeluGrad {
+  static constexpr std::string_view kName = "gelu_grad";
+  [[nodiscard]] static Shapes shapes(const Shapes& in);
+};
+
+// (dy) -> its sum over the tokens.
+struct BiasGrad {
+  static constexpr std::string_view kName = "bias_grad";
+  [[nodiscard]] static Shapes shapes(const Shapes& in);
+};
+
 // (logits, targets, log-sum-exp) -> d logits of the summed loss, times a seed given at run time.
 struct CrossEntropyGrad {
   static constexpr std::string_view kName = "cross_entropy_grad";
@@ -217,7 +260,8 @@ struct MixQueries {
 using Op = std::variant<Input, Weight, Embedding, Linear, RmsNorm, Rope, Attention, SwiGlu, Add,
                         Scale, Split, Concat, CrossEntropy, EmbeddingGrad, LinearInputGrad,
                         LinearWeightGrad, RmsNormGrad, AttentionGrad, SwiGluGrad, CrossEntropyGrad,
-                        Accumulate, Scores, CausalSoftmax, SoftmaxGrad, MixKeys, MixQueries>;
+                        Accumulate, Scores, CausalSoftmax, SoftmaxGrad, MixKeys, MixQueries,
+                        Positions, Gelu, GeluGrad, Center, Bias, BiasGrad>;
 
 inline bool is_scores(const Shape& shape) { return shape.cols() == kKeys; }
 inline bool is_activation(const Shape& shape) { return shape.rank() == 2 && shape[0] == kTokens; }

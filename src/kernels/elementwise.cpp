@@ -14,9 +14,36 @@ namespace propane::kernels::HWY_NAMESPACE {
 HWY_INLINE V sigmoid(V x) { return hn::Div(splat(1), hn::Add(splat(1), exp_of(hn::Neg(x)))); }
 
 void add_row(const Matrix& a, const Matrix& b, const Matrix& sum, int64_t r) {
-  const Row x(a, r), y(b, r), out(sum, r);
+  const Row x(a, r), y(b, r % b.rows), out(sum, r);
   each_vector(a.cols, [&](int64_t i, int64_t n)
                           HWY_ATTR { out.store(hn::Add(x.load(i, n), y.load(i, n)), i, n); });
+}
+
+// gelu(x) = x sigmoid(x (a + b x^2)).
+constexpr float kGeluLinear = 2 * 0.797884561F;
+constexpr float kGeluCubic = 0.044715F * kGeluLinear;
+
+HWY_INLINE V gelu_gate(V x) {
+  return sigmoid(hn::Mul(x, hn::MulAdd(hn::Mul(x, x), splat(kGeluCubic), splat(kGeluLinear))));
+}
+
+void gelu_row(const Matrix& x, const Matrix& y, int64_t r) {
+  const Row in(x, r), out(y, r);
+  each_vector(y.cols, [&](int64_t i, int64_t n) HWY_ATTR {
+    const V v = in.load(i, n);
+    out.store(hn::Mul(v, gelu_gate(v)), i, n);
+  });
+}
+
+void gelu_grad_row(const Matrix& x, const Matrix& dy, const Matrix& dx, int64_t r) {
+  const Row in(x, r), d_out(dy, r), d_in(dx, r);
+  each_vector(x.cols, [&](int64_t i, int64_t n) HWY_ATTR {
+    const V v = in.load(i, n), s = gelu_gate(v);
+    const V inner =
+        hn::Mul(v, hn::MulAdd(hn::Mul(v, v), splat(3 * kGeluCubic), splat(kGeluLinear)));
+    const V slope = hn::MulAdd(hn::NegMulAdd(s, s, s), inner, s);
+    d_in.store(hn::Mul(d_out.load(i, n), slope), i, n);
+  });
 }
 
 void swiglu_row(const Matrix& gate, const Matrix& up, const Matrix& y, int64_t r) {
@@ -46,11 +73,21 @@ HWY_AFTER_NAMESPACE();
 namespace propane::kernels {
 
 HWY_EXPORT(add_row);
+HWY_EXPORT(gelu_row);
+HWY_EXPORT(gelu_grad_row);
 HWY_EXPORT(swiglu_row);
 HWY_EXPORT(swiglu_grad_row);
 
 void add(const Matrix& a, const Matrix& b, const Matrix& sum) {
   for_each_row(sum, [&](int64_t r) { HWY_DYNAMIC_DISPATCH(add_row)(a, b, sum, r); });
+}
+
+void gelu(const Matrix& x, const Matrix& y) {
+  for_each_row(y, [&](int64_t r) { HWY_DYNAMIC_DISPATCH(gelu_row)(x, y, r); });
+}
+
+void gelu_grad(const Matrix& x, const Matrix& dy, const Matrix& dx) {
+  for_each_row(dx, [&](int64_t r) { HWY_DYNAMIC_DISPATCH(gelu_grad_row)(x, dy, dx, r); });
 }
 
 void swiglu(const Matrix& gate, const Matrix& up, const Matrix& y) {

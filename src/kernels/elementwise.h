@@ -1,11 +1,16 @@
-// Kernels that treat each element alone. All their matrices have one size.
+// Kernels that treat each element alone.
 #pragma once
 
 #include "kernels/matrix.h"
 
 namespace propane::kernels {
 
+// A `b` of one row is added to every row.
 void add(const Matrix& a, const Matrix& b, const Matrix& sum);
+
+// In its tanh form.
+void gelu(const Matrix& x, const Matrix& y);
+void gelu_grad(const Matrix& x, const Matrix& dy, const Matrix& dx);
 
 // y = silu(gate) * up.
 void swiglu(const Matrix& gate, const Matrix& up, const Matrix& y);

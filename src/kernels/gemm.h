@@ -10,9 +10,8 @@ namespace propane::kernels {
 // Whether this CPU multiplies bf16 in hardware.
 bool has_fast_bf16();
 
-// c = a b or c += a b, on all cores, with fp32 sums. a and b are both fp32 or both bf16; c is fp32
-// or the same as they are. Without has_fast_bf16(), bf16 gives the same sums, a little slower than
-// fp32.
+// c = a b or c += a b, on all cores, with fp32 sums. Either a and c are fp32 and b is of any float
+// type, or a and b are bf16 and c is bf16 or fp32. What the CPU cannot multiply is widened first.
 class Gemm {
  public:
   struct Options {

@@ -18,6 +18,15 @@ HWY_INLINE float inverse_rms(Row x, int64_t width, float epsilon) {
   return 1 / std::sqrt(dot(x, x, width) / static_cast<float>(width) + epsilon);
 }
 
+void center_row(const Matrix& x, const Matrix& y, int64_t r) {
+  const Row in(x, r), out(y, r);
+  V sum = splat(0);
+  each_vector(x.cols, [&](int64_t i, int64_t n) HWY_ATTR { sum = hn::Add(sum, in.load(i, n)); });
+  const V mean = splat(sum_of(sum) / static_cast<float>(x.cols));
+  each_vector(x.cols, [&](int64_t i, int64_t n)
+                          HWY_ATTR { out.store(hn::Sub(in.load(i, n), mean), i, n); });
+}
+
 void norm_row(const Matrix& x, const Matrix& gain, float epsilon, const Matrix& y, int64_t r) {
   const Row w(gain, 0);
   for (int64_t col = 0; col < x.cols; col += gain.cols) {
@@ -55,8 +64,22 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace propane::kernels {
 
+HWY_EXPORT(center_row);
 HWY_EXPORT(norm_row);
 HWY_EXPORT(norm_grad_row);
+
+void center(const Matrix& x, const Matrix& y) {
+  for_each_row(x, [&](int64_t r) { HWY_DYNAMIC_DISPATCH(center_row)(x, y, r); });
+}
+
+void sum_rows(const Matrix& x, const Matrix& sum, Write write) {
+  parallel_for(x.cols, 512, [&](int64_t begin, int64_t end) {
+    for (int64_t r = 0; r < x.rows; ++r) {
+      convert(x.row_range(r, 1).col_range(begin, end - begin), sum.col_range(begin, end - begin), 1,
+              r == 0 ? write : Write::kAdd);
+    }
+  });
+}
 
 void rms_norm(const Matrix& x, const Matrix& gain, float epsilon, const Matrix& y) {
   for_each_row(x, [&](int64_t r) { HWY_DYNAMIC_DISPATCH(norm_row)(x, gain, epsilon, y, r); });
@@ -77,9 +100,7 @@ void rms_norm_grad(const Matrix& x, const Matrix& gain, float epsilon, const Mat
       HWY_DYNAMIC_DISPATCH(norm_grad_row)(x, gain, epsilon, dy, dx, sum, r);
     }
   });
-  for (int64_t i = 0; i < parts.rows; ++i) {
-    convert(parts.row_range(i, 1), d_gain, 1, i == 0 ? write : Write::kAdd);
-  }
+  sum_rows(parts, d_gain, write);
 }
 
 }  // namespace propane::kernels

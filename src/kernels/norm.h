@@ -1,10 +1,17 @@
-// RMSNorm. The gain is one row; if it is narrower than x, each run of that width is normed alone.
+// Norms, and the sums that they need.
 #pragma once
 
 #include "kernels/convert.h"
 
 namespace propane::kernels {
 
+// Subtracts each row's mean.
+void center(const Matrix& x, const Matrix& y);
+
+// Into one row, adding in the order of the rows.
+void sum_rows(const Matrix& x, const Matrix& sum, Write write);
+
+// The gain is one row; if it is narrower than x, each run of that width is normed alone.
 void rms_norm(const Matrix& x, const Matrix& gain, float epsilon, const Matrix& y);
 
 // `write` applies to d_gain.

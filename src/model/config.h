@@ -5,9 +5,11 @@
 #include <optional>
 #include <vector>
 
+#include "graph/rope_scaling.h"
+
 namespace propane::model {
 
-enum class Architecture { kLlama, kQwen3 };
+enum class Architecture { kLlama, kQwen3, kQwen2, kGpt2 };
 
 // They do not change what the model computes, but other tools need them back.
 struct SpecialTokens {
@@ -35,6 +37,11 @@ struct Config {
   // x + residual_scale * f(x). No config.json holds it: saving folds it into the weights.
   float residual_scale = 1;
   SpecialTokens special_tokens;
+  // GPT-2 reads none of these: it has every bias, and learned positions up to max_positions.
+  graph::RopeScaling rope_scaling;
+  bool qkv_bias = false;
+  bool output_bias = false;
+  bool mlp_bias = false;
 
   bool operator==(const Config&) const = default;
 };

@@ -1,12 +1,23 @@
-// Llama and Qwen3 as graphs.
+// Llama, Qwen2, Qwen3 and GPT-2 as graphs.
 #pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
 
 #include "graph/model.h"
 #include "model/config.h"
+#include "model/lora.h"
 
 namespace propane::model {
 
-// Parameters carry transformers' names. A tied model has no "lm_head.weight".
-graph::Model build_decoder(const Config& config);
+// Parameters carry transformers' names, and a tied model has no "lm_head.weight". Every projection
+// is [outputs, inputs], though GPT-2's files hold theirs the other way round. With `lora`, the
+// model's parameters() are the adapters alone, and its frozen() are the parameters() that it would
+// have had without.
+graph::Model build_decoder(const Config& config, const std::optional<Lora>& lora = std::nullopt);
+
+// What LoRA can adapt in a layer: "q_proj", ...
+std::vector<std::string> projection_names(const Config& config);
 
 }  // namespace propane::model

@@ -74,6 +74,14 @@ Task HostOps::bind(const compiler::HostCall& call, const Matrices& in, const Mat
   const compiler::View last = call.out.back();
   const int64_t seq = seq_;
   const Overloaded cases{
+      [&](const Positions& op) -> Task {
+        return [=](const PassState& state) {
+          for (int64_t r = 0; r < out[0].rows; ++r) {
+            *static_cast<int32_t*>(out[0].at(r)) =
+                static_cast<int32_t>(std::min(state.position + r % seq, op.count - 1));
+          }
+        };
+      },
       [&](const Embedding&) { return always([=] { kernels::embed(in[0], ids(in[1]), out[0]); }); },
       [&](const EmbeddingGrad&) -> Task {
         return [=](const PassState& state) {
@@ -121,6 +129,15 @@ Task HostOps::bind(const compiler::HostCall& call, const Matrices& in, const Mat
       [&](const SwiGlu&) { return always([=] { kernels::swiglu(in[0], in[1], out[0]); }); },
       [&](const SwiGluGrad&) {
         return always([=] { kernels::swiglu_grad(in[0], in[1], in[2], out[0], out[1]); });
+      },
+      [&](const Gelu&) { return always([=] { kernels::gelu(in[0], out[0]); }); },
+      [&](const GeluGrad&) { return always([=] { kernels::gelu_grad(in[0], in[1], out[0]); }); },
+      [&](const Center&) { return always([=] { kernels::center(in[0], out[0]); }); },
+      [&](const Bias&) { return always([=] { kernels::add(in[0], in[1], out[0]); }); },
+      [&](const BiasGrad&) -> Task {
+        return [=](const PassState& state) {
+          kernels::sum_rows(in[0], out[0], state.write_for(last));
+        };
       },
       [&](const Add&) { return always([=] { kernels::add(in[0], in[1], out[0]); }); },
       [&](const Scale& op) { return always([=] { kernels::convert(in[0], out[0], op.factor); }); },

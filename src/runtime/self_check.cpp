@@ -26,6 +26,20 @@ double squared_distance(std::span<const float> a, std::span<const float> b) {
   return sum;
 }
 
+// Unlike a fresh model's, these make every op matter: scores near 1, and gains that differ.
+void draw_weights(const graph::Parameter& parameter, int64_t first_row, std::span<float> values) {
+  const int64_t cols = parameter.shape.cols();
+  const bool vector = parameter.shape.rank() == 1;
+  const float mean = vector && !parameter.name.ends_with("bias") ? 1 : 0;
+  // An adapter is a small change to its projection.
+  const float size = parameter.name.ends_with("lora_B.weight") ? 0.1F : 1;
+  const float spread = vector ? 0.2F : size / std::sqrt(static_cast<float>(cols));
+  parallel_for(std::ssize(values) / cols, 1, [&](int64_t row, int64_t /*end*/) {
+    Rng rng(2 * parameter.offset + (parameter.frozen ? 1 : 0), first_row + row);
+    for (float& w : values.subspan(row * cols, cols)) w = mean + spread * rng.normal();
+  });
+}
+
 // Test data for a model, and what the host makes of it.
 class Trial {
  public:
@@ -34,7 +48,9 @@ class Trial {
       : model_(model),
         trains_(options.goal == compiler::Goal::kGradients),
         weights_(model.parameters()) {
-    draw_weights();
+    for (const graph::Parameter& parameter : model.parameters()) {
+      draw_weights(parameter, 0, weights_[parameter]);
+    }
     const graph::Graph graph = model.inlined();
     const auto vocabulary = static_cast<uint64_t>(graph.shape(graph.result).cols());
     Rng rng(1);
@@ -44,7 +60,7 @@ class Trial {
     }
     options.block_plans.assign(model.blocks().size(), Plan::kHost);
     options.precision = DType::kF32;
-    Session host(model, weights_, options);
+    Session host(model, weights_, options, nullptr, draw_weights);
     run(host);
     losses_.assign(host.token_losses().begin(), host.token_losses().end());
     if (trains_) gradients_ = host.gradients();
@@ -52,7 +68,7 @@ class Trial {
 
   // Throws DeviceError if a program is refused.
   Session load(const Options& options, engine::Engine& engine) {
-    return {model_, weights_, options, &engine};
+    return {model_, weights_, options, &engine, draw_weights};
   }
 
   // Empty if the session agrees with the host. Without scaling, gradients are expected to vanish.
@@ -80,21 +96,6 @@ class Trial {
   }
 
  private:
-  // Unlike a fresh model's, these make every op matter: scores near 1, and gains that differ.
-  void draw_weights() {
-    for (const graph::Parameter& parameter : model_.parameters()) {
-      const int64_t cols = parameter.shape.cols();
-      const bool gain = parameter.shape.rank() == 1;
-      const float spread = gain ? 0.2F : 1 / std::sqrt(static_cast<float>(cols));
-      parallel_for(parameter.shape.rows(), 1, [&](int64_t row, int64_t /*end*/) {
-        Rng rng(parameter.offset, row);
-        for (float& w : weights_[parameter].subspan(row * cols, cols)) {
-          w = (gain ? 1.0F : 0.0F) + spread * rng.normal();
-        }
-      });
-    }
-  }
-
   bool run(Session& session) const {
     const Batch batch{tokens_, targets_};
     if (!trains_) {
@@ -119,7 +120,7 @@ class Trial {
 
 class Ladder {
  public:
-  // One call of each block has the same programs as all of them.
+  // The abridged model has the same programs as the whole.
   Ladder(const graph::Model& model, const Options& options, engine::Engine& engine,
          const VerdictCache& cache)
       : model_(model.abridged()), options_(options), engine_(engine), cache_(cache) {}
@@ -170,6 +171,7 @@ class Ladder {
       return fmt::format("{} (remembered in {})", *known, cache_.folder().string());
     }
 
+    options.frozen_dtype = DType::kF32;
     options.rows = schedule.pass.rows;
     options.seq = schedule.pass.seq;
     if (!trial_) trial_.emplace(model_, options);

@@ -7,30 +7,15 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "compiler/compile.h"
-#include "compiler/memory.h"
 #include "compiler/scaling.h"
 #include "runtime/executor.h"
+#include "runtime/memory_need.h"
 #include "runtime/updater.h"
 
 namespace propane::runtime {
 namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
-
-compiler::Schedule compile_to_fit(const graph::Model& model, const compiler::Options& options) {
-  compiler::Schedule schedule = compiler::compile(model, options);
-  // Training keeps a gradient and two moments beside each weight.
-  const size_t copies = options.goal == compiler::Goal::kGradients ? 4 : 1;
-  const size_t need = copies * sizeof(float) * total_elements(model.parameters()) +
-                      compiler::planned_bytes(schedule);
-  if (need > physical_memory_bytes()) {
-    throw Error("this needs {:.1f} GB and the machine has {:.1f}; use a smaller model or --seq-len",
-                static_cast<double>(need) / 1e9,
-                static_cast<double>(physical_memory_bytes()) / 1e9);
-  }
-  return schedule;
-}
 
 }  // namespace
 
@@ -116,8 +101,9 @@ struct Session::State {
 };
 
 Session::Session(const graph::Model& model, TensorSet& weights, const compiler::Options& options,
-                 engine::Engine* engine)
+                 engine::Engine* engine, const ReadFrozen& read_frozen)
     : state_(std::make_unique<State>(model, weights, options, engine)) {
+  state_->updater.load_frozen(model.frozen(), read_frozen);
   refresh();
 }
 

@@ -7,6 +7,7 @@
 #include "compiler/options.h"
 #include "engine/engine.h"
 #include "graph/model.h"
+#include "runtime/frozen_weights.h"
 #include "runtime/tensor_set.h"
 
 namespace propane::runtime {
@@ -55,7 +56,7 @@ class Session {
   // `weights` and `engine` must outlive the session; the host plan needs no engine. Throws Error if
   // the model does not fit the chip or the memory.
   Session(const graph::Model& model, TensorSet& weights, const compiler::Options& options,
-          engine::Engine* engine = nullptr);
+          engine::Engine* engine = nullptr, const ReadFrozen& read_frozen = {});
   ~Session();
 
   // Call after changing the weights other than by apply().

@@ -16,7 +16,9 @@ Updater::Updater(const std::vector<graph::Parameter>& parameters,
                  const compiler::Schedule& schedule, const Workspace& workspace)
     : schedule_(schedule), workspace_(workspace), largest_(schedule.mirrors.size()) {
   std::map<int64_t, int> mirror_at;
-  for (int i = 0; i < std::ssize(schedule.mirrors); ++i) mirror_at[schedule.mirrors[i].offset] = i;
+  for (int i = 0; i < std::ssize(schedule.mirrors); ++i) {
+    if (!schedule.mirrors[i].frozen) mirror_at[schedule.mirrors[i].offset] = i;
+  }
   std::set<int64_t> from_engine;
   for (const compiler::Step& step : schedule.steps) {
     const auto* copy = std::get_if<compiler::Copy>(&step);
@@ -37,9 +39,33 @@ Updater::Updater(const std::vector<graph::Parameter>& parameters,
   }
 }
 
+void Updater::load_frozen(const std::vector<graph::Parameter>& frozen, const ReadFrozen& read) {
+  constexpr int64_t kElementsAtOnce = 1 << 22;
+  std::vector<float> values;
+  for (size_t i = 0; i < schedule_.mirrors.size(); ++i) {
+    const compiler::Mirror& mirror = schedule_.mirrors[i];
+    if (!mirror.frozen) continue;
+    const Opened to(workspace_, mirror.to, Access::kWrite);
+    const int64_t cols = mirror.to.cols;
+    for (int64_t row = 0, rows = 0; row < mirror.to.rows; row += rows) {
+      const int64_t offset = mirror.offset + row * cols;
+      const graph::Parameter& parameter =
+          *std::prev(std::ranges::upper_bound(frozen, offset, {}, &graph::Parameter::offset));
+      const int64_t first = (offset - parameter.offset) / cols;
+      rows = std::min(
+          {mirror.to.rows - row, parameter.shape.rows() - first, ceil_div(kElementsAtOnce, cols)});
+      values.resize(rows * cols);
+      read(parameter, first, values);
+      kernels::convert(Matrix::of(values, rows), (*to).row_range(row, rows), mirror.factor);
+      largest_[i] = std::max(largest_[i], kernels::measure(values).largest);
+    }
+  }
+}
+
 void Updater::refresh() {
   for (size_t i = 0; i < schedule_.mirrors.size(); ++i) {
     const compiler::Mirror& mirror = schedule_.mirrors[i];
+    if (mirror.frozen) continue;
     const auto master =
         workspace_.weights().subspan(mirror.offset, mirror.to.rows * mirror.to.cols);
     kernels::convert(Matrix::of(master, mirror.to.rows),

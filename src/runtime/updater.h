@@ -6,6 +6,7 @@
 
 #include "graph/parameter.h"
 #include "kernels/optimizer.h"
+#include "runtime/frozen_weights.h"
 #include "runtime/workspace.h"
 
 namespace propane::runtime {
@@ -15,6 +16,8 @@ class Updater {
   Updater(const std::vector<graph::Parameter>& parameters, const compiler::Schedule& schedule,
           const Workspace& workspace);
 
+  // Once, before refresh().
+  void load_frozen(const std::vector<graph::Parameter>& frozen, const ReadFrozen& read);
   // Writes the working copies from the master weights.
   void refresh();
   // `largest` counts only the gradients that were made in fp16.

@@ -23,6 +23,7 @@ Workspace::Workspace(const compiler::Schedule& schedule, std::span<float> weight
     : schedule_(schedule),
       weights_(weights),
       arena_(schedule.arena_bytes),
+      frozen_(schedule.frozen_bytes),
       token_ids_(sizeof(int32_t) * schedule.pass.tokens()),
       target_ids_(sizeof(int32_t) * schedule.pass.tokens()) {
   if (schedule.forward_steps < schedule.steps.size()) gradients_ = Buffer(weights.size_bytes());
@@ -49,6 +50,7 @@ kernels::Matrix Workspace::resolve(const View& view) const {
     case Space::kWeights: return within(weights_.data(), view);
     case Space::kNarrowWeights: return within(narrow_weights_.data(), view);
     case Space::kGradients: return within(gradients_.data(), view);
+    case Space::kFrozen: return within(frozen_.data(), view);
     case Space::kTokenIds: return within(token_ids_.data(), view);
     case Space::kTargetIds: return within(target_ids_.data(), view);
     case Space::kSurface: break;

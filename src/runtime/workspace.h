@@ -30,7 +30,7 @@ class Workspace {
  private:
   const compiler::Schedule& schedule_;
   std::span<float> weights_;
-  Buffer arena_, narrow_weights_, gradients_, token_ids_, target_ids_;
+  Buffer arena_, frozen_, narrow_weights_, gradients_, token_ids_, target_ids_;
   std::vector<std::unique_ptr<engine::Surface>> slots_;
 };
 

@@ -25,7 +25,7 @@ Shape with_matrix(const Shape& batch, int64_t rows, int64_t cols) {
 }  // namespace
 
 uint64_t memory_limit_bytes() {
-  static const uint64_t kLimit = physical_memory_bytes() / 2;
+  static const uint64_t kLimit = usable_memory_bytes() / 2;
   return kLimit;
 }
 

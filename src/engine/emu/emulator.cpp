@@ -133,7 +133,7 @@ class SoftwareEngine final : public Emulator {
   std::unique_ptr<Surface> allocate(const TensorType& type) override {
     const auto is_positive = [](int64_t size) { return size > 0; };
     if (!std::ranges::all_of(type.shape.dims(), is_positive) ||
-        static_cast<uint64_t>(type.shape.elements()) > physical_memory_bytes()) {
+        static_cast<uint64_t>(type.shape.elements()) > usable_memory_bytes()) {
       throw DeviceError("no surface can have the shape {}", type.shape.str());
     }
     return std::make_unique<EmulatedSurface>(type.size_bytes());

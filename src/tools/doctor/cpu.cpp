@@ -29,9 +29,8 @@ Outcome check_threads(const Patient& /*patient*/) {
 }
 
 Outcome check_memory(const Patient& /*patient*/) {
-  return {
-      .detail = fmt::format("{:.1f} GiB", static_cast<double>(physical_memory_bytes()) * 0x1p-30),
-      .data = JsonObject().add("bytes", physical_memory_bytes()).line()};
+  return {.detail = fmt::format("{:.1f} GiB", static_cast<double>(usable_memory_bytes()) * 0x1p-30),
+          .data = JsonObject().add("bytes", usable_memory_bytes()).line()};
 }
 
 Outcome check_gemm(const Patient& /*patient*/) {
