@@ -9,6 +9,8 @@ pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)
 target_compile_definitions(PkgConfig::hwy INTERFACE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
+pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 
 if(APPLE)
   set(PROPANE_GEMM_BACKEND cblas CACHE STRING "cblas or onednn")

@@ -42,11 +42,11 @@ find_conda() { command -v micromamba || command -v mamba || command -v conda; }
 setup_build() {
   if on_macos; then
     brew_install cmake ninja pkgconf highway fmt nlohmann-json cli11 xxhash googletest \
-      google-benchmark fortune
+      google-benchmark pcre2 utf8proc fortune
   else
     apt_install g++ make cmake ninja-build pkg-config mold libdnnl-dev libhwy-dev libfmt-dev \
       nlohmann-json3-dev libcli11-dev libxxhash-dev libgtest-dev libgmock-dev librapidcheck-dev \
-      libbenchmark-dev fortunes fortunes-min
+      libbenchmark-dev libpcre2-dev libutf8proc-dev fortunes fortunes-min
   fi
 }
 
@@ -91,7 +91,8 @@ setup_driver() {
 
 # A compiler for macOS, with the headers of libraries as new as Homebrew's.
 setup_macos() {
-  local conda packages=(zig=0.15 actionlint fmt=12 libhwy=1.4 nlohmann_json=3 cli11=2 xxhash)
+  local conda packages=(zig=0.15 actionlint fmt=12 libhwy=1.4 nlohmann_json=3 cli11=2 xxhash
+    pcre2 libutf8proc)
   ! on_macos || fail "this check is for Linux; on a Mac, run make test"
   apt_install make libopenblas-dev
   [[ $(cat "$MACOS_TOOLS/installed" 2>/dev/null) != "${packages[*]}" ]] || return 0
@@ -104,7 +105,7 @@ setup_macos() {
 setup_arm() {
   local deb state=$ARM_ROOT/apt
   local packages=(libhwy-dev libfmt-dev nlohmann-json3-dev libcli11-dev libxxhash-dev libgtest-dev
-    libgmock-dev libbenchmark-dev libopenblas-serial-dev libstdc++6)
+    libgmock-dev libbenchmark-dev libopenblas-serial-dev libpcre2-dev libutf8proc-dev libstdc++6)
   ! on_macos || fail "this check is for Linux; on a Mac, make test runs on NEON"
   apt_install g++-aarch64-linux-gnu qemu-user make cmake ninja-build pkg-config
   [[ $(cat "$ARM_ROOT/installed" 2>/dev/null) != "${packages[*]}" ]] || return 0

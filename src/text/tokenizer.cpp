@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "text/bpe/byte_level.h"
 #include "text/utf8.h"
 
 namespace propane::text {
@@ -16,22 +17,30 @@ class ByteTokenizer final : public Tokenizer {
     return {bytes, bytes + text.size()};
   }
 
-  [[nodiscard]] std::string decode(int32_t id) const override {
-    return id < kByteVocabulary ? std::string(1, static_cast<char>(id)) : "\uFFFD";
+  [[nodiscard]] Encoding encode_with_offsets(std::string_view text) const override {
+    return {encode(text), character_starts(text)};
   }
-};
+  [[nodiscard]] size_t next_cut(std::string_view text, size_t from) const override {
+    return from + 1 < text.size() ? from + 1 : std::string_view::npos;
+  }
+  [[nodiscard]] std::vector<int32_t> encode_rest(std::string_view text) const override {
+    return encode(text);
+  }
 
-// Byte-level vocabularies spell a byte as a visible character: itself if it is one in Latin-1, and
-// otherwise the next free one from U+0100 on.
-std::vector<std::string> byte_spellings() {
-  std::vector<std::string> spellings(kByteVocabulary);
-  char32_t spare = 0x100;
-  for (char32_t byte = 0; byte < kByteVocabulary; ++byte) {
-    const bool visible = (byte > 0x20 && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
-    append_utf8(spellings[byte], visible ? byte : spare++);
+  [[nodiscard]] std::string decode(int32_t id) const override {
+    return id >= 0 && id < kByteVocabulary ? std::string(1, static_cast<char>(id)) : "\uFFFD";
   }
-  return spellings;
-}
+  [[nodiscard]] std::string decode_first(int32_t id) const override { return decode(id); }
+
+  [[nodiscard]] std::optional<int32_t> find(std::string_view token) const override {
+    const std::optional<std::string> bytes = unspell_bytes(token);
+    if (!bytes || bytes->size() != 1) return std::nullopt;
+    return static_cast<uint8_t>(bytes->front());
+  }
+  [[nodiscard]] Frame frame() const override { return {}; }
+  [[nodiscard]] int32_t size() const override { return kByteVocabulary; }
+  [[nodiscard]] uint64_t fingerprint() const override { return 0; }
+};
 
 bool describes_bytes(const Json& json) {
   const Json model = json["model"];
@@ -45,7 +54,7 @@ bool describes_bytes(const Json& json) {
     return false;
   }
   int id = 0;
-  const std::vector<std::string> spellings = byte_spellings();
+  const auto& spellings = byte_spellings();
   return std::all_of(spellings.begin(), spellings.end(), [&](const std::string& spelling) {
     return model["vocab"][spelling].dump() == to_json(id++);
   });

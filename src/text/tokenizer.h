@@ -4,19 +4,51 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace propane::text {
 
+struct Encoding {
+  std::vector<int32_t> ids;
+  // For each id, the byte of the text at which its first character starts. Never decreases.
+  std::vector<size_t> offsets;
+};
+
+// The ids that the post-processor puts around one text, such as a BOS.
+struct Frame {
+  std::vector<int32_t> before;
+  std::vector<int32_t> after;
+};
+
+// Any number of threads may share one. Text must be valid UTF-8.
 class Tokenizer {
  public:
   virtual ~Tokenizer() = default;
-  // Adds no BOS or EOS.
+
+  // These add no BOS or EOS. A special token that the text spells out becomes its id.
   [[nodiscard]] virtual std::vector<int32_t> encode(std::string_view text) const = 0;
+  [[nodiscard]] virtual Encoding encode_with_offsets(std::string_view text) const = 0;
+
+  // For a text too long to hold. The first place after `from` at which it can be cut, whatever
+  // follows, so that encode(left) and then encode_rest(right) give the ids of the whole; or npos.
+  [[nodiscard]] virtual size_t next_cut(std::string_view text, size_t from) const = 0;
+  [[nodiscard]] virtual std::vector<int32_t> encode_rest(std::string_view text) const = 0;
+
   // A token's bytes, which may be part of a character. An id with no token gives U+FFFD.
   [[nodiscard]] virtual std::string decode(int32_t id) const = 0;
+  // The same for the token that starts a text, which loses the space that encoding put there.
+  [[nodiscard]] virtual std::string decode_first(int32_t id) const = 0;
+
+  // By its spelling in tokenizer.json, such as "<|im_end|>".
+  [[nodiscard]] virtual std::optional<int32_t> find(std::string_view token) const = 0;
+  [[nodiscard]] virtual Frame frame() const = 0;
+  // One more than the largest id, added tokens included.
+  [[nodiscard]] virtual int32_t size() const = 0;
+  // Differs between tokenizers that may give different ids.
+  [[nodiscard]] virtual uint64_t fingerprint() const = 0;
 };
 
 // A byte's id is its value.

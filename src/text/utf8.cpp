@@ -52,6 +52,27 @@ void append_utf8(std::string& text, char32_t code) {
   while (rest-- > 0) text += static_cast<char>(0x80 | ((code >> (6 * rest)) & 0x3F));
 }
 
+Character first_character(std::string_view text) {
+  const auto lead = static_cast<uint8_t>(text[0]);
+  if (lead < 0x80) return {lead, 1};
+  const size_t size = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
+  char32_t code = lead & (0x7FU >> size);
+  for (size_t i = 1; i < size; ++i) code = code << 6 | (text[i] & 0x3F);
+  return {code, size};
+}
+
+Character last_character(std::string_view text) {
+  size_t start = text.size() - 1;
+  while (is_continuation(text[start])) --start;
+  return first_character(text.substr(start));
+}
+
+std::vector<size_t> character_starts(std::string_view text) {
+  std::vector<size_t> starts(text.size());
+  for (size_t i = 1; i < text.size(); ++i) starts[i] = is_continuation(text[i]) ? starts[i - 1] : i;
+  return starts;
+}
+
 std::string Utf8Stream::push(std::string_view bytes) {
   held_ += bytes;
   std::string text;
