@@ -36,7 +36,7 @@ struct Reference {
     Rng rng(kTokenSeed);
     while (std::ssize(tokens) <= kSteps * kRows * kSeq) {
       tokens.push_back(
-          static_cast<int32_t>((tokens.back() * 3 + rng.below(4)) % config.vocab_size));
+          static_cast<int32_t>((tokens.back() * 3UL + rng.below(4)) % config.vocab_size));
     }
   }
 

@@ -46,7 +46,7 @@ class Training : public testing::Test {
 
   void wait_for_log(test::Process& process, const char* out, uintmax_t bytes) {
     const std::filesystem::path log = scratch_ / out / "metrics.jsonl";
-    while (process.running() && !(exists(log) && file_size(log) > bytes)) {
+    while (process.running() && (!exists(log) || file_size(log) <= bytes)) {
       std::this_thread::sleep_for(200us);
     }
   }

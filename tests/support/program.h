@@ -35,6 +35,7 @@ class Process {
     argv.push_back(nullptr);
     const int out = open(streams_.write("out", "").c_str(), O_WRONLY | O_CLOEXEC);
     const int err = open(streams_.write("err", "").c_str(), O_WRONLY | O_CLOEXEC);
+    PROPANE_CHECK(out >= 0 && err >= 0, "cannot open the streams of {}", program);
     id_ = fork();
     PROPANE_CHECK(id_ >= 0, "cannot start {}", program);
     if (id_ == 0) {
