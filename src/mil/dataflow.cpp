@@ -18,11 +18,12 @@ Dataflow::Dataflow(const Function& function) {
   }
 
   std::unordered_set<std::string_view> needed(function.outputs.begin(), function.outputs.end());
-  for (auto op = function.operations.rbegin(); op != function.operations.rend(); ++op) {
+  for (size_t i = function.operations.size(); i > 0; --i) {
+    const Operation* op = &function.operations[i - 1];
     bool live = op->results.empty();
     for (const Variable& result : op->results) live = live || needed.contains(result.name);
     if (!live) continue;
-    live_.insert(&*op);
+    live_.insert(op);
     for_each_operand(*op, [&](const Operand& operand) {
       if (const auto* name = std::get_if<std::string>(&operand)) needed.insert(*name);
     });

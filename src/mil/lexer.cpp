@@ -32,8 +32,9 @@ std::optional<double> read_magnitude(std::string_view text) {
   if (const size_t mark = text.find_first_of(hex ? "pP" : "eE"); mark != std::string_view::npos) {
     std::string_view digits = text.substr(mark + 1);
     if (digits.starts_with('+') && !digits.starts_with("+-")) digits.remove_prefix(1);
-    const char* end = digits.data() + digits.size();
-    const auto result = std::from_chars(digits.data(), end, exponent);
+    const char* begin = digits.data();
+    const char* end = begin + digits.size();
+    const auto result = std::from_chars(begin, end, exponent);
     if (result.ec != std::errc() || result.ptr != end) return std::nullopt;
     text = text.substr(0, mark);
   }

@@ -189,8 +189,9 @@ class Parser {
 
   uint64_t count(uint64_t limit, std::string_view what) {
     uint64_t number = 0;
-    const char* end = token_.text.data() + token_.text.size();
-    const auto result = std::from_chars(token_.text.data(), end, number);
+    const char* begin = token_.text.data();
+    const char* end = begin + token_.text.size();
+    const auto result = std::from_chars(begin, end, number);
     if (result.ec != std::errc() || result.ptr != end || number > limit)
       fail_expecting(fmt::format("{} from 0 to {}", what, limit));
     take();

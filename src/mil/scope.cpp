@@ -27,9 +27,9 @@ const Literal* literal_of(const Value* value) {
 
 // Many ops may name one huge constant where a short one belongs; reading it for each would hang.
 bool is_short(const Literal& literal, int64_t& budget) {
-  return --budget >= 0 && std::ranges::all_of(literal.items, [&](const Literal& item) {
-    return is_short(item, budget);
-  });
+  if (--budget < 0) return false;
+  return std::ranges::all_of(literal.items,
+                             [&](const Literal& item) { return is_short(item, budget); });
 }
 
 // Enough for a pair of numbers for each axis, or for the size of each of `op`'s results.

@@ -13,11 +13,11 @@ namespace {
 constexpr Chip make_chip(std::string_view name) {
   const int generation = name[1] - '0';
   return {.name = name,
-          .generation = generation,
           .max_extent = generation >= 4 ? 65536 : 16384,
           .max_channels = 65536,
           .max_kernel_width = generation >= 3 ? 15 : 13,
           .working_set_bytes = generation >= 5 ? 4'718'592 : 2'097'152,
+          .generation = generation,
           .width_slice_overflows = generation <= 2,
           .streams_int8 = generation >= 2,
           .doubles_int8 = generation >= 4,

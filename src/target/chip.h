@@ -19,11 +19,11 @@ inline constexpr float kWidthSliceCeiling = 4094.0F;  // See Chip::width_slice_o
 
 struct Chip {
   std::string_view name;  // "m4", "m4-max"
-  int generation;         // 1 to 5
   int64_t max_extent;     // Of width, height and depth.
   int64_t max_channels;   // Not published from M4 on, where it is assumed unchanged.
   int64_t max_kernel_width;
   int64_t working_set_bytes;  // The largest operand that stays on the chip.
+  int generation;             // 1 to 5
   // A slice at a width offset turns magnitudes above kWidthSliceCeiling into infinity.
   bool width_slice_overflows;
   bool streams_int8;  // int8 weights stay compressed in memory.

@@ -1,7 +1,5 @@
 #include "target/rules/context.h"
 
-#include <algorithm>
-
 #include "base/error.h"
 
 namespace propane::target::rules {
@@ -37,13 +35,15 @@ void Findings::add(Severity severity, const Rule& rule, int line, std::string me
   PROPANE_CHECK(severity != Severity::kError || rule.grade != Grade::kDisputed,
                 "rule {} is disputed, so it cannot be an error", rule.id);
   if (++counts_[{rule.id, severity}] > kMaxFindingsOfAKind) return;
-  findings_.push_back(
-      {rule.id, severity, line, rule.chips, rule.grade, std::move(message), rule.rewrite});
+  by_line_.emplace(line, Finding{rule.id, severity, line, rule.chips, rule.grade,
+                                 std::move(message), rule.rewrite});
 }
 
 std::vector<Finding> Findings::take_sorted() {
-  std::ranges::stable_sort(findings_, {}, &Finding::line);
-  return std::move(findings_);
+  std::vector<Finding> findings;
+  findings.reserve(by_line_.size());
+  for (auto& [line, finding] : by_line_) findings.push_back(std::move(finding));
+  return findings;
 }
 
 }  // namespace propane::target::rules

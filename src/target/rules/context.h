@@ -36,7 +36,7 @@ class Findings {
   std::vector<Finding> take_sorted();
 
  private:
-  std::vector<Finding> findings_;
+  std::multimap<int, Finding> by_line_;
   std::map<std::pair<std::string_view, Severity>, int> counts_;
 };
 

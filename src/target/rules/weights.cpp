@@ -59,8 +59,8 @@ void check_weights(const Context& context) {
     context.error(kFiles, *other, "{} is a second weight file, which macOS 27 can refuse",
                   mil::quote(other->blob->path));
   }
-  std::ranges::stable_sort(all, {}, [](const Reference& reference) {
-    return std::tie(reference.blob->path, reference.blob->offset);
+  std::ranges::sort(all, {}, [](const Reference& reference) {
+    return std::tie(reference.blob->path, reference.blob->offset, reference.location.line);
   });
   check_offsets(context, all);
 }
