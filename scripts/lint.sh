@@ -21,7 +21,5 @@ fi
 files '*.h' '*.cpp' '*.m' '*.mm' | xargs "clang-format$suffix" --dry-run -Werror
 "$PEERS/bin/ruff" check -q .
 "$PEERS/bin/ruff" format -q --check .
-files '*.py' ':!tests/peers' | xargs "$PEERS/bin/mypy"
-# One SIMD target is enough: they all share one source.
-files '*.cpp' | xargs -n 1 -P "$2" "clang-tidy$suffix" --quiet -p "$1" \
-  --extra-arg=-Wno-unknown-warning-option --extra-arg=-DHWY_COMPILE_ONLY_STATIC
+files '*.py' ':!tests/peers' ':!tests/models' | xargs "$PEERS/bin/mypy"
+files '*.cpp' | xargs "$PEERS/bin/python" scripts/tidy.py --build "$1" --jobs "$2" --suffix="$suffix"

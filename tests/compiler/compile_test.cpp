@@ -12,6 +12,7 @@
 #include "mil/parser.h"
 #include "model/decoder.h"
 #include "model/presets.h"
+#include "support/messages.h"
 #include "target/check.h"
 
 namespace propane::compiler {
@@ -78,18 +79,23 @@ TEST(Compile, NoPlanBreaksARuleOfAnyChip) {
 }
 
 TEST(Compile, TheAbridgedModelHasTheSamePrograms) {
-  const graph::Model model = model::build_decoder(*model::find_preset("tiny"));
-  for (const Plan plan : kEnginePlans) {
-    Options options{.plan = plan, .rows = 3, .seq = 50, .chip = &target::find_chip("m4")};
-    std::set<std::string> whole, alone;
-    for (const Program& p : compile(model, options).programs) whole.insert(p.files.text);
-    for (size_t block = 0; block < model.blocks().size(); ++block) {
-      options.block_plans.assign(model.blocks().size(), Plan::kHost);
-      options.block_plans[block] = options.plan;
-      for (const Program& p : compile(model.abridged(), options).programs)
-        alone.insert(p.files.text);
+  const model::Config config = *model::find_preset("tiny");
+  const model::Lora lora{4, 8, model::projection_names(config)};
+  for (const graph::Model& model :
+       {model::build_decoder(config), model::build_decoder(config, lora)}) {
+    for (const Plan plan : kEnginePlans) {
+      Options options{.plan = plan, .rows = 3, .seq = 50, .chip = &target::find_chip("m4")};
+      std::set<std::string> whole, alone;
+      for (const Program& p : compile(model, options).programs) whole.insert(p.files.text);
+      for (size_t block = 0; block < model.blocks().size(); ++block) {
+        options.block_plans.assign(model.blocks().size(), Plan::kHost);
+        options.block_plans[block] = plan;
+        for (const Program& p : compile(model.abridged(), options).programs)
+          alone.insert(p.files.text);
+      }
+      EXPECT_TRUE(whole == alone) << name_of(plan);
+      EXPECT_LT(whole.size(), 100) << "the ration of loaded programs";
     }
-    EXPECT_TRUE(whole == alone) << name_of(plan);
   }
 }
 
@@ -148,13 +154,8 @@ TEST(Compile, WithoutABackwardPassMemoryDoesNotGrowWithDepth) {
 }
 
 TEST(Compile, ASequenceTooLongForTheChipIsRefusedWithOneThatFits) {
-  try {
-    compile_preset("qwen3-0.6b", Plan::kFused, 1, 9000, "m1", 1);
-    FAIL();
-  } catch (const Error& error) {
-    EXPECT_NE(std::string(error.what()).find("use --seq-len 8192"), std::string::npos)
-        << error.what();
-  }
+  EXPECT_TRUE(test::refuses([] { compile_preset("qwen3-0.6b", Plan::kFused, 1, 9000, "m1", 1); },
+                            "use --seq-len 8192"));
 }
 
 }  // namespace

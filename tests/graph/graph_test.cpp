@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <numbers>
 
 #include "graph/autodiff.h"
 #include "graph/model.h"
@@ -49,6 +50,16 @@ TEST(Autodiff, AccumulatesEveryUseOfAWeightInReverseOrder) {
   }
   EXPECT_EQ(found, (decltype(found){{0, 3}, {36, 2}, {20, 1}, {0, 0}}));
   EXPECT_FALSE(find_gradients(graph)[graph.result]);
+}
+
+TEST(Rope, StretchesOnlyTheSlowFrequencies) {
+  // Unscaled, they are 1, 0.1, 0.01 and 0.001: 32, 3.2, 0.32 and 0.032 turns in 200 positions.
+  const std::vector<float> found = Rope{8, 10000, false, {8, 200, 1, 4}}.frequencies();
+  const double kept = (20 / (2 * std::numbers::pi) - 1) / 3;
+  EXPECT_FLOAT_EQ(found[0], 1);
+  EXPECT_FLOAT_EQ(found[1], 0.1 * kept + 0.1 / 8 * (1 - kept));
+  EXPECT_FLOAT_EQ(found[2], 0.01 / 8);
+  EXPECT_FLOAT_EQ((Rope{8, 10000, false, {.factor = 2}}.frequencies()[0]), 0.5);
 }
 
 TEST(Graph, DropsOnlyDeadNodes) {

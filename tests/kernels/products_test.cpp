@@ -34,6 +34,21 @@ TEST(Gemm, EveryLayoutAndType) {
   }
 }
 
+TEST(Gemm, ANarrowOperandTooLargeToWidenAtOnce) {
+  Rng rng(7);
+  constexpr int64_t kRows = 4100, kCols = 801;
+  const Guarded b(rng, kRows, kCols, DType::kF16, 0.02F);
+  const Guarded x(rng, 2, kCols), y(2, kRows), dx(2, kCols);
+  Gemm(x, b, y, {.transpose_b = true}).run(x->data, b->data, y->data);
+  EXPECT_TRUE(y.is([&](int64_t i, int64_t n) {
+    return sum(kCols, [&](int64_t k) { return x(i, k) * b(n, k); });
+  }));
+  Gemm(y, b, dx, {}).run(y->data, b->data, dx->data);
+  EXPECT_TRUE(dx.is([&](int64_t i, int64_t k) {
+    return sum(kRows, [&](int64_t n) { return y(i, n) * b(n, k); });
+  }));
+}
+
 TEST(Gemm, RowsAPowerOfTwoApart) {
   Rng rng(7);
   constexpr int64_t kM = 64, kN = 512, kK = 5;

@@ -68,6 +68,39 @@ TEST_P(Rows, AddAndSwiGlu) {
   });
 }
 
+TEST_P(Rows, Gelu) {
+  each_case([&](int64_t n, DType dtype) {
+    Guarded x(rng, 3, n, dtype, 3);
+    x.set(0, 0, -3000);
+    x.set(1, 0, 3000);
+    const Guarded dy(rng, 3, n), y(3, n, dtype), dx(3, n);
+    const auto plain = [](double v) {
+      return v / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (v + 0.044715 * v * v * v)));
+    };
+    gelu(x, y);
+    EXPECT_TRUE(y.is([&](int64_t r, int64_t c) { return plain(x(r, c)); }));
+    gelu_grad(x, dy, dx);
+    EXPECT_TRUE(dx.is([&](int64_t r, int64_t c) {
+      return (plain(x(r, c) + 1e-5) - plain(x(r, c) - 1e-5)) / 2e-5 * dy(r, c);
+    }));
+  });
+}
+
+TEST_P(Rows, CenterBiasAndSum) {
+  each_case([&](int64_t n, DType dtype) {
+    const Guarded x(rng, 5, n, dtype), bias(rng, 1, n), y(5, n, dtype), total(1, n);
+    center(x, y);
+    EXPECT_TRUE(y.is([&](int64_t r, int64_t c) {
+      return x(r, c) - sum(n, [&](int64_t i) { return x(r, i); }) / static_cast<double>(n);
+    }));
+    add(x, bias, y);
+    EXPECT_TRUE(y.is([&](int64_t r, int64_t c) { return x(r, c) + bias(0, c); }));
+    sum_rows(x, total, Write::kAssign);
+    EXPECT_TRUE(
+        total.is([&](int64_t, int64_t c) { return sum(5, [&](int64_t r) { return x(r, c); }); }));
+  });
+}
+
 TEST_P(Rows, RmsNormOfGroups) {
   each_case([&](int64_t n, DType dtype) {
     constexpr int64_t kRows = 19, kGroups = 3;

@@ -14,7 +14,7 @@ void expect_finite_differences(Model model) {
   Job job(std::move(model), 2, 5);
   const Outcome got = job.run(job.options());
   std::vector<double> weights(job.weights.all().begin(), job.weights.all().end());
-  const auto loss = [&] { return reference_loss(job.model, weights, job.batch(), job.seq); };
+  const auto loss = [&] { return reference_loss(job, weights); };
   EXPECT_NEAR(got.loss, loss(), 1e-5);
 
   const TensorSet want(job.model.parameters());
@@ -59,6 +59,15 @@ TEST(Gradient, SwiGlu) {
   expect_op([](const Scope& s, Value x) { return emit(SwiGlu{}, {x, linear(s / "up", x, 12)}); });
 }
 
+TEST(Gradient, Gelu) {
+  expect_op([](const Scope&, Value x) { return emit(Gelu{}, {emit(Scale{2}, {x})}); });
+}
+
+TEST(Gradient, CenterAndBias) {
+  expect_op(
+      [](const Scope& s, Value x) { return emit(Center{}, {emit(Bias{}, {x, s.weight({12})})}); });
+}
+
 TEST(Gradient, AddAndScaleOfAValueUsedThrice) {
   expect_op([](const Scope&, Value x) { return (x + x) + emit(Scale{-0.3F}, {x}); });
 }
@@ -70,19 +79,27 @@ TEST(Gradient, SplitAndConcatWithAPartLeftOutAndOneRepeated) {
   });
 }
 
-TEST(Gradient, WholeModels) {
-  for (const bool qwen : {false, true}) {
-    expect_finite_differences(model::build_decoder(
-        {.architecture = qwen ? model::Architecture::kQwen3 : model::Architecture::kLlama,
-         .vocab_size = 11,
-         .dim = 6,
-         .hidden = 7,
-         .layers = 2,
-         .heads = 4,
-         .kv_heads = 2,
-         .head_dim = 4,
-         .tied = qwen,
-         .residual_scale = qwen ? 1 : 0.5F}));
+TEST(Gradient, WholeModelsAndTheirAdapters) {
+  using model::Architecture;
+  for (const Architecture kind :
+       {Architecture::kLlama, Architecture::kQwen3, Architecture::kGpt2}) {
+    const bool llama = kind == Architecture::kLlama, gpt2 = kind == Architecture::kGpt2;
+    const model::Config config{.architecture = kind,
+                               .vocab_size = 11,
+                               .dim = 8,
+                               .hidden = 7,
+                               .layers = 2,
+                               .heads = gpt2 ? 2 : 4,
+                               .kv_heads = 2,
+                               .head_dim = 4,
+                               .max_positions = 6,
+                               .tied = !llama,
+                               .residual_scale = llama ? 0.5F : 1,
+                               .qkv_bias = llama,
+                               .output_bias = llama,
+                               .mlp_bias = llama};
+    expect_finite_differences(model::build_decoder(config));
+    expect_finite_differences(model::build_decoder(config, lora_on_all(config)));
   }
 }
 

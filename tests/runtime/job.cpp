@@ -1,8 +1,10 @@
 #include "runtime/job.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/rng.h"
+#include "model/decoder.h"
 
 namespace propane::runtime {
 
@@ -18,6 +20,19 @@ model::Config awkward_config() {
           .heads = 9,
           .kv_heads = 3,
           .head_dim = 12};
+}
+
+model::Config awkward_gpt2() {
+  model::Config config = awkward_config();
+  config.architecture = model::Architecture::kGpt2;
+  config.kv_heads = config.heads;
+  config.head_dim = config.dim / config.heads;
+  config.max_positions = 40;  // Fewer than the engine pads to.
+  return config;
+}
+
+model::Lora lora_on_all(const model::Config& config) {
+  return {3, 1.5, model::projection_names(config)};
 }
 
 Value linear(const Scope& scope, Value x, int64_t outputs) {
@@ -38,15 +53,23 @@ graph::Model model_around(int64_t dim, const std::function<Value(const Scope&, V
 }
 
 Job::Job(graph::Model built, int64_t row_count, int64_t length, uint64_t seed)
-    : model(std::move(built)), weights(model.parameters()), rows(row_count), seq(length) {
+    : model(std::move(built)),
+      weights(model.parameters()),
+      frozen(model.frozen()),
+      rows(row_count),
+      seq(length) {
   Rng rng(seed);
-  for (const graph::Parameter& parameter : model.parameters()) {
-    const float spread = 1 / std::sqrt(static_cast<float>(parameter.shape.cols()));
-    for (float& w : weights[parameter]) {
-      w = parameter.shape.rank() == 1 ? 1 + 0.3F * rng.normal() : spread * rng.normal();
+  for (const TensorSet* set : {&frozen, &weights}) {
+    for (const graph::Parameter& parameter : set->parameters()) {
+      const bool vector = parameter.shape.rank() == 1;
+      const float mean = vector && !parameter.name.ends_with("bias") ? 1 : 0;
+      const float spread =
+          vector ? 0.3F : 1 / std::sqrt(static_cast<float>(parameter.shape.cols()));
+      for (float& w : (*set)[parameter]) w = mean + spread * rng.normal();
     }
   }
-  const auto vocabulary = static_cast<uint64_t>(model.parameters()[0].shape[0]);
+  const graph::Graph graph = model.inlined();
+  const auto vocabulary = static_cast<uint64_t>(graph.shape(graph.result).cols());
   for (int64_t i = 0; i < rows * seq; ++i) {
     tokens.push_back(static_cast<int32_t>(rng.below(vocabulary)));
     targets.push_back(i % 7 == 3 ? graph::kNoTarget : static_cast<int32_t>(rng.below(vocabulary)));
@@ -68,7 +91,11 @@ Outcome Job::step(Session& session) const {
 
 Outcome Job::run(const compiler::Options& with, engine::Numerics numerics) {
   const auto engine = engine::make_emulator(*with.chip, numerics);
-  Session session(model, weights, with, engine.get());
+  Session session(model, weights, with, engine.get(),
+                  [&](const graph::Parameter& parameter, int64_t row, std::span<float> values) {
+                    std::copy_n(&frozen[parameter][row * parameter.shape.cols()], values.size(),
+                                values.begin());
+                  });
   return step(session);
 }
 

@@ -7,12 +7,16 @@
 
 #include "engine/emu/emulator.h"
 #include "model/config.h"
+#include "model/lora.h"
 #include "runtime/session.h"
 
 namespace propane::runtime {
 
 // Qwen3 with nothing square and nothing a power of two, where mistakes do not cancel.
 model::Config awkward_config();
+
+model::Config awkward_gpt2();
+model::Lora lora_on_all(const model::Config& config);
 
 // An embedding of `dim`, one call of `body`, and a classifier over 23 words.
 graph::Model model_around(
@@ -38,7 +42,7 @@ struct Job {
               engine::Numerics numerics = engine::Numerics::kFaithful);
 
   graph::Model model;
-  TensorSet weights;
+  TensorSet weights, frozen;
   int64_t rows, seq;
   std::vector<int32_t> tokens, targets;
 };

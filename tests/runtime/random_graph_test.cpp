@@ -20,7 +20,7 @@ Value random_op(const Scope& s, Value x, Value other) {
   const auto like_x = [&] {
     return other.channels() == width ? other : linear(s / "a", other, width);
   };
-  switch (between(0, 7)) {
+  switch (between(0, 10)) {
     case 0: return linear(s, x, between(8, 40));
     case 1:
       return emit(RmsNorm{1e-5F},
@@ -34,6 +34,10 @@ Value random_op(const Scope& s, Value x, Value other) {
     case 4: return emit(Scale{0.5F}, {emit(SwiGlu{}, {x, like_x()})});
     case 5: return emit(Scale{0.7F}, {x + like_x()});
     case 6: return emit(Concat{}, {other, x});
+    case 7: return emit(Gelu{}, {x});
+    case 8:
+      return emit(Bias{}, {emit(Center{}, {x}), s.parameter("bias", {width}, between(0, 1) == 0)});
+    case 9: return emit(Linear{}, {x, s.parameter("frozen", {between(8, 40), width}, true)});
     default: {
       const int64_t first = between(1, width - 1);
       const Values parts = x.graph->add(Split{{first, width - first}}, {x});
@@ -59,8 +63,10 @@ void hosts_and_engines_agree() {
 
   const Outcome host = job.run(job.options());
   const std::vector<double> weights(job.weights.all().begin(), job.weights.all().end());
-  RC_ASSERT(std::abs(host.loss - reference_loss(job.model, weights, job.batch(), seq)) < 1e-4);
-  const Outcome engine = job.run(job.options(plan, chip));
+  RC_ASSERT(std::abs(host.loss - reference_loss(job, weights)) < 1e-4);
+  compiler::Options options = job.options(plan, chip);
+  options.recompute = between(0, 2) == 0;
+  const Outcome engine = job.run(options);
   RC_ASSERT(std::abs(engine.loss - host.loss) < 0.02);
   RC_ASSERT(compare(engine.gradients, host.gradients).error < 0.05);
 }

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <functional>
+#include <numbers>
 
 #include "base/error.h"
 
@@ -33,6 +34,7 @@ double sum(int64_t begin, int64_t end, const Term& term) {
 
 struct Evaluator {
   std::span<const double> weights;
+  std::span<const float> frozen;
   const Batch& batch;
   int64_t seq;
   Grids in;
@@ -46,8 +48,10 @@ struct Evaluator {
     return {{std::ssize(batch.tokens), 1, [&](int64_t r, int64_t) { return batch.tokens[r]; }}};
   }
   Grids operator()(const Weight& op) const {
-    return {{op.shape.rows(), op.shape.cols(),
-             [&](int64_t r, int64_t c) { return weights[op.offset + r * op.shape.cols() + c]; }}};
+    return {{op.shape.rows(), op.shape.cols(), [&](int64_t r, int64_t c) {
+               const int64_t i = op.offset + r * op.shape.cols() + c;
+               return op.frozen ? double{frozen[i]} : weights[i];
+             }}};
   }
   Grids operator()(const Embedding&) const {
     return {{in[1].rows, in[0].cols,
@@ -97,6 +101,24 @@ struct Evaluator {
       return in[0](r, c) / (1 + std::exp(-in[0](r, c))) * in[1](r, c);
     });
   }
+  Grids operator()(const Positions&) const {
+    return each([&](int64_t r, int64_t) { return static_cast<double>(r % seq); });
+  }
+  Grids operator()(const Gelu&) const {
+    return each([&](int64_t r, int64_t c) {
+      const double x = in[0](r, c);
+      return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+    });
+  }
+  Grids operator()(const Center&) const {
+    return each([&](int64_t r, int64_t c) {
+      return in[0](r, c) - sum(0, in[0].cols, [&](int64_t i) { return in[0](r, i); }) /
+                               static_cast<double>(in[0].cols);
+    });
+  }
+  Grids operator()(const Bias&) const {
+    return each([&](int64_t r, int64_t c) { return in[0](r, c) + in[1](0, c); });
+  }
   Grids operator()(const Add&) const {
     return each([&](int64_t r, int64_t c) { return in[0](r, c) + in[1](r, c); });
   }
@@ -127,12 +149,12 @@ struct Evaluator {
 
 }  // namespace
 
-double reference_loss(const Model& model, std::span<const double> weights, const Batch& batch,
-                      int64_t seq) {
-  const Graph graph = model.inlined();
+double reference_loss(const Job& job, std::span<const double> weights) {
+  const Graph graph = job.model.inlined();
+  const Batch batch = job.batch();
   Grids values(graph.value_count());
   for (const Node& node : graph.nodes()) {
-    Evaluator evaluator{weights, batch, seq};
+    Evaluator evaluator{weights, job.frozen.all(), batch, job.seq};
     for (const ValueId id : node.inputs) evaluator.in.push_back(values[id]);
     const Grids out = std::visit(evaluator, node.op);
     for (size_t i = 0; i < out.size(); ++i) values[node.outputs[i]] = out[i];

@@ -3,13 +3,11 @@
 
 #include <span>
 
-#include "graph/model.h"
-#include "runtime/session.h"
+#include "runtime/job.h"
 
 namespace propane::runtime {
 
-// The mean over the batch's targets.
-double reference_loss(const graph::Model& model, std::span<const double> weights,
-                      const Batch& batch, int64_t seq);
+// The mean over the job's targets, with `weights` in place of its trained ones.
+double reference_loss(const Job& job, std::span<const double> weights);
 
 }  // namespace propane::runtime

@@ -95,6 +95,14 @@ TEST_F(SelfCheck, ASoundEngineKeepsItsPlanAndIsCheckedOnceAMachine) {
   EXPECT_EQ(engine.compiles, 12);
 }
 
+TEST_F(SelfCheck, ASoundEnginePassesWithFrozenWeightsOnEveryRung) {
+  job.model = model::build_decoder(awkward_gpt2(), lora_on_all(awkward_gpt2()));
+  for (const Plan plan : compiler::kEnginePlans) {
+    options.plan = plan;
+    EXPECT_EQ(check().first, plan) << notices.at(0);
+  }
+}
+
 TEST_F(SelfCheck, ADamagedVerdictIsCheckedAgain) {
   check();
   for (const auto& file : std::filesystem::directory_iterator(folder / "verdicts")) {

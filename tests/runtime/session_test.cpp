@@ -4,7 +4,10 @@
 
 #include "base/error.h"
 #include "model/decoder.h"
+#include "model/presets.h"
 #include "runtime/job.h"
+#include "runtime/memory_need.h"
+#include "support/messages.h"
 
 namespace propane::runtime {
 namespace {
@@ -33,6 +36,40 @@ TEST_P(EnginePlan, AgreesWithTheHostThoughItPads) {
     }
     Job job(model::build_decoder(config), 3, 37);
     expect_close(job.run(job.options(GetParam(), chip)), job.run(job.options()), 0.002, 0.02);
+  }
+}
+
+TEST_P(EnginePlan, RunsGpt2AndAdapters) {
+  for (const model::Config& config : {awkward_gpt2(), awkward_config()}) {
+    model::Lora only_one = lora_on_all(config);
+    only_one.targets = {only_one.targets[only_one.targets.size() - 2]};
+    for (const auto& lora : {std::optional<model::Lora>(), {lora_on_all(config)}, {only_one}}) {
+      Job job(model::build_decoder(config, lora), 2, 37);
+      expect_close(job.run(job.options(GetParam())), job.run(job.options()), 0.002, 0.02);
+    }
+  }
+}
+
+TEST(Session, RecomputingChangesNoResult) {
+  for (const Plan plan : {Plan::kHost, Plan::kFused, Plan::kClassic}) {
+    Job job(model::build_decoder(awkward_config()), 2, 37);
+    compiler::Options options = job.options(plan);
+    const Outcome want = job.run(options);
+    options.recompute = true;
+    EXPECT_EQ(compare(job.run(options).gradients, want.gradients).error, 0) << name_of(plan);
+  }
+}
+
+TEST(Session, FrozenWeightsKeptInTheirOwnTypeChangeNoResult) {
+  Job job(model::build_decoder(awkward_gpt2(), lora_on_all(awkward_gpt2())), 2, 37);
+  for (float& w : job.frozen.all()) w = from_f16(to_f16(from_bf16(to_bf16(w))));
+  const Outcome want = job.run(job.options());
+  for (const DType dtype : {DType::kBF16, DType::kF16}) {
+    compiler::Options options = job.options();
+    options.frozen_dtype = dtype;
+    expect_close(job.run(options), want, 1e-6, 1e-5);
+    options.precision = DType::kBF16;
+    expect_close(job.run(options), want, 0.02, 0.05);
   }
 }
 
@@ -103,11 +140,32 @@ TEST(Session, ABatchWithNoTargetHasNoGradient) {
   EXPECT_EQ(job.run(job.options()).report.norm, 0);
 }
 
-TEST(Session, AModelLargerThanMemoryIsRefusedBeforeAllocating) {
-  Job job(model::build_decoder(awkward_config()), 1, 9);
-  compiler::Options options = job.options();
-  options.seq = int64_t{1} << 31;
-  EXPECT_THROW(Session(job.model, job.weights, options), Error);
+TEST(MemoryNeed, ARunThatCannotFitSaysWhatWouldHelp) {
+  model::Config config = awkward_config();
+  config.layers = 30;
+  config.dim = config.hidden = 1 << 17;
+  const auto run = [&] {
+    compile_to_fit(model::build_decoder(config), {.rows = 1, .seq = 1 << 21});
+  };
+  for (const char* part :
+       {"this run needs", "--lora-rank 8 (about", "--recompute (about", "--seq-len 524288"}) {
+    EXPECT_TRUE(test::refuses(run, part));
+  }
+  EXPECT_FALSE(test::refuses(run, "--batch-size"));
+}
+
+TEST(MemoryNeed, FrozenWeightsTakeOnlyTheirWorkingCopy) {
+  const model::Config config = *model::find_preset("qwen3-0.6b");
+  const graph::Model model = model::build_decoder(config, lora_on_all(config));
+  const auto need = [&](bool recompute) {
+    return static_cast<double>(memory_need_bytes(
+        model,
+        compile_to_fit(model, {.seq = 256, .recompute = recompute, .frozen_dtype = DType::kBF16})));
+  };
+  const auto frozen_bytes = static_cast<double>(2 * total_elements(model.frozen()));
+  EXPECT_LT(need(false), 3e9);
+  EXPECT_GT(need(true), frozen_bytes);
+  EXPECT_LT(need(true) - frozen_bytes, (need(false) - frozen_bytes) / 2);
 }
 
 }  // namespace

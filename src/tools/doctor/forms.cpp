@@ -93,7 +93,7 @@ void add_matmuls(Catalogue& all) {
 }
 
 void add_arithmetic(Catalogue& all) {
-  for (const std::string op : {"add", "sub", "mul", "real_div", "maximum"}) {
+  for (const std::string op : {"add", "sub", "mul", "real_div", "maximum", "minimum"}) {
     const auto apply = [&](Tensor x, Tensor y) {
       return binary(op, x, op == "real_div" ? positive(y) : y);
     };
