@@ -68,7 +68,7 @@ setup_fuzz() {
 
 # The outside references, in an environment of their own. The product never needs them.
 setup_peers() {
-  local conda packages=(transformers safetensors numpy coremltools pytest ruff mypy)
+  local conda packages=(transformers peft safetensors numpy coremltools pytest ruff mypy)
   [[ $(cat "$PEERS/installed" 2>/dev/null) != "${packages[*]}" ]] || return 0
   if [[ ! -x $PEERS/bin/python ]]; then
     # conda-forge has a PyTorch without CUDA, which is a tenth of the download.

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "api/device.h"
+#include "api/lora_options.h"
 #include "generate/generate.h"
 #include "train/trainer.h"
 
@@ -19,7 +20,10 @@ struct TrainOptions {
   std::filesystem::path data;
   std::filesystem::path out;
   DeviceOptions device;
+  LoraOptions lora;
   train::Settings settings;
+  // Takes the place of the schedule's peak. Empty for one that suits the model.
+  std::optional<double> learning_rate;
   std::optional<int64_t> steps;  // Or epochs, or else kDefaultSteps.
   std::optional<double> epochs;
   std::optional<int64_t> seq_len;
@@ -31,10 +35,15 @@ struct TrainOptions {
 };
 
 inline constexpr int64_t kDefaultSteps = 1000;
+inline constexpr double kDefaultLearningRate = 3e-4;
+// For every weight of a trained model: larger steps undo what it knows.
+inline constexpr double kFineTuningLearningRate = 2e-5;
 
 struct TrainStart {
-  std::string device;  // For people.
-  int64_t parameters = 0;
+  std::string device;      // For people.
+  int64_t parameters = 0;  // That are trained.
+  int64_t frozen_parameters = 0;
+  double learning_rate = 0;
   int64_t train_tokens = 0;
   int64_t val_tokens = 0;
   int64_t tokens_per_step = 0;

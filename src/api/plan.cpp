@@ -35,9 +35,13 @@ PlanResult plan_model(const PlanOptions& options, const Notify& notify) {
   const ModelSource source = ModelSource::find(options.model, notify);
   const int64_t seq = source.sequence_length(options.seq_len, notify);
   // Not source.build(), which refuses a model that this machine could not hold.
-  const compiler::Schedule schedule = compiler::compile(
-      model::build_decoder(source.config),
-      {.plan = options.plan, .rows = options.batch_size, .seq = seq, .chip = &chip});
+  const compiler::Schedule schedule =
+      compiler::compile(model::build_decoder(source.config, options.lora.resolve(source.config)),
+                        {.plan = options.plan,
+                         .rows = options.batch_size,
+                         .seq = seq,
+                         .chip = &chip,
+                         .recompute = options.recompute});
 
   PlanResult result{.chip = &chip,
                     .seq_len = seq,

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "api/lora_options.h"
 #include "base/notice.h"
 #include "compiler/summary.h"
 #include "target/cost.h"
@@ -18,6 +19,8 @@ struct PlanOptions {
   std::optional<int64_t> seq_len;
   compiler::Plan plan = compiler::Plan::kFused;
   std::string chip = "m4";
+  LoraOptions lora;
+  bool recompute = false;
   std::filesystem::path emit;  // Unless it is empty, gets a folder for each program.
 };
 

@@ -3,8 +3,11 @@
 
 #include "api/api.h"
 #include "api/model_source.h"
+#include "api/saver.h"
 #include "api/tokenizer_source.h"
 #include "base/error.h"
+#include "model/decoder.h"
+#include "train/adapters.h"
 #include "train/checksum.h"
 #include "train/run_folder.h"
 
@@ -13,8 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kCopiesOfWeights = 4;  // With the gradient and both moments.
-constexpr double kMaxRows = 1e18;    // Of a whole run, so that a row's number fits.
+constexpr double kMaxRows = 1e18;  // Of a whole run, so that a row's number fits.
 
 void check_flags(const TrainOptions& options) {
   const auto refuse_both = [](bool both, const char* flags) {
@@ -23,6 +25,9 @@ void check_flags(const TrainOptions& options) {
   refuse_both(options.steps && options.epochs, "--steps and --epochs");
   refuse_both(options.resume && options.overwrite, "--resume and --overwrite");
   refuse_both(options.loss_scale && !options.device.scaling, "--loss-scale and --no-scaling");
+  if (options.lora.rank > 0 && options.residual_scale != 1) {
+    throw Error("--residual-scale: changes weights that --lora-rank freezes; give one of them");
+  }
   int exponent = 0;
   if (options.loss_scale && std::frexp(*options.loss_scale, &exponent) != 0.5) {
     throw Error("--loss-scale: {} is not a power of two; give one, such as {}", *options.loss_scale,
@@ -87,9 +92,22 @@ int64_t count_steps(const TrainOptions& options, const text::Windows& windows) {
   return static_cast<int64_t>(steps);
 }
 
+double choose_learning_rate(const TrainOptions& options, const ModelSource& source) {
+  const bool moves_trained_weights = source.folder && options.lora.rank == 0;
+  return options.learning_rate.value_or(moves_trained_weights ? kFineTuningLearningRate
+                                                              : kDefaultLearningRate);
+}
+
+// The name by which peft finds the base model, from any working folder.
+std::optional<std::string> name_for_peft(const ModelSource& source) {
+  if (!source.folder) return std::nullopt;
+  return same_file(source.name, *source.folder) ? canonical(*source.folder).string() : source.name;
+}
+
 train::Recipe describe(const TrainOptions& options, const ModelSource& source,
-                       const graph::Model& model, const TokenizerSource& tokenizer,
-                       const text::Corpus& corpus, const train::Job& job) {
+                       const graph::Model& model, const std::optional<model::Lora>& lora,
+                       const TokenizerSource& tokenizer, const text::Corpus& corpus,
+                       const train::Job& job) {
   train::Recipe recipe{.config = source.config};
   recipe.config.max_positions = std::max(recipe.config.max_positions, job.train.seq());
   // Among bytes, the model's old end-of-text id would stop other tools at an ordinary character.
@@ -97,13 +115,14 @@ train::Recipe describe(const TrainOptions& options, const ModelSource& source,
 
   std::string weights = "random weights";
   if (source.folder) {
-    weights = train::fingerprint(formats::HfWeights(*source.folder, model.parameters()).bytes());
+    weights = train::fingerprint(
+        formats::HfWeights(*source.folder, lora ? model.frozen() : model.parameters()).bytes());
   }
   std::string vocabulary = tokenizer.is_bytes() ? "bytes" : "none";
   if (!tokenizer.is_bytes() && exists(tokenizer.path())) {
     vocabulary = train::fingerprint(MappedFile(tokenizer.path()).bytes());
   }
-  const train::Settings& settings = options.settings;
+  const train::Settings& settings = job.settings;
   recipe.fixed.add("model", weights)
       .add("tokenizer", vocabulary)
       .add("data", train::fingerprint(corpus.train.tokens))
@@ -112,7 +131,9 @@ train::Recipe describe(const TrainOptions& options, const ModelSource& source,
       .add("batch-size times accum", settings.batch_size * settings.accum)
       .add("no-shuffle", !settings.shuffle)
       .add("seed", settings.seed)
-      .add("residual-scale", options.residual_scale);
+      .add("residual-scale", options.residual_scale)
+      .add("lora-rank", options.lora.rank);
+  if (lora) recipe.fixed.add("lora-alpha", lora->alpha).add("lora-targets", lora->targets);
   recipe.adjustable.add("steps", job.steps)
       .add("lr", settings.schedule.peak)
       .add("warmup", settings.schedule.warmup)
@@ -142,6 +163,7 @@ TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks) {
   check_flags(options);
   ModelSource source = ModelSource::find(options.model, hooks.notify);
   source.config.residual_scale = static_cast<float>(options.residual_scale);
+  const std::optional<model::Lora> lora = options.lora.resolve(source.config);
   TokenizerSource tokenizer(options.tokenizer, &source, hooks.notify);
   protect_inputs(options, source, tokenizer);
   train::RunFolder folder(options.out, options.resume      ? train::Existing::kResume
@@ -150,35 +172,64 @@ TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks) {
 
   const int64_t seq = source.sequence_length(options.seq_len, hooks.notify);
   train::Rows::check_size(options.settings.batch_size, seq);
+  const graph::Model model = model::build_decoder(source.config, lora);
+  Device device(options.device, hooks.notify);
+  device.check_fit(model, compiler::Goal::kGradients, options.settings.batch_size, seq);
+
   const text::Corpus corpus = read_data(options, tokenizer, source.config.vocab_size, seq);
   train::Job job{.settings = options.settings, .train = {corpus.train.tokens, seq}};
   if (corpus.validation) job.validation.emplace(corpus.validation->tokens, seq);
   job.steps = count_steps(options, job.train);
+  job.settings.schedule.peak = choose_learning_rate(options, source);
 
-  const graph::Model model = source.build(kCopiesOfWeights);
-  const train::Recipe recipe = describe(options, source, model, tokenizer, corpus, job);
+  Frozen frozen;
+  runtime::TensorSet all(model.frozen());
+  if (lora) {
+    source.load(job.settings.seed, all);
+    frozen.read = [&](const graph::Parameter& p, int64_t first_row, std::span<float> values) {
+      std::copy_n(&all[p][first_row * p.shape.cols()], values.size(), values.begin());
+    };
+  }
+  const train::Recipe recipe = describe(options, source, model, lora, tokenizer, corpus, job);
   train::State state(model.parameters());
-  if (!folder.restore(recipe, state, hooks.notify)) source.load(job.settings.seed, state.weights);
+  if (!folder.restore(recipe, state, hooks.notify)) {
+    if (lora) {
+      train::initialize_adapters(job.settings.seed, state.weights);
+    } else {
+      source.load(job.settings.seed, state.weights);
+    }
+  }
   if (state.progress.step > job.steps) {
     throw Error("{}: is at step {}, past the {} asked for; raise --steps, or choose another --out",
                 options.out.string(), state.progress.step, job.steps);
   }
 
-  Device device(options.device, hooks.notify);
-  const auto session =
-      device.open(model, state.weights, compiler::Goal::kGradients, job.settings.batch_size, seq);
+  if (lora && !source.folder) {
+    hooks.notify(fmt::format("{} has random weights, which LoRA leaves as they are", source.name));
+  }
+  const auto session = device.open(model, state.weights, compiler::Goal::kGradients,
+                                   job.settings.batch_size, seq, frozen);
   choose_loss_scale(options, device, *session, state.progress, hooks.notify);
 
+  const int64_t tokens_per_step = job.settings.batch_size * job.settings.accum * seq;
   hooks.on_start({.device = device.description(),
                   .parameters = std::ssize(state.weights.all()),
+                  .frozen_parameters = total_elements(model.frozen()),
+                  .learning_rate = job.settings.schedule.peak,
                   .train_tokens = corpus.train.tokens.size(),
                   .val_tokens = corpus.validation ? corpus.validation->tokens.size() : 0,
-                  .tokens_per_step = job.settings.batch_size * job.settings.accum * seq,
+                  .tokens_per_step = tokens_per_step,
                   .steps_done = state.progress.step,
                   .steps = job.steps});
   folder.begin(state.progress.step);
-  job.save = [&](const train::State& now) { folder.save(recipe, now, tokenizer.files()); };
+  std::optional<Base> base;
+  if (lora)
+    base = {
+        {*lora, source.config.architecture, name_for_peft(source)}, model.frozen(), frozen.read};
+  Saver saver(folder, recipe, tokenizer.files(), std::move(base), tokens_per_step);
+  job.save = [&](const train::State& now) { saver.save(now); };
   const train::Outcome outcome = train::run(job, *session, state, folder.metrics(), hooks);
+  saver.finish(state);
   return {state.progress, device.name(), outcome == train::Outcome::kStopped};
 }
 

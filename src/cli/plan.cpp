@@ -87,6 +87,8 @@ Command plan_command() {
   add_model(command, options->model);
   command.integer("--batch-size", options->batch_size, kBatchSizes, "Rows in the batch");
   add_seq_len(command, options->seq_len);
+  add_lora(command, options->lora);
+  add_recompute(command, options->recompute);
   add_plan(command, options->plan);
   add_chip(command, options->chip);
   command.path("--emit", options->emit, "Write each program to DIR/<program>/model.mil")

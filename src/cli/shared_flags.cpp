@@ -3,6 +3,9 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
+#include "base/error.h"
 #include "base/parallel.h"
 
 namespace propane::cli {
@@ -63,6 +66,28 @@ void add_plan(Command& command, compiler::Plan& plan) {
   for (const compiler::Plan each : compiler::kEnginePlans) plans.emplace_back(name_of(each), each);
   command.choice<compiler::Plan>("--plan", plan, plans,
                                  "How work is divided between the engine and the CPU");
+}
+
+void add_lora(Command& command, api::LoraOptions& lora) {
+  command.integer("--lora-rank", lora.rank, {0, 1024},
+                  "Freeze the model and train adapters of this rank; 0 trains every weight");
+  command.number("--lora-alpha", lora.alpha, {1e-3, 1e5},
+                 "Adapters are multiplied by alpha / rank (default: twice the rank)");
+  command.custom("--lora-targets", "NAMES",
+                 "Projections to adapt, such as q_proj,v_proj (default: all of them)",
+                 [&lora](const std::string& list) {
+                   lora.targets.clear();
+                   for (size_t at = 0, end = 0; at < list.size(); at = end + 1) {
+                     end = std::min(list.find_first_of(", ", at), list.size());
+                     if (end > at) lora.targets.push_back(list.substr(at, end - at));
+                   }
+                   if (lora.targets.empty()) throw Error("is empty; give names, parted by commas");
+                 });
+}
+
+void add_recompute(Command& command, bool& recompute) {
+  command.toggle("--recompute,--grad-checkpoint", recompute,
+                 "Save memory by running each layer again in the backward pass");
 }
 
 void add_device(Command& command, api::DeviceOptions& device) {

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "api/device.h"
+#include "api/lora_options.h"
 #include "cli/command.h"
 #include "engine/emu/emulator.h"
 
@@ -24,6 +25,9 @@ void add_tokenizer(Command& command, std::string& tokenizer);
 void add_data(Command& command, std::filesystem::path& data);
 void add_seq_len(Command& command, std::optional<int64_t>& seq_len);
 void add_plan(Command& command, compiler::Plan& plan);
+// --lora-rank, --lora-alpha and --lora-targets.
+void add_lora(Command& command, api::LoraOptions& lora);
+void add_recompute(Command& command, bool& recompute);
 // --device, --chip, --plan, --numerics, --precision and --threads.
 void add_device(Command& command, api::DeviceOptions& device);
 

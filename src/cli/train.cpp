@@ -34,7 +34,9 @@ void add_length_flags(Command& command, Options& options) {
 
 void add_optimizer_flags(Command& command, Options& options) {
   train::Settings& settings = options.settings;
-  command.number("--lr,--learning-rate", settings.schedule.peak, {.low = 0}, "Peak learning rate");
+  command.number("--lr,--learning-rate", options.learning_rate, {.low = 0}, "Peak learning rate")
+      .default_text = fmt::format("{}, or {} for every weight of a trained model",
+                                  api::kDefaultLearningRate, api::kFineTuningLearningRate);
   command.integer("--warmup", settings.schedule.warmup, {0, kMaxSteps}, "Steps to reach --lr");
   command.choice<train::Decay>(
       "--schedule", settings.schedule.decay,
@@ -66,8 +68,15 @@ void add_saving_flags(Command& command, Options& options) {
 }
 
 void show_start(Console& console, const Options& options, const api::TrainStart& start) {
-  console.print(fmt::format("{}: {:.4g}M parameters, on {}", options.model,
-                            static_cast<double>(start.parameters) / 1e6, start.device));
+  const auto millions = [](int64_t count) {
+    return fmt::format("{:.4g}M", static_cast<double>(count) / 1e6);
+  };
+  const std::string frozen =
+      start.frozen_parameters > 0
+          ? fmt::format(" in adapters and {} frozen", millions(start.frozen_parameters))
+          : "";
+  console.print(fmt::format("{}: {} parameters{}, --lr {}, on {}", options.model,
+                            millions(start.parameters), frozen, start.learning_rate, start.device));
   console.print(fmt::format("{}: {} tokens to train on, {} to validate on, {} a step",
                             options.data.string(), start.train_tokens, start.val_tokens,
                             start.tokens_per_step));
@@ -137,6 +146,8 @@ Command train_command() {
   add_tokenizer(command, options->tokenizer);
   add_length_flags(command, *options);
   add_optimizer_flags(command, *options);
+  add_lora(command, options->lora);
+  add_recompute(command, options->device.recompute);
   add_saving_flags(command, *options);
   add_device(command, options->device);
   add_seed(command, options->settings.seed);

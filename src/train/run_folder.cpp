@@ -9,12 +9,15 @@
 #include <charconv>
 
 #include "base/atomic_file.h"
+#include "formats/adapter.h"
+#include "formats/hf_folder.h"
 
 namespace propane::train {
 namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::string_view kAdapter = "adapter";
 constexpr std::string_view kCheckpoints = "checkpoint";
 constexpr std::string_view kMetrics = "metrics.jsonl";
 constexpr std::string_view kStepPrefix = "step-";
@@ -56,7 +59,7 @@ RunFolder::RunFolder(fs::path path, Existing existing)
 RunFolder::~RunFolder() = default;
 
 std::vector<std::string_view> RunFolder::entry_names() {
-  std::vector<std::string_view> names = {kMetrics, kCheckpoints};
+  std::vector<std::string_view> names = {kMetrics, kCheckpoints, kAdapter};
   names.insert(names.begin(), formats::hf_file_names().begin(), formats::hf_file_names().end());
   return names;
 }
@@ -66,7 +69,7 @@ void RunFolder::claim() {
     throw Error("{}: is not a folder; choose another --out", path_.string());
   }
   lock_ = std::make_unique<Lock>(path_);
-  const auto holds = [&](std::string_view name) { return exists(symlink_status(path_ / name)); };
+  const auto holds = [&](const fs::path& name) { return exists(symlink_status(path_ / name)); };
   if (existing_ == Existing::kRefuse) {
     for (const std::string_view name : entry_names()) {
       if (!holds(name)) continue;
@@ -79,7 +82,8 @@ void RunFolder::claim() {
   // A run writes its checkpoint first, so such a model is not one that was cut short.
   const std::span<const std::string_view> model_files = formats::hf_file_names();
   if (existing_ == Existing::kResume && checkpoint_steps().empty() &&
-      std::any_of(model_files.begin(), model_files.end(), holds)) {
+      (std::any_of(model_files.begin(), model_files.end(), holds) ||
+       holds(kAdapter / fs::path(formats::kAdapterWeightsFile)))) {
     throw Error(
         "{}: holds a model but no checkpoint to resume from; give it as --model with another "
         "--out, or use --overwrite to replace it",
@@ -117,9 +121,16 @@ void RunFolder::begin(int64_t step) {
     throw Error("{}: cannot be written; choose another --out", path_.string());
   }
   const bool replace = existing_ == Existing::kOverwrite;
-  for (const std::string_view name : formats::hf_file_names()) {
-    if (replace) remove(path_ / name);
-    remove((path_ / name).concat(".tmp"));
+  const auto clear = [&](const fs::path& folder, std::span<const std::string_view> names) {
+    for (const std::string_view name : names) {
+      if (replace) remove(folder / name);
+      remove((folder / name).concat(".tmp"));
+    }
+  };
+  clear(path_, formats::hf_file_names());
+  if (is_directory(adapter_path())) {
+    clear(adapter_path(), formats::kAdapterFiles);
+    rmdir(adapter_path().c_str());  // Only if that has left it empty.
   }
   for (const int64_t saved : checkpoint_steps()) {
     if (replace || saved > step) remove(checkpoint_path(saved));
@@ -131,14 +142,14 @@ void RunFolder::begin(int64_t step) {
   make_folder(path_ / kCheckpoints);
 }
 
-void RunFolder::save(const Recipe& recipe, const State& state, const formats::Files& tokenizer) {
+void RunFolder::save_checkpoint(const Recipe& recipe, const State& state) {
   metrics_->sync();
   write_checkpoint(checkpoint_path(state.progress.step), recipe, state);
   const std::vector<int64_t> steps = checkpoint_steps();
   for (size_t i = kCheckpointsKept; i < steps.size(); ++i) remove(checkpoint_path(steps[i]));
-  formats::write_hf_folder(path_, recipe.config, state.weights.parameters(), state.weights.all(),
-                           tokenizer);
 }
+
+fs::path RunFolder::adapter_path() const { return path_ / kAdapter; }
 
 fs::path RunFolder::checkpoint_path(int64_t step) const {
   return path_ / kCheckpoints / fmt::format("{}{:08}.ckpt", kStepPrefix, step);

@@ -1,11 +1,10 @@
-// The folder that a run writes: a Hugging Face model, checkpoint/ and metrics.jsonl.
+// The folder that a run writes: a Hugging Face model, checkpoint/, metrics.jsonl and adapter/.
 #pragma once
 
 #include <filesystem>
 #include <memory>
 #include <optional>
 
-#include "formats/hf_folder.h"
 #include "train/checkpoint.h"
 #include "train/metrics.h"
 
@@ -32,8 +31,10 @@ class RunFolder {
   // Makes the folder, and clears it of whatever comes after `step`.
   void begin(int64_t step);
   [[nodiscard]] MetricsLog& metrics() { return *metrics_; }
-  // A checkpoint, and then the model. Keeps the checkpoint before it, and no others.
-  void save(const Recipe& recipe, const State& state, const formats::Files& tokenizer);
+  // Keeps the checkpoint before it, and no others. Call it before writing the model or the adapter.
+  void save_checkpoint(const Recipe& recipe, const State& state);
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] std::filesystem::path adapter_path() const;
 
  private:
   class Lock;

@@ -165,7 +165,8 @@ TEST(SlowRecipe, NanoGptOnShakespeare) {
       .data = text,
       .out = scratch.path(),
       .device = {.kind = DeviceKind::kCpu},
-      .settings = {.batch_size = 12, .schedule = {.peak = 1e-3, .warmup = 100}, .eval_every = 0},
+      .settings = {.batch_size = 12, .schedule = {.warmup = 100}, .eval_every = 0},
+      .learning_rate = 1e-3,
       .steps = 2000,
       .seq_len = 64,
   });

@@ -34,8 +34,9 @@ class Checkpoint : public testing::Test {
     folder.begin(0);
     for (const int64_t step : steps) {
       state_.progress.step = step;
-      folder.save(recipe_, state_, {});
+      folder.save_checkpoint(recipe_, state_);
     }
+    scratch_.write("run/config.json", "{}");
   }
 
   void read() { read_checkpoint(file_, recipe_, loaded_, notify_); }
@@ -111,7 +112,6 @@ TEST_F(Checkpoint, TheOneBeforeStandsInForADamagedOne) {
   scratch_.write("run/checkpoint/step-00000002.ckpt", "torn");
   EXPECT_TRUE(refuses([&] { restore(); }, "there is none before it"));
   remove_all(run_ / "checkpoint");
-  remove(run_ / "model.safetensors");  // As in a folder of shards.
   EXPECT_TRUE(refuses([&] { restore(); }, "holds a model but no checkpoint"));
 }
 
@@ -126,13 +126,16 @@ TEST_F(Checkpoint, TwoRunsCannotShareAFolder) {
 TEST_F(Checkpoint, OverwritingRemovesOnlyTheRunsOwnFiles) {
   save_steps({0, 3});
   scratch_.write("run/notes.txt", "mine");
+  scratch_.write("run/adapter/notes.txt", "mine");
+  scratch_.write("run/adapter/adapter_config.json", "{}");
+  scratch_.write("run/adapter/adapter_model.safetensors.tmp", "torn");
   scratch_.write("run/checkpoint/best.ckpt", "mine");
   scratch_.write("run/checkpoint/step-00000004.ckpt.tmp", "torn");
   RunFolder(run_, Existing::kOverwrite).begin(0);
-  const std::map<std::string, std::string> want = {{"checkpoint", ""},
-                                                   {"checkpoint/best.ckpt", "mine"},
-                                                   {"metrics.jsonl", ""},
-                                                   {"notes.txt", "mine"}};
+  const std::map<std::string, std::string> want = {
+      {"adapter", ""},       {"adapter/notes.txt", "mine"},
+      {"checkpoint", ""},    {"checkpoint/best.ckpt", "mine"},
+      {"metrics.jsonl", ""}, {"notes.txt", "mine"}};
   EXPECT_EQ(test::snapshot(run_), want);
 }
 
