@@ -11,7 +11,7 @@
 #include "base/rng.h"
 #include "engine/emu/emulator.h"
 #include "engine/sketch.h"
-#include "mil/shared_files.h"
+#include "support/files.h"
 
 namespace propane::engine {
 namespace {
@@ -366,7 +366,7 @@ std::vector<std::string> chips_of(const Json& probe) {
 }
 
 TEST(PublishedProbes, AreAllReproduced) {
-  const auto path = mil::shared_folder() / "ane/numerics.json";
+  const auto path = test::shared_folder() / "ane/numerics.json";
   if (!std::filesystem::exists(path)) GTEST_SKIP() << path << " is absent";
   const auto probes = Json::parse(MappedFile(path).text(), path.string(), "")["probes"].items();
   EXPECT_GE(probes.size(), 132);

@@ -174,14 +174,24 @@ HWY_INLINE V result_of(const Arithmetic& arithmetic, bool truncates, I sum, I fa
                         overflow);
 }
 
+// Rounds the sums that lie within the `rows` x `cols` that remain of the product.
+HWY_NOINLINE HWY_FLATTEN void finish(const Arithmetic arithmetic, const Product& shape,
+                                     const Tile& tile, float* c, int64_t rows, int64_t cols) {
+  for (int64_t row = 0; row < std::min(rows, kTileRows); ++row) {
+    each_vector(std::min(cols, kTileCols), [&](int64_t col, int64_t n) HWY_ATTR {
+      const I sum = hn::Load(kI, &tile.sum[row][col]), fault = hn::Load(kI, &tile.fault[row][col]);
+      const V result = arithmetic.wide_sums ? wide_result_of(arithmetic, sum)
+                                            : result_of(arithmetic, shape.truncates, sum, fault);
+      Row(c + row * shape.n).store(result, col, n);
+    });
+  }
+}
+
 void multiply_block(const Arithmetic& arithmetic, const Product& shape, const float* a,
                     const float* b, float* c, int64_t rows, int64_t cols) {
   Left left;
   Right right;
   Tile tiles[kCols / kTileCols][kRows / kTileRows];
-  const auto tile_at = [&](int64_t row, int64_t col) -> Tile& {
-    return tiles[col / kTileCols][row / kTileRows];
-  };
   const auto add = arithmetic.wide_sums    ? accumulate<WideTerms, 1>
                    : arithmetic.four_lanes ? accumulate_exactly<4>
                                            : accumulate_exactly<1>;
@@ -191,20 +201,13 @@ void multiply_block(const Arithmetic& arithmetic, const Product& shape, const fl
     for (int64_t col = 0; col < cols; col += kTileCols) {
       pack_right(b + k * shape.n + col, shape.n, depth, cols - col, right);
       for (int64_t row = 0; row < rows; row += kTileRows) {
-        if (k == 0) tile_at(row, col) = {};
-        add(left, row, right, depth, tile_at(row, col));
+        Tile& tile = tiles[col / kTileCols][row / kTileRows];
+        if (k == 0) tile = {};
+        add(left, row, right, depth, tile);
+        if (k + depth < shape.k) continue;
+        finish(arithmetic, shape, tile, c + row * shape.n + col, rows - row, cols - col);
       }
     }
-  }
-  for (int64_t row = 0; row < rows; ++row) {
-    each_vector(cols, [&](int64_t col, int64_t n) HWY_ATTR {
-      const Tile& tile = tile_at(row, col);
-      const I sum = hn::Load(kI, &tile.sum[row % kTileRows][col % kTileCols]);
-      const I fault = hn::Load(kI, &tile.fault[row % kTileRows][col % kTileCols]);
-      const V result = arithmetic.wide_sums ? wide_result_of(arithmetic, sum)
-                                            : result_of(arithmetic, shape.truncates, sum, fault);
-      Row(c + row * shape.n).store(result, col, n);
-    });
   }
 }
 
