@@ -7,8 +7,10 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/mapped_file.h"
 #include "base/parallel.h"
 #include "base/rng.h"
+#include "engine/emu/ops/translate.h"
 #include "engine/probes.h"
 #include "mil/parser.h"
 
@@ -154,6 +156,59 @@ TEST(Emulator, RefusesBadProgramsByLine) {
     EXPECT_THAT(refusal(program("tensor<fp16, [3, 4]> x", body)),
                 AllOf(testing::ContainsRegex("^model.mil:[34]:"), HasSubstr(cause)))
         << body;
+  }
+}
+
+// Under a sanitizer, this also shows that no argument can lead a kernel outside its tensors.
+TEST(Emulator, RunsOrRefusesAnyChangeToAnArgument) {
+  const std::string text = program("tensor<fp16, [1, 4, 3, 6]> x", R"(
+    tensor<fp16, [2, 2, 2, 1]> w = constexpr_lut_to_dense()[indices = tensor<uint8, [1]>([77]),
+        lut = tensor<fp16, [2]>([1, 2]), shape = tensor<uint32, [4]>([2, 2, 2, 1])];
+    tensor<fp16, [1, 2, 3, 3]> a = conv(x = x, weight = w, groups = int32(2),
+        strides = tensor<int32, [2]>([1, 2]), dilations = tensor<int32, [2]>([1, 1]),
+        pad_type = string("custom"), pad = tensor<int32, [4]>([1, 0, 0, 0]));
+    tensor<fp16, [1, 2, 2, 1]> b = slice_by_index(x = a, begin = tensor<int32, [4]>([0, 0, 2, 1]),
+        end = tensor<int32, [4]>([1, 2, 0, 3]), stride = tensor<int32, [4]>([1, 1, -1, 2]));
+    tensor<fp16, [1, 2, 4, 3]> c = pad(x = b, pad = tensor<int32, [4]>([1, 1, 0, 2]));
+    tensor<fp16, [1, 1, 4, 3]> d, tensor<fp16, [1, 1, 4, 3]> e = split(x = c, axis = int32(1),
+        split_sizes = tensor<int32, [2]>([1, 1]));
+    tensor<fp16, [1, 1, 4, 6]> f = concat(values = (d, e), axis = int32(3), interleave = bool(true));
+    tensor<fp16, [1, 6, 4]> g = reshape(x = f, shape = tensor<int32, [3]>([0, -1, 4]));
+    tensor<fp16, [1, 6, 4]> h = layer_norm(x = g, axes = tensor<int32, [2]>([0, 2]));
+    tensor<int8, [1, 6, 4]> i = quantize(input = h, scale = tensor<fp16, [4]>([1, 1, 1, 1]),
+        axis = int32(2), output_dtype = string("int8"));
+    tensor<fp16, [1, 6, 4]> j = dequantize(input = i, scale = fp16(1));
+    tensor<fp16, [2, 6, 4]> k = tile(x = j, reps = tensor<int32, [3]>([2, 1, 1]));
+    tensor<fp16, [2, 3, 4]> l = slice_by_size(x = k, begin = tensor<int32, [3]>([0, 2, 0]),
+        size = tensor<int32, [3]>([-1, 3, 4]));
+    tensor<fp16, [3, 2, 4]> m = transpose(x = l, perm = tensor<int32, [3]>([1, 0, 2]));
+    tensor<fp16, [2]> y = reduce_sum(x = m, axes = tensor<int32, [2]>([0, 2]));)");
+  const auto engine = emulator("m1");
+  const auto runs = [&](const std::string& changed) {
+    return failure([&] {
+             const auto loaded = engine->compile(changed, {});
+             const int64_t count = loaded->inputs()[0].type.shape.elements();
+             run_on_arrays(*engine, *loaded, {{"x", normal(count, 1)}});
+           }) == "accepted";
+  };
+  ASSERT_TRUE(runs(text)) << refusal(text);
+  int accepted = 0, refused = 0;
+  for (size_t at = 1; at < text.size(); ++at) {
+    if (std::isdigit(text[at]) == 0 || std::isalnum(text[at - 1]) != 0) continue;
+    for (const char* number : {"0", "-1", "1", "3", "-5", "2147483647", "-2147483648"}) {
+      ++(runs(std::string(text).replace(at, 1, number)) ? accepted : refused);
+    }
+  }
+  EXPECT_GT(accepted, 100);
+  EXPECT_GT(refused, 500);
+}
+
+TEST(Emulator, HasNoOpThatTheManualLacks) {
+  const MappedFile manual(PROPANE_SOURCE_DIR "/docs/emulator.md");
+  const std::string_view from = manual.text().substr(manual.text().find("\n## Ops"));
+  const std::string section(from.substr(0, from.find("\n## ", 1)));
+  for (const std::string_view op : emu::emulated_ops()) {
+    EXPECT_THAT(section, HasSubstr(fmt::format("`{}`", op)));
   }
 }
 
