@@ -6,10 +6,11 @@ PEERS ?= $(HOME)/.cache/propane/peers
 PROPANE := $(BUILD)/bin/propane
 MACOS_TOOLS ?= $(HOME)/.cache/propane/macos
 ARM_ROOT ?= $(HOME)/.cache/propane/arm64
+LLAMA_CPP ?= $(HOME)/.cache/propane/llama
 FUZZ_SECONDS ?= 60
-export PEERS MACOS_TOOLS ARM_ROOT
+export PEERS LLAMA_CPP MACOS_TOOLS ARM_ROOT
 
-.PHONY: build configure demo test test-slow test-peers test-all bench lint format clean
+.PHONY: build configure demo test test-slow test-peers test-models test-all bench lint format clean
 .PHONY: fuzz test-driver check-macos test-arm
 
 build: configure
@@ -35,6 +36,11 @@ test-peers: build
 	cmake --build $(BUILD) -j $(JOBS) --target copy_blobs
 	PROPANE=$(abspath $(PROPANE)) $(PEERS)/bin/python -m pytest -q tests/peers
 
+# Downloads pretrained models from the Hugging Face hub.
+test-models: build
+	@scripts/setup.sh peers llama
+	PROPANE=$(abspath $(PROPANE)) $(PEERS)/bin/python -m pytest -q tests/models
+
 test-driver: configure
 	@scripts/setup.sh driver
 	@cmake -S . -B $(BUILD) --log-level=WARNING -DPROPANE_STANDIN=ON
@@ -57,7 +63,7 @@ fuzz:
 	@scripts/setup.sh build fuzz
 	$(MAKE) -f fuzz/fuzz.mk -j $(JOBS) --no-print-directory OUT=$(BUILD)/fuzz FUZZ_SECONDS=$(FUZZ_SECONDS)
 
-test-all: test test-peers test-slow
+test-all: test test-peers test-slow test-models
 ifeq ($(shell uname),Linux)
 test-all: fuzz test-driver check-macos test-arm
 endif

@@ -3,6 +3,7 @@
 set -euo pipefail
 
 PEERS=${PEERS:-$HOME/.cache/propane/peers}
+LLAMA_CPP=${LLAMA_CPP:-$HOME/.cache/propane/llama}
 MACOS_TOOLS=${MACOS_TOOLS:-$HOME/.cache/propane/macos}
 ARM_ROOT=${ARM_ROOT:-$HOME/.cache/propane/arm64}
 
@@ -81,6 +82,14 @@ setup_peers() {
   fi
   "$PEERS/bin/python" -m pip install -q torch "${packages[@]}"
   echo "${packages[*]}" >"$PEERS/installed"
+}
+
+# llama.cpp, which judges the GGUF files that propane writes.
+setup_llama() {
+  local conda
+  [[ ! -x $LLAMA_CPP/bin/llama-tokenize ]] || return 0
+  conda=$(find_conda) || fail "llama.cpp comes from conda-forge; install micromamba, mamba or conda"
+  "$conda" create -q -y -p "$LLAMA_CPP" -c conda-forge 'llama.cpp=*=cpu*'
 }
 
 # GNUstep, for the stand-in framework.

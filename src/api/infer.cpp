@@ -75,11 +75,7 @@ GenerateResult generate_text(const GenerateOptions& options, const Notify& notif
       tokenizer.encode(options.prompt.empty() ? "\n" : options.prompt);
   text::check_vocabulary({"--prompt", text::Tokens(prompt)}, source.config.vocab_size);
   const generate::Settings& settings = options.settings;
-  if (settings.context == 0 &&
-      std::ssize(prompt) + settings.max_tokens > source.config.max_positions) {
-    notify(fmt::format("{0} was made for {1} tokens; to stay within them, add --context {1}",
-                       source.name, source.config.max_positions));
-  }
+  source.check_generation(std::ssize(prompt), settings.max_tokens, settings.context, notify);
 
   const graph::Model model = source.build();
   const runtime::TensorSet weights = source.load(model, settings.seed, notify);

@@ -5,12 +5,12 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "formats/hf_folder.h"
 #include "model/config_json.h"
 #include "model/decoder.h"
 #include "model/presets.h"
 #include "model/weights.h"
 #include "text/text_file.h"
+#include "train/checksum.h"
 
 namespace propane::api {
 namespace {
@@ -35,6 +35,17 @@ constexpr int64_t kDefaultSequenceLength = 256;
 
 model::Config read_config(const fs::path& path, const Notify& notify) {
   return model::parse_config(text::read_text(path), path.string(), notify);
+}
+
+std::shared_ptr<const formats::StoredWeights> stored_weights(const ModelSource& source) {
+  if (source.stored) return source.stored;
+  const graph::Model model = model::build_decoder(source.config);
+  return source.stored = std::make_shared<formats::StoredWeights>(
+             formats::open_hf_weights(source.folder.value(), source.config, model.parameters()));
+}
+
+bool has_learned_positions(const model::Config& config) {
+  return config.architecture == model::Architecture::kGpt2;
 }
 
 }  // namespace
@@ -80,30 +91,78 @@ graph::Model ModelSource::build(int copies) const {
   return model;
 }
 
-void ModelSource::load(uint64_t seed, runtime::TensorSet& weights) const {
-  const std::vector<graph::Parameter>& parameters = weights.parameters();
-  if (folder) {
-    formats::HfWeights(*folder, parameters).read(config, parameters, weights.all());
-  } else {
-    model::initialize(config, parameters, seed, weights.all());
+Frozen ModelSource::weights(uint64_t seed) const {
+  if (is_random()) return {DType::kF32, model::random_weights(config, seed)};
+  const auto files = stored_weights(*this);
+  return {config.residual_scale == 1 ? files->dtype() : DType::kF32,
+          [files, scaled = config](const graph::Parameter& parameter, int64_t first_row,
+                                   std::span<float> values) {
+            files->read(parameter, first_row, values);
+            const float factor = model::folding_factor(scaled, parameter);
+            if (factor == 1) return;
+            for (float& value : values) value /= factor;
+          }};
+}
+
+std::string ModelSource::fingerprint() const {
+  if (is_random()) return "random weights";
+  train::Checksum checksum;
+  size_t size = 0;
+  const auto weights = stored_weights(*this);
+  for (const formats::WeightFile& part : weights->files) {
+    part.scan(part.bytes(), [&](Bytes piece) { checksum.add(piece); });
+    size += part.bytes().size();
   }
+  return fmt::format("{} bytes, checksum {:016x}", size, checksum.value());
+}
+
+formats::Files ModelSource::tokenizer_files() const {
+  return folder ? formats::read_tokenizer_files(*folder) : formats::Files{};
+}
+
+void ModelSource::load(uint64_t seed, runtime::TensorSet& weights) const {
+  model::read_all(weights.parameters(), this->weights(seed).read, weights.all());
 }
 
 runtime::TensorSet ModelSource::load(const graph::Model& model, uint64_t seed,
                                      const Notify& notify) const {
   runtime::TensorSet weights(model.parameters());
   load(seed, weights);
-  if (!folder) notify(fmt::format("{} has random weights; a trained model is a folder", name));
+  warn_if_random(notify);
   return weights;
+}
+
+void ModelSource::warn_if_random(const Notify& notify) const {
+  if (is_random()) notify(fmt::format("{} has random weights; a trained model is a folder", name));
 }
 
 int64_t ModelSource::sequence_length(std::optional<int64_t> asked, const Notify& notify) const {
   const int64_t length = asked.value_or(std::min(kDefaultSequenceLength, config.max_positions));
-  if (folder && length > config.max_positions) {
+  if (length <= config.max_positions) return length;
+  if (has_learned_positions(config)) {
+    throw Error("--seq-len {0}: {1} has learned positions for only {2} tokens; give {2} or fewer",
+                length, name, config.max_positions);
+  }
+  if (!is_random()) {
     notify(fmt::format("{} tokens are more than the {} that {} was made for", length,
                        config.max_positions, name));
   }
   return length;
+}
+
+void ModelSource::check_generation(int64_t prompt_tokens, int64_t max_tokens, int64_t context,
+                                   const Notify& notify) const {
+  const int64_t limit = config.max_positions;
+  if (prompt_tokens + max_tokens <= limit || (context > 0 && context <= limit)) return;
+  if (has_learned_positions(config)) {
+    throw Error(
+        "--max-tokens {0}: with the prompt's {1}, that is more than the {2} positions that {3} "
+        "has learned; ask for fewer, or add --context {2}",
+        max_tokens, prompt_tokens, limit, name);
+  }
+  if (context > 0) return;
+  notify(fmt::format("{0} was made for {1} tokens; to stay within them, add --context {1}", name,
+                     limit));
 }
 
 }  // namespace propane::api

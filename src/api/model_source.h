@@ -2,10 +2,13 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 
+#include "api/device.h"
 #include "base/notice.h"
+#include "formats/hf_folder.h"
 #include "graph/model.h"
 #include "model/config.h"
 #include "runtime/tensor_set.h"
@@ -15,20 +18,38 @@ namespace propane::api {
 struct ModelSource {
   std::string name;
   model::Config config;
-  std::optional<std::filesystem::path> folder;  // Empty where the weights are random.
+  std::optional<std::filesystem::path> folder;  // Of a Hugging Face model.
+  std::optional<std::filesystem::path> file;    // A llama2.c model or a maderix/ANE checkpoint.
+  // Mapped and checked when they are first needed. Not for callers.
+  mutable std::shared_ptr<const formats::StoredWeights> stored;
 
   // Reads the config alone. Throws Error.
   static ModelSource find(const std::string& name, const Notify& notify);
 
+  [[nodiscard]] bool is_random() const { return !folder && !file; }
+  // The weights of build_decoder(config), with config.residual_scale taken out of trained ones so
+  // that the model computes what it did. The reader outlives this, and holds next to no memory.
+  // Throws Error if the files are not those of the config.
+  [[nodiscard]] Frozen weights(uint64_t seed) const;
+  // Of the weights' files, or "random weights".
+  [[nodiscard]] std::string fingerprint() const;
+  // The model's own tokenizer, as the files of a Hugging Face folder; empty if it has none.
+  [[nodiscard]] formats::Files tokenizer_files() const;
+
   // Throws Error if the machine cannot hold `copies` of the weights.
   [[nodiscard]] graph::Model build(int copies = 1) const;
-  // The folder's weights, or random ones.
+  // All of weights(seed).
   void load(uint64_t seed, runtime::TensorSet& weights) const;
   // For using a model as it is, where random weights may be a surprise.
   [[nodiscard]] runtime::TensorSet load(const graph::Model& model, uint64_t seed,
                                         const Notify& notify) const;
-  // `--seq-len`, or its default.
+  void warn_if_random(const Notify& notify) const;
+
+  // `--seq-len`, or its default. Throws Error past the end of learned positions.
   [[nodiscard]] int64_t sequence_length(std::optional<int64_t> asked, const Notify& notify) const;
+  // The same check for `generate`, whose flags these are.
+  void check_generation(int64_t prompt_tokens, int64_t max_tokens, int64_t context,
+                        const Notify& notify) const;
 };
 
 }  // namespace propane::api

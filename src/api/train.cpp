@@ -93,7 +93,7 @@ int64_t count_steps(const TrainOptions& options, const text::Windows& windows) {
 }
 
 double choose_learning_rate(const TrainOptions& options, const ModelSource& source) {
-  const bool moves_trained_weights = source.folder && options.lora.rank == 0;
+  const bool moves_trained_weights = !source.is_random() && options.lora.rank == 0;
   return options.learning_rate.value_or(moves_trained_weights ? kFineTuningLearningRate
                                                               : kDefaultLearningRate);
 }
@@ -105,25 +105,19 @@ std::optional<std::string> name_for_peft(const ModelSource& source) {
 }
 
 train::Recipe describe(const TrainOptions& options, const ModelSource& source,
-                       const graph::Model& model, const std::optional<model::Lora>& lora,
-                       const TokenizerSource& tokenizer, const text::Corpus& corpus,
-                       const train::Job& job) {
+                       const std::optional<model::Lora>& lora, const TokenizerSource& tokenizer,
+                       const text::Corpus& corpus, const train::Job& job) {
   train::Recipe recipe{.config = source.config};
   recipe.config.max_positions = std::max(recipe.config.max_positions, job.train.seq());
   // Among bytes, the model's old end-of-text id would stop other tools at an ordinary character.
   if (tokenizer.is_bytes()) recipe.config.special_tokens = {};
 
-  std::string weights = "random weights";
-  if (source.folder) {
-    weights = train::fingerprint(
-        formats::HfWeights(*source.folder, lora ? model.frozen() : model.parameters()).bytes());
-  }
   std::string vocabulary = tokenizer.is_bytes() ? "bytes" : "none";
   if (!tokenizer.is_bytes() && exists(tokenizer.path())) {
     vocabulary = train::fingerprint(MappedFile(tokenizer.path()).bytes());
   }
   const train::Settings& settings = job.settings;
-  recipe.fixed.add("model", weights)
+  recipe.fixed.add("model", source.fingerprint())
       .add("tokenizer", vocabulary)
       .add("data", train::fingerprint(corpus.train.tokens))
       .add("val-fraction", options.val_fraction)
@@ -174,7 +168,9 @@ TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks) {
   train::Rows::check_size(options.settings.batch_size, seq);
   const graph::Model model = model::build_decoder(source.config, lora);
   Device device(options.device, hooks.notify);
-  device.check_fit(model, compiler::Goal::kGradients, options.settings.batch_size, seq);
+  const Frozen frozen = lora ? source.weights(options.settings.seed) : Frozen{};
+  device.check_fit(model, compiler::Goal::kGradients, options.settings.batch_size, seq,
+                   frozen.dtype);
 
   const text::Corpus corpus = read_data(options, tokenizer, source.config.vocab_size, seq);
   train::Job job{.settings = options.settings, .train = {corpus.train.tokens, seq}};
@@ -182,15 +178,7 @@ TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks) {
   job.steps = count_steps(options, job.train);
   job.settings.schedule.peak = choose_learning_rate(options, source);
 
-  Frozen frozen;
-  runtime::TensorSet all(model.frozen());
-  if (lora) {
-    source.load(job.settings.seed, all);
-    frozen.read = [&](const graph::Parameter& p, int64_t first_row, std::span<float> values) {
-      std::copy_n(&all[p][first_row * p.shape.cols()], values.size(), values.begin());
-    };
-  }
-  const train::Recipe recipe = describe(options, source, model, lora, tokenizer, corpus, job);
+  const train::Recipe recipe = describe(options, source, lora, tokenizer, corpus, job);
   train::State state(model.parameters());
   if (!folder.restore(recipe, state, hooks.notify)) {
     if (lora) {
@@ -204,7 +192,7 @@ TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks) {
                 options.out.string(), state.progress.step, job.steps);
   }
 
-  if (lora && !source.folder) {
+  if (lora && source.is_random()) {
     hooks.notify(fmt::format("{} has random weights, which LoRA leaves as they are", source.name));
   }
   const auto session = device.open(model, state.weights, compiler::Goal::kGradients,

@@ -7,14 +7,18 @@
 #include "base/atomic_file.h"
 #include "base/error.h"
 #include "base/json.h"
+#include "formats/safetensors.h"
 #include "model/config_json.h"
-#include "model/weights.h"
 
 namespace propane::formats {
 namespace {
 
-constexpr const char* kEmbedding = "model.embed_tokens.weight";
+namespace fs = std::filesystem;
+
 constexpr const char* kHead = "lm_head.weight";
+constexpr const char* kMismatch = "use the config.json that came with these weights";
+
+constexpr size_t kLongestFileName = 255;
 
 constexpr auto kFileNames = std::to_array<std::string_view>({
     kWeightsFile, kConfigFile, "tokenizer.json", "tokenizer_config.json", "tokenizer.model",
@@ -24,16 +28,57 @@ constexpr auto kFileNames = std::to_array<std::string_view>({
 });
 constexpr auto kTokenizerFileNames = std::span(kFileNames).subspan(2);
 
-std::filesystem::path find_weights(const std::filesystem::path& folder) {
-  std::filesystem::path path = folder / kWeightsFile;
-  if (exists(symlink_status(path))) return path;
-  if (exists(folder / "model.safetensors.index.json")) {
-    throw Error(
-        "{}: its weights are in shards, which propane cannot read yet; save it as one file, "
-        "with save_pretrained(max_shard_size=\"100GB\")",
-        folder.string());
+bool is_gpt2(const model::Config& config) {
+  return config.architecture == model::Architecture::kGpt2;
+}
+
+// GPT-2's projections are Conv1D modules, which hold [inputs, outputs].
+bool is_transposed(const model::Config& config, const graph::Parameter& parameter) {
+  return is_gpt2(config) && parameter.shape.rank() == 2 &&
+         parameter.name.starts_with("transformer.h.");
+}
+
+Shape shape_in_file(const model::Config& config, const graph::Parameter& parameter) {
+  const Shape& shape = parameter.shape;
+  return is_transposed(config, parameter) ? Shape{shape[1], shape[0]} : shape;
+}
+
+// Old versions saved RoPE's frequencies and the causal mask, which follow from the config.
+bool is_buffer(std::string_view name) {
+  return name.ends_with(".rotary_emb.inv_freq") || name.ends_with(".attn.bias") ||
+         name.ends_with(".attn.masked_bias");
+}
+
+// A dangling link is a broken download, not an absent file.
+bool is_present(const fs::path& path) { return exists(symlink_status(path)); }
+
+std::vector<fs::path> list_shards(const fs::path& index_path) {
+  const WeightFile file(index_path);
+  const std::string_view text(reinterpret_cast<const char*>(file.bytes().data()),
+                              file.bytes().size());
+  const Json map = Json::parse(text, file.name(), "download the model again")["weight_map"];
+  std::set<std::string> names;
+  for (const std::string& tensor : map.keys()) {
+    const std::string& name = map[tensor].string();
+    if (name.find_first_of(std::string_view("/\\\0", 3)) != std::string::npos ||
+        name.size() > kLongestFileName || !name.ends_with(".safetensors")) {
+      map[tensor].refuse("which is not the name of a .safetensors file in the model's folder");
+    }
+    if (names.insert(name).second && !is_present(index_path.parent_path() / name)) {
+      map[tensor].refuse("a shard that the folder does not have");
+    }
   }
-  if (exists(folder / "pytorch_model.bin")) {
+  if (names.empty()) map.refuse("and must say which shard has each tensor");
+  std::vector<fs::path> paths;
+  paths.reserve(names.size());
+  for (const std::string& name : names) paths.push_back(index_path.parent_path() / name);
+  return paths;
+}
+
+std::vector<fs::path> find_weights(const fs::path& folder) {
+  if (is_present(folder / kWeightsFile)) return {folder / kWeightsFile};
+  if (is_present(folder / kShardIndexFile)) return list_shards(folder / kShardIndexFile);
+  if (exists(folder / "pytorch_model.bin") || exists(folder / "pytorch_model.bin.index.json")) {
     throw Error(
         "{}: its weights are a PyTorch pickle; load it in transformers and save it again, "
         "which writes {}",
@@ -43,88 +88,150 @@ std::filesystem::path find_weights(const std::filesystem::path& folder) {
               (folder / kConfigFile).string());
 }
 
+// The tensors of a folder that no parameter has claimed yet.
+class Unclaimed {
+ public:
+  explicit Unclaimed(const std::vector<WeightFile>& files) : files_(files) {
+    for (const WeightFile& file : files) {
+      for (const auto& [name, tensor] : shards_.emplace_back(file.bytes(), file.name()).tensors()) {
+        const auto [first, fresh] = shard_of_.emplace(name, shards_.size() - 1);
+        if (fresh) continue;
+        throw Error("{}: has a tensor {}, and so does {}; download the model again", file.name(),
+                    to_json(name), files[first->second].name());
+      }
+    }
+  }
+
+  // A model that was saved without its head lacks "transformer." or "model." in its names.
+  [[nodiscard]] std::optional<std::string> find(const std::string& name) const {
+    if (shard_of_.contains(name)) return name;
+    const std::string bare = name.substr(name.find('.') + 1);
+    if (name != kHead && shard_of_.contains(bare)) return bare;
+    return std::nullopt;
+  }
+
+  StoredTensor claim(const std::string& name, const Shape& shape) {
+    const size_t shard = shard_of_.extract(name).mapped();
+    return {.file = shard,
+            .data = shards_[shard].tensors().at(name).data,
+            .dtype = shards_[shard].require(name, shape)};
+  }
+
+  void refuse_the_rest() const {
+    for (const auto& [name, shard] : shard_of_) {
+      if (is_buffer(name)) continue;
+      throw Error("{}: has a tensor {} for which the model has no place; {}", files_[shard].name(),
+                  to_json(name), kMismatch);
+    }
+  }
+
+ private:
+  const std::vector<WeightFile>& files_;
+  std::vector<Safetensors> shards_;
+  std::map<std::string, size_t> shard_of_;
+};
+
+void check_tie(const StoredWeights& weights, const StoredTensor& table, const StoredTensor& head) {
+  const WeightFile& file = weights.files[head.file];
+  file.scan(head.data, [&](Bytes piece) {
+    if (head.dtype == table.dtype) {
+      const Bytes twin = table.data.subspan(piece.data() - head.data.data(), piece.size());
+      const bool same = std::memcmp(piece.data(), twin.data(), piece.size()) == 0;
+      weights.files[table.file].release(twin);
+      if (same) return;
+    }
+    throw Error(
+        "{}: {} differs from the embedding, to which config.json ties it; set "
+        "tie_word_embeddings to false",
+        file.name(), kHead);
+  });
+}
+
+// Holds one matrix, since each row that it writes needs every row that it reads.
+void write_transposed(const graph::Parameter& parameter, const model::ReadRows& read,
+                      const std::function<void(std::span<float>)>& write) {
+  constexpr int64_t kColumnsTogether = 64;
+  const int64_t rows = parameter.shape.rows(), cols = parameter.shape.cols();
+  std::vector<float> matrix(rows * cols), piece;
+  read(parameter, 0, matrix);
+  for (int64_t first = 0; first < cols; first += kColumnsTogether) {
+    const int64_t count = std::min(kColumnsTogether, cols - first);
+    piece.resize(count * rows);
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t i = 0; i < count; ++i) piece[i * rows + row] = matrix[row * cols + first + i];
+    }
+    write(piece);
+  }
+}
+
 }  // namespace
 
-HfWeights::HfWeights(const std::filesystem::path& folder,
-                     std::span<const graph::Parameter> parameters)
-    : path_(find_weights(folder)),
-      file_(path_),
-      tensors_(file_.bytes(), path_.string()),
-      tied_(std::none_of(parameters.begin(), parameters.end(),
-                         [](const graph::Parameter& p) { return p.name == kHead; })) {
-  std::set<std::string> used;
+StoredWeights open_hf_weights(const fs::path& folder, const model::Config& config,
+                              std::span<const graph::Parameter> parameters) {
+  StoredWeights weights;
+  for (const fs::path& path : find_weights(folder)) weights.files.emplace_back(path);
+  Unclaimed unclaimed(weights.files);
+  const std::string table =
+      is_gpt2(config) ? "transformer.wte.weight" : "model.embed_tokens.weight";
   for (const graph::Parameter& parameter : parameters) {
-    tensors_.require(*used.insert(stored_name(parameter.name)).first, parameter.shape);
-  }
-  for (const auto& [name, tensor] : tensors_.tensors()) {
-    // Old versions saved RoPE's frequencies, which follow from the config.
-    if (used.contains(name) || name.ends_with(".rotary_emb.inv_freq")) continue;
-    if (name != kHead) {
-      throw Error(
-          "{}: has a tensor {} for which the model has no place; use the config.json that "
-          "came with these weights",
-          path_.string(), to_json(name));
+    const bool tied = config.tied && parameter.name == table;
+    std::optional<std::string> name = unclaimed.find(parameter.name);
+    // Some tools keep the head of a tied pair, and drop the embedding.
+    if (!name && tied) name = unclaimed.find(kHead);
+    if (!name) {
+      throw Error("{}: has no tensor {}; {}",
+                  weights.files.size() == 1 ? weights.files[0].name() : folder.string(),
+                  parameter.name, kMismatch);
     }
-    const Bytes embedding = tensors_.tensors().at(kEmbedding).data;
-    if (!std::equal(embedding.begin(), embedding.end(), tensor.data.begin(), tensor.data.end())) {
-      throw Error(
-          "{}: {} differs from the embedding, to which config.json ties it; set "
-          "tie_word_embeddings to false",
-          path_.string(), kHead);
+    StoredTensor& tensor = weights.tensors[parameter.name] =
+        unclaimed.claim(*name, shape_in_file(config, parameter));
+    tensor.transposed = is_transposed(config, parameter);
+    if (tied && unclaimed.find(kHead)) {
+      check_tie(weights, tensor, unclaimed.claim(kHead, parameter.shape));
     }
   }
-}
-
-// Some tools keep the head of a tied pair, and drop the embedding.
-std::string HfWeights::stored_name(const std::string& name) const {
-  const auto& stored = tensors_.tensors();
-  return tied_ && name == kEmbedding && !stored.contains(name) && stored.contains(kHead) ? kHead
-                                                                                         : name;
-}
-
-void HfWeights::read(const model::Config& config, std::span<const graph::Parameter> parameters,
-                     std::span<float> weights) const {
-  for (const graph::Parameter& parameter : parameters) {
-    const std::span<float> values = weights.subspan(parameter.offset, parameter.shape.elements());
-    tensors_.read(stored_name(parameter.name), parameter.shape, values);
-    if (!model::all_finite(values)) {
-      throw Error("{}: {} holds NaN or infinity; use an undamaged copy of the model",
-                  path_.string(), parameter.name);
-    }
-    if (const float factor = model::folding_factor(config, parameter); factor != 1) {
-      for (float& value : values) value /= factor;
-    }
-  }
+  unclaimed.refuse_the_rest();
+  return weights;
 }
 
 Files read_tokenizer_files(const std::filesystem::path& folder) {
   Files files;
   for (const std::string_view name : kTokenizerFileNames) {
-    // A dangling link is a broken download, not an absent file.
-    if (exists(symlink_status(folder / name)))
-      files.emplace(name, MappedFile(folder / name).text());
+    if (!is_present(folder / name)) continue;
+    const MappedFile file(folder / name);
+    refuse_lfs_pointer(file.bytes(), (folder / name).string());
+    files.emplace(name, file.text());
   }
   return files;
 }
 
 std::span<const std::string_view> hf_file_names() { return kFileNames; }
 
-void write_hf_folder(const std::filesystem::path& folder, const model::Config& config,
-                     std::span<const graph::Parameter> parameters, std::span<const float> weights,
-                     const Files& tokenizer) {
+void write_hf_folder(const fs::path& folder, const model::Config& config,
+                     std::span<const graph::Parameter> parameters, const model::ReadRows& read,
+                     const Files& tokenizer, DType dtype) {
   make_folder(folder);
-  for (const auto& [name, contents] : tokenizer) write_file(folder / name, contents);
-  write_file(folder / kConfigFile, model::print_config(config));
-
-  std::vector<TensorToWrite> tensors;
-  tensors.reserve(parameters.size());
+  std::vector<std::pair<std::string, Shape>> entries;
+  entries.reserve(parameters.size());
   for (const graph::Parameter& parameter : parameters) {
-    tensors.push_back({parameter.name, parameter.shape,
-                       weights.subspan(parameter.offset, parameter.shape.elements()),
-                       model::folding_factor(config, parameter)});
+    entries.emplace_back(parameter.name, shape_in_file(config, parameter));
   }
   AtomicFile file(folder / kWeightsFile);
-  write_safetensors(tensors, [&](Bytes piece) { file.write(piece); });
+  file.write(safetensors_header(entries, dtype));
+  const model::ReadRows folded = model::fold_residual_scale(config, read);
+  for (const graph::Parameter& parameter : parameters) {
+    const auto write = [&](std::span<float> piece) {
+      narrow(piece, dtype, parameter.name, [&](Bytes bytes) { file.write(bytes); });
+    };
+    if (is_transposed(config, parameter)) {
+      write_transposed(parameter, folded, write);
+    } else {
+      model::read_in_pieces(parameter, folded, write);
+    }
+  }
+  // Only now, so that a failure above leaves the folder as it was.
+  for (const auto& [name, contents] : tokenizer) write_file(folder / name, contents);
+  write_file(folder / kConfigFile, model::print_config(config, dtype));
   file.commit();
 }
 

@@ -9,26 +9,28 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/parallel.h"
+#include "formats/stored_weights.h"
 
 namespace propane::formats {
 namespace {
 
-static_assert(std::endian::native == std::endian::little);
-
 constexpr const char* kRemedy = "download or copy the file again";
 constexpr int64_t kPiece = 1 << 18;  // Elements.
 
-// 0 for a type that propane does not read.
-size_t element_bytes(std::string_view dtype) {
-  if (dtype == "F32") return 4;
-  return dtype == "F16" || dtype == "BF16" ? 2 : 0;
+constexpr std::array<std::pair<std::string_view, DType>, 3> kTypeNames = {
+    {{"F32", DType::kF32}, {"F16", DType::kF16}, {"BF16", DType::kBF16}}};
+
+// Empty for a type that propane does not read.
+std::optional<DType> type_named(std::string_view name) {
+  for (const auto& [known, dtype] : kTypeNames) {
+    if (known == name) return dtype;
+  }
+  return std::nullopt;
 }
 
 std::string_view header_of(Bytes file, const std::string& source) {
   const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
-  if (text.starts_with("version https://git-lfs")) {
-    throw Error("{}: is a Git LFS pointer, not the weights; run `git lfs pull`", source);
-  }
+  refuse_lfs_pointer(file, source);
   uint64_t length = 0;
   if (text.size() <= sizeof(length) || text[sizeof(length)] != '{') {
     throw Error("{}: is {}; {}", source, text.empty() ? "empty" : "not a safetensors file",
@@ -57,7 +59,8 @@ Safetensors::Tensor read_entry(const Json& entry, Bytes data) {
       .shape = Shape(std::move(dims)),
       .data = data.first(ends[1].integer()).subspan(ends[0].integer()),
   };
-  const size_t width = element_bytes(tensor.dtype);
+  const std::optional<DType> dtype = type_named(tensor.dtype);
+  const size_t width = dtype ? size_of(*dtype) : 0;
   const auto elements = static_cast<size_t>(tensor.shape.elements());
   if (width != 0 && (tensor.data.size() % width != 0 || tensor.data.size() / width != elements)) {
     range.refuse(fmt::format("which is not the size of {} {}", tensor.dtype, tensor.shape.str()));
@@ -95,14 +98,15 @@ Safetensors::Safetensors(Bytes file, std::string source) : source_(std::move(sou
   }
 }
 
-void Safetensors::require(const std::string& name, const Shape& shape) const {
+DType Safetensors::require(const std::string& name, const Shape& shape) const {
   const auto found = tensors_.find(name);
   if (found == tensors_.end()) {
     throw Error("{}: has no tensor {}; use the config.json that came with these weights", source_,
                 name);
   }
   const Tensor& tensor = found->second;
-  if (element_bytes(tensor.dtype) == 0) {
+  const std::optional<DType> dtype = type_named(tensor.dtype);
+  if (!dtype) {
     throw Error("{}: {} is of type {}; save the model in fp32, fp16 or bf16", source_, name,
                 to_json(tensor.dtype));
   }
@@ -112,59 +116,46 @@ void Safetensors::require(const std::string& name, const Shape& shape) const {
         "weights",
         source_, name, tensor.shape.str(), shape.str());
   }
+  return *dtype;
 }
 
 void Safetensors::read(const std::string& name, const Shape& shape, std::span<float> values) const {
-  require(name, shape);
-  const Tensor& tensor = tensors_.at(name);
+  const DType dtype = require(name, shape);
   PROPANE_CHECK(std::ssize(values) == shape.elements(), "{} does not fit its place", name);
-  const std::byte* data = tensor.data.data();  // Need not be aligned.
-  const bool wide = tensor.dtype == "F32";
-  const auto widen = tensor.dtype == "F16" ? from_f16 : from_bf16;
+  const std::byte* data = tensors_.at(name).data.data();
   parallel_for(std::ssize(values), kPiece, [&](int64_t begin, int64_t end) {
-    if (wide) {
-      std::memcpy(&values[begin], data + begin * sizeof(float), (end - begin) * sizeof(float));
-      return;
-    }
-    for (int64_t i = begin; i < end; ++i) {
-      uint16_t bits = 0;
-      std::memcpy(&bits, data + i * sizeof(bits), sizeof(bits));
-      values[i] = widen(bits);
-    }
+    widen(data + begin * size_of(dtype), dtype, values.subspan(begin, end - begin));
   });
 }
 
-void write_safetensors(std::span<const TensorToWrite> tensors,
-                       const std::function<void(Bytes)>& sink) {
+std::string safetensors_header(std::span<const std::pair<std::string, Shape>> tensors,
+                               DType dtype) {
+  const auto* type = std::find_if(kTypeNames.begin(), kTypeNames.end(),
+                                  [&](const auto& entry) { return entry.second == dtype; });
   JsonObject json;
   json.add("__metadata__", JsonObject().add("format", "pt"));  // transformers 4 insists on it.
   size_t offset = 0;
-  for (const TensorToWrite& tensor : tensors) {
-    const size_t end = offset + tensor.values.size_bytes();
-    json.add(tensor.name, JsonObject()
-                              .add("dtype", "F32")
-                              .add("shape", tensor.shape.dims())
-                              .add("data_offsets", std::vector{offset, end}));
+  for (const auto& [name, shape] : tensors) {
+    const size_t end = offset + shape.elements() * size_of(dtype);
+    json.add(name, JsonObject()
+                       .add("dtype", type->first)
+                       .add("shape", shape.dims())
+                       .add("data_offsets", std::vector{offset, end}));
     offset = end;
   }
   std::string header = json.line();
   header.resize(round_up(std::ssize(header), 8), ' ');
-  sink(std::bit_cast<std::array<std::byte, 8>>(uint64_t{header.size()}));
-  sink(std::as_bytes(std::span(header)));
+  const auto length = std::bit_cast<std::array<char, 8>>(uint64_t{header.size()});
+  return header.insert(0, length.data(), length.size());
+}
 
-  std::vector<float> scaled;
-  for (const TensorToWrite& tensor : tensors) {
-    for (std::span<const float> rest = tensor.values; !rest.empty();) {
-      std::span<const float> piece = rest.first(std::min<size_t>(rest.size(), kPiece));
-      rest = rest.subspan(piece.size());
-      if (tensor.factor != 1) {
-        scaled.assign(piece.begin(), piece.end());
-        for (float& value : scaled) value *= tensor.factor;
-        piece = scaled;
-      }
-      sink(std::as_bytes(piece));
-    }
-  }
+void write_safetensors(std::span<const TensorToWrite> tensors, const Sink& sink) {
+  std::vector<std::pair<std::string, Shape>> entries;
+  entries.reserve(tensors.size());
+  for (const TensorToWrite& tensor : tensors) entries.emplace_back(tensor.name, tensor.shape);
+  const std::string header = safetensors_header(entries, DType::kF32);
+  sink(std::as_bytes(std::span(header)));
+  for (const TensorToWrite& tensor : tensors) sink(std::as_bytes(tensor.values));
 }
 
 }  // namespace propane::formats

@@ -9,6 +9,7 @@
 
 #include "base/buffer.h"
 #include "base/shape.h"
+#include "formats/elements.h"
 
 namespace propane::formats {
 
@@ -25,7 +26,8 @@ class Safetensors {
 
   [[nodiscard]] const std::map<std::string, Tensor>& tensors() const { return tensors_; }
   // Throws Error unless the tensor is there, has this shape, and is fp32, fp16 or bf16.
-  void require(const std::string& name, const Shape& shape) const;
+  // NOLINTNEXTLINE(modernize-use-nodiscard): the check alone is of use.
+  DType require(const std::string& name, const Shape& shape) const;
   // Requires it, and widens it to fp32.
   void read(const std::string& name, const Shape& shape, std::span<float> values) const;
 
@@ -34,15 +36,16 @@ class Safetensors {
   std::map<std::string, Tensor> tensors_;
 };
 
+// What comes before the data of these tensors, in this order.
+std::string safetensors_header(std::span<const std::pair<std::string, Shape>> tensors, DType dtype);
+
 struct TensorToWrite {
   std::string name;
   Shape shape;
   std::span<const float> values;
-  float factor = 1;  // Multiplies the values on their way out.
 };
 
-// Hands the file to `sink` a piece at a time, in fp32.
-void write_safetensors(std::span<const TensorToWrite> tensors,
-                       const std::function<void(Bytes)>& sink);
+// In fp32.
+void write_safetensors(std::span<const TensorToWrite> tensors, const Sink& sink);
 
 }  // namespace propane::formats

@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/dtype.h"
 #include "base/notice.h"
 #include "model/config.h"
 
@@ -14,7 +15,7 @@ namespace propane::model {
 Config parse_config(std::string_view text, const std::string& source,
                     const Notify& notify = ignore_notice);
 
-// In a form that both versions read.
-std::string print_config(const Config& config);
+// In a form that both versions read. `dtype` is that of the weights beside it.
+std::string print_config(const Config& config, DType dtype = DType::kF32);
 
 }  // namespace propane::model

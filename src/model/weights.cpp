@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <utility>
+#include <vector>
 
 #include "base/parallel.h"
 #include "base/rng.h"
@@ -12,28 +14,87 @@ namespace {
 
 // Each run of this many weights has a random stream of its own, so changing it changes every model.
 constexpr int64_t kRun = 1 << 14;
+constexpr int64_t kPiece = 1 << 18;  // Elements.
+
+// Its result is added to the residual stream. Of an adapter, the second factor's is.
+bool ends_a_branch(std::string_view name) {
+  for (const std::string_view suffix : {".lora_B.weight", ".weight", ".bias"}) {
+    if (!name.ends_with(suffix)) continue;
+    name.remove_suffix(suffix.size());
+    break;
+  }
+  return name.ends_with(".o_proj") || name.ends_with(".down_proj") || name.ends_with(".c_proj");
+}
+
+float deviation_of(const Config& config, const graph::Parameter& parameter) {
+  // GPT-2 keeps the variance of the residual stream from growing with depth.
+  const bool damped = config.architecture == Architecture::kGpt2 && ends_a_branch(parameter.name);
+  return config.init_std / (damped ? std::sqrt(2 * static_cast<float>(config.layers)) : 1);
+}
 
 }  // namespace
 
-void initialize(const Config& config, std::span<const graph::Parameter> parameters, uint64_t seed,
-                std::span<float> weights) {
-  for (const graph::Parameter& parameter : parameters) {
-    const std::span<float> values = weights.subspan(parameter.offset, parameter.shape.elements());
+ReadRows random_weights(const Config& config, uint64_t seed) {
+  return [=](const graph::Parameter& parameter, int64_t first_row, std::span<float> values) {
     if (parameter.shape.rank() == 1) {
-      std::fill(values.begin(), values.end(), 1.0F);
-      continue;
+      std::fill(values.begin(), values.end(), parameter.name.ends_with(".bias") ? 0.0F : 1.0F);
+      return;
     }
-    parallel_for(std::ssize(values), kRun, [&](int64_t begin, int64_t end) {
-      Rng rng(seed, parameter.offset + begin);
-      for (int64_t i = begin; i < end; ++i) values[i] = config.init_std * rng.normal();
+    const float deviation = deviation_of(config, parameter);
+    const int64_t first = first_row * parameter.shape.cols();
+    const int64_t skipped = first % kRun;
+    parallel_for(skipped + std::ssize(values), kRun, [&](int64_t begin, int64_t end) {
+      Rng rng(seed, parameter.offset + first - skipped + begin);
+      for (; begin < skipped; ++begin) rng.next();
+      for (int64_t i = begin; i < end; ++i) values[i - skipped] = deviation * rng.normal();
     });
+  };
+}
+
+ReadRows rows_of(std::span<const float> weights) {
+  return [=](const graph::Parameter& parameter, int64_t first_row, std::span<float> values) {
+    const std::span<const float> rows =
+        weights.subspan(parameter.offset + first_row * parameter.shape.cols(), values.size());
+    std::copy(rows.begin(), rows.end(), values.begin());
+  };
+}
+
+ReadRows fold_residual_scale(const Config& config, ReadRows read) {
+  if (config.residual_scale == 1) return read;
+  return [config, read = std::move(read)](const graph::Parameter& parameter, int64_t first_row,
+                                          std::span<float> values) {
+    read(parameter, first_row, values);
+    const float factor = folding_factor(config, parameter);
+    for (float& value : values) value *= factor;
+  };
+}
+
+void read_in_pieces(const graph::Parameter& parameter, const ReadRows& read,
+                    const std::function<void(std::span<float>)>& use, int64_t rows_together) {
+  const int64_t rows = parameter.shape.rows(), cols = parameter.shape.cols();
+  const int64_t step = std::min(rows, round_up(ceil_div(kPiece, cols), rows_together));
+  std::vector<float> buffer(step * cols);
+  for (int64_t row = 0; row < rows; row += step) {
+    const std::span<float> piece = std::span(buffer).first(std::min(step, rows - row) * cols);
+    read(parameter, row, piece);
+    use(piece);
   }
 }
 
+void read_all(std::span<const graph::Parameter> parameters, const ReadRows& read,
+              std::span<float> weights) {
+  for (const graph::Parameter& parameter : parameters) {
+    read(parameter, 0, weights.subspan(parameter.offset, parameter.shape.elements()));
+  }
+}
+
+void initialize(const Config& config, std::span<const graph::Parameter> parameters, uint64_t seed,
+                std::span<float> weights) {
+  read_all(parameters, random_weights(config, seed), weights);
+}
+
 float folding_factor(const Config& config, const graph::Parameter& parameter) {
-  const bool ends_a_branch =
-      parameter.name.ends_with(".o_proj.weight") || parameter.name.ends_with(".down_proj.weight");
-  return ends_a_branch ? config.residual_scale : 1;
+  return ends_a_branch(parameter.name) ? config.residual_scale : 1;
 }
 
 bool all_finite(std::span<const float> values) {

@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 
+#include "formats/safetensors.h"
 #include "support/files.h"
 #include "support/messages.h"
 
@@ -80,7 +81,7 @@ class Folder : public testing::Test {
   std::vector<float> read(const std::string& name) {
     const std::vector<graph::Parameter> parameters = {{name, {1, 2}, 0}};
     std::vector<float> values(2);
-    HfWeights(scratch_.path(), parameters).read(config_, parameters, values);
+    open_hf_weights(scratch_.path(), config_, parameters).read(parameters[0], 0, values);
     return values;
   }
 
@@ -104,7 +105,7 @@ TEST_F(Folder, ReadsATiedPairHoweverItWasSaved) {
 TEST_F(Folder, RefusesWeightsThatAreNotTheModels) {
   EXPECT_TRUE(refuses([&] { read(embedding_); }, "has no model.safetensors"));
   scratch_.write("model.safetensors.index.json", "{}");
-  EXPECT_TRUE(refuses([&] { read(embedding_); }, "shards"));
+  EXPECT_TRUE(refuses([&] { read(embedding_); }, "weight_map is missing"));
   write({embedding_, "model.layers.0.self_attn.q_proj.bias"}, {1, 2, 3, 4});
   EXPECT_TRUE(refuses([&] { read(embedding_); }, "q_proj.bias"));
   write({embedding_}, {1, NAN});
@@ -115,8 +116,6 @@ TEST_F(Folder, FoldsTheResidualScale) {
   const std::string name = "model.layers.0.mlp.down_proj.weight";
   config_.residual_scale = 0.25F;
   write({name}, {4, 8});
-  EXPECT_EQ(read(name), (std::vector<float>{4, 8}));
-  config_.residual_scale = 1;
   EXPECT_EQ(read(name), (std::vector<float>{1, 2}));
 }
 

@@ -52,14 +52,22 @@ TEST(Config, ReadsRopeInBothSpellings) {
 
 TEST(Config, RefusesWhatItCannotComputeByName) {
   const std::pair<const char*, const char*> cases[] = {
-      {R"("model_type": "gpt2")", R"(model_type is "gpt2")"},
+      {R"("model_type": "mistral")", R"(model_type is "mistral")"},
       {R"("architectures": ["LlamaForSequenceClassification"])", "architectures[0]"},
-      {R"("attention_bias": true)", "attention_bias is true"},
-      {R"("mlp_bias": true)", "mlp_bias"},
+      {R"("model_type": "qwen3", "mlp_bias": true)", "mlp_bias is true"},
       {R"("hidden_act": "gelu")", "hidden_act"},
-      {R"("rope_scaling": {"rope_type": "llama3", "factor": 8})", "rope_scaling"},
-      {R"("rope_scaling": {"type": "linear"})", "rope_scaling"},
-      {R"("rope_parameters": {"rope_type": "yarn"})", "rope_parameters"},
+      {R"("rope_scaling": {"rope_type": "llama3", "factor": 8})", "low_freq_factor is missing"},
+      {R"("rope_scaling": {"type": "linear"})", "rope_scaling.factor is missing"},
+      {R"("rope_scaling": {"type": "dynamic", "factor": 2})", "rope_scaling.type"},
+      {R"("rope_scaling": {"factor": 2})", "rope_scaling.factor"},
+      {R"("rope_scaling": {"type": "linear", "factor": 2, "mscale": 2})", "rope_scaling.mscale"},
+      {R"("rope_parameters": {"rope_type": "yarn"})", "rope_parameters.rope_type"},
+      {R"("model_type": "gpt2", "activation_function": "gelu")", "activation_function"},
+      {R"("model_type": "gpt2", "scale_attn_weights": false)", "scale_attn_weights"},
+      {R"("model_type": "gpt2", "scale_attn_by_inverse_layer_idx": true)", "by_inverse_layer"},
+      {R"("model_type": "gpt2", "add_cross_attention": true)", "add_cross_attention"},
+      {R"("model_type": "gpt2", "pruned_heads": {"0": [1]})", "pruned_heads"},
+      {R"("model_type": "gpt2", "num_attention_heads": 7)", "does not divide n_embd (72)"},
       {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
       {R"("use_sliding_window": true)", "use_sliding_window"},
       {R"("sliding_window": 128)", "sliding_window"},
@@ -90,6 +98,17 @@ TEST(Config, SaysThatDropoutIsLeftOut) {
 TEST(Config, ReadsBackWhatItPrints) {
   std::vector<Config> configs = {parse_with(R"("eos_token_id": [7, 8], "pad_token_id": 0)")};
   EXPECT_EQ(configs[0].special_tokens.eos, (std::vector<int64_t>{7, 8}));
+  for (const char* fields : {
+           R"("model_type": "gpt2", "n_inner": 50, "n_positions": 33)",
+           R"("model_type": "qwen2", "num_key_value_heads": 3)",
+           R"("attention_bias": true, "mlp_bias": true)",
+           R"("rope_scaling": {"type": "linear", "factor": 2.5})",
+           R"("rope_parameters": {"rope_type": "llama3", "factor": 8, "low_freq_factor": 2,
+               "high_freq_factor": 3, "original_max_position_embeddings": 64})",
+       }) {
+    configs.push_back(parse_with(fields));
+    EXPECT_NE(configs.back(), parse_with(""));
+  }
   for (const std::string_view name : preset_names()) configs.push_back(*find_preset(name));
   for (const Config& config : configs) EXPECT_EQ(parse_config(print_config(config), "c"), config);
 }
@@ -127,6 +146,31 @@ TEST(Initialize, IsNormalAndDependsOnTheSeedAlone) {
   EXPECT_NEAR(moment(1), 0, 4 * std::sqrt(1.0 / kCount));
   EXPECT_NEAR(moment(2), 1, 4 * std::sqrt(2.0 / kCount));
   EXPECT_NEAR(moment(4), 3, 4 * std::sqrt(96.0 / kCount));
+}
+
+TEST(Initialize, GivesTheSameRowsHoweverTheyAreRead) {
+  const std::vector<graph::Parameter> parameters = {{"a.bias", {5}, 0}, {"m", {100, 999}, 5}};
+  std::vector<float> whole(5 + 99'900, 7);
+  initialize({}, parameters, 3, whole);
+  EXPECT_EQ(std::count(whole.begin(), whole.begin() + 5, 0.0F), 5);
+  for (const int64_t first : {0, 1, 16, 17, 60}) {
+    std::vector<float> rows(size_t{40} * 999);
+    random_weights({}, 3)(parameters[1], first, rows);
+    EXPECT_TRUE(std::equal(rows.begin(), rows.end(), whole.begin() + 5 + first * 999)) << first;
+  }
+}
+
+TEST(FoldingFactor, ScalesWhatEndsABranch) {
+  const auto factor = [](const char* name) {
+    return folding_factor({.residual_scale = 0.5F}, {.name = name});
+  };
+  for (const char* name : {"h.0.attn.c_proj.bias", "h.0.mlp.c_proj.weight", "a.o_proj.bias",
+                           "a.down_proj.weight", "a.o_proj.lora_B.weight"}) {
+    EXPECT_EQ(factor(name), 0.5F) << name;
+  }
+  for (const char* name : {"h.0.mlp.c_fc.bias", "a.q_proj.weight", "a.o_proj.lora_A.weight"}) {
+    EXPECT_EQ(factor(name), 1) << name;
+  }
 }
 
 }  // namespace

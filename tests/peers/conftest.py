@@ -1,45 +1,17 @@
 """Fixtures for the tests that compare propane with outside references."""
 
-import json
 import os
-import subprocess
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pytest
+from program import ROOT, Propane, propane
 
-ROOT = Path(__file__).resolve().parents[2]
+__all__ = ["Propane", "propane"]
 
 # The references work on local files only, and report nothing to anyone.
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
-
-
-@dataclass(frozen=True)
-class Propane:
-    """The built program. Arguments may be paths or numbers."""
-
-    path: Path
-
-    def run(self, *args: object, status: int | None = 0) -> subprocess.CompletedProcess[str]:
-        """Fails the test unless the program exits with `status`; None allows any."""
-        command = [str(self.path), *map(str, args)]
-        result = subprocess.run(command, capture_output=True, text=True, timeout=900, check=False)
-        assert status in (None, result.returncode), f"{' '.join(command)}\n{result.stderr}"
-        return result
-
-    def json(self, *args: object, status: int | None = 0) -> Any:
-        return json.loads(self.run(*args, "--json", status=status).stdout)
-
-
-@pytest.fixture(scope="session")
-def propane() -> Propane:
-    path = Path(os.environ.get("PROPANE", ROOT / "build/bin/propane")).resolve()
-    if not path.is_file():
-        pytest.fail(f"{path} is missing; run `make build`, or set PROPANE")
-    return Propane(path)
 
 
 @pytest.fixture(scope="session")

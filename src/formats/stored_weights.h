@@ -1,0 +1,62 @@
+// A model's weights where they lie in mapped files, whatever the files' format.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/dtype.h"
+#include "base/mapped_file.h"
+#include "graph/parameter.h"
+
+namespace propane::formats {
+
+// A mapped file whose pages count towards the process's memory only while they are being read.
+class WeightFile {
+ public:
+  // Throws Error if it cannot be mapped, or is a Git LFS pointer.
+  explicit WeightFile(const std::filesystem::path& path);
+
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] Bytes bytes() const { return file_.bytes(); }
+  // Gives back the pages around a part of bytes(). It can still be read.
+  void release(Bytes part) const;
+  // Hands `use` a part of bytes() in order, and releases each piece after it.
+  void scan(Bytes part, const std::function<void(Bytes)>& use) const;
+
+ private:
+  std::string name_;
+  MappedFile file_;
+};
+
+// For each row or column of a parameter, its place in the file. Null where they agree.
+using Order = std::shared_ptr<const std::vector<int64_t>>;
+
+struct StoredTensor {
+  size_t file = 0;  // In StoredWeights::files.
+  Bytes data;       // Need not be aligned.
+  DType dtype = DType::kF32;
+  bool transposed = false;
+  Order rows;
+  Order cols;
+  float factor = 1;  // Multiplies what the file holds.
+};
+
+struct StoredWeights {
+  std::vector<WeightFile> files;
+  std::map<std::string, StoredTensor> tensors;  // By parameter; the sizes have been checked.
+
+  // The narrowest that holds every weight exactly.
+  [[nodiscard]] DType dtype() const;
+  // A model::ReadRows. Throws Error if a weight is not finite.
+  void read(const graph::Parameter& parameter, int64_t first_row, std::span<float> values) const;
+};
+
+// Throws Error if `contents` is what Git leaves in place of a large file.
+void refuse_lfs_pointer(Bytes contents, const std::string& source);
+
+}  // namespace propane::formats

@@ -1,0 +1,33 @@
+"""llama.cpp's programs, run on a GGUF file."""
+
+import json
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class LlamaCpp:
+    folder: Path
+
+    def run(self, program: str, *args: object, stdin: str = "") -> str:
+        command = [str(self.folder / program), *map(str, args)]
+        result = subprocess.run(
+            command, input=stdin.encode(), capture_output=True, timeout=600, check=False
+        )
+        assert result.returncode == 0, result.stderr.decode(errors="replace")[-3000:]
+        return result.stdout.decode(errors="replace")
+
+    def greedy(self, gguf: Path, prompt: str, tokens: int) -> str:
+        """The text that follows `prompt`, without the white space at its end."""
+        return self.run(
+            "llama-completion",
+            *("--model", gguf, "--prompt", prompt, "--n-predict", tokens, "--temp", 0),
+            *("--ctx-size", 256, "--threads", 1, "--no-warmup", "--no-escape", "--offline"),
+            *("--no-conversation", "--no-display-prompt"),
+        ).rstrip()
+
+    def tokenize(self, gguf: Path, text: str) -> list[int]:
+        """With no BOS."""
+        flags = ("--stdin", "--ids", "--no-bos", "--no-escape", "--log-disable")
+        return json.loads(self.run("llama-tokenize", "--model", gguf, *flags, stdin=text))

@@ -1,0 +1,37 @@
+"""The built program, as the Python tests run it."""
+
+import json
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+@dataclass(frozen=True)
+class Propane:
+    """The built program. Arguments may be paths or numbers."""
+
+    path: Path
+
+    def run(self, *args: object, status: int | None = 0) -> subprocess.CompletedProcess[str]:
+        """Fails the test unless the program exits with `status`; None allows any."""
+        command = [str(self.path), *map(str, args)]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=900, check=False)
+        assert status in (None, result.returncode), f"{' '.join(command)}\n{result.stderr}"
+        return result
+
+    def json(self, *args: object, status: int | None = 0) -> Any:
+        return json.loads(self.run(*args, "--json", status=status).stdout)
+
+
+@pytest.fixture(scope="session")
+def propane() -> Propane:
+    path = Path(os.environ.get("PROPANE", ROOT / "build/bin/propane")).resolve()
+    if not path.is_file():
+        pytest.fail(f"{path} is missing; run `make build`, or set PROPANE")
+    return Propane(path)
