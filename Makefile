@@ -33,7 +33,7 @@ test-slow: configure
 
 test-peers: build
 	@scripts/setup.sh peers
-	cmake --build $(BUILD) -j $(JOBS) --target copy_blobs
+	cmake --build $(BUILD) -j $(JOBS) --target copy_blobs run_tokenizer
 	PROPANE=$(abspath $(PROPANE)) $(PEERS)/bin/python -m pytest -q tests/peers
 
 # Downloads pretrained models from the Hugging Face hub.

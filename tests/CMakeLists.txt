@@ -58,3 +58,7 @@ add_subdirectory(driver)
 # Lets tests/peers/test_mil.py reach the weight file's reader and writer.
 add_executable(copy_blobs peers/copy_blobs.cpp)
 target_link_libraries(copy_blobs PRIVATE propane_mil)
+
+# Lets the Python tests reach a tokenizer's offsets, cuts and decoder.
+add_executable(run_tokenizer peers/run_tokenizer.cpp)
+target_link_libraries(run_tokenizer PRIVATE propane_text)

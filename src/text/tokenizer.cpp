@@ -1,9 +1,11 @@
 #include "text/tokenizer.h"
 
+#include <xxhash.h>
+
 #include <algorithm>
 
-#include "base/error.h"
 #include "base/json.h"
+#include "text/bpe/bpe_tokenizer.h"
 #include "text/bpe/byte_level.h"
 #include "text/utf8.h"
 
@@ -42,22 +44,13 @@ class ByteTokenizer final : public Tokenizer {
   [[nodiscard]] uint64_t fingerprint() const override { return 0; }
 };
 
-bool describes_bytes(const Json& json) {
-  const Json model = json["model"];
-  const Json splitter = json["pre_tokenizer"];
-  const auto is_blank = [](const Json& affix) { return affix.is_null() || affix.string().empty(); };
-  if (model["type"].dump() != R"("BPE")" || !model["merges"].items().empty() ||
-      !is_blank(model["continuing_subword_prefix"]) || !is_blank(model["end_of_word_suffix"]) ||
-      !json["added_tokens"].items().empty() || !json["normalizer"].is_null() ||
-      splitter["type"].dump() != R"("ByteLevel")" || splitter["add_prefix_space"].boolean() ||
-      model["vocab"].keys().size() != kByteVocabulary) {
-    return false;
-  }
-  int id = 0;
-  const auto& spellings = byte_spellings();
-  return std::all_of(spellings.begin(), spellings.end(), [&](const std::string& spelling) {
-    return model["vocab"][spelling].dump() == to_json(id++);
-  });
+// The byte tokenizer gives the same ids, and can be cut anywhere.
+bool describes_bytes(const BpeSpec& spec) {
+  return spec.byte_level && std::ranges::equal(spec.pieces, byte_spellings()) &&
+         spec.merges.empty() && spec.added.empty() && spec.normalizers.empty() &&
+         spec.splitters.size() == 1 && spec.splitters[0].prefix == Splitter::kNever &&
+         spec.frame.before.empty() && spec.frame.after.empty() && spec.decoder.size() == 1 &&
+         spec.decoder[0].kind == DecoderStep::kByteLevel;
 }
 
 }  // namespace
@@ -93,13 +86,10 @@ std::map<std::string, std::string> byte_tokenizer_files() {
 }
 
 std::unique_ptr<Tokenizer> parse_tokenizer(std::string_view text, const std::string& source) {
-  const Json json = Json::parse(text, source, "give a tokenizer.json that transformers saved");
-  if (json["model"].is_null()) json["model"].refuse("so this is not a tokenizer");
-  if (describes_bytes(json)) return make_byte_tokenizer();
-  throw Error(
-      "{}: is not the byte tokenizer, the only one that propane has yet; train or evaluate "
-      "on a token file (.bin) made with it, or pass --tokenizer bytes",
-      source);
+  BpeSpec spec =
+      read_bpe_spec(Json::parse(text, source, "give a tokenizer.json that transformers saved"));
+  if (describes_bytes(spec)) return make_byte_tokenizer();
+  return make_bpe_tokenizer(std::move(spec), source, XXH3_64bits(text.data(), text.size()));
 }
 
 }  // namespace propane::text

@@ -114,7 +114,7 @@ TEST_F(Training, FineTuningStartsFromTheModelAndCarriesItsTokenizer) {
   EXPECT_NEAR(tuned["loss"].number(), json("eval " + flags)["loss"].number(), 1e-4);
   EXPECT_EQ(test::read(scratch_ / "tuned/tokenizer.json"), foreign);
   EXPECT_TRUE(snapshot(scratch_ / "base") == before);
-  EXPECT_TRUE(mentions(run(train("--model base --out x"), 2).err, "not the byte tokenizer"));
+  EXPECT_TRUE(mentions(run(train("--model base --out x"), 2).err, "has only BPE"));
 }
 
 TEST_F(Training, BadInputExitsTwoAndChangesNothing) {

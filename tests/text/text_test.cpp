@@ -46,22 +46,6 @@ TEST(Utf8Stream, RepairsAsTheStandardAdvisesWhereverTheBytesAreCut) {
   }
 }
 
-TEST(Tokenizer, KnowsItsOwnFileAndRefusesAnyOther) {
-  const std::string own = byte_tokenizer_files().at("tokenizer.json");
-  EXPECT_EQ(parse_tokenizer(own, "t")->encode("a é"), (Ids{97, 32, 0xC3, 0xA9}));
-  const std::pair<std::string, std::string> changes[] = {
-      {R"("merges": [])", R"("merges": ["a b"])"},
-      {R"("a": 97, "b": 98)", R"("a": 98, "b": 97)"},
-      {R"("added_tokens": [])", R"("added_tokens": [{"id": 256, "content": "<s>"}])"},
-      {R"("normalizer": null)", R"("normalizer": {"type": "NFC"})"},
-      {R"("add_prefix_space": false)", R"("add_prefix_space": true)"},
-  };
-  for (const auto& [from, to] : changes) {
-    const std::string other = std::string(own).replace(own.find(from), from.size(), to);
-    EXPECT_TRUE(refuses([&] { parse_tokenizer(other, "t"); }, "not the byte tokenizer")) << to;
-  }
-}
-
 class Data : public testing::Test {
  protected:
   Corpus read(const std::filesystem::path& path) {
