@@ -1,4 +1,5 @@
 // Uses a model without changing it.
+#include <algorithm>
 #include <cmath>
 
 #include "api/api.h"
@@ -68,11 +69,9 @@ GenerateResult generate_text(const GenerateOptions& options, const Notify& notif
   const ModelSource source = ModelSource::find(options.model, notify);
   TokenizerSource tokenizers(options.tokenizer, &source, notify);
   const text::Tokenizer& tokenizer = tokenizers.get();
-  if (text::valid_utf8_prefix(options.prompt) < options.prompt.size()) {
-    throw Error("--prompt: is not UTF-8 text; set the terminal to UTF-8");
-  }
-  const std::vector<int32_t> prompt =
-      tokenizer.encode(options.prompt.empty() ? "\n" : options.prompt);
+  const model::SpecialTokens& special = source.config.special_tokens;
+  const std::vector<int32_t> prompt = tokenizers.encode_prompt(options.prompt, special);
+  const std::vector<int64_t> end_ids = tokenizers.end_ids(special);
   text::check_vocabulary({"--prompt", text::Tokens(prompt)}, source.config.vocab_size);
   const generate::Settings& settings = options.settings;
   source.check_generation(std::ssize(prompt), settings.max_tokens, settings.context, notify);
@@ -85,9 +84,12 @@ GenerateResult generate_text(const GenerateOptions& options, const Notify& notif
     result.text += piece;
     if (on_text) on_text(piece);
   };
+  bool starts_text = options.prompt.empty();
   generate::Continuation made =
       generate::continue_tokens(model, weights, prompt, settings, [&](int32_t id) {
-        emit(stream.push(tokenizer.decode(id)));
+        if (std::ranges::find(end_ids, id) != end_ids.end()) return false;
+        emit(stream.push(starts_text ? tokenizer.decode_first(id) : tokenizer.decode(id)));
+        starts_text = false;
         return true;
       });
   emit(stream.finish());

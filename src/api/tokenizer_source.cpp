@@ -3,12 +3,14 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "text/text_file.h"
+#include "text/utf8.h"
 
 namespace propane::api {
 namespace {
 
 constexpr const char* kMainFile = "tokenizer.json";
 constexpr const char* kConfigFile = "tokenizer_config.json";
+constexpr const char* kGenerationFile = "generation_config.json";
 
 bool has_vocabulary(const formats::Files& files) {
   return files.contains(kMainFile) || files.contains("tokenizer.model") ||
@@ -24,9 +26,11 @@ TokenizerSource::TokenizerSource(const std::string& name, const ModelSource* mod
     read_named(name);
     return;
   }
+  files_ = model->tokenizer_files();
   if (model->folder) {
     path_ = *model->folder / kMainFile;
-    files_ = formats::read_tokenizer_files(*model->folder);
+  } else if (!files_.empty()) {
+    path_ = model->name;
   }
   is_bytes_ = !has_vocabulary(files_) && model->config.vocab_size == text::kByteVocabulary;
 }
@@ -39,8 +43,12 @@ void TokenizerSource::read_named(const std::filesystem::path& path) {
   path_ = is_directory(path) ? path / kMainFile : path;
   if (path_.filename() == kMainFile) files_ = formats::read_tokenizer_files(path_.parent_path());
   const std::string& text = files_[kMainFile] = text::read_text(path_);
-  const Json model = Json::parse(text, path_.string(), "give a tokenizer.json")["model"];
-  if (model.is_null()) model.refuse("so this is not a tokenizer");
+  try {
+    tokenizer_ = text::parse_tokenizer(text, path_.string());
+  } catch (const Error&) {
+    // A kind that propane cannot run may still go with a token file.
+    if (Json::parse(text, path_.string(), "give a tokenizer.json")["model"].is_null()) throw;
+  }
   // Without one, transformers would take the tokenizer class that goes with the architecture.
   files_.try_emplace(kConfigFile, text::byte_tokenizer_files().at(kConfigFile));
 }
@@ -51,8 +59,8 @@ const text::Tokenizer& TokenizerSource::get() {
     tokenizer_ = text::parse_tokenizer(files_.at(kMainFile), path_.string());
   } else if (has_vocabulary(files_)) {
     throw Error(
-        "{}: is missing, and propane reads no other form of tokenizer; use a token file "
-        "(.bin), or pass --tokenizer bytes",
+        "{}: is missing, and propane reads no other form of tokenizer; transformers writes it "
+        "with AutoTokenizer.from_pretrained(folder).save_pretrained(folder)",
         path_.string());
   } else {
     if (!is_bytes_) notify_("the model has no tokenizer, so each byte of text is a token");
@@ -64,6 +72,33 @@ const text::Tokenizer& TokenizerSource::get() {
 
 text::Corpus TokenizerSource::read_corpus(const std::filesystem::path& data, int64_t vocab_size) {
   return text::read_corpus(data, [this]() -> const text::Tokenizer& { return get(); }, vocab_size);
+}
+
+std::vector<int32_t> TokenizerSource::encode_prompt(const std::string& prompt,
+                                                    const model::SpecialTokens& special) {
+  if (text::valid_utf8_prefix(prompt) < prompt.size()) {
+    throw Error("--prompt: is not UTF-8 text; set the terminal to UTF-8");
+  }
+  std::vector<int32_t> ids = get().frame().before;
+  for (const int32_t id : get().encode(prompt)) ids.push_back(id);
+  if (!ids.empty()) return ids;
+  if (special.bos && !is_bytes_) return {static_cast<int32_t>(*special.bos)};
+  ids = get().encode("\n");
+  if (ids.empty()) throw Error("--prompt: gives no tokens; give some text to continue");
+  return ids;
+}
+
+std::vector<int64_t> TokenizerSource::end_ids(const model::SpecialTokens& special) const {
+  if (is_bytes_) return {};  // The model's id would be an ordinary character.
+  const auto file = files_.find(kGenerationFile);
+  if (file == files_.end()) return special.eos;
+  const Json eos = Json::parse(file->second, (path_.parent_path() / kGenerationFile).string(),
+                               "correct or remove the file")["eos_token_id"];
+  if (eos.is_null()) return special.eos;
+  std::vector<int64_t> ids;
+  for (const Json& id : eos.is_array() ? eos.items() : std::vector{eos})
+    ids.push_back(id.integer());
+  return ids;
 }
 
 formats::Files TokenizerSource::files() const {

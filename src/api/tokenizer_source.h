@@ -19,6 +19,13 @@ class TokenizerSource {
   const text::Tokenizer& get();
   text::Corpus read_corpus(const std::filesystem::path& data, int64_t vocab_size);
 
+  // With the BOS that transformers would add. Never empty: with no text, the model's BOS stands
+  // alone, or else a line end.
+  std::vector<int32_t> encode_prompt(const std::string& prompt,
+                                     const model::SpecialTokens& special);
+  // Those that end a generated text: generation_config.json's, or else the model's. After get().
+  [[nodiscard]] std::vector<int64_t> end_ids(const model::SpecialTokens& special) const;
+
   // These tell what goes with a model trained on what has been read.
   [[nodiscard]] bool is_bytes() const { return is_bytes_; }
   [[nodiscard]] formats::Files files() const;

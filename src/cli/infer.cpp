@@ -114,8 +114,9 @@ Command generate_command() {
                   .summary = "Continue a text, on the CPU",
                   .example = "propane generate --model run --prompt 'Once upon a time'"};
   add_model(command, options->model);
-  command.text("--prompt", options->prompt, "The text to continue (default: a line end)");
-  command.integer("--max-tokens", settings.max_tokens, {0, kMaxSequence}, "Tokens to add");
+  command.text("--prompt", options->prompt,
+               "The text to continue (default: the model's BOS, or else a line end)");
+  command.integer("--max-tokens", settings.max_tokens, {0, kMaxSequence}, "The most tokens to add");
   command.number("--temperature,--temp", settings.temperature, {0, 1e6}, "0 is greedy");
   command.integer("--context", settings.context, {0, kMaxSequence},
                   "The most tokens that the model sees, such as its --seq-len; 0 for all");

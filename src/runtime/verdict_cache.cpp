@@ -2,9 +2,8 @@
 
 #include <xxhash.h>
 
-#include <cstdlib>
-
 #include "base/atomic_file.h"
+#include "base/cache_folder.h"
 #include "base/error.h"
 #include "base/mapped_file.h"
 
@@ -14,25 +13,9 @@ namespace {
 constexpr std::string_view kPassed = "passed\n";
 constexpr std::string_view kFailed = "failed\n";  // The reason follows.
 
-std::filesystem::path folder_in(const char* variable) {
-  const char* value = std::getenv(variable);
-  return value != nullptr ? value : "";
-}
-
 }  // namespace
 
-std::filesystem::path VerdictCache::default_folder() {
-  std::filesystem::path caches = folder_in("XDG_CACHE_HOME");
-  if (caches.empty()) {
-    if (folder_in("HOME").empty()) return {};
-#ifdef __APPLE__
-    caches = folder_in("HOME") / "Library" / "Caches";
-#else
-    caches = folder_in("HOME") / ".cache";
-#endif
-  }
-  return caches / "propane" / "verdicts";
-}
+std::filesystem::path VerdictCache::default_folder() { return cache_folder("verdicts"); }
 
 std::filesystem::path VerdictCache::path_of(const compiler::Schedule& schedule) const {
   uint64_t hash = XXH3_64bits(machine_.data(), machine_.size());

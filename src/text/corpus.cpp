@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "text/text_file.h"
+#include "text/token_cache.h"
 #include "text/token_file.h"
 
 namespace propane::text {
@@ -35,14 +36,24 @@ void refuse_other_forms(const fs::path& path) {
   }
 }
 
-std::string read_document(const fs::path& path) {
-  refuse_other_forms(path);
-  std::string text = read_text(path);
-  unify_line_ends(text);
-  if (text.starts_with("version https://git-lfs")) {
-    throw Error("{}: is a Git LFS pointer, not the text; run `git lfs pull`", path.string());
+// The files of `source`, one after another, each starting on a new line.
+void stream_documents(const fs::path& source, const std::vector<fs::path>& files,
+                      const TextSink& sink) {
+  std::string text;
+  for (const fs::path& file : files) {
+    bool is_start = true;
+    stream_text(file, [&](std::string_view piece) {
+      if (is_start && piece.starts_with("version https://git-lfs")) {
+        throw Error("{}: is a Git LFS pointer, not the text; run `git lfs pull`", file.string());
+      }
+      if (is_start && !text.empty() && !text.ends_with('\n')) sink("\n");
+      is_start = false;
+      text = piece;
+      unify_line_ends(text);
+      sink(text);
+    });
   }
-  return text;
+  if (text.empty()) throw Error("{}: is empty; give some text to read", source.string());
 }
 
 // Sorted, since the order of a listing is the file system's own.
@@ -63,13 +74,11 @@ std::vector<fs::path> files_under(const fs::path& folder) {
   return files;
 }
 
-// The files of `source`, one after another, each starting on a new line.
 Part read_part(const fs::path& source, const std::vector<fs::path>& files,
                const GetTokenizer& tokenizer) {
   if (files.size() == 1 && is_token_file(files[0])) {
     return {files[0].string(), read_token_file(files[0])};
   }
-  std::string text;
   for (const fs::path& file : files) {
     if (is_token_file(file)) {
       throw Error(
@@ -77,12 +86,10 @@ Part read_part(const fs::path& source, const std::vector<fs::path>& files,
           "and val.bin",
           file.string());
     }
-    const std::string document = read_document(file);
-    if (!text.empty() && !text.ends_with('\n') && !document.empty()) text += '\n';
-    text += document;
+    refuse_other_forms(file);
   }
-  if (text.empty()) throw Error("{}: is empty; give some text to read", source.string());
-  return {source.string(), Tokens(tokenizer().encode(text))};
+  const auto text = [&](const TextSink& sink) { stream_documents(source, files, sink); };
+  return {source.string(), TokenCache().encode(source.string(), text, tokenizer())};
 }
 
 Corpus read_folder(const fs::path& folder, const GetTokenizer& tokenizer) {

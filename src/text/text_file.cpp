@@ -5,7 +5,7 @@
 #include <cctype>
 
 #include "base/error.h"
-#include "base/mapped_file.h"
+#include "base/release_pages.h"
 #include "text/utf8.h"
 
 namespace propane::text {
@@ -26,37 +26,94 @@ constexpr std::array kWideEncodings = {
     WideEncoding{"\xFE\xFF"sv, true},
 };
 
-int64_t line_after(std::string_view text) { return 1 + std::count(text.begin(), text.end(), '\n'); }
+constexpr size_t kPieceBytes = 1 << 20;
 
-std::string decode_wide(std::string_view bytes, WideEncoding encoding, const std::string& source) {
-  const size_t width = encoding.mark.size();
-  std::string text;
-  const auto broken = [&] {
-    return Error("{}:{}: is not valid UTF-{}; save the file again, as UTF-8", source,
-                 line_after(text), 8 * width);
-  };
-  const auto take = [&] {
-    if (bytes.size() < width) throw broken();
-    char32_t unit = 0;
-    for (size_t i = 0; i < width; ++i) {
-      unit = unit << 8 | static_cast<uint8_t>(bytes[encoding.big_endian ? i : width - 1 - i]);
+class PieceReader {
+ public:
+  explicit PieceReader(const std::filesystem::path& path)
+      : source_(path.string()), file_(path), rest_(file_.text()) {
+    for (const WideEncoding& encoding : kWideEncodings) {
+      if (wide_ == nullptr && rest_.starts_with(encoding.mark)) wide_ = &encoding;
     }
-    bytes.remove_prefix(width);
-    return unit;
-  };
-  bytes.remove_prefix(width);
-  while (!bytes.empty()) {
-    char32_t code = take();
-    if (width == 2 && code >= 0xD800 && code < 0xDC00) {
-      const char32_t low = take();
-      if (low < 0xDC00 || low > 0xDFFF) throw broken();
-      code = 0x10000 + ((code - 0xD800) << 10) + (low - 0xDC00);
-    }
-    if (code > 0x10FFFF || (code >= 0xD800 && code <= 0xDFFF)) throw broken();
-    append_utf8(text, code);
+    if (wide_ != nullptr) rest_.remove_prefix(wide_->mark.size());
+    while (wide_ == nullptr && rest_.starts_with("\xEF\xBB\xBF")) rest_.remove_prefix(3);
   }
-  return text;
-}
+
+  void read_all(const TextSink& sink) {
+    while (!rest_.empty()) {
+      const std::string_view before = rest_;
+      const std::string_view piece = wide_ != nullptr ? take_wide() : take_utf8();
+      line_ = line_after(piece);
+      sink(piece);
+      release_pages(file_, std::as_bytes(std::span(before).first(before.size() - rest_.size())));
+    }
+  }
+
+ private:
+  [[nodiscard]] int64_t line_after(std::string_view text) const {
+    return line_ + std::count(text.begin(), text.end(), '\n');
+  }
+
+  std::string_view take_utf8() {
+    size_t size = std::min(kPieceBytes, rest_.size());
+    while (size < rest_.size() && size < kPieceBytes + 3 && is_continuation(rest_[size])) ++size;
+    if (rest_.substr(size - 1).starts_with("\r\n")) ++size;
+    const std::string_view piece = rest_.substr(0, size);
+    rest_.remove_prefix(size);
+    // NUL is valid UTF-8, so unmarked UTF-16 and small token ids would pass the check below.
+    zeros_ += std::count(piece.begin(), piece.end(), '\0');
+    if (zeros_ > 1 && zeros_ * 50 > file_.text().size() - rest_.size()) {
+      throw Error(
+          "{}: is not UTF-8 text: it is full of zero bytes; save it as UTF-8, or if it holds "
+          "token ids, name it *.bin",
+          source_);
+    }
+    if (const size_t end = valid_utf8_prefix(piece); end < piece.size()) {
+      throw Error(
+          "{}:{}: is not UTF-8 text (byte {:#04x}); save it as UTF-8, for example with "
+          "`iconv -f cp1252 -t utf-8`",
+          source_, line_after(piece.substr(0, end)), static_cast<uint8_t>(piece[end]));
+    }
+    return piece;
+  }
+
+  std::string_view take_wide() {
+    const size_t width = wide_->mark.size();
+    const auto broken = [&] {
+      return Error("{}:{}: is not valid UTF-{}; save the file again, as UTF-8", source_,
+                   line_after(decoded_), 8 * width);
+    };
+    const auto take = [&] {
+      if (rest_.size() < width) throw broken();
+      char32_t unit = 0;
+      for (size_t i = 0; i < width; ++i) {
+        unit = unit << 8 | static_cast<uint8_t>(rest_[wide_->big_endian ? i : width - 1 - i]);
+      }
+      rest_.remove_prefix(width);
+      return unit;
+    };
+    decoded_.clear();
+    while (!rest_.empty() && (decoded_.size() < kPieceBytes || decoded_.back() == '\r')) {
+      char32_t code = take();
+      if (width == 2 && code >= 0xD800 && code < 0xDC00) {
+        const char32_t low = take();
+        if (low < 0xDC00 || low > 0xDFFF) throw broken();
+        code = 0x10000 + ((code - 0xD800) << 10) + (low - 0xDC00);
+      }
+      if (code > 0x10FFFF || (code >= 0xD800 && code <= 0xDFFF)) throw broken();
+      append_utf8(decoded_, code);
+    }
+    return decoded_;
+  }
+
+  std::string source_;
+  MappedFile file_;
+  std::string_view rest_;
+  const WideEncoding* wide_ = nullptr;
+  std::string decoded_;
+  int64_t line_ = 1;
+  size_t zeros_ = 0;
+};
 
 }  // namespace
 
@@ -66,28 +123,14 @@ std::string extension_of(const std::filesystem::path& path) {
   return extension;
 }
 
+void stream_text(const std::filesystem::path& path, const TextSink& sink) {
+  PieceReader(path).read_all(sink);
+}
+
 std::string read_text(const std::filesystem::path& path) {
-  const MappedFile file(path);
-  std::string_view bytes = file.text();
-  for (const WideEncoding& encoding : kWideEncodings) {
-    if (bytes.starts_with(encoding.mark)) return decode_wide(bytes, encoding, path.string());
-  }
-  while (bytes.starts_with("\xEF\xBB\xBF")) bytes.remove_prefix(3);
-  // NUL is valid UTF-8, so unmarked UTF-16 and small token ids would pass the check below.
-  const int64_t zeros = std::count(bytes.begin(), bytes.end(), '\0');
-  if (zeros > 1 && zeros * 50 > std::ssize(bytes)) {
-    throw Error(
-        "{}: is not UTF-8 text: it is full of zero bytes; save it as UTF-8, or if it holds "
-        "token ids, name it *.bin",
-        path.string());
-  }
-  if (const size_t end = valid_utf8_prefix(bytes); end < bytes.size()) {
-    throw Error(
-        "{}:{}: is not UTF-8 text (byte {:#04x}); save it as UTF-8, for example with "
-        "`iconv -f cp1252 -t utf-8`",
-        path.string(), line_after(bytes.substr(0, end)), static_cast<uint8_t>(bytes[end]));
-  }
-  return std::string(bytes);
+  std::string text;
+  stream_text(path, [&](std::string_view piece) { text += piece; });
+  return text;
 }
 
 void unify_line_ends(std::string& text) {
