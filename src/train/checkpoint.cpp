@@ -98,14 +98,14 @@ void compare(const Json& header, const Recipe& recipe, const std::string& source
 }
 
 // The header and the tensors of a file that is whole.
-std::pair<std::string_view, Bytes> unwrap(const MappedFile& file, const std::string& source) {
+std::pair<std::string_view, Bytes> unwrap(Bytes file, const std::string& source) {
   const auto damaged = [&](const char* cause) {
     return DamagedCheckpoint("{}: is damaged ({})", source, cause);
   };
   Prefix prefix;
   uint64_t checksum = 0;
-  if (file.bytes().size() < sizeof(prefix) + sizeof(checksum)) throw damaged("it is cut short");
-  const Bytes body = file.bytes().first(file.bytes().size() - sizeof(checksum));
+  if (file.size() < sizeof(prefix) + sizeof(checksum)) throw damaged("it is cut short");
+  const Bytes body = file.first(file.size() - sizeof(checksum));
   std::memcpy(&prefix, body.data(), sizeof(prefix));
   std::memcpy(&checksum, body.data() + body.size(), sizeof(checksum));
   if (prefix.magic != Prefix().magic) throw damaged("it does not start as a checkpoint does");
@@ -117,37 +117,44 @@ std::pair<std::string_view, Bytes> unwrap(const MappedFile& file, const std::str
         source, prefix.version, kCheckpointVersion);
   }
   if (prefix.header_bytes > body.size() - sizeof(prefix)) throw damaged("its header is too long");
-  return {file.text().substr(sizeof(prefix), prefix.header_bytes),
+  return {{reinterpret_cast<const char*>(body.data()) + sizeof(prefix), prefix.header_bytes},
           body.subspan(sizeof(prefix) + prefix.header_bytes)};
 }
 
 }  // namespace
 
 void write_checkpoint(const std::filesystem::path& path, const Recipe& recipe, const State& state) {
+  AtomicFile file(path);
+  print_checkpoint(recipe, state, [&](Bytes piece) { file.write(piece); });
+  file.commit();
+}
+
+void read_checkpoint(const std::filesystem::path& path, const Recipe& recipe, State& state,
+                     const Notify& notify) {
+  parse_checkpoint(MappedFile(path).bytes(), path.string(), recipe, state, notify);
+}
+
+void print_checkpoint(const Recipe& recipe, const State& state, const std::function<void(Bytes)>& write) {
   std::vector<formats::TensorToWrite> tensors;
   for (const auto& [group, set] : kGroups) {
     for (const graph::Parameter& parameter : state.weights.parameters()) {
       tensors.push_back({group + parameter.name, parameter.shape, (state.*set)[parameter]});
     }
   }
-  AtomicFile file(path);
   Checksum checksum;
   const auto sink = [&](Bytes piece) {
     checksum.add(piece);
-    file.write(piece);
+    write(piece);
   };
   const std::string header = print_header(recipe, state.progress);
   sink(bytes_of(Prefix{.header_bytes = static_cast<uint32_t>(header.size())}));
   sink(std::as_bytes(std::span(header)));
   formats::write_safetensors(tensors, sink);
-  file.write(bytes_of(checksum.value()));
-  file.commit();
+  write(bytes_of(checksum.value()));
 }
 
-void read_checkpoint(const std::filesystem::path& path, const Recipe& recipe, State& state,
+void parse_checkpoint(Bytes file, const std::string& source, const Recipe& recipe, State& state,
                      const Notify& notify) {
-  const std::string source = path.string();
-  const MappedFile file(path);
   const auto [header_text, tensor_bytes] = unwrap(file, source);
   const Json header = Json::parse(header_text, source, kRemedy);
   compare(header, recipe, source, notify);

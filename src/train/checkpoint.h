@@ -2,7 +2,9 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 
+#include "base/buffer.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/notice.h"
@@ -32,5 +34,10 @@ void write_checkpoint(const std::filesystem::path& path, const Recipe& recipe, c
 // Throws DamagedCheckpoint; or Error if the file is of a newer version or another recipe.
 void read_checkpoint(const std::filesystem::path& path, const Recipe& recipe, State& state,
                      const Notify& notify = ignore_notice);
+
+// The same two, with no file.
+void print_checkpoint(const Recipe& recipe, const State& state, const std::function<void(Bytes)>& write);
+void parse_checkpoint(Bytes file, const std::string& source, const Recipe& recipe, State& state,
+                      const Notify& notify = ignore_notice);
 
 }  // namespace propane::train

@@ -3,8 +3,10 @@
 
 #include <chrono>
 #include <cmath>
+#include <cstring>
 #include <thread>
 
+#include "formats/safetensors.h"
 #include "model/config_json.h"
 #include "support/messages.h"
 #include "support/metrics.h"
@@ -59,6 +61,29 @@ class Training : public testing::Test {
     EXPECT_EQ(files.size(), others.size());
     for (const auto& [name, contents] : files) EXPECT_TRUE(contents == others[name]) << name;
   }
+
+  void expect_kills_to_change_nothing(const std::string& more) {
+  // Saving this often puts many of the kills inside a save.
+  const std::string flags = more + "--steps 80 --save-every 2 --eval-every 3 --accum 2 --resume --out ";
+  run(train(flags + "unbroken"));
+  const uintmax_t whole_log = file_size(scratch_ / "unbroken/metrics.jsonl");
+
+  constexpr int kRounds = 40;
+  int kills = 0;
+  for (int round = 0; round < kRounds; ++round) {
+    test::Process process(scratch_.path(), train(flags + "killed"));
+    // Every fourth is aimed at the start, where the folder is read and tidied.
+    if (round % 4 != 0) wait_for_log(process, "killed", whole_log * round / kRounds);
+    std::this_thread::sleep_for(round % 4 != 0 ? round * 997us % 3000us : round * 500us);
+    process.send(SIGKILL);
+    const test::Exit exit = process.wait();
+    ASSERT_TRUE(exit.status == -SIGKILL || exit.status == 0) << exit.err;
+    kills += exit.status == -SIGKILL ? 1 : 0;
+  }
+  EXPECT_GT(kills, 0);
+  run(train(flags + "killed"));
+  expect_same_run("killed", "unbroken");
+}
 
   test::Scratch scratch_;
 };
@@ -155,6 +180,13 @@ TEST_F(Training, BadInputExitsTwoAndChangesNothing) {
       {train("--out new --chip m9"), "m9"},
       {train("--out new --steps 3 --epochs 1"), "contradict"},
       {train("--out new --loss-scale 1000"), "such as 1024"},
+      {train("--out new --lora-rank -1"), "--lora-rank"},
+      {train("--out new --lora-alpha 16"), "add --lora-rank"},
+      {train("--out new --lora-targets q_proj"), "add --lora-rank"},
+      {train("--out new --lora-rank 2 --lora-targets ,"), "--lora-targets: is empty"},
+      {train("--out new --lora-rank 2 --lora-targets q_proj,c_attn"), "'c_attn'; choose from q_proj, k_proj, v_proj, o_proj, gate_proj, up_proj, down_proj"},
+      {train("--out new --lora-rank 2 --residual-scale 0.5"), "--lora-rank freezes"},
+      {train("--out old --resume --lora-rank 2"), "--lora-rank was 0 and is now 2"},
       {train("--out story.txt"), "story.txt: is not a folder"},
       {train("--out story.txt/run"), "cannot be made a folder"},
       {train("--out texts/run --data texts"), "is inside --data"},
@@ -187,28 +219,7 @@ TEST_F(Training, OverwritingEqualsStartingAfresh) {
   expect_same_run("a", "b");
 }
 
-TEST_F(Training, SigkillAtAnyMomentChangesNothingInTheEnd) {
-  // Saving this often puts many of the kills inside a save.
-  const std::string flags = "--steps 80 --save-every 2 --eval-every 3 --accum 2 --resume --out ";
-  run(train(flags + "unbroken"));
-  const uintmax_t whole_log = file_size(scratch_ / "unbroken/metrics.jsonl");
-
-  constexpr int kRounds = 40;
-  int kills = 0;
-  for (int round = 0; round < kRounds; ++round) {
-    test::Process process(scratch_.path(), train(flags + "killed"));
-    // Every fourth is aimed at the start, where the folder is read and tidied.
-    if (round % 4 != 0) wait_for_log(process, "killed", whole_log * round / kRounds);
-    std::this_thread::sleep_for(round % 4 != 0 ? round * 997us % 3000us : round * 500us);
-    process.send(SIGKILL);
-    const test::Exit exit = process.wait();
-    ASSERT_TRUE(exit.status == -SIGKILL || exit.status == 0) << exit.err;
-    kills += exit.status == -SIGKILL ? 1 : 0;
-  }
-  EXPECT_GT(kills, 0);
-  run(train(flags + "killed"));
-  expect_same_run("killed", "unbroken");
-}
+TEST_F(Training, SigkillAtAnyMomentChangesNothingInTheEnd) { expect_kills_to_change_nothing(""); }
 
 TEST_F(Training, ASignalSavesAndExits130) {
   const std::string flags = "--schedule constant --save-every 0 --eval-every 0 --steps ";
@@ -281,6 +292,159 @@ TEST_F(Training, ACheckpointOfVersionOneResumes) {
 TEST_F(Training, DivergenceStopsTheRunAndSavesNothing) {
   EXPECT_TRUE(mentions(run(train("--out run --steps 50 --lr 1e30"), 2).err, "diverged"));
   EXPECT_FALSE(exists(scratch_ / "run/model.safetensors"));
+}
+
+class Lora : public Training {
+ protected:
+  Lora() { run(train("--out base --steps 5")); }
+
+  static std::string tune(const std::string& flags) {
+    return train("--model base --lora-rank 3 --precision fp32 " + flags);
+  }
+
+  double loss_of(const std::string& model) {
+    return json("eval --data story.txt --seq-len 16 --precision fp32 --model " + model)["loss"].number();
+  }
+
+  // Each step takes all the rows that loss_of() reads.
+  double last_loss(const std::string& flags) {
+    const auto rows = (std::ssize(test::read(scratch_ / "story.txt")) - 1) / 16;
+    run(tune(fmt::format("--val-fraction 0 --no-shuffle --batch-size {} {}", rows, flags)));
+    return test::read_metrics(scratch_ / "run").back()["loss"].number();
+  }
+};
+
+TEST_F(Lora, StartsAtTheBaseAndMergesIntoWhatItHasLearned) {
+  const auto before = snapshot(scratch_ / "base");
+  const std::string flags = "--out run --resume --schedule constant --lora-alpha 5 --steps ";
+  const double start = loss_of("base");
+  EXPECT_NEAR(last_loss(flags + "1"), start, 1e-5);
+  last_loss(flags + "12 --save-every 5");
+  const double merged = loss_of("run");
+  EXPECT_LT(merged, start - 0.1);
+  EXPECT_NEAR(last_loss(flags + "13"), merged, 1e-5);
+  EXPECT_TRUE(snapshot(scratch_ / "base") == before);
+}
+
+TEST_F(Lora, SavesOnlyItsTargets) {
+  run(tune("--out run --steps 2 --lora-targets v_proj,q_proj,v_proj"));
+  const Json config = Json::parse(test::read(scratch_ / "run/adapter/adapter_config.json"), "", "");
+  EXPECT_EQ(config["r"].integer(), 3);
+  EXPECT_EQ(config["lora_alpha"].integer(), 6);
+  EXPECT_EQ(config["target_modules"].dump(), R"(["q_proj","v_proj"])");
+  EXPECT_EQ(config["base_model_name_or_path"].string(), canonical(scratch_ / "base").string());
+
+  const auto tensors = [&](const char* file, size_t skip = 0, size_t drop = 0) {
+    const std::string bytes = test::read(scratch_ / file);
+    const formats::Safetensors parsed(std::as_bytes(std::span(bytes)).subspan(skip, bytes.size() - skip - drop), file);
+    std::map<std::string, std::string> found;
+    for (const auto& [name, tensor] : parsed.tensors()) found[name] = test::raw(tensor.data);
+    return found;
+  };
+  const auto base = tensors("base/model.safetensors");
+  for (const auto& [name, values] : tensors("run/model.safetensors")) {
+    const bool adapted = name.ends_with("q_proj.weight") || name.ends_with("v_proj.weight");
+    EXPECT_EQ(values != base.at(name), adapted) << name;
+  }
+  const auto adapter = tensors("run/adapter/adapter_model.safetensors");
+  EXPECT_EQ(adapter.size(), 8);
+  EXPECT_EQ(adapter.at("base_model.model.model.layers.1.self_attn.v_proj.lora_B.weight").size(), sizeof(float) * 12 * 3);
+
+  const char* checkpoint = "run/checkpoint/step-00000002.ckpt";
+  uint32_t header_bytes = 0;
+  std::memcpy(&header_bytes, &test::read(scratch_ / checkpoint)[12], sizeof(header_bytes));
+  const auto saved = tensors(checkpoint, 16 + header_bytes, 8);
+  EXPECT_EQ(saved.size(), 3 * adapter.size());
+  for (const auto& [name, values] : saved) EXPECT_TRUE(mentions(name, ".lora_"));
+}
+
+TEST_F(Lora, ResumesOnlyTheSameAdaptersOnTheSameBase) {
+  const std::string flags = "--out run --resume --steps 2 --lora-targets q_proj,up_proj ";
+  run(tune(flags + "--steps 1"));
+  run(train("--out other --steps 6"));
+  const auto before = snapshot(scratch_.path());
+  const std::pair<const char*, const char*> cases[] = {
+      {"--lora-rank 4", "--lora-rank was 3 and is now 4"},
+      {"--lora-alpha 1", "--lora-alpha was 6.0 and is now 1.0"},
+      {"--lora-targets q_proj", R"(--lora-targets was ["q_proj","up_proj"] and is now ["q_proj"])"},
+      {"--model other", "--model was"},
+      {"--out base", "which this run reads"},
+  };
+  for (const auto& [change, words] : cases) {
+    EXPECT_TRUE(mentions(run(tune(flags + change), 2).err, words));
+  }
+  EXPECT_TRUE(mentions(run(train("--model base --out run --resume"), 2).err, "--lora-rank was 3 and is now 0"));
+  EXPECT_TRUE(snapshot(scratch_.path()) == before);
+  run(tune(flags + "--lora-targets up_proj,q_proj --lora-alpha 6 --recompute"));
+}
+
+TEST_F(Lora, SigkillAtAnyMomentChangesNothingInTheEnd) {
+  expect_kills_to_change_nothing("--model base --lora-rank 3 ");
+}
+
+TEST_F(Lora, AKillLeavesAModelAndASignalBringsItUpToDate) {
+  const std::string flags = "--schedule constant --save-every 1 --val-fraction 0 --resume --steps ";
+  for (const int signal : {SIGKILL, SIGINT}) {
+    remove_all(scratch_ / "a");
+    test::Process process(scratch_.path(), tune(flags + "1000000000 --out a"));
+    wait_for_log(process, "a", 1000);
+    process.send(signal);
+    EXPECT_EQ(process.wait().status, signal == SIGINT ? 130 : -SIGKILL);
+    EXPECT_NE(loss_of("a"), loss_of("base"));
+  }
+  run(tune(flags + to_json(test::read_metrics(scratch_ / "a").size()) + " --out b"));
+  for (const char* file : {"model.safetensors", "adapter/adapter_model.safetensors"}) {
+    EXPECT_TRUE(test::read(scratch_ / "a" / file) == test::read(scratch_ / "b" / file)) << file;
+  }
+}
+
+TEST_F(Lora, AFullRunThatOverwritesLeavesNoAdapter) {
+  run(tune("--out a --steps 3"));
+  run(train("--out a --steps 3 --overwrite"));
+  run(train("--out b --steps 3"));
+  expect_same_run("a", "b");
+
+  scratch_.write("c/adapter/adapter_model.safetensors", "mine");
+  EXPECT_TRUE(mentions(run(tune("--out c"), 2).err, "already holds"));
+  EXPECT_TRUE(mentions(run(tune("--out c --resume"), 2).err, "no checkpoint"));
+}
+
+TEST_F(Lora, RecomputingChangesNoByte) {
+  for (const std::string flags : {"--lora-rank 0", "--device cpu", "--device emu"}) {
+    run(tune(flags + " --steps 3 --overwrite --out a"));
+    run(tune(flags + " --steps 3 --overwrite --out b --grad-checkpoint"));
+    expect_same_run("a", "b");
+  }
+}
+
+TEST_F(Lora, OnlyEveryWeightOfATrainedModelGetsTheGentleRate) {
+  const auto rate = [&](const std::string& flags) {
+    run("train --data story.txt --seq-len 16 --steps 1 --overwrite --out run " + flags);
+    return test::read_metrics(scratch_ / "run").at(0)["lr"].number();
+  };
+  EXPECT_EQ(rate("--model small.json"), 3e-4);
+  EXPECT_EQ(rate("--model base"), 2e-5);
+  EXPECT_EQ(rate("--model base --lora-rank 2"), 3e-4);
+}
+
+TEST_F(Training, PlanKnowsWhatLoraAndRecomputingSave) {
+  const std::string plan = "plan --model stories15m";
+  const Json full = json(plan);
+  EXPECT_LT(json(plan + " --lora-rank 8")["gradient_bytes"].integer(), full["gradient_bytes"].integer() / 10);
+  const Json recomputed = json(plan + " --recompute");
+  EXPECT_LT(recomputed["working_bytes"].integer(), full["working_bytes"].integer());
+  EXPECT_GT(recomputed["dispatches"].integer(), full["dispatches"].integer());
+}
+
+TEST_F(Training, ARunThatCannotFitSaysSoBeforeItLooksForWeights) {
+  model::Config config = test::small_config();
+  config.dim = config.hidden = 1 << 16;
+  config.layers = 200;
+  scratch_.write("huge/config.json", model::print_config(config));
+  const std::string said = run(train("--model huge --out run"), 2).err;
+  EXPECT_TRUE(mentions(said, "GB of memory"));
+  EXPECT_TRUE(mentions(said, "--lora-rank 8 (about"));
+  EXPECT_FALSE(exists(scratch_ / "run"));
 }
 
 }  // namespace

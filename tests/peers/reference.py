@@ -96,7 +96,7 @@ class Trajectory:
 
 def train(model: Any, rates: tuple[float, ...] = (LR,) * STEPS) -> Trajectory:
     """A step for each learning rate, on the windows in order."""
-    weights = list(model.parameters())
+    weights = [w for w in model.parameters() if w.requires_grad]
     groups = [
         {"params": [w for w in weights if w.dim() > 1], "weight_decay": WEIGHT_DECAY},
         {"params": [w for w in weights if w.dim() == 1], "weight_decay": 0.0},
@@ -109,7 +109,9 @@ def train(model: Any, rates: tuple[float, ...] = (LR,) * STEPS) -> Trajectory:
         loss = mean_loss(model, tokens[step * ROWS * SEQ : (step + 1) * ROWS * SEQ + 1])
         loss.backward()
         if step == 0:
-            result.first_gradients = {n: w.grad.numpy().copy() for n, w in model.named_parameters()}
+            result.first_gradients = {
+                n: w.grad.numpy().copy() for n, w in model.named_parameters() if w.requires_grad
+            }
         result.losses.append(loss.item())
         result.grad_norms.append(torch.nn.utils.clip_grad_norm_(weights, CLIP).item())
         for group in optimizer.param_groups:
@@ -119,7 +121,9 @@ def train(model: Any, rates: tuple[float, ...] = (LR,) * STEPS) -> Trajectory:
 
 
 def greedy(model: Any, prompt: list[int]) -> list[int]:
-    ids = model.generate(torch.tensor([prompt]), max_new_tokens=NEW_TOKENS, do_sample=False)
+    ids = model.generate(
+        input_ids=torch.tensor([prompt]), max_new_tokens=NEW_TOKENS, do_sample=False
+    )
     return [int(i) for i in ids[0, len(prompt) :]]
 
 
