@@ -20,13 +20,18 @@ struct Run {
 
   [[nodiscard]] std::vector<std::byte> print() const {
     std::vector<std::byte> file;
-    train::print_checkpoint(recipe, state, [&](Bytes piece) {
-      file.insert(file.end(), piece.begin(), piece.end());
-    });
+    train::print_checkpoint(
+        recipe, state, [&](Bytes piece) { file.insert(file.end(), piece.begin(), piece.end()); });
     return file;
   }
 
-  train::Recipe recipe{.config = {.vocab_size = 8, .dim = 4, .hidden = 4, .layers = 1, .heads = 2, .kv_heads = 1, .head_dim = 2}};
+  train::Recipe recipe{.config = {.vocab_size = 8,
+                                  .dim = 4,
+                                  .hidden = 4,
+                                  .layers = 1,
+                                  .heads = 2,
+                                  .kv_heads = 1,
+                                  .head_dim = 2}};
   train::State state{{{"g", {2}, 0}, {"m", {1, 2}, 2}}};
 };
 
@@ -47,7 +52,8 @@ void check(Bytes file) {
 extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t max_size);
 
 // Starts from a whole checkpoint wherever there is none to speak of.
-extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max_size, unsigned /*seed*/) {
+extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max_size,
+                                          unsigned /*seed*/) {
   if (size >= 32) return LLVMFuzzerMutate(data, size, max_size);
   Run run;
   run.state.progress = {.step = 7, .loss = 2.5, .loss_scale = train::LossScale{1024, 5}};

@@ -32,6 +32,22 @@ $(OUT)/words: src/mil/signatures.cpp src/mil/values.cpp
 $(OUT)/mil_text $(OUT)/weight_file: $(OUT)/%: $(OUT)/fuzz/%.o $(OBJECTS)
 	@$(CLANG) $(FLAGS) $^ $(shell pkg-config --libs fmt) -o $@
 
+CHECKPOINT_SOURCES := fuzz/checkpoint.cpp src/train/checkpoint.cpp src/train/checksum.cpp \
+  src/formats/safetensors.cpp src/formats/elements.cpp src/model/config_json.cpp \
+  src/base/parallel/threads.cpp src/base/parallel/workers.cpp \
+  $(patsubst %,src/base/%.cpp,atomic_file buffer dtype error json mapped_file shape)
+
+.PHONY: run-checkpoint
+run: run-checkpoint
+run-checkpoint: $(OUT)/checkpoint
+	@mkdir -p $(OUT)/corpus/checkpoint
+	$< $(RUN) -max_total_time=$(FUZZ_SECONDS) -max_len=2048 -len_control=0 $(OUT)/corpus/checkpoint
+
+$(OUT)/checkpoint: $(CHECKPOINT_SOURCES:%.cpp=$(OUT)/%.o)
+	@$(CLANG) $(FLAGS) $^ $(shell pkg-config --libs fmt libxxhash) -o $@
+
+-include $(CHECKPOINT_SOURCES:%.cpp=$(OUT)/%.d)
+
 $(OUT)/%.o: %.cpp
 	@mkdir -p $(@D)
 	@echo "compiling $<"

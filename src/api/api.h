@@ -87,7 +87,7 @@ EvalResult evaluate_model(const EvalOptions& options, const Notify& notify = ign
 struct GenerateOptions {
   std::string model;
   std::string tokenizer;
-  std::string prompt;  // Empty stands for a line end.
+  std::string prompt;  // Empty stands for the BOS, or else a line end.
   DeviceOptions device;
   generate::Settings settings;
 };

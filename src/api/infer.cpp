@@ -6,6 +6,7 @@
 #include "api/model_source.h"
 #include "api/tokenizer_source.h"
 #include "base/error.h"
+#include "model/decoder.h"
 #include "text/text_file.h"
 #include "text/utf8.h"
 
@@ -41,10 +42,13 @@ EvalResult evaluate_model(const EvalOptions& options, const Notify& notify,
       std::min(options.batch_size.value_or(ceil_div(kTokensPerPass, seq)), windows);
   train::Rows::check_size(batch_size, seq);
 
-  const graph::Model model = source.build();
-  runtime::TensorSet weights = source.load(model, options.seed, notify);
+  const graph::Model model = model::build_decoder(source.config, model::Lora{});
+  const Frozen frozen = source.weights(options.seed);
+  source.warn_if_random(notify);
+  runtime::TensorSet none(model.parameters());
   Device device(options.device, notify);
-  const auto session = device.open(model, weights, compiler::Goal::kLoss, batch_size, seq);
+  device.check_fit(model, compiler::Goal::kLoss, batch_size, seq, frozen.dtype);
+  const auto session = device.open(model, none, compiler::Goal::kLoss, batch_size, seq, frozen);
 
   train::Rows rows(batch_size, seq);
   runtime::Loss loss;

@@ -27,16 +27,11 @@ void Saver::finish(const train::State& state) {
 }
 
 void Saver::write_model(const train::State& state) {
-  if (base_) {
-    runtime::TensorSet all(base_->parameters);
-    const auto read = train::merge(base_->read, base_->adapter.lora, state.weights);
-    for (const auto& p : base_->parameters) read(p, 0, all[p]);
-    formats::write_hf_folder(folder_.path(), recipe_.config, base_->parameters, all.all(),
-                             tokenizer_);
-  } else {
-    formats::write_hf_folder(folder_.path(), recipe_.config, state.weights.parameters(),
-                             state.weights.all(), tokenizer_);
-  }
+  const model::ReadRows read = base_ ? train::merge(base_->read, base_->adapter.lora, state.weights)
+                                     : model::rows_of(state.weights.all());
+  formats::write_hf_folder(folder_.path(), recipe_.config,
+                           base_ ? base_->parameters : state.weights.parameters(), read,
+                           tokenizer_);
   model_step_ = state.progress.step;
 }
 

@@ -211,9 +211,11 @@ TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks) {
                   .steps = job.steps});
   folder.begin(state.progress.step);
   std::optional<Base> base;
-  if (lora)
-    base = {
-        {*lora, source.config.architecture, name_for_peft(source)}, model.frozen(), frozen.read};
+  if (lora) {
+    base = {.adapter = {*lora, source.config.architecture, name_for_peft(source)},
+            .parameters = model.frozen(),
+            .read = frozen.read};
+  }
   Saver saver(folder, recipe, tokenizer.files(), std::move(base), tokens_per_step);
   job.save = [&](const train::State& now) { saver.save(now); };
   const train::Outcome outcome = train::run(job, *session, state, folder.metrics(), hooks);

@@ -85,8 +85,12 @@ void compare(const Json& header, const Recipe& recipe, const std::string& source
   };
   std::vector<std::string> found = flags("fixed", recipe.fixed);
   if (found.empty()) {
-    found = differences(config_json(model::parse_config(header["config"].dump(), source)),
-                        config_json(recipe.config), "the model's ");
+    const Json saved = config_json(model::parse_config(header["config"].dump(), source));
+    const Json now = config_json(recipe.config);
+    found = differences(saved, now, "the model's ");
+    for (const std::string& key : now.keys()) {  // Such as a RoPE scaling that was not there.
+      if (saved[key].is_absent()) found.push_back(fmt::format("the model's {} is new", key));
+    }
   }
   if (!found.empty()) {
     throw Error(
@@ -134,7 +138,8 @@ void read_checkpoint(const std::filesystem::path& path, const Recipe& recipe, St
   parse_checkpoint(MappedFile(path).bytes(), path.string(), recipe, state, notify);
 }
 
-void print_checkpoint(const Recipe& recipe, const State& state, const std::function<void(Bytes)>& write) {
+void print_checkpoint(const Recipe& recipe, const State& state,
+                      const std::function<void(Bytes)>& write) {
   std::vector<formats::TensorToWrite> tensors;
   for (const auto& [group, set] : kGroups) {
     for (const graph::Parameter& parameter : state.weights.parameters()) {
@@ -154,7 +159,7 @@ void print_checkpoint(const Recipe& recipe, const State& state, const std::funct
 }
 
 void parse_checkpoint(Bytes file, const std::string& source, const Recipe& recipe, State& state,
-                     const Notify& notify) {
+                      const Notify& notify) {
   const auto [header_text, tensor_bytes] = unwrap(file, source);
   const Json header = Json::parse(header_text, source, kRemedy);
   compare(header, recipe, source, notify);

@@ -36,7 +36,8 @@ void read_checkpoint(const std::filesystem::path& path, const Recipe& recipe, St
                      const Notify& notify = ignore_notice);
 
 // The same two, with no file.
-void print_checkpoint(const Recipe& recipe, const State& state, const std::function<void(Bytes)>& write);
+void print_checkpoint(const Recipe& recipe, const State& state,
+                      const std::function<void(Bytes)>& write);
 void parse_checkpoint(Bytes file, const std::string& source, const Recipe& recipe, State& state,
                       const Notify& notify = ignore_notice);
 

@@ -63,27 +63,28 @@ class Training : public testing::Test {
   }
 
   void expect_kills_to_change_nothing(const std::string& more) {
-  // Saving this often puts many of the kills inside a save.
-  const std::string flags = more + "--steps 80 --save-every 2 --eval-every 3 --accum 2 --resume --out ";
-  run(train(flags + "unbroken"));
-  const uintmax_t whole_log = file_size(scratch_ / "unbroken/metrics.jsonl");
+    // Saving this often puts many of the kills inside a save.
+    const std::string flags =
+        more + "--steps 80 --save-every 2 --eval-every 3 --accum 2 --resume --out ";
+    run(train(flags + "unbroken"));
+    const uintmax_t whole_log = file_size(scratch_ / "unbroken/metrics.jsonl");
 
-  constexpr int kRounds = 40;
-  int kills = 0;
-  for (int round = 0; round < kRounds; ++round) {
-    test::Process process(scratch_.path(), train(flags + "killed"));
-    // Every fourth is aimed at the start, where the folder is read and tidied.
-    if (round % 4 != 0) wait_for_log(process, "killed", whole_log * round / kRounds);
-    std::this_thread::sleep_for(round % 4 != 0 ? round * 997us % 3000us : round * 500us);
-    process.send(SIGKILL);
-    const test::Exit exit = process.wait();
-    ASSERT_TRUE(exit.status == -SIGKILL || exit.status == 0) << exit.err;
-    kills += exit.status == -SIGKILL ? 1 : 0;
+    constexpr int kRounds = 40;
+    int kills = 0;
+    for (int round = 0; round < kRounds; ++round) {
+      test::Process process(scratch_.path(), train(flags + "killed"));
+      // Every fourth is aimed at the start, where the folder is read and tidied.
+      if (round % 4 != 0) wait_for_log(process, "killed", whole_log * round / kRounds);
+      std::this_thread::sleep_for(round % 4 != 0 ? round * 997us % 3000us : round * 500us);
+      process.send(SIGKILL);
+      const test::Exit exit = process.wait();
+      ASSERT_TRUE(exit.status == -SIGKILL || exit.status == 0) << exit.err;
+      kills += exit.status == -SIGKILL ? 1 : 0;
+    }
+    EXPECT_GT(kills, 0);
+    run(train(flags + "killed"));
+    expect_same_run("killed", "unbroken");
   }
-  EXPECT_GT(kills, 0);
-  run(train(flags + "killed"));
-  expect_same_run("killed", "unbroken");
-}
 
   test::Scratch scratch_;
 };
@@ -184,7 +185,8 @@ TEST_F(Training, BadInputExitsTwoAndChangesNothing) {
       {train("--out new --lora-alpha 16"), "add --lora-rank"},
       {train("--out new --lora-targets q_proj"), "add --lora-rank"},
       {train("--out new --lora-rank 2 --lora-targets ,"), "--lora-targets: is empty"},
-      {train("--out new --lora-rank 2 --lora-targets q_proj,c_attn"), "'c_attn'; choose from q_proj, k_proj, v_proj, o_proj, gate_proj, up_proj, down_proj"},
+      {train("--out new --lora-rank 2 --lora-targets q_proj,c_attn"),
+       "'c_attn'; choose from q_proj, k_proj, v_proj, o_proj, gate_proj, up_proj, down_proj"},
       {train("--out new --lora-rank 2 --residual-scale 0.5"), "--lora-rank freezes"},
       {train("--out old --resume --lora-rank 2"), "--lora-rank was 0 and is now 2"},
       {train("--out story.txt"), "story.txt: is not a folder"},
@@ -303,7 +305,8 @@ class Lora : public Training {
   }
 
   double loss_of(const std::string& model) {
-    return json("eval --data story.txt --seq-len 16 --precision fp32 --model " + model)["loss"].number();
+    return json("eval --data story.txt --seq-len 16 --precision fp32 --model " + model)["loss"]
+        .number();
   }
 
   // Each step takes all the rows that loss_of() reads.
@@ -336,7 +339,8 @@ TEST_F(Lora, SavesOnlyItsTargets) {
 
   const auto tensors = [&](const char* file, size_t skip = 0, size_t drop = 0) {
     const std::string bytes = test::read(scratch_ / file);
-    const formats::Safetensors parsed(std::as_bytes(std::span(bytes)).subspan(skip, bytes.size() - skip - drop), file);
+    const formats::Safetensors parsed(
+        std::as_bytes(std::span(bytes)).subspan(skip, bytes.size() - skip - drop), file);
     std::map<std::string, std::string> found;
     for (const auto& [name, tensor] : parsed.tensors()) found[name] = test::raw(tensor.data);
     return found;
@@ -348,7 +352,8 @@ TEST_F(Lora, SavesOnlyItsTargets) {
   }
   const auto adapter = tensors("run/adapter/adapter_model.safetensors");
   EXPECT_EQ(adapter.size(), 8);
-  EXPECT_EQ(adapter.at("base_model.model.model.layers.1.self_attn.v_proj.lora_B.weight").size(), sizeof(float) * 12 * 3);
+  EXPECT_EQ(adapter.at("base_model.model.model.layers.1.self_attn.v_proj.lora_B.weight").size(),
+            sizeof(float) * 12 * 3);
 
   const char* checkpoint = "run/checkpoint/step-00000002.ckpt";
   uint32_t header_bytes = 0;
@@ -373,7 +378,8 @@ TEST_F(Lora, ResumesOnlyTheSameAdaptersOnTheSameBase) {
   for (const auto& [change, words] : cases) {
     EXPECT_TRUE(mentions(run(tune(flags + change), 2).err, words));
   }
-  EXPECT_TRUE(mentions(run(train("--model base --out run --resume"), 2).err, "--lora-rank was 3 and is now 0"));
+  EXPECT_TRUE(mentions(run(train("--model base --out run --resume"), 2).err,
+                       "--lora-rank was 3 and is now 0"));
   EXPECT_TRUE(snapshot(scratch_.path()) == before);
   run(tune(flags + "--lora-targets up_proj,q_proj --lora-alpha 6 --recompute"));
 }
@@ -430,7 +436,8 @@ TEST_F(Lora, OnlyEveryWeightOfATrainedModelGetsTheGentleRate) {
 TEST_F(Training, PlanKnowsWhatLoraAndRecomputingSave) {
   const std::string plan = "plan --model stories15m";
   const Json full = json(plan);
-  EXPECT_LT(json(plan + " --lora-rank 8")["gradient_bytes"].integer(), full["gradient_bytes"].integer() / 10);
+  EXPECT_LT(json(plan + " --lora-rank 8")["gradient_bytes"].integer(),
+            full["gradient_bytes"].integer() / 10);
   const Json recomputed = json(plan + " --recompute");
   EXPECT_LT(recomputed["working_bytes"].integer(), full["working_bytes"].integer());
   EXPECT_GT(recomputed["dispatches"].integer(), full["dispatches"].integer());

@@ -92,6 +92,8 @@ TEST_F(Checkpoint, NamesWhatHasChanged) {
   recipe_.adjustable = JsonObject().add("lr", 0.25);
   read();
   EXPECT_EQ(notices_, "--lr was 0.5 and is now 0.25");
+  recipe_.config.qkv_bias = recipe_.config.output_bias = true;
+  EXPECT_TRUE(refuses([&] { read(); }, "attention_bias"));
   recipe_.config.rope_base = 500;
   EXPECT_TRUE(refuses([&] { read(); }, "rope_theta was 10000.0 and is now 500.0"));
   recipe_.fixed = JsonObject().add("seed", 2);
