@@ -77,6 +77,15 @@ void Device::set_up(compiler::Goal goal, int64_t rows, int64_t seq, DType frozen
 
 void Device::check_fit(const graph::Model& model, compiler::Goal goal, int64_t rows, int64_t seq,
                        DType frozen_dtype) {
+  // No flag helps such a model, and compiling one of absurd depth would keep the user waiting.
+  const double least = 2 * (static_cast<double>(total_elements(model.parameters())) +
+                            static_cast<double>(total_elements(model.frozen())));
+  if (const auto have = static_cast<double>(usable_memory_bytes()); least > have) {
+    throw Error(
+        "this model needs {:.1f} GB of memory for its weights alone, even frozen in 16 bits, and "
+        "may have {:.1f}; try a smaller model",
+        least / 1e9, have / 1e9);
+  }
   set_up(goal, rows, seq, frozen_dtype);
   compiler::Options options = options_;
   if (name_ == "ane") options.plan = Plan::kHost;  // Where a block too large for the chip falls.

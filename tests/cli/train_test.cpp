@@ -319,7 +319,8 @@ class Lora : public Training {
 
 TEST_F(Lora, StartsAtTheBaseAndMergesIntoWhatItHasLearned) {
   const auto before = snapshot(scratch_ / "base");
-  const std::string flags = "--out run --resume --schedule constant --lora-alpha 5 --steps ";
+  const std::string flags =
+      "--out run --resume --schedule constant --lora-alpha 5 --lr 0.05 --steps ";
   const double start = loss_of("base");
   EXPECT_NEAR(last_loss(flags + "1"), start, 1e-5);
   last_loss(flags + "12 --save-every 5");
@@ -440,13 +441,14 @@ TEST_F(Training, PlanKnowsWhatLoraAndRecomputingSave) {
             full["gradient_bytes"].integer() / 10);
   const Json recomputed = json(plan + " --recompute");
   EXPECT_LT(recomputed["working_bytes"].integer(), full["working_bytes"].integer());
-  EXPECT_GT(recomputed["dispatches"].integer(), full["dispatches"].integer());
+  EXPECT_GT(recomputed["predicted_ms"].number(), full["predicted_ms"].number());
 }
 
 TEST_F(Training, ARunThatCannotFitSaysSoBeforeItLooksForWeights) {
   model::Config config = test::small_config();
-  config.dim = config.hidden = 1 << 16;
-  config.layers = 200;
+  // The two layers' six large matrices take half the memory in fp32, and training takes four times
+  // that.
+  config.dim = config.hidden = static_cast<int64_t>(std::sqrt(usable_memory_bytes() / 48)) / 4 * 4;
   scratch_.write("huge/config.json", model::print_config(config));
   const std::string said = run(train("--model huge --out run"), 2).err;
   EXPECT_TRUE(mentions(said, "GB of memory"));

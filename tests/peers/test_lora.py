@@ -72,7 +72,11 @@ def run(
 ) -> Run:
     config, flags, peft_config = SETUPS[request.param]
     root = tmp_path_factory.mktemp(request.param)
-    reference.make_model(config).save_pretrained(root / "base")
+    model = reference.make_model(config)
+    for name, weight in model.named_parameters():
+        if name.endswith("bias"):  # Drawn like gains, they would drown out the tokens.
+            weight.data.sub_(1).mul_(0.2)
+    model.save_pretrained(root / "base")
     np.array(reference.make_tokens(), "<u2").tofile(root / "tokens.bin")
     return Run(propane, root, flags, peft_config)
 
