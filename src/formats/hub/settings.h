@@ -1,0 +1,21 @@
+// The environment variables that Hugging Face's own clients read, with the same meanings.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+namespace propane::formats::hub {
+
+struct Settings {
+  std::string endpoint;  // With no slash at its end.
+  std::filesystem::path cache;
+  std::string token;  // A secret, or empty.
+  bool offline = false;
+  std::string ca_file;  // Empty for the system's, as is the next.
+  std::string ca_folder;
+
+  // Throws Error.
+  static Settings from_environment();
+};
+
+}  // namespace propane::formats::hub
