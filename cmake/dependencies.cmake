@@ -12,6 +12,14 @@ pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 
+# For downloads and their checksums. The Arm cross build stops at the kernels, and needs neither.
+add_library(hub_libraries INTERFACE)
+if(NOT CMAKE_CROSSCOMPILING)
+  find_package(CURL 7.62 REQUIRED)
+  pkg_check_modules(crypto REQUIRED IMPORTED_TARGET libcrypto)
+  target_link_libraries(hub_libraries INTERFACE CURL::libcurl PkgConfig::crypto)
+endif()
+
 if(APPLE)
   set(PROPANE_GEMM_BACKEND cblas CACHE STRING "cblas or onednn")
   set(PROPANE_THREAD_BACKEND dispatch CACHE STRING "dispatch, openmp or threads")
