@@ -26,6 +26,7 @@ function(propane_test folder)
   add_test(NAME ${folder} COMMAND ${folder}_test --gtest_brief=1 --gtest_filter=-Slow*:*/Slow*)
   add_test(NAME ${folder}-slow COMMAND ${folder}_test --gtest_filter=Slow*:*/Slow*)
   set_tests_properties(${folder}-slow PROPERTIES LABELS slow)
+  set_tests_properties(${folder} ${folder}-slow PROPERTIES ENVIRONMENT HF_HUB_OFFLINE=1)
 endfunction()
 
 propane_test(base propane_base)

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "api/data_options.h"
 #include "api/device.h"
 #include "api/lora_options.h"
 #include "generate/generate.h"
@@ -18,6 +19,7 @@ struct TrainOptions {
   std::string model;
   std::string tokenizer;  // Empty for the model's own.
   std::filesystem::path data;
+  DataOptions reading;
   std::filesystem::path out;
   DeviceOptions device;
   LoraOptions lora;
@@ -68,6 +70,7 @@ struct EvalOptions {
   std::string model;
   std::string tokenizer;
   std::filesystem::path data;
+  DataOptions reading;
   DeviceOptions device;
   std::optional<int64_t> seq_len;
   std::optional<int64_t> batch_size;
@@ -106,5 +109,25 @@ GenerateResult generate_text(const GenerateOptions& options, const Notify& notif
 std::vector<int32_t> tokenize_file(const std::string& model, const std::string& tokenizer,
                                    const std::filesystem::path& file,
                                    const Notify& notify = ignore_notice);
+
+struct RowsOptions {
+  std::string model;  // As for tokenize_file, with the next.
+  std::string tokenizer;
+  std::filesystem::path file;
+  DataOptions reading;
+  std::optional<int64_t> seq_len;  // Empty to cut nothing.
+};
+
+struct TokenizedRow {
+  int64_t line = 0;
+  std::string text;  // Before it was tokenized, framed and cut.
+  std::vector<int32_t> ids;
+  std::vector<std::string> pieces;  // The bytes of each id.
+  std::vector<bool> is_target;
+};
+
+// The rows of a JSONL file as training would see them, those with no target too.
+std::vector<TokenizedRow> tokenize_rows(const RowsOptions& options,
+                                        const Notify& notify = ignore_notice);
 
 }  // namespace propane::api

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "api/api.h"
+#include "api/data_source.h"
 #include "api/model_source.h"
 #include "api/tokenizer_source.h"
 #include "base/error.h"
@@ -23,19 +24,23 @@ void check_generation_device(const DeviceOptions& device, const Notify& notify) 
   if (device.precision == DType::kBF16) notify("generation runs in fp32, whatever --precision is");
 }
 
+std::optional<ModelSource> find_tokenizers_model(const std::string& model,
+                                                 const std::string& tokenizer,
+                                                 const Notify& notify) {
+  if (!model.empty()) return ModelSource::find(model, notify, ModelSource::Need::kTokenizer);
+  if (tokenizer.empty()) throw Error("--model: is required, unless --tokenizer is given");
+  return std::nullopt;
+}
+
 }  // namespace
 
 EvalResult evaluate_model(const EvalOptions& options, const Notify& notify,
                           const std::function<void(int64_t, int64_t)>& on_progress) {
   const ModelSource source = ModelSource::find(options.model, notify);
   const int64_t seq = source.sequence_length(options.seq_len, notify);
-  const text::Corpus corpus = TokenizerSource(options.tokenizer, &source, notify)
-                                  .read_corpus(options.data, source.config.vocab_size);
-  text::check_length(corpus.train, seq);
-  std::vector<text::Windows> parts = {{corpus.train.tokens, seq}};
-  if (corpus.validation && corpus.validation->tokens.size() > seq) {
-    parts.emplace_back(corpus.validation->tokens, seq);
-  }
+  TokenizerSource tokenizer(options.tokenizer, &source, notify);
+  const std::vector<text::Windows> parts =
+      DataSource(options.data, options.reading, tokenizer, &source, notify).for_evaluation(seq);
   int64_t windows = 0;
   for (const text::Windows& part : parts) windows += part.size();
   const int64_t batch_size =
@@ -52,10 +57,10 @@ EvalResult evaluate_model(const EvalOptions& options, const Notify& notify,
 
   train::Rows rows(batch_size, seq);
   runtime::Loss loss;
+  int64_t done = 0;
   for (const text::Windows& part : parts) {
-    int64_t done = loss.targets / seq;
     loss += *rows.evaluate(*session, part, part.size(), [&] {
-      if (on_progress) on_progress(done, windows);
+      if (on_progress) on_progress(std::min(done, windows), windows);
       done += batch_size;
       return false;
     });
@@ -104,14 +109,25 @@ GenerateResult generate_text(const GenerateOptions& options, const Notify& notif
 
 std::vector<int32_t> tokenize_file(const std::string& model, const std::string& tokenizer,
                                    const std::filesystem::path& file, const Notify& notify) {
-  if (model.empty() && tokenizer.empty()) {
-    throw Error("--model: is required, unless --tokenizer is given");
-  }
-  std::optional<ModelSource> source;
-  if (!model.empty()) source = ModelSource::find(model, notify);
+  const std::optional<ModelSource> source = find_tokenizers_model(model, tokenizer, notify);
   return TokenizerSource(tokenizer, source ? &*source : nullptr, notify)
       .get()
       .encode(text::read_text(file));
+}
+
+std::vector<TokenizedRow> tokenize_rows(const RowsOptions& options, const Notify& notify) {
+  const std::optional<ModelSource> source =
+      find_tokenizers_model(options.model, options.tokenizer, notify);
+  const ModelSource* model = source ? &*source : nullptr;
+  TokenizerSource tokenizer(options.tokenizer, model, notify);
+  std::vector<TokenizedRow> rows;
+  DataSource(options.file, options.reading, tokenizer, model, notify)
+      .visit_rows(options.seq_len, [&](int64_t line, const text::Example& example) {
+        rows.push_back({line, example.text, example.ids, {}, example.is_target});
+        for (const int32_t id : example.ids)
+          rows.back().pieces.push_back(tokenizer.get().decode(id));
+      });
+  return rows;
 }
 
 }  // namespace propane::api

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "formats/hub/repository.h"
 #include "model/config_json.h"
 #include "model/decoder.h"
 #include "model/presets.h"
@@ -20,21 +21,22 @@ namespace fs = std::filesystem;
 constexpr int64_t kDefaultSequenceLength = 256;
 
 [[noreturn]] void refuse_missing(const std::string& name) {
-  const bool like_hub_name = std::count(name.begin(), name.end(), '/') == 1 &&
-                             name.find_first_of("/.~") != 0 && !name.ends_with('/') &&
-                             !name.ends_with(".json") && !exists(fs::path(name).parent_path());
-  if (like_hub_name) {
-    throw Error(
-        "--model {0}: does not exist, and propane cannot download hub models yet; fetch it "
-        "with `hf download {0} --local-dir DIR`, and give DIR",
-        name);
-  }
   throw Error("--model {}: is no file, folder or preset; check the path, or choose from {}", name,
               fmt::join(model::preset_names(), ", "));
 }
 
 model::Config read_config(const fs::path& path, const Notify& notify) {
   return model::parse_config(text::read_text(path), path.string(), notify);
+}
+
+// The config comes first, so that a model which propane cannot run costs no more than that.
+ModelSource download(const std::string& name, const Notify& notify, ModelSource::Need need) {
+  formats::hub::Repository repository(name, notify);
+  const fs::path folder = repository.fetch_config();
+  ModelSource source{name, read_config(folder / formats::kConfigFile, notify), folder};
+  if (need >= ModelSource::Need::kTokenizer) repository.fetch_tokenizer();
+  if (need >= ModelSource::Need::kWeights) repository.fetch_weights();
+  return source;
 }
 
 std::shared_ptr<const formats::StoredWeights> stored_weights(const ModelSource& source) {
@@ -50,7 +52,7 @@ bool has_learned_positions(const model::Config& config) {
 
 }  // namespace
 
-ModelSource ModelSource::find(const std::string& name, const Notify& notify) {
+ModelSource ModelSource::find(const std::string& name, const Notify& notify, Need need) {
   const fs::path path = name;
   if (const std::optional<model::Config> preset = model::find_preset(name)) {
     if (is_directory(path)) {
@@ -58,6 +60,7 @@ ModelSource ModelSource::find(const std::string& name, const Notify& notify) {
     }
     return {name, *preset};
   }
+  if (!exists(path) && formats::hub::is_repository_name(name)) return download(name, notify, need);
   if (!exists(path)) refuse_missing(name);
   if (is_directory(path)) {
     if (!exists(path / formats::kConfigFile)) {

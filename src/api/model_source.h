@@ -23,8 +23,12 @@ struct ModelSource {
   // Mapped and checked when they are first needed. Not for callers.
   mutable std::shared_ptr<const formats::StoredWeights> stored;
 
+  // What to download of a hub model. Each takes in those before it.
+  enum class Need { kConfig, kTokenizer, kWeights };
+
   // Reads the config alone. Throws Error.
-  static ModelSource find(const std::string& name, const Notify& notify);
+  static ModelSource find(const std::string& name, const Notify& notify,
+                          Need need = Need::kWeights);
 
   [[nodiscard]] bool is_random() const { return !folder && !file; }
   // The weights of build_decoder(config), with config.residual_scale taken out of trained ones so

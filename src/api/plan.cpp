@@ -32,7 +32,7 @@ void emit(const compiler::ProgramFiles& files, const std::filesystem::path& fold
 
 PlanResult plan_model(const PlanOptions& options, const Notify& notify) {
   const target::Chip& chip = target::find_chip(options.chip);
-  const ModelSource source = ModelSource::find(options.model, notify);
+  const ModelSource source = ModelSource::find(options.model, notify, ModelSource::Need::kConfig);
   const int64_t seq = source.sequence_length(options.seq_len, notify);
   // Not source.build(), which refuses a model that this machine could not hold.
   const compiler::Schedule schedule =

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "formats/hub/repository.h"
 #include "text/text_file.h"
 #include "text/utf8.h"
 
@@ -23,7 +24,9 @@ TokenizerSource::TokenizerSource(const std::string& name, const ModelSource* mod
     : notify_(std::move(notify)), is_bytes_(name == "bytes") {
   if (is_bytes_) return;
   if (!name.empty()) {
-    read_named(name);
+    const bool is_on_hub = !std::filesystem::exists(name) && formats::hub::is_repository_name(name);
+    read_named(is_on_hub ? formats::hub::Repository(name, notify_).fetch_tokenizer()
+                         : std::filesystem::path(name));
     return;
   }
   files_ = model->tokenizer_files();
@@ -68,10 +71,6 @@ const text::Tokenizer& TokenizerSource::get() {
     tokenizer_ = text::make_byte_tokenizer();
   }
   return *tokenizer_;
-}
-
-text::Corpus TokenizerSource::read_corpus(const std::filesystem::path& data, int64_t vocab_size) {
-  return text::read_corpus(data, [this]() -> const text::Tokenizer& { return get(); }, vocab_size);
 }
 
 std::vector<int32_t> TokenizerSource::encode_prompt(const std::string& prompt,

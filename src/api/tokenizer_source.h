@@ -17,7 +17,6 @@ class TokenizerSource {
 
   // Token files need no tokenizer, so one that propane cannot run is refused only here.
   const text::Tokenizer& get();
-  text::Corpus read_corpus(const std::filesystem::path& data, int64_t vocab_size);
 
   // With the BOS that transformers would add. Never empty: with no text, the model's BOS stands
   // alone, or else a line end.

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "api/api.h"
+#include "api/data_source.h"
 #include "api/model_source.h"
 #include "api/saver.h"
 #include "api/tokenizer_source.h"
@@ -61,26 +62,6 @@ void protect_inputs(const TrainOptions& options, const ModelSource& source,
   }
 }
 
-text::Corpus read_data(const TrainOptions& options, TokenizerSource& tokenizer, int64_t vocab_size,
-                       int64_t seq) {
-  text::Corpus corpus = tokenizer.read_corpus(options.data, vocab_size);
-  text::check_length(corpus.train, seq);
-  corpus = text::split(std::move(corpus), options.val_fraction);
-  if (corpus.train.tokens.size() <= seq) {
-    throw Error(
-        "{}: --val-fraction {} leaves {} tokens to train on, too few for one window of {}; "
-        "give more data, or lower --val-fraction or --seq-len",
-        corpus.train.source, options.val_fraction, corpus.train.tokens.size(), seq + 1);
-  }
-  if (corpus.validation && corpus.validation->tokens.size() < 2) {
-    throw Error(
-        "{}: gives fewer than two tokens to validate on; give more data or a larger "
-        "--val-fraction, or 0 for no validation",
-        corpus.validation->source);
-  }
-  return corpus;
-}
-
 int64_t count_steps(const TrainOptions& options, const text::Windows& windows) {
   const auto rows = static_cast<double>(options.settings.batch_size * options.settings.accum);
   const double steps = options.epochs
@@ -106,7 +87,7 @@ std::optional<std::string> name_for_peft(const ModelSource& source) {
 
 train::Recipe describe(const TrainOptions& options, const ModelSource& source,
                        const std::optional<model::Lora>& lora, const TokenizerSource& tokenizer,
-                       const text::Corpus& corpus, const train::Job& job) {
+                       const TrainingData& data, const train::Job& job) {
   train::Recipe recipe{.config = source.config};
   recipe.config.max_positions = std::max(recipe.config.max_positions, job.train.seq());
   // Among bytes, the model's old end-of-text id would stop other tools at an ordinary character.
@@ -119,7 +100,7 @@ train::Recipe describe(const TrainOptions& options, const ModelSource& source,
   const train::Settings& settings = job.settings;
   recipe.fixed.add("model", source.fingerprint())
       .add("tokenizer", vocabulary)
-      .add("data", train::fingerprint(corpus.train.tokens))
+      .add("data", data.fingerprint)
       .add("val-fraction", options.val_fraction)
       .add("seq-len", job.train.seq())
       .add("batch-size times accum", settings.batch_size * settings.accum)
@@ -172,13 +153,13 @@ TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks) {
   device.check_fit(model, compiler::Goal::kGradients, options.settings.batch_size, seq,
                    frozen.dtype);
 
-  const text::Corpus corpus = read_data(options, tokenizer, source.config.vocab_size, seq);
-  train::Job job{.settings = options.settings, .train = {corpus.train.tokens, seq}};
-  if (corpus.validation) job.validation.emplace(corpus.validation->tokens, seq);
+  DataSource reader(options.data, options.reading, tokenizer, &source, hooks.notify);
+  const TrainingData data = reader.for_training(seq, options.val_fraction);
+  train::Job job{.settings = options.settings, .train = data.train, .validation = data.validation};
   job.steps = count_steps(options, job.train);
   job.settings.schedule.peak = choose_learning_rate(options, source);
 
-  const train::Recipe recipe = describe(options, source, lora, tokenizer, corpus, job);
+  const train::Recipe recipe = describe(options, source, lora, tokenizer, data, job);
   train::State state(model.parameters());
   if (!folder.restore(recipe, state, hooks.notify)) {
     if (lora) {
@@ -204,8 +185,8 @@ TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks) {
                   .parameters = std::ssize(state.weights.all()),
                   .frozen_parameters = total_elements(model.frozen()),
                   .learning_rate = job.settings.schedule.peak,
-                  .train_tokens = corpus.train.tokens.size(),
-                  .val_tokens = corpus.validation ? corpus.validation->tokens.size() : 0,
+                  .train_tokens = data.train.token_count(),
+                  .val_tokens = data.validation ? data.validation->token_count() : 0,
                   .tokens_per_step = tokens_per_step,
                   .steps_done = state.progress.step,
                   .steps = job.steps});
@@ -216,7 +197,7 @@ TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks) {
             .parameters = model.frozen(),
             .read = frozen.read};
   }
-  Saver saver(folder, recipe, tokenizer.files(), std::move(base), tokens_per_step);
+  Saver saver(folder, recipe, reader.tokenizer_files(), std::move(base), tokens_per_step);
   job.save = [&](const train::State& now) { saver.save(now); };
   const train::Outcome outcome = train::run(job, *session, state, folder.metrics(), hooks);
   saver.finish(state);

@@ -1,4 +1,4 @@
-// `propane eval`, `generate` and `tokenize`
+// `propane eval` and `generate`
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -21,13 +21,6 @@ struct EvalOptions : api::EvalOptions {
 };
 
 struct GenerateOptions : api::GenerateOptions {
-  bool json = false;
-};
-
-struct TokenizeOptions {
-  std::string model;
-  std::string tokenizer;
-  std::filesystem::path file;
   bool json = false;
 };
 
@@ -78,15 +71,6 @@ ExitStatus run(const GenerateOptions& options) {
   return kDone;
 }
 
-ExitStatus run(const TokenizeOptions& options) {
-  Console console;
-  const std::vector<int32_t> ids =
-      api::tokenize_file(options.model, options.tokenizer, options.file, console.notifier());
-  if (options.json) return print_json(JsonObject().add("ids", ids));
-  print_result(fmt::format("{}\n", fmt::join(ids, " ")));
-  return kDone;
-}
-
 }  // namespace
 
 Command eval_command() {
@@ -95,7 +79,7 @@ Command eval_command() {
                   .summary = "Measure a model's mean loss on some data",
                   .example = "propane eval --model run --data held-out.txt --seq-len 256"};
   add_model(command, options->model);
-  add_data(command, options->data);
+  add_data(command, options->data, options->reading);
   add_tokenizer(command, options->tokenizer);
   add_seq_len(command, options->seq_len);
   command.integer("--batch-size", options->batch_size, kBatchSizes,
@@ -123,21 +107,6 @@ Command generate_command() {
   add_tokenizer(command, options->tokenizer);
   add_device(command, options->device);
   add_seed(command, settings.seed);
-  add_json(command, options->json);
-  command.run = [options] { return run(*options); };
-  return command;
-}
-
-Command tokenize_command() {
-  auto options = std::make_shared<TokenizeOptions>();
-  Command command{.name = "tokenize",
-                  .summary = "Print the token ids of a text file",
-                  .example = "propane tokenize --model run book.txt"};
-  command.path("FILE", options->file, "Read as one text, with no BOS or EOS added").required();
-  add_model(command, options->model);
-  command.flags.back().is_required = false;  // --tokenizer will do.
-  add_tokenizer(command, options->tokenizer);
-  add_threads(command);
   add_json(command, options->json);
   command.run = [options] { return run(*options); };
   return command;

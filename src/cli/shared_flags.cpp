@@ -37,7 +37,7 @@ void add_numerics(Command& command, engine::Numerics& numerics) {
 void add_model(Command& command, std::string& model) {
   Flag& flag = command.text("--model", model,
                             "A preset (tiny, stories15m, stories110m, qwen3-0.6b), a Hugging Face "
-                            "folder or a config.json");
+                            "folder, a hub name (owner/name) or a config.json");
   flag.value_name = "MODEL";
   flag.required();
 }
@@ -47,12 +47,27 @@ void add_seed(Command& command, int64_t& seed) {
 }
 
 void add_tokenizer(Command& command, std::string& tokenizer) {
-  command.text("--tokenizer", tokenizer,
-               "bytes, or a tokenizer.json or its folder (default: the model's own, else bytes)");
+  command.text(
+      "--tokenizer", tokenizer,
+      "bytes, a tokenizer.json, its folder or a hub name (default: the model's own, else bytes)");
 }
 
-void add_data(Command& command, std::filesystem::path& data) {
-  command.path("--data", data, "A text file, a folder of them, or a token file (.bin)").required();
+void add_data(Command& command, std::filesystem::path& data, api::DataOptions& reading) {
+  command.path("--data", data, "A text file, JSONL, a folder of either, or a token file (.bin)")
+      .required();
+  add_row_flags(command, reading);
+  command.text("--separator", reading.separator,
+               "What parts the documents of plain text, such as '<|endoftext|>'");
+}
+
+void add_row_flags(Command& command, api::DataOptions& reading) {
+  command.toggle("--mask-prompt", reading.mask_prompt,
+                 "No loss on the prompt, or on any message but the assistant's");
+  command
+      .text("--chat-template", reading.chat_template,
+            "A Jinja file, or none to join prompt and completion as they are (default: the "
+            "tokenizer's own)")
+      .value_name = "FILE";
 }
 
 void add_seq_len(Command& command, std::optional<int64_t>& seq_len) {

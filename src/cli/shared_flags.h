@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "api/data_options.h"
 #include "api/device.h"
 #include "api/lora_options.h"
 #include "cli/command.h"
@@ -22,7 +23,9 @@ void add_numerics(Command& command, engine::Numerics& numerics);
 void add_model(Command& command, std::string& model);
 void add_seed(Command& command, int64_t& seed);
 void add_tokenizer(Command& command, std::string& tokenizer);
-void add_data(Command& command, std::filesystem::path& data);
+void add_data(Command& command, std::filesystem::path& data, api::DataOptions& reading);
+// --mask-prompt and --chat-template, which add_data includes.
+void add_row_flags(Command& command, api::DataOptions& reading);
 void add_seq_len(Command& command, std::optional<int64_t>& seq_len);
 void add_plan(Command& command, compiler::Plan& plan);
 // --lora-rank, --lora-alpha and --lora-targets.

@@ -77,7 +77,7 @@ void show_start(Console& console, const Options& options, const api::TrainStart&
           : "";
   console.print(fmt::format("{}: {} parameters{}, --lr {}, on {}", options.model,
                             millions(start.parameters), frozen, start.learning_rate, start.device));
-  console.print(fmt::format("{}: {} tokens to train on, {} to validate on, {} a step",
+  console.print(fmt::format("{}: {} tokens to train on, {} to validate on, up to {} a step",
                             options.data.string(), start.train_tokens, start.val_tokens,
                             start.tokens_per_step));
   if (start.steps_done > 0) console.print(fmt::format("resuming after step {}", start.steps_done));
@@ -141,7 +141,7 @@ Command train_command() {
       .summary = "Train a model, or fine-tune one",
       .example = "propane train --model tiny --data book.txt --out run --steps 2000 --lr 1e-3"};
   add_model(command, options->model);
-  add_data(command, options->data);
+  add_data(command, options->data, options->reading);
   command.path("--out", options->out, "Folder for the model, checkpoints and metrics").required();
   add_tokenizer(command, options->tokenizer);
   add_length_flags(command, *options);

@@ -86,7 +86,8 @@ ChatTemplate::ChatTemplate(ChatSettings settings) : settings_(std::move(settings
   for (const std::string name : {"bos_token", "eos_token"}) {
     if (settings_.special_tokens.contains(name) || !mentions_variable(root_, name)) continue;
     throw Error(
-        "{}: the chat template uses {}, which tokenizer_config.json does not give; add it there, or {}",
+        "{}: the chat template uses {}, which tokenizer_config.json does not give; add it there, "
+        "or {}",
         settings_.origin, name, kWayRound);
   }
 }
@@ -135,8 +136,9 @@ std::optional<size_t> ChatTemplate::shared_length(const Chat& chat, size_t messa
 }
 
 std::optional<std::string> ChatTemplate::generation_prompt(const Chat& chat) const {
-  const Chat probe{{Value::dict({{"role", Value::string("user")}, {"content", Value::string("?")}})},
-                   chat.variables};
+  const Chat probe{
+      {Value::dict({{"role", Value::string("user")}, {"content", Value::string("?")}})},
+      chat.variables};
   const std::string prompted = run(probe, 1, true).text;
   const std::optional<size_t> length = shared_length(probe, 1, false, prompted);
   return length ? std::optional(prompted.substr(*length)) : std::nullopt;
@@ -150,7 +152,9 @@ Span ChatTemplate::find_reply(const Chat& chat, const jinja::Rendering& whole, s
   std::optional<size_t> end = shared_length(chat, index + 1, false, whole.text);
   if (begin && end && *begin < *end) return {*begin, *end};
 
-  const auto is_own = [&](const auto& pass) { return pass.first.is_same_dict(chat.messages[index]); };
+  const auto is_own = [&](const auto& pass) {
+    return pass.first.is_same_dict(chat.messages[index]);
+  };
   if (std::count_if(whole.passes.begin(), whole.passes.end(), is_own) == 1) {
     const Span pass = std::find_if(whole.passes.begin(), whole.passes.end(), is_own)->second;
     if (!end) end = pass.end;

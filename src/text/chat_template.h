@@ -14,9 +14,9 @@ inline constexpr const char* kChatTemplateFile = "chat_template.jinja";
 
 // What a tokenizer's files say besides its vocabulary.
 struct ChatSettings {
-  std::string source;  // The template, or empty.
+  std::string source;       // The template, or empty.
   std::string tool_source;  // The one for chats with tools, where that is another.
-  std::string origin;  // For messages.
+  std::string origin;       // For messages.
   // Such as bos_token. Empty where the files say that there is none.
   std::map<std::string, std::string> special_tokens;
 

@@ -22,10 +22,8 @@ void refuse_other_forms(const fs::path& path) {
     return std::find(extensions.begin(), extensions.end(), extension) != extensions.end();
   };
   if (is_among({".jsonl", ".ndjson", ".json"})) {
-    throw Error(
-        "{}: is JSON, which propane cannot read as data yet; extract the text, for example "
-        "with `jq -r .text`",
-        path.string());
+    throw Error("{}: is JSON among other files; give it alone, or name it train.jsonl",
+                path.string());
   }
   if (is_among({".gz", ".bz2", ".xz", ".zst", ".zip", ".tar", ".tgz"})) {
     throw Error("{}: is an archive; unpack it first", path.string());

@@ -38,7 +38,8 @@ Value checked_message(const Value& message, size_t index, const ChatTemplate& ch
   const std::string name = fmt::format("messages[{}]", index);
   require_kind(message, Holds::kDict, name, "an object with a role and content");
   const Value role = message.field("role");
-  if (!chat_template.knows_role(require_kind(role, Holds::kString, name + ".role", "a string").text())) {
+  if (!chat_template.knows_role(
+          require_kind(role, Holds::kString, name + ".role", "a string").text())) {
     throw Error("{}.role is {:.100}; use system, user, assistant or tool", name, role.json());
   }
   const Value content = message.field("content");
@@ -46,7 +47,8 @@ Value checked_message(const Value& message, size_t index, const ChatTemplate& ch
   if (content.is(Holds::kList)) {
     for (const Value& part : content.items()) {
       text += require_kind(part.field("text"), Holds::kString, "the text of a part of " + name,
-                           "a string").text();
+                           "a string")
+                  .text();
     }
   } else if (!content.is_null() || !message.field("tool_calls").is_true()) {
     text = require_kind(content, Holds::kString, name + ".content", "a string").text();
@@ -74,14 +76,16 @@ Example ExampleMaker::make(const Value& record) const {
     require_kind(prompt, Holds::kString, "\"prompt\"", "a string");
     require_kind(completion, Holds::kString, "\"completion\"", "a string");
     if (!chat_.source.empty()) {
-      return from_chat(record, {message_of("user", prompt), message_of("assistant", completion)}, 0);
+      return from_chat(record, {message_of("user", prompt), message_of("assistant", completion)},
+                       0);
     }
     Example example = from_text(prompt.text(), completion.text());
     example.has_prompt = true;
     return example;
   }
   if (const Value messages = record.field("messages"); !messages.is_null()) {
-    return from_chat(record, require_kind(messages, Holds::kList, "\"messages\"", "a list").items(), 0);
+    return from_chat(record, require_kind(messages, Holds::kList, "\"messages\"", "a list").items(),
+                     0);
   }
   const Value text = record.field("text");
   if (text.is_null()) refuse_fields(record);
@@ -115,7 +119,8 @@ Example ExampleMaker::from_chat(const Value& record, const Value::Items& message
     chat.messages.push_back(checked_message(message, chat.messages.size(), writer));
   }
   if (const Value more = record.field("chat_template_kwargs"); !more.is_null()) {
-    chat.variables = require_kind(more, Holds::kDict, "\"chat_template_kwargs\"", "an object").fields();
+    chat.variables =
+        require_kind(more, Holds::kDict, "\"chat_template_kwargs\"", "an object").fields();
   }
   if (const Value tools = record.field("tools"); !tools.is_null()) {
     chat.variables.emplace_back("tools", require_kind(tools, Holds::kList, "\"tools\"", "a list"));
@@ -129,7 +134,8 @@ Example ExampleMaker::from_chat(const Value& record, const Value::Items& message
   return example;
 }
 
-// The text is tokenized whole, as the model will meet it. A token that has any part in a span counts.
+// The text is tokenized whole, as the model will meet it. A token that has any part in a span
+// counts.
 Example ExampleMaker::encode(std::string text, const std::vector<jinja::Span>& targets) const {
   Encoding encoding = tokenizer_.encode_with_offsets(text);
   const std::vector<size_t>& starts = encoding.offsets;

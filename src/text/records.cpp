@@ -151,7 +151,8 @@ Records::Records(const std::filesystem::path& path) : text_(read_text(path)) {
 
 Value Records::parse(int64_t index) const {
   const Place& place = places_[index];
-  const std::string_view text = std::string_view(text_).substr(place.begin, place.end - place.begin);
+  const std::string_view text =
+      std::string_view(text_).substr(place.begin, place.end - place.begin);
   ValueBuilder builder(text, place.line);
   nlohmann::json::sax_parse(text, &builder);
   return builder.result;

@@ -1,7 +1,9 @@
-// Rows for a model, cut from a run of tokens.
+// Rows for a model, cut from a run of tokens: evenly, or where a table says.
 #pragma once
 
+#include <memory>
 #include <optional>
+#include <vector>
 
 #include "text/tokens.h"
 
@@ -9,21 +11,36 @@ namespace propane::text {
 
 inline constexpr int32_t kNoTarget = -1;
 
+// Examples of uneven length, one after another.
+struct RowTable {
+  std::vector<int64_t> starts = {0};  // And the end of the last.
+  std::vector<bool> is_target;        // For each token.
+};
+
 // Window i is tokens i * seq to i * seq + seq, inclusive; a last partial one is left out. Fewer
 // tokens than that, but at least two, make one padded window.
 class Windows {
  public:
   Windows(Tokens tokens, int64_t seq);
+  // Each example is a window, padded. None may have more than seq + 1 tokens, or fewer than two.
+  Windows(Tokens tokens, RowTable table, int64_t seq);
 
-  [[nodiscard]] int64_t size() const { return std::max<int64_t>((tokens_.size() - 1) / seq_, 1); }
+  [[nodiscard]] int64_t size() const { return count_; }
   [[nodiscard]] int64_t seq() const { return seq_; }
-  // Fills one row of each. `shift` moves the window to the right, as far as the tokens go.
-  void read(int64_t index, int64_t shift, std::span<int32_t> tokens,
-            std::span<int32_t> targets) const;
+  [[nodiscard]] int64_t token_count() const;
+  // Of examples only.
+  [[nodiscard]] Windows slice(int64_t first, int64_t count) const;
+  // Fills one row of each, and returns how many of its tokens are not padding. `shift` moves the
+  // window to the right, as far as the tokens go; an example stays where it is.
+  int64_t read(int64_t index, int64_t shift, std::span<int32_t> tokens,
+               std::span<int32_t> targets) const;
 
  private:
   Tokens tokens_;
   int64_t seq_;
+  std::shared_ptr<const RowTable> table_;  // Or null.
+  int64_t first_row_ = 0;
+  int64_t count_;
 };
 
 struct Draw {

@@ -22,8 +22,8 @@ runtime::Batch Rows::fill(const text::Windows& windows, int64_t rows, const Pick
   const std::span<int32_t> targets = std::span(targets_).first(rows * seq_);
   for (int64_t row = 0; row < rows; ++row) {
     const text::Draw window = pick(row);
-    windows.read(window.index, window.shift, tokens.subspan(row * seq_, seq_),
-                 targets.subspan(row * seq_, seq_));
+    tokens_read_ += windows.read(window.index, window.shift, tokens.subspan(row * seq_, seq_),
+                                 targets.subspan(row * seq_, seq_));
   }
   return {tokens, targets};
 }

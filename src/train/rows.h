@@ -30,6 +30,9 @@ class Rows {
   std::optional<runtime::Loss> evaluate(runtime::Session& session, const text::Windows& windows,
                                         int64_t count, const ShouldStop& should_stop);
 
+  // So far, without padding.
+  [[nodiscard]] int64_t tokens_read() const { return tokens_read_; }
+
  private:
   template <class Pick>
   runtime::Batch fill(const text::Windows& windows, int64_t rows, const Pick& pick);
@@ -38,6 +41,7 @@ class Rows {
   int64_t seq_;
   std::vector<int32_t> tokens_;
   std::vector<int32_t> targets_;
+  int64_t tokens_read_ = 0;
 };
 
 }  // namespace propane::train

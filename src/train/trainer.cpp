@@ -54,6 +54,7 @@ class Trainer {
   struct Gradient {
     runtime::Loss loss;
     runtime::GradientReport report;
+    int64_t tokens;
   };
 
   Outcome take_steps() {
@@ -104,7 +105,7 @@ class Trainer {
 
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     record.step_ms = 1000 * elapsed.count();
-    record.tokens_per_s = static_cast<double>(gradient->loss.targets) / elapsed.count();
+    record.tokens_per_s = static_cast<double>(gradient->tokens) / elapsed.count();
     return record;
   }
 
@@ -114,7 +115,7 @@ class Trainer {
       const float factor = scale ? scale->value : 1;
       const auto gradient = run_passes([&] { return find_gradient(record.step, factor); });
       if (!gradient) return std::nullopt;
-      const auto& [loss, report] = *gradient;
+      const auto& [loss, report, tokens] = *gradient;
       if (!std::isfinite(loss.sum)) diverge("the loss is", record.step);
       if (!report.overflowed() && std::isfinite(report.norm)) return gradient;
       if (!scale && !report.overflowed()) diverge("the gradient is", record.step);
@@ -134,12 +135,13 @@ class Trainer {
     std::optional<uint64_t> seed;
     if (settings_.shuffle) seed = settings_.seed;
     runtime::Loss loss;
+    const int64_t tokens_before = rows_.tokens_read();
     session_.begin_step(loss_scale);
     for (int64_t pass = (step - 1) * settings_.accum; pass < step * settings_.accum; ++pass) {
       if (hooks_.should_stop()) return std::nullopt;
       loss += session_.accumulate(rows_.draw(job_.train, seed, pass * settings_.batch_size));
     }
-    return Gradient{loss, session_.finish_step()};
+    return Gradient{loss, session_.finish_step(), rows_.tokens_read() - tokens_before};
   }
 
   [[nodiscard]] bool is_due(int64_t every) const {

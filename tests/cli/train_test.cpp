@@ -171,7 +171,7 @@ TEST_F(Training, BadInputExitsTwoAndChangesNothing) {
       {train("--out new --model heads.json"), "heads.json: num_attention_heads is 10"},
       {train("--out new --model huge.json"), "GB of memory"},
       {train("--out new --model tinny"), "choose from tiny"},
-      {train("--out new --model owner/name"), "cannot download"},
+      {train("--out new --model owner/name"), "HF_HUB_OFFLINE is set"},
       {train("--out new --model texts"), "texts: has no config.json"},
       {train("--out new --tokenizer small.json"), "not a tokenizer"},
       {train("--out new --stpes 3"), "did you mean --steps"},

@@ -36,6 +36,7 @@ class Process {
     const int out = open(streams_.write("out", "").c_str(), O_WRONLY | O_CLOEXEC);
     const int err = open(streams_.write("err", "").c_str(), O_WRONLY | O_CLOEXEC);
     PROPANE_CHECK(out >= 0 && err >= 0, "cannot open the streams of {}", program);
+    setenv("HF_HUB_OFFLINE", "1", 1);  // A mistyped path can read as a hub name.
     id_ = fork();
     PROPANE_CHECK(id_ >= 0, "cannot start {}", program);
     if (id_ == 0) {

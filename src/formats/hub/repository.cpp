@@ -125,9 +125,9 @@ fs::path Repository::fetch_tokenizer() {
 fs::path Repository::fetch_weights() {
   if (fetch(kSingleFile)) return publish(/*is_whole=*/true);
   if (!fetch(kShardIndex)) refuse(kSingleFile);
-  const Json map = Json::parse(MappedFile(snapshot() / kShardIndex).text(),
-                               fmt::format("{}/{}", name_, kShardIndex),
-                               "choose another model")["weight_map"];
+  const Json map =
+      Json::parse(MappedFile(snapshot() / kShardIndex).text(),
+                  fmt::format("{}/{}", name_, kShardIndex), "choose another model")["weight_map"];
   std::set<std::string> shards;
   for (const std::string& tensor : map.keys()) {
     const std::string& shard = map[tensor].string();
@@ -213,8 +213,9 @@ void Repository::fall_back(const Response& response) {
 
 void Repository::refuse(const std::string& file) const {
   if (client_) {
-    throw Error("{}: has no {} on the hub; choose a model in transformers' format, with safetensors",
-                name_, file);
+    throw Error(
+        "{}: has no {} on the hub; choose a model in transformers' format, with safetensors", name_,
+        file);
   }
   throw Error("{}: {}, and {}", name_,
               commit_.empty() ? "is no file or folder, nor in the cache"
@@ -232,8 +233,7 @@ std::string Repository::cached_commit() const {
 // A newer commit takes over only with its weights, so that what worked offline still does.
 fs::path Repository::publish(bool is_whole) {
   const std::string old = cached_commit();
-  if (old != commit_ &&
-      (old.empty() || is_whole || !has_weights(folder_ / "snapshots" / old))) {
+  if (old != commit_ && (old.empty() || is_whole || !has_weights(folder_ / "snapshots" / old))) {
     replace_entry(folder_ / "refs/main", [&](const fs::path& ref) { write_file(ref, commit_); });
   }
   return snapshot();

@@ -53,14 +53,14 @@ std::string find_token(const fs::path& file) {
 }  // namespace
 
 Settings Settings::from_environment() {
-  const fs::path caches = path_variable({"XDG_CACHE_HOME"}, fs::path(variable({"HOME"})) / ".cache");
+  const fs::path caches =
+      path_variable({"XDG_CACHE_HOME"}, fs::path(variable({"HOME"})) / ".cache");
   const fs::path home = path_variable({"HF_HOME"}, caches / "huggingface");
-  Settings settings{
-      .endpoint = variable({"HF_ENDPOINT"}),
-      .cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub"),
-      .offline = is_switched_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}),
-      .ca_file = variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}),
-      .ca_folder = variable({"SSL_CERT_DIR"})};
+  Settings settings{.endpoint = variable({"HF_ENDPOINT"}),
+                    .cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub"),
+                    .offline = is_switched_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}),
+                    .ca_file = variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}),
+                    .ca_folder = variable({"SSL_CERT_DIR"})};
   if (settings.offline) return settings;
   if (settings.endpoint.empty()) settings.endpoint = kDefaultEndpoint;
   if (!settings.endpoint.starts_with("https://") && !settings.endpoint.starts_with("http://")) {

@@ -116,7 +116,8 @@ Value select(const Call& call, const Value& subject) {
 bool has_affix(const Call& call, const std::string& text) {
   const Value::Items affixes = call[0].is(Is::kList) ? call[0].items() : Value::Items{call[0]};
   return std::any_of(affixes.begin(), affixes.end(), [&](const Value& affix) {
-    return call.name == "startswith" ? text.starts_with(affix.text()) : text.ends_with(affix.text());
+    return call.name == "startswith" ? text.starts_with(affix.text())
+                                     : text.ends_with(affix.text());
   });
 }
 
@@ -138,13 +139,15 @@ Value count_up(const Call& call) {
 Value format_now(const std::string& format) {
   static const std::tm kNow = [] {
     const char* fixed = std::getenv("SOURCE_DATE_EPOCH");
-    const std::time_t now = fixed != nullptr ? std::strtoll(fixed, nullptr, 10) : std::time(nullptr);
+    const std::time_t now =
+        fixed != nullptr ? std::strtoll(fixed, nullptr, 10) : std::time(nullptr);
     std::tm parts{};
     (fixed != nullptr ? gmtime_r : localtime_r)(&now, &parts);
     return parts;
   }();
   std::array<char, 1024> text{};
-  return Value::string({text.data(), std::strftime(text.data(), text.size(), format.c_str(), &kNow)});
+  return Value::string(
+      {text.data(), std::strftime(text.data(), text.size(), format.c_str(), &kNow)});
 }
 
 }  // namespace

@@ -42,7 +42,9 @@ class Lexer {
     if (!taken.empty()) at_line_start_ = taken.back() == '\n';
     return taken;
   }
-  bool accept(std::string_view text) { return rest_.starts_with(text) && !take(text.size()).empty(); }
+  bool accept(std::string_view text) {
+    return rest_.starts_with(text) && !take(text.size()).empty();
+  }
   void skip_space() { take(rest_.size() - strip_left(rest_).size()); }
   void add(Token::Kind kind, std::string_view text) {
     tokens_.push_back({kind, std::string(text), line_});

@@ -306,12 +306,15 @@ class Parser {
   Node bracketed() {
     const std::string& opener = take(Token::Kind::kSymbol);
     Node node = make(opener == "{" ? Kind::kDict : Kind::kList, "");
-    const bool comma = read_items(opener == "(" ? ")" : opener == "[" ? "]" : "}", [&] {
-      add(node, expression());
-      if (node.kind != Kind::kDict) return;
-      expect(":");
-      add(node, expression());
-    });
+    const bool comma = read_items(opener == "("   ? ")"
+                                  : opener == "[" ? "]"
+                                                  : "}",
+                                  [&] {
+                                    add(node, expression());
+                                    if (node.kind != Kind::kDict) return;
+                                    expect(":");
+                                    add(node, expression());
+                                  });
     if (opener == "(" && !comma && node.parts.size() == 1) return std::move(node.parts[0]);
     return node;
   }

@@ -19,9 +19,9 @@ struct Node {
     kAttribute,  // Object.
     kSlice,      // Object, start, stop, step.
     kNot,
-    kBinary,   // Left, right.
-    kChoice,   // Condition, then, else.
-    kCall,     // Arguments. For the next three, the subject comes first.
+    kBinary,  // Left, right.
+    kChoice,  // Condition, then, else.
+    kCall,    // Arguments. For the next three, the subject comes first.
     kMethod,
     kFilter,
     kTest,

@@ -62,22 +62,16 @@ class Renderer {
         out_.text += evaluate(parts[0]).print();
         if (out_.text.size() > Value::kMaxBytes) throw Error("it writes more than 256 MiB");
         break;
-      case Op::kIf:
-        return execute(parts[evaluate(parts[0]).is_true() ? 1 : 2]);
-      case Op::kFor:
-        run_loop(node);
-        break;
-      case Op::kSet:
-        assign(parts[0], evaluate(parts[1]));
-        break;
+      case Op::kIf: return execute(parts[evaluate(parts[0]).is_true() ? 1 : 2]);
+      case Op::kFor: run_loop(node); break;
+      case Op::kSet: assign(parts[0], evaluate(parts[1])); break;
       case Op::kGeneration: {
         const size_t begin = out_.text.size();
         run_whole(parts[0]);
         out_.generations.push_back({begin, out_.text.size()});
         break;
       }
-      default:
-        return node.kind == Op::kBreak ? Flow::kBreak : Flow::kContinue;
+      default: return node.kind == Op::kBreak ? Flow::kBreak : Flow::kContinue;
     }
     return Flow::kOn;
   }
@@ -92,7 +86,8 @@ class Renderer {
 
   void bind(const Node& targets, const Value& item) {
     const Value::Items values = targets.parts.size() == 1 ? Value::Items{item} : item.items();
-    if (values.size() != targets.parts.size()) throw Error("a loop's variables do not fit its item");
+    if (values.size() != targets.parts.size())
+      throw Error("a loop's variables do not fit its item");
     for (size_t i = 0; i < values.size(); ++i) assign(targets.parts[i], values[i]);
   }
 
@@ -145,8 +140,8 @@ class Renderer {
   Value evaluate(const Node& node) {
     line_ = node.line;
     Value value = compute(node);
-    const bool is_new = node.kind != Op::kVariable && node.kind != Op::kAttribute &&
-                        node.kind != Op::kSubscript;
+    const bool is_new =
+        node.kind != Op::kVariable && node.kind != Op::kAttribute && node.kind != Op::kSubscript;
     spend(1 + (is_new ? value.bytes() / kBytesPerStep : 0));
     return value;
   }
@@ -167,20 +162,13 @@ class Renderer {
 
   Value compute(const Node& node) {
     switch (node.kind) {
-      case Op::kLiteral:
-        return node.value;
-      case Op::kVariable:
-        return look_up(node.name);
-      case Op::kList:
-        return Value::list(arguments_of(node, 0).positional);
-      case Op::kDict:
-        return make_dict(arguments_of(node, 0).positional);
-      case Op::kCall:
-        return call_function(node.name, arguments_of(node, 0));
-      case Op::kCapture:
-        return capture(node.parts[0]);
-      default:
-        return compute_on(evaluate(node.parts[0]), node);
+      case Op::kLiteral: return node.value;
+      case Op::kVariable: return look_up(node.name);
+      case Op::kList: return Value::list(arguments_of(node, 0).positional);
+      case Op::kDict: return make_dict(arguments_of(node, 0).positional);
+      case Op::kCall: return call_function(node.name, arguments_of(node, 0));
+      case Op::kCapture: return capture(node.parts[0]);
+      default: return compute_on(evaluate(node.parts[0]), node);
     }
   }
 
@@ -194,18 +182,12 @@ class Renderer {
     const Arguments arguments = arguments_of(node, 1);
     const Value::Items& others = arguments.positional;
     switch (node.kind) {
-      case Op::kBinary:
-        return apply_operator(node.name, subject, others[0]);
-      case Op::kSubscript:
-        return subscript_of(subject, others[0]);
-      case Op::kSlice:
-        return slice_of(subject, others[0], others[1], others[2]);
-      case Op::kMethod:
-        return call_method(node.name, subject, arguments);
-      case Op::kFilter:
-        return call_filter(node.name, subject, arguments);
-      default:
-        return Value::boolean(call_test(node.name, subject, arguments));
+      case Op::kBinary: return apply_operator(node.name, subject, others[0]);
+      case Op::kSubscript: return subscript_of(subject, others[0]);
+      case Op::kSlice: return slice_of(subject, others[0], others[1], others[2]);
+      case Op::kMethod: return call_method(node.name, subject, arguments);
+      case Op::kFilter: return call_filter(node.name, subject, arguments);
+      default: return Value::boolean(call_test(node.name, subject, arguments));
     }
   }
 
@@ -224,7 +206,8 @@ class Renderer {
   Value capture(const Node& block) {
     Rendering outer = std::exchange(out_, {});
     run_whole(block);
-    if (!out_.generations.empty()) throw Error("propane cannot follow a generation into a variable");
+    if (!out_.generations.empty())
+      throw Error("propane cannot follow a generation into a variable");
     return Value::string(std::exchange(out_, std::move(outer)).text);
   }
 

@@ -1,0 +1,14 @@
+// How `--data` is read.
+#pragma once
+
+#include <string>
+
+namespace propane::api {
+
+struct DataOptions {
+  bool mask_prompt = false;
+  std::string chat_template;  // A file, "none", or empty for the tokenizer's own.
+  std::string separator;      // Between the documents of plain text, or empty.
+};
+
+}  // namespace propane::api
