@@ -43,11 +43,12 @@ find_conda() { command -v micromamba || command -v mamba || command -v conda; }
 setup_build() {
   if on_macos; then
     brew_install cmake ninja pkgconf highway fmt nlohmann-json cli11 xxhash googletest \
-      google-benchmark pcre2 utf8proc fortune
+      google-benchmark pcre2 utf8proc openssl@3 fortune
   else
     apt_install g++ make cmake ninja-build pkg-config mold libdnnl-dev libhwy-dev libfmt-dev \
       nlohmann-json3-dev libcli11-dev libxxhash-dev libgtest-dev libgmock-dev librapidcheck-dev \
-      libbenchmark-dev libpcre2-dev libutf8proc-dev libcurl4-openssl-dev libssl-dev fortunes fortunes-min
+      libbenchmark-dev libpcre2-dev libutf8proc-dev libcurl4-openssl-dev libssl-dev \
+      fortunes fortunes-min
   fi
 }
 
@@ -70,7 +71,8 @@ setup_fuzz() {
 # The outside references, in an environment of their own. The product never needs them.
 setup_peers() {
   local conda packages=(transformers peft safetensors numpy coremltools pytest ruff mypy)
-  [[ $(cat "$PEERS/installed" 2>/dev/null) != "${packages[*]}" ]] || return 0
+  local templates=trl==1.20.0 # For the chat templates among its files; it is never imported.
+  [[ $(cat "$PEERS/installed" 2>/dev/null) != "${packages[*]} $templates" ]] || return 0
   if [[ ! -x $PEERS/bin/python ]]; then
     # conda-forge has a PyTorch without CUDA, which is a tenth of the download.
     if conda=$(find_conda); then
@@ -81,7 +83,8 @@ setup_peers() {
     fi
   fi
   "$PEERS/bin/python" -m pip install -q torch "${packages[@]}"
-  echo "${packages[*]}" >"$PEERS/installed"
+  "$PEERS/bin/python" -m pip install -q --no-deps "$templates"
+  echo "${packages[*]} $templates" >"$PEERS/installed"
 }
 
 # llama.cpp, which judges the GGUF files that propane writes.
@@ -100,8 +103,8 @@ setup_driver() {
 
 # A compiler for macOS, with the headers of libraries as new as Homebrew's.
 setup_macos() {
-  local conda packages=(zig=0.15 actionlint fmt=12 libhwy=1.4 nlohmann_json=3 cli11=2 xxhash libcurl openssl
-    pcre2 libutf8proc)
+  local conda packages=(zig=0.15 actionlint fmt=12 libhwy=1.4 nlohmann_json=3 cli11=2 xxhash
+    libcurl openssl pcre2 libutf8proc)
   ! on_macos || fail "this check is for Linux; on a Mac, run make test"
   apt_install make libopenblas-dev
   [[ $(cat "$MACOS_TOOLS/installed" 2>/dev/null) != "${packages[*]}" ]] || return 0

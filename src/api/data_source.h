@@ -9,6 +9,7 @@
 
 #include "api/data_options.h"
 #include "api/tokenizer_source.h"
+#include "text/corpus.h"
 #include "text/example_files.h"
 #include "text/windows.h"
 
