@@ -298,7 +298,12 @@ TEST_F(Training, DivergenceStopsTheRunAndSavesNothing) {
 
 class Lora : public Training {
  protected:
-  Lora() { run(train("--out base --steps 5")); }
+  Lora() {
+    model::Config config = test::small_config();
+    config.init_std = 0.3F;  // The classifier stays frozen, and small weights would cap its logits.
+    scratch_.write("lively.json", model::print_config(config));
+    run(train("--model lively.json --out base --steps 5"));
+  }
 
   static std::string tune(const std::string& flags) {
     return train("--model base --lora-rank 3 --precision fp32 " + flags);
@@ -320,12 +325,12 @@ class Lora : public Training {
 TEST_F(Lora, StartsAtTheBaseAndMergesIntoWhatItHasLearned) {
   const auto before = snapshot(scratch_ / "base");
   const std::string flags =
-      "--out run --resume --schedule constant --lora-alpha 5 --lr 0.05 --steps ";
+      "--out run --resume --schedule constant --lora-alpha 5 --steps ";
   const double start = loss_of("base");
   EXPECT_NEAR(last_loss(flags + "1"), start, 1e-5);
   last_loss(flags + "12 --save-every 5");
   const double merged = loss_of("run");
-  EXPECT_LT(merged, start - 0.1);
+  EXPECT_LT(merged, start - 0.5);
   EXPECT_NEAR(last_loss(flags + "13"), merged, 1e-5);
   EXPECT_TRUE(snapshot(scratch_ / "base") == before);
 }
@@ -367,7 +372,7 @@ TEST_F(Lora, SavesOnlyItsTargets) {
 TEST_F(Lora, ResumesOnlyTheSameAdaptersOnTheSameBase) {
   const std::string flags = "--out run --resume --steps 2 --lora-targets q_proj,up_proj ";
   run(tune(flags + "--steps 1"));
-  run(train("--out other --steps 6"));
+  run(train("--model lively.json --out other --steps 6"));
   const auto before = snapshot(scratch_.path());
   const std::pair<const char*, const char*> cases[] = {
       {"--lora-rank 4", "--lora-rank was 3 and is now 4"},
