@@ -54,7 +54,8 @@ check-macos:
 
 test-arm:
 	@scripts/setup.sh arm
-	@cmake -S . -B $(BUILD)/arm -G Ninja --log-level=WARNING --toolchain cmake/arm64-linux.cmake \
+	@cmake -S . -B $(BUILD)/arm -G Ninja --log-level=ERROR --no-warn-unused-cli \
+	  --toolchain cmake/arm64-linux.cmake \
 	  -DARM_ROOT=$(ARM_ROOT) -DPROPANE_GEMM_BACKEND=cblas -DPROPANE_THREAD_BACKEND=threads
 	cmake --build $(BUILD)/arm -j $(JOBS) --target base_test kernels_test
 	ctest --test-dir $(BUILD)/arm --output-on-failure -R '^(base|kernels)$$'

@@ -33,6 +33,7 @@ Device::Device(const DeviceOptions& options, const Notify& notify)
 void Device::open_driver() {
   const engine::Machine machine = engine::describe_machine();
   const engine::Route route = engine::default_route();
+  engine::back_off();  // Like a misspelt route, a bad setting is no reason to take the CPU.
   if (machine.chip != nullptr) options_.chip = machine.chip;
   try {
     engine_ = engine::make_driver(route, *options_.chip);

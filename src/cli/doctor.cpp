@@ -66,7 +66,7 @@ std::string conclusion(const tools::DoctorReport& report) {
     text += fmt::format("To use the route that works, set PROPANE_ANE_ROUTE={}\n",
                         name_of(*report.route));
   }
-  if (findings > 0 || (report.route && !report.machine.stand_in)) {
+  if (!report.machine.stand_in && (findings > 0 || report.route)) {
     text += "Please attach the output of `propane doctor --json` to a bug report.\n";
   }
   return text;

@@ -91,6 +91,13 @@ TEST_F(Training, AutoTakesTheEngineAndSaysSo) {
   EXPECT_TRUE(mentions(train_small("auto", "--device auto").err, "took ane"));
 }
 
+TEST_F(Training, ABadSettingIsAnErrorEvenForAuto) {
+  for (const char* name : {"PROPANE_ANE_BACK_OFF", "PROPANE_ANE_ROUTE"}) {
+    set(name, "x");
+    EXPECT_TRUE(mentions(train_small("auto", "--device auto", 2).err, name));
+  }
+}
+
 TEST_F(Training, AMissingSelectorMeansThatThereIsNoEngine) {
   inject("MISSING", "loadWithQoS:options:error:");
   const Exit refused = train_small("ane", "--device ane", 2);
