@@ -39,6 +39,7 @@ test-peers: build
 # Downloads pretrained models from the Hugging Face hub.
 test-models: build
 	@scripts/setup.sh peers llama
+	cmake --build $(BUILD) -j $(JOBS) --target run_tokenizer
 	PROPANE=$(abspath $(PROPANE)) $(PEERS)/bin/python -m pytest -q tests/models
 
 test-driver: configure

@@ -55,3 +55,4 @@ $(OUT)/%.o: %.cpp
 	@$(CLANG) $(FLAGS) -MMD -c $< -o $@
 
 -include $(OBJECTS:.o=.d) $(wildcard $(OUT)/fuzz/*.d)
+include fuzz/text.mk

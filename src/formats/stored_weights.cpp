@@ -1,19 +1,16 @@
 #include "formats/stored_weights.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 
 #include "base/error.h"
 #include "base/parallel.h"
+#include "base/release_pages.h"
 #include "formats/elements.h"
 #include "model/weights.h"
 
 namespace propane::formats {
 namespace {
 
-// A page fault maps the page's neighbours too, up to this far, and any page size divides it.
-constexpr int64_t kBlockBytes = 2 << 20;
 constexpr int64_t kBytesBetweenReleases = 16 << 20;
 constexpr int64_t kElementsPerTask = 1 << 15;
 
@@ -49,14 +46,7 @@ WeightFile::WeightFile(const std::filesystem::path& path) : name_(path.string())
   refuse_lfs_pointer(bytes(), name_);
 }
 
-void WeightFile::release(Bytes part) const {
-  const int64_t offset = part.data() - bytes().data();
-  const int64_t begin = offset / kBlockBytes * kBlockBytes;
-  const int64_t end =
-      std::min<int64_t>(round_up(offset + std::ssize(part), kBlockBytes), std::ssize(bytes()));
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): the mapping is never written.
-  madvise(const_cast<std::byte*>(bytes().data()) + begin, end - begin, MADV_DONTNEED);
-}
+void WeightFile::release(Bytes part) const { release_pages(file_, part); }
 
 void WeightFile::scan(Bytes part, const std::function<void(Bytes)>& use) const {
   while (!part.empty()) {

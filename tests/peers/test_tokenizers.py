@@ -2,6 +2,7 @@
 
 import json
 import re
+from array import array
 from pathlib import Path
 
 import pytest
@@ -159,3 +160,56 @@ def test_other_models_are_refused_by_name(propane, tmp_path, model):
     Tokenizer(model()).save(str(path))
     error = propane.run("tokenize", "--tokenizer", path, __file__, status=2).stderr
     assert re.search(f'tokenizer.json: model.type is "{model.__name__}"', error)
+
+
+def test_a_large_corpus_is_cached_with_the_ids_of_the_whole(propane, tmp_path, monkeypatch):
+    """With 152K ids, as Qwen has, and saved as Windows saves text."""
+    spec = json.loads(FAMILIES["qwen"]().to_str())
+    shift = 150_000
+    vocab = {token: token_id + shift for token, token_id in spec["model"]["vocab"].items()}
+    spec["model"]["vocab"] = {f"unused {i}": i for i in range(shift)} | vocab
+    path = tmp_path / "tokenizer.json"
+    path.write_text(json.dumps(spec))
+    page = "<|endoftext|>".join(SAMPLES.values()).replace("\r", "") + "<|endoftext|>"
+    copies = (5 << 20) // len(page.encode())
+    (tmp_path / "book.txt").write_bytes((page * copies).replace("\n", "\r\n").encode("utf-16"))
+
+    # The model is too small for the ids, which ends the run once they are cached.
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    flags = ["--model", "tiny", "--tokenizer", path, "--data", tmp_path / "book.txt"]
+    assert "outside the model's vocabulary" in propane.run("eval", *flags, status=2).stderr
+    (cached,) = (tmp_path / "cache/propane/tokens").iterdir()
+    want = Tokenizer.from_file(str(path)).encode(page).ids * copies
+    assert_same(array("i", cached.read_bytes()[:-8]).tolist(), want, "ids")
+
+
+@pytest.mark.parametrize("name", ["llama3", "llama2"])
+@pytest.mark.parametrize("prompt", ["", "The software is"])
+def test_generation_starts_stops_and_reads_as_in_transformers(propane, tmp_path, name, prompt):
+    import reference
+    import torch
+
+    tokenizer = Tokenizer.from_file(str(save(name, tmp_path)))
+    config = reference.config_of("llama", tied=False) | {"vocab_size": tokenizer.get_vocab_size()}
+    model = reference.make_model(config)
+    # Only whole characters, since the library repairs broken ones in more than one way.
+    with torch.no_grad():
+        for token_id in range(config["vocab_size"]):
+            model.lm_head.weight[token_id] *= "\ufffd" not in tokenizer.decode([token_id])
+    start = tokenizer.encode(prompt).ids
+
+    def greedy() -> list[int]:
+        made = model.generate(torch.tensor([start]), max_new_tokens=20, do_sample=False)
+        return made[0, len(start) :].tolist()
+
+    model.generation_config.eos_token_id = [0, greedy()[12]]
+    model.save_pretrained(tmp_path)
+    want = greedy()
+    assert 1 < len(want) <= 13
+
+    flags = ["--prompt", prompt, "--max-tokens", 20, "--temperature", 0]
+    got = propane.json("generate", "--model", tmp_path, *flags)
+    assert got["ids"] == want
+    assert prompt + got["text"] == tokenizer.decode(
+        start[1:] + want[:-1], skip_special_tokens=False
+    )

@@ -1,0 +1,33 @@
+# The fuzzers of src/text, for fuzz.mk.
+TEXT_PACKAGES := fmt libpcre2-8 libutf8proc libxxhash
+TEXT_SOURCES := $(wildcard src/text/bpe/*.cpp) \
+  $(patsubst %,src/text/%.cpp,token_cache token_file tokenizer tokens utf8) \
+  $(patsubst %,src/base/%.cpp,atomic_file error json mapped_file release_pages thread_priority) \
+  src/base/parallel/threads.cpp src/base/parallel/workers.cpp
+TEXT_OBJECTS := $(TEXT_SOURCES:%.cpp=$(OUT)/%.o)
+FLAGS += $(shell pkg-config --cflags $(TEXT_PACKAGES) nlohmann_json)
+
+.PHONY: run-text
+run: run-text
+
+run-text: $(OUT)/tokenizer $(OUT)/token_file $(OUT)/tokenizer_words
+	@mkdir -p $(OUT)/corpus/tokenizer $(OUT)/corpus/token_file
+	@for seed in fuzz/tokenizers/*; do \
+	  { cat $$seed; printf '\0aaa ab,b <e> a-b 11\nb a\314\201 b, a'; } \
+	    >$(OUT)/corpus/tokenizer/$${seed##*/}; done
+	@# llm.c's header, and two ids.
+	@{ printf '\210\330\64\1\1\0\0\0\2'; head -c 1019 /dev/zero; } >$(OUT)/corpus/token_file/seed
+	$(OUT)/tokenizer $(RUN) -max_total_time=$(FUZZ_SECONDS) -max_len=1536 \
+	  -dict=$(OUT)/tokenizer_words $(OUT)/corpus/tokenizer
+	$(OUT)/token_file $(RUN) -max_total_time=$$(($(FUZZ_SECONDS) / 10 + 1)) -max_len=1200 \
+	  $(OUT)/corpus/token_file
+
+# The names of the fields and of their values.
+$(OUT)/tokenizer_words: src/text/bpe/spec.cpp
+	@mkdir -p $(@D)
+	@grep -ho '"[A-Za-z_]\{1,\}"' $^ | sort -u >$@
+
+$(OUT)/tokenizer $(OUT)/token_file: $(OUT)/%: $(OUT)/fuzz/%.o $(TEXT_OBJECTS)
+	@$(CLANG) $(FLAGS) $^ $(shell pkg-config --libs $(TEXT_PACKAGES)) -o $@
+
+-include $(TEXT_OBJECTS:.o=.d)
