@@ -47,11 +47,10 @@ class MergeQueue {
 }  // namespace
 
 Merger::Merger(const BpeSpec& spec)
-    : spec_(spec), ids_(spec.pieces.size()), can_separate_(!spec.byte_level) {
+    : spec_(spec), ids_(spec.pieces), ranks_(spec.merges.size()), can_separate_(!spec.byte_level) {
   for (int32_t id = 0; id < std::ssize(spec.pieces); ++id) {
     const std::string& piece = spec.pieces[id];
     if (piece.empty()) continue;
-    ids_.emplace(piece, id);
     const auto [code, size] = first_character(piece);
     if (size == piece.size()) characters_.set(code, 0, id);
   }
@@ -78,11 +77,6 @@ Merger::Merger(const BpeSpec& spec)
     joined_.set(last_character(spec.pieces[merge.left]).code,
                 first_character(spec.pieces[merge.right]).code, 0);
   }
-}
-
-std::optional<int32_t> Merger::find(std::string_view piece) const {
-  const auto found = ids_.find(piece);
-  return found != ids_.end() ? std::optional(found->second) : std::nullopt;
 }
 
 bool Merger::separates(char32_t left, char32_t right) const {

@@ -4,10 +4,10 @@
 #include <array>
 #include <optional>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
 #include "text/bpe/pair_map.h"
+#include "text/bpe/piece_index.h"
 #include "text/bpe/spec.h"
 #include "text/bpe/traced_text.h"
 
@@ -31,7 +31,9 @@ class Merger {
   // Whether a word may be cut between these two characters and give the same ids.
   [[nodiscard]] bool separates(char32_t left, char32_t right) const;
 
-  [[nodiscard]] std::optional<int32_t> find(std::string_view piece) const;
+  [[nodiscard]] std::optional<int32_t> find(std::string_view piece) const {
+    return ids_.find(piece);
+  }
 
  private:
   [[nodiscard]] int32_t id_of(char32_t character) const { return characters_.get(character, 0); }
@@ -41,7 +43,7 @@ class Merger {
   void merge_many(std::vector<Symbol>& symbols) const;
 
   const BpeSpec& spec_;
-  std::unordered_map<std::string_view, int32_t> ids_;
+  PieceIndex ids_;
   PairMap ranks_;
   PairMap characters_;
   std::array<int32_t, 256> byte_ids_{};  // Byte-level or fallback tokens; else PairMap::kAbsent.

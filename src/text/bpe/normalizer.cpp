@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <tuple>
 
 #include "base/error.h"
 #include "text/utf8.h"
@@ -20,6 +21,14 @@ bool leans_back(int32_t code) {
   const bool is_mark = category == UTF8PROC_CATEGORY_MN || category == UTF8PROC_CATEGORY_MC;
   const bool ends_hangul = (code >= 0x1161 && code <= 0x1175) || (code >= 0x11A8 && code <= 0x11C2);
   return is_mark || ends_hangul;
+}
+
+// By class, and otherwise in the order given.
+void sort_marks(std::span<int32_t> marks) {
+  std::vector<std::tuple<int, size_t, int32_t>> keyed;
+  for (const int32_t mark : marks) keyed.emplace_back(combining_class(mark), keyed.size(), mark);
+  std::sort(keyed.begin(), keyed.end());
+  for (size_t i = 0; i < marks.size(); ++i) marks[i] = std::get<2>(keyed[i]);
 }
 
 // Normalizes one cluster at a time, so that each keeps its offset.
@@ -72,11 +81,7 @@ class UnicodeForm {
     for (auto first = codes_.begin(); first != codes_.end();) {
       const auto last =
           std::find_if(first, codes_.end(), [](int32_t c) { return combining_class(c) == 0; });
-      if (last - first > 1) {
-        std::stable_sort(first, last, [](int32_t a, int32_t b) {
-          return combining_class(a) < combining_class(b);
-        });
-      }
+      if (last - first > 1) sort_marks({first, last});
       first = last == codes_.end() ? last : last + 1;
     }
     if (composes_ && codes_.size() > 1) {

@@ -2,6 +2,7 @@
 // std::unordered_map would follow two pointers for each.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <utility>
 #include <vector>
@@ -11,6 +12,9 @@ namespace propane::text {
 class PairMap {
  public:
   static constexpr int32_t kAbsent = INT32_MAX;
+
+  explicit PairMap(size_t expected = 0)
+      : slots_(std::bit_ceil(2 * expected + 16)), shift_(std::countl_zero(slots_.size()) + 1) {}
 
   void set(uint32_t a, uint32_t b, int32_t value) {
     if (2 * ++count_ > slots_.size()) {
@@ -39,8 +43,8 @@ class PairMap {
     return i;
   }
 
-  std::vector<Slot> slots_ = std::vector<Slot>(16);
-  int shift_ = 60;  // Leaves as many bits of a hash as number the slots.
+  std::vector<Slot> slots_;
+  int shift_;  // Leaves as many bits of a hash as number the slots.
   size_t count_ = 0;
 };
 

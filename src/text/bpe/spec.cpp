@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "text/bpe/known_patterns.h"
+#include "text/bpe/piece_index.h"
 #include "text/utf8.h"
 
 namespace propane::text {
@@ -18,8 +19,6 @@ constexpr size_t kMaxSteps = 16;
 constexpr size_t kMaxTokenBytes = 1024;
 constexpr size_t kMaxPatternBytes = 16384;
 constexpr size_t kMaxGrowth = 64;
-
-using IdOf = std::unordered_map<std::string_view, int32_t>;
 
 [[noreturn]] void refuse_feature(const Json& field) { field.refuse(kUnsupported, kUseTokenFile); }
 
@@ -156,8 +155,7 @@ void read_decoder(const Json& stage, BpeSpec& spec) {
   }
 }
 
-// The views in the result point into spec.pieces.
-IdOf read_pieces(const Json& vocab, BpeSpec& spec) {
+void read_pieces(const Json& vocab, BpeSpec& spec) {
   std::vector<std::string> keys = vocab.keys();
   if (keys.empty()) vocab.refuse("and must hold the tokens");
   // Some ids may be unused, but not so many that a small file could claim all memory.
@@ -170,15 +168,10 @@ IdOf read_pieces(const Json& vocab, BpeSpec& spec) {
     if (!spec.pieces[id].empty()) entry.refuse("which is another token's id too");
     spec.pieces[id] = std::move(key);
   }
-  IdOf id_of(keys.size());
-  for (int32_t id = 0; id < std::ssize(spec.pieces); ++id) {
-    if (!spec.pieces[id].empty()) id_of.emplace(spec.pieces[id], id);
-  }
-  return id_of;
 }
 
 // Each is "left right", or in newer files ["left", "right"].
-void read_merges(const Json& merges, const IdOf& id_of, BpeSpec& spec) {
+void read_merges(const Json& merges, const PieceIndex& index, BpeSpec& spec) {
   if (merges.is_null()) merges.refuse("and must be a list");
   std::string joined;
   for (const Json& merge : merges.items()) {
@@ -197,9 +190,9 @@ void read_merges(const Json& merges, const IdOf& id_of, BpeSpec& spec) {
       joined.erase(middle, 1);
     }
     const auto id = [&](std::string_view piece) {
-      const auto found = id_of.find(piece);
-      if (found == id_of.end()) merge.refuse("but model.vocab lacks " + to_json(piece));
-      return found->second;
+      const auto found = index.find(piece);
+      if (!found) merge.refuse("but model.vocab lacks " + to_json(piece));
+      return *found;
     };
     const std::string_view both = joined;
     spec.merges.push_back({id(both.substr(0, middle)), id(both.substr(middle)), id(both)});
@@ -220,7 +213,7 @@ void check_model(const Json& model) {
   }
 }
 
-void read_model_options(const Json& model, const IdOf& id_of, BpeSpec& spec) {
+void read_model_options(const Json& model, const PieceIndex& index, BpeSpec& spec) {
   spec.byte_fallback = flag_or(model["byte_fallback"], false);
   if (spec.byte_fallback && spec.byte_level) {
     model["byte_fallback"].refuse("which propane does not implement with ByteLevel", kUseTokenFile);
@@ -229,25 +222,24 @@ void read_model_options(const Json& model, const IdOf& id_of, BpeSpec& spec) {
   spec.fuse_unknown = flag_or(model["fuse_unk"], false);
   const Json unknown = model["unk_token"];
   if (unknown.is_null()) return;
-  if (const auto found = id_of.find(unknown.string()); found != id_of.end()) {
-    spec.unknown = found->second;
-  } else if (!spec.byte_level && !spec.byte_fallback) {
+  spec.unknown = index.find(unknown.string());
+  if (!spec.unknown && !spec.byte_level && !spec.byte_fallback) {
     unknown.refuse("which model.vocab lacks");
   }
 }
 
 // The tokenizers library ignores the ids in this list. A token keeps the id that it has in the
 // vocabulary, or takes the next one.
-void read_added(const Json& list, const IdOf& id_of, BpeSpec& spec) {
-  auto next = static_cast<int32_t>(id_of.size());
-  std::unordered_map<std::string, size_t> index_of;
+void read_added(const Json& list, const PieceIndex& index, BpeSpec& spec) {
+  int32_t next = index.size();
+  std::unordered_map<std::string, size_t> place_of;
   for (const Json& entry : list.items()) {
     if (entry["content"].string().empty()) continue;
     const std::string& text = short_text(entry["content"]);
-    const auto [place, is_new] = index_of.emplace(text, spec.added.size());
+    const auto [place, is_new] = place_of.emplace(text, spec.added.size());
     if (is_new) {
-      const auto piece = id_of.find(text);
-      spec.added.push_back({piece != id_of.end() ? piece->second : next++, text});
+      const auto piece = index.find(text);
+      spec.added.push_back({piece ? *piece : next++, text});
     }
     AddedToken& token = spec.added[place->second];
     token.special = flag_or(entry["special"], false);
@@ -301,10 +293,11 @@ BpeSpec read_bpe_spec(const Json& file) {
   read_normalizers(file["normalizer"], spec);
   read_splitters(file["pre_tokenizer"], spec);
   read_decoder(file["decoder"], spec);
-  const IdOf id_of = read_pieces(model["vocab"], spec);
-  read_merges(model["merges"], id_of, spec);
-  read_model_options(model, id_of, spec);
-  read_added(file["added_tokens"], id_of, spec);
+  read_pieces(model["vocab"], spec);
+  const PieceIndex index(spec.pieces);
+  read_merges(model["merges"], index, spec);
+  read_model_options(model, index, spec);
+  read_added(file["added_tokens"], index, spec);
   read_frame(file["post_processor"], spec);
   return spec;
 }
