@@ -118,7 +118,7 @@ text::Corpus DataSource::read_text() {
     documents = text::split_into_documents(tokenizer_.get(), options_.separator, std::move(frame));
     return *documents;
   };
-  text::Corpus corpus = text::read_corpus(path_, get_tokenizer, model_->config.vocab_size);
+  text::Corpus corpus = text::read_corpus(path_, get_tokenizer, model_->config.vocab_size, notify_);
   if (!options_.separator.empty() && !documents)
     notify_("--separator has no effect on token files");
   return corpus;

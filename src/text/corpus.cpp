@@ -73,7 +73,7 @@ std::vector<fs::path> files_under(const fs::path& folder) {
 }
 
 Part read_part(const fs::path& source, const std::vector<fs::path>& files,
-               const GetTokenizer& tokenizer) {
+               const GetTokenizer& tokenizer, const Notify& notify) {
   if (files.size() == 1 && is_token_file(files[0])) {
     return {files[0].string(), read_token_file(files[0])};
   }
@@ -87,30 +87,31 @@ Part read_part(const fs::path& source, const std::vector<fs::path>& files,
     refuse_other_forms(file);
   }
   const auto text = [&](const TextSink& sink) { stream_documents(source, files, sink); };
-  return {source.string(), TokenCache().encode(source.string(), text, tokenizer())};
+  return {source.string(), TokenCache{.notify = notify}.encode(source.string(), text, tokenizer())};
 }
 
-Corpus read_folder(const fs::path& folder, const GetTokenizer& tokenizer) {
+Corpus read_folder(const fs::path& folder, const GetTokenizer& tokenizer, const Notify& notify) {
   // Token files first: the text that they were made from often lies beside them.
   for (const std::string extension : {".bin", ".txt"}) {
     const fs::path train = folder / ("train" + extension);
     for (const char* name : {"valid", "val", "validation"}) {
       const fs::path validation = folder / (name + extension);
       if (exists(train) && exists(validation)) {
-        return {read_part(train, {train}, tokenizer),
-                read_part(validation, {validation}, tokenizer)};
+        return {read_part(train, {train}, tokenizer, notify),
+                read_part(validation, {validation}, tokenizer, notify)};
       }
     }
   }
-  return {read_part(folder, files_under(folder), tokenizer)};
+  return {read_part(folder, files_under(folder), tokenizer, notify)};
 }
 
 }  // namespace
 
-Corpus read_corpus(const fs::path& path, const GetTokenizer& tokenizer, int64_t vocab_size) {
+Corpus read_corpus(const fs::path& path, const GetTokenizer& tokenizer, int64_t vocab_size,
+                   const Notify& notify) {
   if (!exists(path)) throw Error("{}: does not exist; check the path", path.string());
-  Corpus corpus = is_directory(path) ? read_folder(path, tokenizer)
-                                     : Corpus{read_part(path, {path}, tokenizer)};
+  Corpus corpus = is_directory(path) ? read_folder(path, tokenizer, notify)
+                                     : Corpus{read_part(path, {path}, tokenizer, notify)};
   check_vocabulary(corpus.train, vocab_size);
   if (corpus.validation) check_vocabulary(*corpus.validation, vocab_size);
   return corpus;

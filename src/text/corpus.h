@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "base/notice.h"
 #include "text/tokenizer.h"
 #include "text/tokens.h"
 
@@ -24,7 +25,8 @@ struct Corpus {
 // Reads a text file, a token file, a folder of text files, or a folder that brings its own split.
 // `tokenizer` is called only for text. Throws Error, also for an id outside the vocabulary.
 Corpus read_corpus(const std::filesystem::path& path,
-                   const std::function<const Tokenizer&()>& tokenizer, int64_t vocab_size);
+                   const std::function<const Tokenizer&()>& tokenizer, int64_t vocab_size,
+                   const Notify& notify = ignore_notice);
 
 // Holds out the last `fraction` of a corpus that has no split of its own. 0 holds out nothing, and
 // drops such a split.

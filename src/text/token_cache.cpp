@@ -183,6 +183,10 @@ Tokens TokenCache::encode(const std::string& source, const TextSource& text,
 
   std::optional<TemporaryFolder> temporary;
   const fs::path path = (make_writable_folder(folder) ? folder : temporary.emplace().path()) / name;
+  notify(temporary ? fmt::format("tokenizing {}; to keep the result, set XDG_CACHE_HOME to a "
+                                 "folder that you can write to",
+                                 source)
+                   : fmt::format("tokenizing {} once, into {}", source, path.string()));
   const WriteLock lock(path.string() + ".lock");
   if (auto tokens = read(path)) return *tokens;
 

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/cache_folder.h"
+#include "base/notice.h"
 #include "text/text_file.h"
 #include "text/tokenizer.h"
 #include "text/tokens.h"
@@ -20,6 +21,7 @@ struct TokenCache {
   std::filesystem::path folder = cache_folder("tokens");
   // How much is encoded at a time. A text no longer than this is not worth a file.
   size_t batch_bytes = size_t{4} << 20;
+  Notify notify = ignore_notice;
 
   // The ids of tokenizer.encode(the whole text). Throws Error, naming `source`.
   [[nodiscard]] Tokens encode(const std::string& source, const TextSource& text,

@@ -177,7 +177,10 @@ def test_a_large_corpus_is_cached_with_the_ids_of_the_whole(propane, tmp_path, m
     # The model is too small for the ids, which ends the run once they are cached.
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     flags = ["--model", "tiny", "--tokenizer", path, "--data", tmp_path / "book.txt"]
-    assert "outside the model's vocabulary" in propane.run("eval", *flags, status=2).stderr
+    for is_first in (True, False):
+        messages = propane.run("eval", *flags, status=2).stderr
+        assert "outside the model's vocabulary" in messages
+        assert ("tokenizing" in messages) == is_first
     (cached,) = (tmp_path / "cache/propane/tokens").iterdir()
     want = Tokenizer.from_file(str(path)).encode(page).ids * copies
     assert_same(array("i", cached.read_bytes()[:-8]).tolist(), want, "ids")
