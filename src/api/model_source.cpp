@@ -6,6 +6,8 @@
 
 #include "base/error.h"
 #include "formats/hub/repository.h"
+#include "formats/llama2c_tokenizer.h"
+#include "formats/model_file.h"
 #include "model/config_json.h"
 #include "model/decoder.h"
 #include "model/presets.h"
@@ -26,7 +28,9 @@ constexpr int64_t kDefaultSequenceLength = 256;
 }
 
 model::Config read_config(const fs::path& path, const Notify& notify) {
-  return model::parse_config(text::read_text(path), path.string(), notify);
+  const std::string contents = text::read_text(path);
+  formats::refuse_lfs_pointer(std::as_bytes(std::span(contents)), path.string());
+  return model::parse_config(contents, path.string(), notify);
 }
 
 // The config comes first, so that a model which propane cannot run costs no more than that.
@@ -70,13 +74,11 @@ ModelSource ModelSource::find(const std::string& name, const Notify& notify, Nee
     return {name, read_config(path / formats::kConfigFile, notify), path};
   }
   if (text::extension_of(path) == ".json") return {name, read_config(path, notify)};
-  if (path.extension() == ".safetensors" || path.extension() == ".ckpt") {
-    throw Error("{}: is only part of a model; give the folder that has its config.json", name);
-  }
-  throw Error(
-      "{}: is not a kind of model that propane reads yet; give a Hugging Face folder, a "
-      "config.json or a preset",
-      name);
+  formats::FlatModel model = formats::open_model_file(path, notify);
+  return {.name = name,
+          .config = model.config,
+          .file = path,
+          .stored = std::make_shared<formats::StoredWeights>(std::move(model.weights))};
 }
 
 graph::Model ModelSource::build(int copies) const {
@@ -119,8 +121,26 @@ std::string ModelSource::fingerprint() const {
   return fmt::format("{} bytes, checksum {:016x}", size, checksum.value());
 }
 
+std::vector<fs::path> ModelSource::paths() const {
+  std::vector<fs::path> all = {name, tokenizer_path()};
+  if (!folder) return all;
+  all.push_back(*folder / formats::kShardIndexFile);
+  for (const std::string_view part : formats::hf_file_names()) all.push_back(*folder / part);
+  const auto weights = stored_weights(*this);
+  for (const formats::WeightFile& shard : weights->files) all.emplace_back(shard.name());
+  return all;
+}
+
+fs::path ModelSource::tokenizer_path() const {
+  if (folder) return *folder / "tokenizer.json";
+  return file ? formats::find_tokenizer_bin(*file, config.vocab_size).value_or("") : "";
+}
+
 formats::Files ModelSource::tokenizer_files() const {
-  return folder ? formats::read_tokenizer_files(*folder) : formats::Files{};
+  if (folder) return formats::read_tokenizer_files(*folder);
+  const fs::path path = tokenizer_path();
+  if (path.empty()) return {};
+  return formats::convert_tokenizer_bin(MappedFile(path).bytes(), path.string(), config.vocab_size);
 }
 
 void ModelSource::load(uint64_t seed, runtime::TensorSet& weights) const {

@@ -37,6 +37,10 @@ struct ModelSource {
   [[nodiscard]] Frozen weights(uint64_t seed) const;
   // Of the weights' files, or "random weights".
   [[nodiscard]] std::string fingerprint() const;
+  // Every file that the model may be read from.
+  [[nodiscard]] std::vector<std::filesystem::path> paths() const;
+  // Where the model's own tokenizer is, or would be; empty if there is no such place.
+  [[nodiscard]] std::filesystem::path tokenizer_path() const;
   // The model's own tokenizer, as the files of a Hugging Face folder; empty if it has none.
   [[nodiscard]] formats::Files tokenizer_files() const;
 

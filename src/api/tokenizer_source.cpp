@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "formats/hub/repository.h"
+#include "formats/llama2c_tokenizer.h"
 #include "text/text_file.h"
 #include "text/utf8.h"
 
@@ -30,11 +31,7 @@ TokenizerSource::TokenizerSource(const std::string& name, const ModelSource* mod
     return;
   }
   files_ = model->tokenizer_files();
-  if (model->folder) {
-    path_ = *model->folder / kMainFile;
-  } else if (!files_.empty()) {
-    path_ = model->name;
-  }
+  path_ = model->tokenizer_path();
   is_bytes_ = !has_vocabulary(files_) && model->config.vocab_size == text::kByteVocabulary;
 }
 
@@ -44,6 +41,11 @@ void TokenizerSource::read_named(const std::filesystem::path& path) {
                 path.string());
   }
   path_ = is_directory(path) ? path / kMainFile : path;
+  if (text::extension_of(path_) == ".bin") {
+    files_ = formats::convert_tokenizer_bin(MappedFile(path_).bytes(), path_.string());
+    is_bytes_ = files_.empty();
+    return;
+  }
   if (path_.filename() == kMainFile) files_ = formats::read_tokenizer_files(path_.parent_path());
   const std::string& text = files_[kMainFile] = text::read_text(path_);
   try {

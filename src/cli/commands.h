@@ -9,6 +9,8 @@ Command train_command();
 Command eval_command();
 Command generate_command();
 Command tokenize_command();
+Command export_command();
+Command logits_command();
 Command plan_command();
 Command doctor_command();
 Command mil_fmt_command();

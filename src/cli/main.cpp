@@ -25,6 +25,8 @@ Command all_commands() {
   root.commands.push_back(eval_command());
   root.commands.push_back(generate_command());
   root.commands.push_back(tokenize_command());
+  root.commands.push_back(export_command());
+  root.commands.push_back(logits_command());
   root.commands.push_back(plan_command());
   root.commands.push_back(mil);
   root.commands.push_back(doctor_command());

@@ -37,7 +37,8 @@ void add_numerics(Command& command, engine::Numerics& numerics) {
 void add_model(Command& command, std::string& model) {
   Flag& flag = command.text("--model", model,
                             "A preset (tiny, stories15m, stories110m, qwen3-0.6b), a Hugging Face "
-                            "folder, a hub name (owner/name) or a config.json");
+                            "folder, a hub name (owner/name), a config.json, a llama2.c model or a "
+                            "maderix/ANE checkpoint");
   flag.value_name = "MODEL";
   flag.required();
 }
@@ -47,9 +48,9 @@ void add_seed(Command& command, int64_t& seed) {
 }
 
 void add_tokenizer(Command& command, std::string& tokenizer) {
-  command.text(
-      "--tokenizer", tokenizer,
-      "bytes, a tokenizer.json, its folder or a hub name (default: the model's own, else bytes)");
+  command.text("--tokenizer", tokenizer,
+               "bytes, a tokenizer.json, its folder, a hub name, or llama2.c's tokenizer.bin "
+               "(default: the model's own, else bytes)");
 }
 
 void add_data(Command& command, std::filesystem::path& data, api::DataOptions& reading) {

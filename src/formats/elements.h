@@ -6,6 +6,7 @@
 #include <cstring>
 #include <functional>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "base/buffer.h"
@@ -23,6 +24,11 @@ T load(Bytes bytes, size_t offset) {
   T value{};
   std::memcpy(&value, bytes.subspan(offset, sizeof(T)).data(), sizeof(T));
   return value;
+}
+
+template <class T>
+void append(std::string& bytes, T value) {
+  bytes.append(reinterpret_cast<const char*>(&value), sizeof(T));
 }
 
 // From every `stride`th element of `data`.

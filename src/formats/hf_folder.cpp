@@ -54,9 +54,7 @@ bool is_present(const fs::path& path) { return exists(symlink_status(path)); }
 
 std::vector<fs::path> list_shards(const fs::path& index_path) {
   const WeightFile file(index_path);
-  const std::string_view text(reinterpret_cast<const char*>(file.bytes().data()),
-                              file.bytes().size());
-  const Json map = Json::parse(text, file.name(), "download the model again")["weight_map"];
+  const Json map = Json::parse(file.text(), file.name(), "download the model again")["weight_map"];
   std::set<std::string> names;
   for (const std::string& tensor : map.keys()) {
     const std::string& name = map[tensor].string();

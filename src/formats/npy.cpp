@@ -216,11 +216,7 @@ NpyArray read_npy(const std::filesystem::path& path) {
   }
 }
 
-void write_npy(const std::filesystem::path& path, std::string_view descr, const Shape& shape,
-               std::span<const float> values) {
-  const std::optional<Element> element = find_element(descr);
-  PROPANE_CHECK(element && !element->big_endian && std::ssize(values) == shape.elements(),
-                "{} values as {} {}", values.size(), descr, shape.str());
+std::string npy_header(std::string_view descr, const Shape& shape) {
   std::string dims;
   for (const int64_t size : shape.dims())
     dims += fmt::format("{}{}", dims.empty() ? "" : ", ", size);
@@ -234,7 +230,15 @@ void write_npy(const std::filesystem::path& path, std::string_view descr, const 
   std::string bytes(kMagic);
   append_bits(bytes, 1, 2);  // Version 1.0.
   append_bits(bytes, header.size(), 2);
-  bytes += header;
+  return bytes + header;
+}
+
+void write_npy(const std::filesystem::path& path, std::string_view descr, const Shape& shape,
+               std::span<const float> values) {
+  const std::optional<Element> element = find_element(descr);
+  PROPANE_CHECK(element && !element->big_endian && std::ssize(values) == shape.elements(),
+                "{} values as {} {}", values.size(), descr, shape.str());
+  std::string bytes = npy_header(descr, shape);
   for (const float value : values) append_bits(bytes, encode(*element, value), element->size_bytes);
   write_file(path, bytes);
 }

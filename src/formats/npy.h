@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -22,5 +23,7 @@ NpyArray read_npy(const std::filesystem::path& path);
 // `descr` is NumPy's name of such a type, little-endian: "<f2", "|i1". The values must fit it.
 void write_npy(const std::filesystem::path& path, std::string_view descr, const Shape& shape,
                std::span<const float> values);
+// All that comes before the values, for writing them a piece at a time.
+std::string npy_header(std::string_view descr, const Shape& shape);
 
 }  // namespace propane::formats

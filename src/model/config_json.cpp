@@ -5,17 +5,10 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "model/limits.h"
 
 namespace propane::model {
 namespace {
-
-// Far above any published model, and low enough that no count of elements or bytes overflows.
-constexpr int64_t kMaxWidth = 1 << 18;
-constexpr int64_t kMaxVocabulary = 1 << 22;
-constexpr int64_t kMaxLayers = 1 << 10;
-constexpr int64_t kMaxHeads = 1 << 10;
-constexpr int64_t kMaxHeadDim = 1 << 12;
-constexpr int64_t kMaxPositions = 1 << 30;
 
 // With transformers' defaults. A size of 0 follows from the other sizes.
 struct Family {

@@ -1,0 +1,147 @@
+#include "api/export.h"
+
+#include <algorithm>
+
+#include "api/model_source.h"
+#include "api/staging.h"
+#include "api/tokenizer_source.h"
+#include "api/vocabulary.h"
+#include "base/atomic_file.h"
+#include "base/error.h"
+#include "formats/gguf_model.h"
+#include "formats/llama2c.h"
+#include "formats/llama2c_tokenizer.h"
+#include "model/decoder.h"
+
+namespace propane::api {
+namespace {
+
+namespace fs = std::filesystem;
+using formats::GgmlType;
+
+class Export {
+ public:
+  Export(const ExportOptions& options, const OutputHooks& hooks)
+      : options_(options),
+        hooks_(hooks),
+        source_(ModelSource::find(options.model, hooks.notify)),
+        tokenizer_(options.tokenizer, &source_, hooks.notify),
+        files_(tokenizer_.files()),
+        config_(source_.config),
+        model_(model::build_decoder(config_)) {
+    // Among bytes, the model's old end-of-text id would stop other tools at an ordinary character.
+    if (tokenizer_.is_bytes()) config_.special_tokens = {};
+  }
+
+  std::vector<fs::path> to_hf() {
+    const GgmlType type = options_.dtype.value_or(GgmlType::kF32);
+    if (type == GgmlType::kQ8_0) throw Error("--dtype q8_0: is only for GGUF; use --format gguf");
+    if (exists(options_.out) && !is_directory(options_.out)) {
+      throw Error("--out {}: is a file; give the name of a folder", options_.out.string());
+    }
+    const std::span<const std::string_view> names = formats::hf_file_names();
+    Staging staging = stage(options_.out, {names.begin(), names.end()}, type);
+    formats::write_hf_folder(staging.path(), config_, model_.parameters(), weights(), files_,
+                             formats::dtype_of(type));
+    return staging.commit();
+  }
+
+  std::vector<fs::path> to_gguf() {
+    formats::check_gguf_holds(config_, source_.name);
+    const std::string name = output_file_name(options_.out);
+    const GgmlType type = options_.dtype.value_or(GgmlType::kF16);
+    Staging staging = stage(options_.out.parent_path(), {name}, type);
+    const std::optional<formats::Vocabulary> words = vocabulary();
+    AtomicFile file(staging.path() / name);
+    formats::write_gguf(options_.out.stem(), config_, words, weights(), type,
+                        [&](Bytes piece) { file.write(piece); });
+    file.commit();
+    return staging.commit();
+  }
+
+  std::vector<fs::path> to_llama2c() {
+    formats::check_llama2c_holds(config_, source_.name);
+    if (options_.dtype.value_or(GgmlType::kF32) != GgmlType::kF32) {
+      throw Error("--dtype: llama2.c's run.c reads only f32; leave it out, or use --format gguf");
+    }
+    const std::string name = output_file_name(options_.out);
+    const std::string tokenizer_name = formats::tokenizer_bin_for(name);
+    Staging staging = stage(options_.out.parent_path(), {name, tokenizer_name}, GgmlType::kF32);
+    if (tokenizer_.is_bytes() && config_.vocab_size == text::kByteVocabulary) {
+      hooks_.notify("run.c puts byte 1 and a space before a prompt, which must be ASCII");
+      write_file(staging.path() / tokenizer_name, formats::byte_tokenizer_bin());
+    } else if (const std::optional<formats::Vocabulary> words = vocabulary()) {
+      write_file(staging.path() / tokenizer_name,
+                 formats::print_tokenizer_bin(*words, tokenizer_name_for_errors()));
+    }
+    AtomicFile file(staging.path() / name);
+    formats::write_llama2c(config_, weights(), [&](Bytes piece) { file.write(piece); });
+    file.commit();
+    return staging.commit();
+  }
+
+ private:
+  [[nodiscard]] Staging stage(const fs::path& folder, std::vector<std::string> names,
+                              GgmlType type) const {
+    std::vector<fs::path> inputs = source_.paths();
+    inputs.push_back(tokenizer_.path());
+    check_disk_space(folder, type);
+    hooks_.on_start();
+    return {folder, std::move(names), inputs, options_.overwrite};
+  }
+
+  // A config.json can ask for any amount.
+  void check_disk_space(const fs::path& folder, GgmlType type) const {
+    const double width =
+        type == GgmlType::kQ8_0 ? 1 : static_cast<double>(size_of(formats::dtype_of(type)));
+    const double needed = width * static_cast<double>(total_elements(model_.parameters()));
+    std::error_code unknown;
+    const auto free = static_cast<double>(space(nearest_existing(folder), unknown).available);
+    if (unknown || needed <= free) return;
+    throw Error("--out {}: needs at least {:.1f} GB, and its disk has {:.1f}; free some disk space",
+                options_.out.string(), needed / 1e9, free / 1e9);
+  }
+
+  [[nodiscard]] model::ReadRows weights() {
+    source_.warn_if_random(hooks_.notify);
+    return [this, read = source_.weights(options_.seed).read](
+               const graph::Parameter& parameter, int64_t first_row, std::span<float> values) {
+      hooks_.on_progress(elements_read_, total_elements(model_.parameters()));
+      read(parameter, first_row, values);
+      elements_read_ += std::ssize(values);
+    };
+  }
+
+  [[nodiscard]] std::string tokenizer_name_for_errors() const {
+    return tokenizer_.is_bytes() ? "--tokenizer bytes" : tokenizer_.path().string();
+  }
+
+  [[nodiscard]] std::optional<formats::Vocabulary> vocabulary() const {
+    if (files_.contains("tokenizer.json")) {
+      return vocabulary_of(files_, config_, tokenizer_name_for_errors());
+    }
+    hooks_.notify(fmt::format(
+        "{} has no tokenizer.json, so the export has no tokenizer; to add one, give --tokenizer",
+        source_.name));
+    return std::nullopt;
+  }
+
+  const ExportOptions& options_;
+  const OutputHooks& hooks_;
+  ModelSource source_;
+  TokenizerSource tokenizer_;
+  formats::Files files_;
+  model::Config config_;
+  graph::Model model_;
+  int64_t elements_read_ = 0;
+};
+
+}  // namespace
+
+std::vector<fs::path> export_model(const ExportOptions& options, const OutputHooks& hooks) {
+  Export job(options, hooks);
+  if (options.format == Format::kHf) return job.to_hf();
+  return options.format == Format::kGguf ? job.to_gguf() : job.to_llama2c();
+}
+
+}  // namespace propane::api

@@ -1,0 +1,51 @@
+// Writes what a model computes at every position, for comparing it with another tool.
+#include "api/export.h"
+#include "api/model_source.h"
+#include "api/staging.h"
+#include "api/tokenizer_source.h"
+#include "base/atomic_file.h"
+#include "base/error.h"
+#include "formats/npy.h"
+#include "runtime/decoder.h"
+#include "text/text_file.h"
+#include "text/token_file.h"
+
+namespace propane::api {
+
+Shape write_logits(const LogitsOptions& options, const OutputHooks& hooks) {
+  const ModelSource source = ModelSource::find(options.model, hooks.notify);
+  TokenizerSource tokenizer(options.tokenizer, &source, hooks.notify);
+  const text::Tokens tokens =
+      text::extension_of(options.file) == ".bin"
+          ? text::read_token_file(options.file)
+          : text::Tokens(tokenizer.get().encode(text::read_text(options.file)));
+  if (tokens.size() == 0 || tokens.size() > source.config.max_positions) {
+    throw Error("{}: has {} tokens; give from 1 to the {} that {} was made for",
+                options.file.string(), tokens.size(), source.config.max_positions, source.name);
+  }
+  text::check_vocabulary({options.file.string(), tokens}, source.config.vocab_size);
+  std::vector<int32_t> ids(tokens.size());
+  tokens.copy(0, ids);
+
+  std::vector<std::filesystem::path> inputs = source.paths();
+  inputs.insert(inputs.end(), {tokenizer.path(), options.file});
+  const std::string name = output_file_name(options.out);
+  hooks.on_start();
+  Staging staging(options.out.parent_path(), {name}, inputs, options.overwrite);
+  const graph::Model model = source.build();
+  const runtime::TensorSet weights = source.load(model, options.seed, hooks.notify);
+  runtime::Decoder decoder(model, weights, tokens.size());
+
+  Shape shape = {tokens.size(), source.config.vocab_size};
+  AtomicFile file(staging.path() / name);
+  file.write(formats::npy_header("<f4", shape));
+  for (size_t i = 0; i < ids.size(); ++i) {
+    hooks.on_progress(decoder.position(), tokens.size());
+    file.write(std::as_bytes(decoder.feed(std::span(ids).subspan(i, 1))));
+  }
+  file.commit();
+  staging.commit();
+  return shape;
+}
+
+}  // namespace propane::api

@@ -1,0 +1,38 @@
+// Output that appears whole or not at all, and never in place of an input.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace propane::api {
+
+class Staging {
+ public:
+  // `names` are the files of `folder` that the output replaces, whether or not it has each. The
+  // first is removed first and written last. Throws Error if one is among `inputs`, or is there and
+  // `overwrite` is false.
+  Staging(std::filesystem::path folder, std::vector<std::string> names,
+          const std::vector<std::filesystem::path>& inputs, bool overwrite);
+  ~Staging();  // Discards what was not committed.
+  Staging(const Staging&) = delete;
+  Staging& operator=(const Staging&) = delete;
+
+  // An empty folder to write in.
+  [[nodiscard]] std::filesystem::path path() const { return root_ / "new"; }
+  // Moves its files into place, and returns their paths.
+  std::vector<std::filesystem::path> commit();
+
+ private:
+  std::filesystem::path folder_;
+  std::vector<std::string> names_;
+  std::filesystem::path root_;
+};
+
+// `folder`, or the first above it that exists.
+std::filesystem::path nearest_existing(const std::filesystem::path& folder);
+
+// The name of the one file that `--out` gives. Throws Error if it gives a folder.
+std::string output_file_name(const std::filesystem::path& out);
+
+}  // namespace propane::api
