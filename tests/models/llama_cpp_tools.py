@@ -4,6 +4,9 @@ import json
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,16 @@ class LlamaCpp:
             *("--ctx-size", 256, "--threads", 1, "--no-warmup", "--no-escape", "--offline"),
             *("--no-conversation", "--no-display-prompt"),
         ).rstrip()
+
+    def last_logits(self, gguf: Path, prompt: str) -> Any:
+        """Of the token that would follow `prompt`."""
+        folder = gguf.with_suffix(".logits")
+        self.run(
+            "llama-debug",
+            *("--model", gguf, "--prompt", prompt, "--save-logits", "--logits-output-dir", folder),
+            *("--ctx-size", 256, "--threads", 1, "--no-warmup", "--no-escape", "--offline"),
+        )
+        return np.fromfile(folder / f"llamacpp-{gguf.stem}.bin", "<f4")
 
     def tokenize(self, gguf: Path, text: str) -> list[int]:
         """With no BOS."""

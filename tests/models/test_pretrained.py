@@ -1,0 +1,33 @@
+"""Pretrained models against transformers."""
+
+from pathlib import Path
+
+import pytest
+import transformers
+from conftest import Propane
+from families import assert_same_logits, our_logits, their_logits, their_loss, token_file
+
+TEXT = """The ferry left at six, an hour late, and by then the fog had closed over the harbour. \
+Marta counted the crates again: 48 of apples, 12 of nails, and one that nobody had labelled. \
+"If it ticks," said the captain, "throw it over the side." It did not tick, so she sat on it \
+and ate her supper."""
+SEQ = 64
+
+
+@pytest.mark.parametrize("name", ["gpt2", "smollm2"])
+def test_logits_and_loss(propane: Propane, request, tmp_path: Path, name: str):
+    folder = request.getfixturevalue(name)
+    tokens = transformers.AutoTokenizer.from_pretrained(folder)(TEXT).input_ids[: SEQ + 1]
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype="float32")
+    assert_same_logits(
+        our_logits(propane, folder, tmp_path, tokens[:24]), their_logits(model, tokens[:24])
+    )
+
+    want = their_loss(model, tokens)
+    assert want < 5  # A model that knows English.
+    command = ("eval", "--model", folder, "--data", token_file(tmp_path, tokens), "--seq-len", SEQ)
+    cpu = propane.json(*command, "--device", "cpu", "--precision", "fp32")["loss"]
+    emu = propane.json(*command, "--device", "emu")["loss"]
+    print(f"{name}: transformers {want:.6f}, cpu {cpu:.6f}, emu {emu:.6f}")
+    assert cpu == pytest.approx(want, abs=1e-3)
+    assert emu == pytest.approx(want, abs=0.02)

@@ -1,0 +1,96 @@
+"""Small random models of every family, in shapes where mistakes do not cancel."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from program import Propane
+
+VOCAB, POSITIONS = 301, 64
+
+LLAMA: dict[str, Any] = {
+    "model_type": "llama",
+    "hidden_size": 96,
+    "intermediate_size": 100,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 6,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": POSITIONS,
+    "rms_norm_eps": 1e-5,
+    "rope_theta": 10000.0,
+    "tie_word_embeddings": False,
+}
+# With these, a head has frequencies that are kept, blended and divided.
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 0.5,
+    "high_freq_factor": 3.0,
+    "original_max_position_embeddings": 32,
+}
+GPT2 = {"model_type": "gpt2", "n_embd": 96, "n_layer": 2, "n_head": 3, "n_positions": POSITIONS}
+
+FAMILIES: dict[str, dict[str, Any]] = {
+    "llama2": LLAMA,
+    "smollm2": LLAMA | {"tie_word_embeddings": True, "rope_theta": 1e5},
+    "llama3": LLAMA | {"rope_scaling": LLAMA3_ROPE, "rope_theta": 500.0, "head_dim": 20},
+    "linear_rope": LLAMA | {"rope_scaling": {"rope_type": "linear", "factor": 2.5}},
+    "biases": LLAMA | {"attention_bias": True, "mlp_bias": True},
+    "qwen2": LLAMA | {"model_type": "qwen2", "tie_word_embeddings": True, "rms_norm_eps": 1e-6},
+    "qwen3": LLAMA | {"model_type": "qwen3", "head_dim": 24, "rope_theta": 1e6},
+    "qwen3_biases": LLAMA | {"model_type": "qwen3", "head_dim": 14, "attention_bias": True},
+    "gpt2": GPT2,
+    "gpt2_untied": GPT2 | {"n_inner": 100, "tie_word_embeddings": False},
+}
+
+TOKENS = np.random.default_rng(1).integers(0, VOCAB, 49)
+
+
+def random_model(family: str, **changes: Any) -> Any:
+    """With random gains and biases, and matrices large enough that attention is far from flat."""
+    fields = {"vocab_size": VOCAB, "bos_token_id": 1, "eos_token_id": 2}
+    config = transformers.AutoConfig.for_model(**fields | FAMILIES[family] | changes)
+    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    torch.manual_seed(2)
+    for name, weight in model.named_parameters():
+        is_gain = weight.dim() == 1 and not name.endswith("bias")
+        weight.data = torch.rand_like(weight) + 0.5 if is_gain else 0.15 * torch.randn_like(weight)
+    return model
+
+
+def load(folder: Path) -> Any:
+    model, report = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, output_loading_info=True
+    )
+    assert not any(report.values()), report
+    return model
+
+
+def their_logits(model: Any, tokens: Any = TOKENS) -> Any:
+    with torch.no_grad():
+        return model(torch.tensor(tokens)[None]).logits[0].numpy()
+
+
+def their_loss(model: Any, tokens: Any = TOKENS) -> float:
+    ids = torch.tensor(tokens)[None]
+    with torch.no_grad():
+        return float(model(ids, labels=ids).loss)
+
+
+def token_file(scratch: Path, tokens: Any = TOKENS) -> Path:
+    np.asarray(tokens, "<u2").tofile(scratch / "tokens.bin")
+    return scratch / "tokens.bin"
+
+
+def our_logits(propane: Propane, model: Path, scratch: Path, tokens: Any = TOKENS) -> Any:
+    out = scratch / "logits.npy"
+    data = token_file(scratch, tokens)
+    propane.run("logits", "--model", model, "--out", out, "--overwrite", data)
+    return np.load(out)
+
+
+def assert_same_logits(ours: Any, theirs: Any) -> None:
+    """Far below the effect of any one weight, and above what fp32's order of sums can change."""
+    np.testing.assert_allclose(ours, theirs, rtol=0, atol=2e-5 * np.abs(theirs).max())
