@@ -14,5 +14,5 @@ mkdir -p "$folder"
 
 "$propane" train --model tiny --data "$folder/fortunes.txt" --out "$folder/model" --overwrite \
   --steps 500 --batch-size 12 --seq-len 64 --lr 3e-3 --warmup 30 --val-fraction 0.02
-"$propane" generate --model "$folder/model" --prompt "The secret of " --max-tokens 48 \
-  --temperature 0.6
+"$propane" generate --model "$folder/model" --prompt "The secret of " --max-tokens 300 \
+  --context 64 --temperature 0.6
