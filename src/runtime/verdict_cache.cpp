@@ -2,6 +2,8 @@
 
 #include <xxhash.h>
 
+#include <chrono>
+
 #include "base/atomic_file.h"
 #include "base/cache_folder.h"
 #include "base/error.h"
@@ -32,6 +34,11 @@ std::optional<std::string> VerdictCache::find(const compiler::Schedule& schedule
     const MappedFile file(path_of(schedule));
     const std::string_view text = file.text();
     if (text == kPassed) return "";
+    // A refusal may have had a passing cause, such as a full disk.
+    std::error_code unknown;
+    const auto age =
+        std::filesystem::file_time_type::clock::now() - last_write_time(path_of(schedule), unknown);
+    if (unknown || age > std::chrono::hours(24)) return std::nullopt;
     if (text.starts_with(kFailed) && text != kFailed)
       return std::string(text.substr(kFailed.size()));
     return std::nullopt;

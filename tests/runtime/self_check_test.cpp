@@ -122,6 +122,17 @@ TEST_F(SelfCheck, ARefusedBlockFallsAndTheUserIsToldEveryTime) {
   }
 }
 
+TEST_F(SelfCheck, ARefusalIsRememberedForADay) {
+  engine.refuses = has("pow(");
+  check();
+  engine.refuses = engine.fails;
+  EXPECT_EQ(check().first, Plan::kClassic);
+  for (const auto& file : std::filesystem::directory_iterator(folder / "verdicts")) {
+    last_write_time(file.path(), file.last_write_time() - std::chrono::hours(25));
+  }
+  EXPECT_EQ(check().first, Plan::kFused);
+}
+
 TEST_F(SelfCheck, AnEngineThatTakesOneInputGetsThemPacked) {
   engine.fails = has(" i01");
   EXPECT_EQ(check(), std::pair(Plan::kClassicPacked, Plan::kHost));
