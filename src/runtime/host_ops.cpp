@@ -30,7 +30,7 @@ float* floats(const Matrix& m) { return static_cast<float*>(m.data); }
 
 // For a kernel that does the same in every pass.
 template <class Body>
-Task always(Body body) {
+Task always(const Body& body) {
   return [body](const PassState& /*state*/) { body(); };
 }
 

@@ -166,7 +166,7 @@ class Ladder {
       return error.what();
     }
     if (schedule.programs.empty()) return std::nullopt;
-    if (const auto known = cache_.find(schedule)) {
+    if (auto known = cache_.find(schedule)) {
       if (known->empty()) return known;
       return fmt::format("{} (remembered in {})", *known, cache_.folder().string());
     }
@@ -202,10 +202,9 @@ std::vector<Plan> check_blocks(const graph::Model& model, const Options& options
                                engine::Engine& engine, const VerdictCache& cache,
                                const Notify& notify) {
   Ladder ladder(model, options, engine, cache);
-  std::vector<Plan> plans;
-  for (size_t block = 0; block < model.blocks().size(); ++block) {
-    plans.push_back(ladder.descend(block, notify));
-  }
+  std::vector<Plan> plans(model.blocks().size());
+  for (size_t block = 0; block < plans.size(); ++block)
+    plans[block] = ladder.descend(block, notify);
   return plans;
 }
 

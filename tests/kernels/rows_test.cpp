@@ -136,8 +136,8 @@ TEST_P(Rows, RmsNormOfGroups) {
 
 TEST_P(Rows, Rope) {
   each_case([&](int64_t pairs, DType dtype) {
-    std::vector<float> frequencies;
-    for (int64_t i = 0; i < pairs; ++i) frequencies.push_back(1 / static_cast<float>(i + 1));
+    std::vector<float> frequencies(pairs);
+    for (int64_t i = 0; i < pairs; ++i) frequencies[i] = 1 / static_cast<float>(i + 1);
     const RopeTable table(frequencies, 8);
     const Guarded x(rng, 10, 4 * pairs, dtype), y(10, 4 * pairs, dtype);
     for (const bool inverse : {false, true}) {
