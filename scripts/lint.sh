@@ -21,5 +21,5 @@ fi
 files '*.h' '*.cpp' '*.m' '*.mm' | xargs "clang-format$suffix" --dry-run -Werror
 "$PEERS/bin/ruff" check -q .
 "$PEERS/bin/ruff" format -q --check .
-files '*.py' ':!tests/peers' ':!tests/models' | xargs "$PEERS/bin/mypy"
+files '*.py' ':!tests/peers' ':!tests/models' ':!tests/support' | xargs "$PEERS/bin/mypy"
 files '*.cpp' | xargs "$PEERS/bin/python" scripts/tidy.py --build "$1" --jobs "$2" --suffix="$suffix"

@@ -8,6 +8,7 @@
 namespace propane::formats {
 
 void widen(const std::byte* data, DType dtype, std::span<float> values, int64_t stride) {
+  if (values.empty()) return;
   const size_t step = stride * size_of(dtype);
   const auto bits_at = [&](size_t i) { return load<uint16_t>({data + i * step, 2}, 0); };
   if (dtype == DType::kF16) {
