@@ -1,7 +1,5 @@
 #include "api/export.h"
 
-#include <algorithm>
-
 #include "api/model_source.h"
 #include "api/staging.h"
 #include "api/tokenizer_source.h"
@@ -18,6 +16,8 @@ namespace {
 
 namespace fs = std::filesystem;
 using formats::GgmlType;
+
+constexpr const char* kTokenizerJson = "tokenizer.json";
 
 class Export {
  public:
@@ -67,7 +67,7 @@ class Export {
     const std::string name = output_file_name(options_.out);
     const std::string tokenizer_name = formats::tokenizer_bin_for(name);
     Staging staging = stage(options_.out.parent_path(), {name, tokenizer_name}, GgmlType::kF32);
-    if (tokenizer_.is_bytes() && config_.vocab_size == text::kByteVocabulary) {
+    if (tokens_are_bytes()) {
       hooks_.notify("run.c puts byte 1 and a space before a prompt, which must be ASCII");
       write_file(staging.path() / tokenizer_name, formats::byte_tokenizer_bin());
     } else if (const std::optional<formats::Vocabulary> words = vocabulary()) {
@@ -112,12 +112,18 @@ class Export {
     };
   }
 
+  // By content, since a run's folder has the byte tokenizer as a file like any other.
+  [[nodiscard]] bool tokens_are_bytes() const {
+    return config_.vocab_size == text::kByteVocabulary && files_.contains(kTokenizerJson) &&
+           files_.at(kTokenizerJson) == text::byte_tokenizer_files().at(kTokenizerJson);
+  }
+
   [[nodiscard]] std::string tokenizer_name_for_errors() const {
     return tokenizer_.is_bytes() ? "--tokenizer bytes" : tokenizer_.path().string();
   }
 
   [[nodiscard]] std::optional<formats::Vocabulary> vocabulary() const {
-    if (files_.contains("tokenizer.json")) {
+    if (files_.contains(kTokenizerJson)) {
       return vocabulary_of(files_, config_, tokenizer_name_for_errors());
     }
     hooks_.notify(fmt::format(

@@ -111,7 +111,7 @@ TEST_F(Export, RefusesWhatAFormatCannotHold) {
       {"llama2c", R"("rope_scaling": {"type": "linear", "factor": 2})", "rope_scaling"},
       {"llama2c", R"("rms_norm_eps": 1e-6)", "rms_norm_eps"},
       {"llama2c --dtype f16", R"("a": 0)", "only f32"},
-      {"llama2c --tokenizer model", R"("a": 0)", "not SentencePiece's kind"},
+      {"llama2c --tokenizer model", R"("vocab_size": 300)", "not SentencePiece's kind"},
       {"gguf --tokenizer bytes", R"("vocab_size": 99)", "the model has only 99"},
       {"gguf", R"("model_type": "qwen3", "num_key_value_heads": 2, "attention_bias": true)",
        "attention_bias"},
