@@ -4,9 +4,12 @@ import json
 import random
 import subprocess
 import unicodedata
+from collections.abc import Sequence
 from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
+from program import Propane
 from tokenizers import Tokenizer
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -49,7 +52,9 @@ def texts_for(reference: Tokenizer) -> dict[str, str]:
     return {**texts, "shuffle": "".join(bits)}
 
 
-def run_tokenizer(program: Path, tokenizer: Path, texts: dict[str, str], folder: Path) -> dict:
+def run_tokenizer(
+    program: Path, tokenizer: Path, texts: dict[str, str], folder: Path
+) -> dict[str, Any]:
     files = [folder / f"{name}.txt" for name in texts]
     for file, text in zip(files, texts.values(), strict=True):
         file.write_bytes(text.encode())
@@ -58,7 +63,7 @@ def run_tokenizer(program: Path, tokenizer: Path, texts: dict[str, str], folder:
     return dict(zip(texts, map(json.loads, lines), strict=True))
 
 
-def assert_same(got, want, what: str) -> None:
+def assert_same(got: Sequence[object], want: Sequence[object], what: str) -> None:
     """Names the first difference: pytest would take minutes to show a long one."""
     if got != want:
         pairs = enumerate(zip(got, want, strict=False))
@@ -87,7 +92,7 @@ def check_samples(program: Path, tokenizer: Path, folder: Path) -> None:
             assert got["size"] == reference.get_vocab_size()
 
 
-def check_runs(propane, tokenizer: Path, folder: Path) -> None:
+def check_runs(propane: Propane, tokenizer: Path, folder: Path) -> None:
     reference = Tokenizer.from_file(str(tokenizer))
     for name, text in RUNS.items():
         file = folder / "run.txt"
