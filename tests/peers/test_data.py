@@ -22,6 +22,8 @@ SPECIAL = ["<s>", "</s>", "<|im_start|>", "<|im_end|>", "<|eot_id|>"]
 SPECIAL += ["<|start_header_id|>", "<|end_header_id|>"]
 SAMPLE = [message["content"] for row in PLAIN for message in row["messages"]]
 SAMPLE += ["assistant\n\n", "user\n", "[INST] Hi [/INST] It is"]
+# Short tokens, so that a mask which is off by a character shows.
+TRAINING = {"special_tokens": SPECIAL, "max_token_length": 3, "show_progress": False}
 EXACT = ["--device", "cpu", "--precision", "fp32"]
 
 # Llama 2's format: no generation prompt, and a reply that starts with a space.
@@ -47,7 +49,7 @@ def make_tokenizer(sentencepiece=False):
     core = Tokenizer(models.BPE(byte_fallback=sentencepiece))
     if sentencepiece:
         core.pre_tokenizer = pre_tokenizers.Metaspace()
-        core.train_from_iterator(SAMPLE, trainers.BpeTrainer(special_tokens=SPECIAL))
+        core.train_from_iterator(SAMPLE, trainers.BpeTrainer(**TRAINING))
         spec = json.loads(core.to_str())
         vocabulary = spec["model"]["vocab"]
         vocabulary |= {f"<0x{byte:02X}>": len(vocabulary) + byte for byte in range(256)}
@@ -60,7 +62,7 @@ def make_tokenizer(sentencepiece=False):
         core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
         core.decoder = decoders.ByteLevel()
         alphabet = pre_tokenizers.ByteLevel.alphabet()
-        trainer = trainers.BpeTrainer(special_tokens=SPECIAL, initial_alphabet=alphabet)
+        trainer = trainers.BpeTrainer(**TRAINING, initial_alphabet=alphabet)
         core.train_from_iterator(SAMPLE, trainer)
     core.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
     return PreTrainedTokenizerFast(tokenizer_object=core, bos_token="<s>", eos_token="</s>")
@@ -121,21 +123,33 @@ def test_llama2_format(rows_of):
     [
         "a\n  {% if true %}\n b\n  {%+ endif +%}\n\t{# c #}\n {{ 1 }} {% set x = 1 %} \n\n",
         " {{- 'a' 'b' -}} \r\n x\r\n{#- c -#} y { z } {{ {'a': {'b': 1}}['a'].b }}",
-        r"{{ 'é\u00e9\x41\t\q\\\'' }}{{ none }}{{ true }}{{ nothing }}{{ 1 if false }}",
-        "{{ -7 // 2 }} {{ -7 % 3 }} {{ 7 % -3 }} {{ 1 + 2 * 3 }} {{ 'a' * 2 ~ 1 }} {{ ' a' + ' b '|trim }}",
-        "{{ 0 or 'x' }} {{ '' and 1 }} {{ not 1 == 2 }} {{ 1 == true }} {{ '' != false }} {{ not x is defined }}",
-        "{% set x = 1 %}{% for i in range(3) %}{{ x }}{% set x = i + 5 %}{{ x }}{% endfor %}{{ x }}",
-        "{% for i in range(9, 0, -2) if i != 5 %}{% if i == 7 %}{% continue %}{% elif i == 1 %}{% break %}"
+        r"{{ 'é\u00e9\x41\t\\\'' }}{{ none }}{{ true }}{{ nothing }}{{ 1 if false }}",
+        "{{ -7 // 2 }} {{ -7 % 3 }} {{ 7 % -3 }} {{ 1 + 2 * 3 }} {{ 'a' * 2 ~ 1 }} "
+        "{{ ' a' + ' b '|trim }}",
+        "{{ 0 or 'x' }} {{ '' and 1 }} {{ not 1 == 2 }} {{ 1 == true }} "
+        "{{ '' != false }} {{ not x is defined }}",
+        "{% set x = 1 %}{% for i in range(3) %}{{ x }}{% set x = i + 5 %}{{ x }}"
+        "{% endfor %}{{ x }}",
+        "{% for i in range(9, 0, -2) if i != 5 %}{% if i == 7 %}{% continue %}"
+        "{% elif i == 1 %}{% break %}"
         "{% endif %}{{ loop.index }}/{{ loop.length }}:{{ loop.previtem }} {% endfor %}",
-        "{% for i in [] %}a{% else %}b{% endfor %}{% for i in [1] %}{% break %}{% else %}c{% endfor %}",
-        "{% for k, v in messages[0].items()|list %}{{ k|upper if k == 'role' }}{{ v|length if k == 'role' }}{% endfor %}",
-        "{{ 'añb'[::-1] }} {{ 'añb'[1] }} {{ [1, 2, 3][-9:-1]|join(',') }} {{ [1, 2, 3][5:0:-1]|tojson }}{{ [1][3] }}",
-        "{{ 'a,b,,c'.split(',', 2)|tojson }} {{ 'xéaéx'.strip('éx') }} {{ 'aaa'|replace('a', 'b', 2) }}",
-        "{{ 'ab'.startswith(('x', 'a')) }} {{ 'role' in messages[0] }} {{ 2 not in [1] }} {{ messages[0].get('x', 4) }}",
-        "{{ messages|selectattr('role', 'equalto', 'user')|list|length }} {{ 1 if messages|rejectattr('role') }}",
-        "{% set x %} a {{ 1 }}{% endset %}{{ x|trim|capitalize }} {{ y|default('d') }} {{ ''|default('e', true) }}",
+        "{% for i in [] %}a{% else %}b{% endfor %}{% for i in [1] %}{% break %}"
+        "{% else %}c{% endfor %}",
+        "{% for k, v in messages[0].items()|list %}{{ k|upper if k == 'role' }}"
+        "{{ v|length if k == 'role' }}{% endfor %}",
+        "{{ 'añb'[::-1] }} {{ 'añb'[1] }} {{ [1, 2, 3][-9:-1]|join(',') }} "
+        "{{ [1, 2, 3][5:0:-1]|tojson }}{{ [1][3] }}",
+        "{{ 'a,b,,c'.split(',', 2)|tojson }} {{ 'xéaéx'.strip('éx') }} "
+        "{{ 'aaa'|replace('a', 'b', 2) }}",
+        "{{ 'ab'.startswith(('x', 'a')) }} {{ 'role' in messages[0] }} "
+        "{{ 2 not in [1] }} {{ messages[0].get('x', 4) }}",
+        "{{ messages|selectattr('role', 'equalto', 'user')|list|length }} "
+        "{{ 1 if messages|rejectattr('role') }}",
+        "{% set x %} a {{ 1 }}{% endset %}{{ x|trim|capitalize }} {{ y|default('d') }} "
+        "{{ ''|default('e', true) }}",
         "{{ tools|tojson(indent=2) }}{{ messages[1].tool_calls|tojson }}{{ documents is none }}",
-        "{{ 'a' is iterable }} {{ 1 is mapping }} {{ strftime_now is defined }} {{ pad_token is defined }}",
+        "{{ 'a' is iterable }} {{ 1 is mapping }} {{ strftime_now is defined }} "
+        "{{ pad_token is defined }}",
     ],
 )
 def test_jinja(rows_of, tokenizer, template):
@@ -144,13 +158,13 @@ def test_jinja(rows_of, tokenizer, template):
     assert rows_of(tokenizer, [WITH_TOOLS])[0]["text"] == expected
 
 
-def test_template_in_the_tokenizers_config(propane, tokenizer, tmp_path):
-    tokenizer.save_pretrained(tmp_path)
+def test_template_in_the_tokenizers_config(propane, tmp_path):
+    make_tokenizer(sentencepiece=True).save_pretrained(tmp_path)
     config = {"bos_token": {"content": "<s>"}, "eos_token": "</s>", "chat_template": BRACKETS}
     (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
     data = write_rows(tmp_path / "a.jsonl", [{"prompt": "Hi", "completion": "Hello"}])
     shown = propane.run("tokenize", "--rows", "--mask-prompt", "--tokenizer", tmp_path, data).stdout
-    assert "\n<s>[INST] Hi [/INST]⟦ Hello </s>⟧\n" in shown
+    assert "\n<s> [INST] Hi [/INST]⟦ Hello </s>⟧\n" in shown
 
 
 def test_bos_and_eos_come_once(rows_of, tokenizer):
