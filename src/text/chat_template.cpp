@@ -47,6 +47,20 @@ bool mentions_variable(const jinja::Node& node, const std::string& name) {
                      [&](const jinja::Node& part) { return mentions_variable(part, name); });
 }
 
+// What the template's loop wrote for `message`, if that was in one piece.
+std::optional<Span> pass_for(const jinja::Rendering& whole, const Value& message) {
+  const auto is_own = [&](const auto& pass) { return pass.first.is_same_dict(message); };
+  if (std::count_if(whole.passes.begin(), whole.passes.end(), is_own) != 1) return std::nullopt;
+  return std::find_if(whole.passes.begin(), whole.passes.end(), is_own)->second;
+}
+
+// A thinking model's prompt has a last line, which opens the thought, that its earlier turns lack.
+std::optional<size_t> header_length(std::string_view turn, std::string_view prompt) {
+  if (const size_t at = turn.find(prompt); at != std::string_view::npos) return at + prompt.size();
+  prompt = prompt.substr(0, prompt.substr(0, prompt.size() - 1).rfind('\n') + 1);
+  return !prompt.empty() && turn.starts_with(prompt) ? std::optional(prompt.size()) : std::nullopt;
+}
+
 }  // namespace
 
 ChatSettings ChatSettings::read(const std::map<std::string, std::string>& files,
@@ -150,20 +164,20 @@ std::optional<std::string> ChatTemplate::generation_prompt(const Chat& chat) con
 Span ChatTemplate::find_reply(const Chat& chat, const jinja::Rendering& whole, size_t index) const {
   std::optional<size_t> begin = shared_length(chat, index, true, whole.text);
   std::optional<size_t> end = shared_length(chat, index + 1, false, whole.text);
-  if (begin && end && *begin < *end) return {*begin, *end};
-
-  const auto is_own = [&](const auto& pass) {
-    return pass.first.is_same_dict(chat.messages[index]);
-  };
-  if (std::count_if(whole.passes.begin(), whole.passes.end(), is_own) == 1) {
-    const Span pass = std::find_if(whole.passes.begin(), whole.passes.end(), is_own)->second;
-    if (!end) end = pass.end;
+  if (const std::optional<Span> pass = pass_for(whole, chat.messages[index])) {
+    const std::string_view text = whole.text;
     if (const auto prompt = begin ? std::nullopt : generation_prompt(chat)) {
-      const size_t at = whole.text.find(*prompt, pass.begin);
-      if (at != std::string::npos) begin = at + prompt->size();
+      const auto header = header_length(text.substr(pass->begin, pass->end - pass->begin), *prompt);
+      if (header) begin = pass->begin + *header;
     }
-    if (begin && *begin >= pass.begin && *begin < *end) return {*begin, *end};
+    if (!end && begin >= pass->begin) end = pass->end;
+    // Llama 3's first template ends with a generation prompt, asked for or not.
+    if (begin && end > pass->end &&
+        text.substr(0, *begin).ends_with(text.substr(pass->end, *end - pass->end))) {
+      end = pass->end;
+    }
   }
+  if (begin && end && *begin < *end) return {*begin, *end};
   refuse(fmt::format("does not show where messages[{}] lies, which --mask-prompt needs", index));
 }
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from chats import PLAIN, check_rows, real_template, write_rows
-from transformers import AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -15,14 +15,15 @@ def test_downloads_by_name_into_an_empty_cache(propane, tmp_path, monkeypatch):
     command = ["generate", "--model", name, "--prompt", "One, two,", "--max-tokens", 2]
     first = propane.run(*command, "--temperature", 0, "--json")
     assert f"downloading {name}/model.safetensors" in first.stderr
-    assert json.loads(first.stdout)["text"] == " three,"
 
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    assert propane.json(*command, "--temperature", 0)["text"] == " three,"
-    theirs = AutoTokenizer.from_pretrained(
-        name, cache_dir=tmp_path / "cache", local_files_only=True
-    )
-    assert theirs.encode(" three,") == json.loads(first.stdout)["ids"]
+    ids = propane.json(*command, "--temperature", 0)["ids"]
+    assert ids == json.loads(first.stdout)["ids"]
+
+    our_cache = {"cache_dir": tmp_path / "cache", "local_files_only": True}
+    prompt = AutoTokenizer.from_pretrained(name, **our_cache)("One, two,", return_tensors="pt")
+    model = AutoModelForCausalLM.from_pretrained(name, **our_cache)
+    assert model.generate(**prompt, max_new_tokens=2, do_sample=False)[0, -2:].tolist() == ids
 
 
 def test_gpt2_rows_end_with_its_eos(propane, gpt2, tmp_path):

@@ -88,7 +88,7 @@ def tokenizer():
 
 
 @pytest.mark.parametrize(
-    "family", ["llama3", "llama3_1", "llama3_2", "smollm2", "qwen2", "qwen2_5"]
+    "family", ["llama3", "llama3_1", "llama3_1_v2", "llama3_2", "smollm2", "qwen2", "qwen2_5"]
 )
 def test_real_templates(rows_of, tokenizer, family):
     rows = [*PLAIN, THINKING, WITH_TOOLS]
@@ -97,7 +97,7 @@ def test_real_templates(rows_of, tokenizer, family):
         check_rows(rows_of(tokenizer, rows, "--mask-prompt"), tokenizer, rows, marked)
 
 
-@pytest.mark.parametrize("name", ["qwen3", "qwen3_v2"])
+@pytest.mark.parametrize("name", ["qwen3", "qwen3_v2", "qwen3_thinking_2507"])
 def test_qwen3_writes_the_last_reply_differently(rows_of, tokenizer, name):
     tokenizer.chat_template = template = real_template(f"{name}.jinja")
     rows = [*PLAIN, THINKING, WITH_TOOLS]
@@ -105,8 +105,9 @@ def test_qwen3_writes_the_last_reply_differently(rows_of, tokenizer, name):
     check_rows(found, tokenizer, rows, None)
     # trl's marked template writes another text, so the replies are found by their delimiters.
     assert "generation %}" not in template
+    given = "(?:<think>\n)?" if "thinking" in name else ""  # By the generation prompt.
     for row in found:
-        replies = re.finditer(r"assistant\n(.*?<\|im_end\|>\n)", row["text"], re.DOTALL)
+        replies = re.finditer(rf"assistant\n{given}(.*?<\|im_end\|>\n)", row["text"], re.DOTALL)
         inside = {at for reply in replies for at in range(*reply.span(1))}
         places = tokenizer(row["text"], add_special_tokens=False, return_offsets_mapping=True)
         assert row["mask"] == [bool(inside & set(range(*p))) for p in places["offset_mapping"]]

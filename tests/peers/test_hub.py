@@ -2,6 +2,7 @@
 
 import json
 import os
+import ssl
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -159,6 +160,24 @@ def test_uses_a_proxy(hub, store, evaluate, expected, monkeypatch):
     assert evaluate().stdout == expected
     assert hub.requests == []
     assert WEIGHTS in store.downloads()
+
+
+def test_trusts_only_the_named_authority(hub, evaluate, expected, tmp_path, monkeypatch):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=127.0.0.1"
+    command += " -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), "-keyout", key, "-out", certificate], check=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    secure = Hub(hub.files, tls)
+    monkeypatch.setenv("HF_ENDPOINT", secure.url)
+    try:
+        assert "certificate" in evaluate(status=2).stderr
+        assert secure.requests == []
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        assert evaluate().stdout == expected
+    finally:
+        secure.stop()
 
 
 @pytest.mark.parametrize("ignores_ranges", [False, True])

@@ -1,6 +1,7 @@
 """A hub on loopback that speaks the real one's protocol, and misbehaves on request."""
 
 import hashlib
+import ssl
 import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -26,8 +27,10 @@ def checksum(file: str, data: bytes) -> str:
 class Hub(ThreadingHTTPServer):
     """Serves `files` as NAME. Weights are redirected to `store`, another Hub, if there is one."""
 
-    def __init__(self, files: dict[str, bytes]):
+    def __init__(self, files: dict[str, bytes], tls: ssl.SSLContext | None = None):
         super().__init__(("127.0.0.1", 0), Handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.files = files
         self.commit = "1" * 40
         self.store: Hub | None = None
@@ -38,7 +41,7 @@ class Hub(ThreadingHTTPServer):
         self.cuts: list[int] = []  # For each request in turn, the bytes sent before hanging up.
         self.damage = lambda data: data
         self.ignores_ranges = False
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def stop(self) -> None:
