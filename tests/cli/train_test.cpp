@@ -324,8 +324,7 @@ class Lora : public Training {
 
 TEST_F(Lora, StartsAtTheBaseAndMergesIntoWhatItHasLearned) {
   const auto before = snapshot(scratch_ / "base");
-  const std::string flags =
-      "--out run --resume --schedule constant --lora-alpha 5 --steps ";
+  const std::string flags = "--out run --resume --schedule constant --lora-alpha 5 --steps ";
   const double start = loss_of("base");
   EXPECT_NEAR(last_loss(flags + "1"), start, 1e-5);
   last_loss(flags + "12 --save-every 5");
