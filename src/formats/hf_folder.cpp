@@ -103,7 +103,7 @@ class Unclaimed {
   // A model that was saved without its head lacks "transformer." or "model." in its names.
   [[nodiscard]] std::optional<std::string> find(const std::string& name) const {
     if (shard_of_.contains(name)) return name;
-    const std::string bare = name.substr(name.find('.') + 1);
+    std::string bare = name.substr(name.find('.') + 1);
     if (name != kHead && shard_of_.contains(bare)) return bare;
     return std::nullopt;
   }

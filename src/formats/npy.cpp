@@ -33,9 +33,9 @@ std::optional<Element> find_element(std::string_view descr) {
   return Element{descr[0], descr[1] - '0', big_endian};
 }
 
-uint64_t read_bits(const char* bytes, int size, bool big_endian) {
+uint64_t read_bits(std::string_view bytes, bool big_endian) {
   uint64_t bits = 0;
-  for (int i = 0; i < size; ++i) {
+  for (size_t i = 0, size = bytes.size(); i < size; ++i) {
     bits = bits << 8 | static_cast<unsigned char>(bytes[big_endian ? i : size - 1 - i]);
   }
   return bits;
@@ -46,7 +46,8 @@ void append_bits(std::string& bytes, uint64_t bits, int size) {
 }
 
 double decode(const Element& element, const char* bytes) {
-  const uint64_t bits = read_bits(bytes, element.size_bytes, element.big_endian);
+  const uint64_t bits =
+      read_bits({bytes, static_cast<size_t>(element.size_bytes)}, element.big_endian);
   const int unused = 64 - 8 * element.size_bytes;
   if (element.kind == 'b') return bits != 0 ? 1 : 0;
   if (element.kind == 'u') return static_cast<double>(bits);
@@ -179,7 +180,7 @@ Header read_header(std::string_view& file) {
     throw Error("it has version {} of the format, not 1 to 3; save it with numpy.save", version);
   }
   const int length_bytes = version == 1 ? 2 : 4;
-  return HeaderParser(take(read_bits(take(length_bytes).data(), length_bytes, false))).parse();
+  return HeaderParser(take(read_bits(take(length_bytes), false))).parse();
 }
 
 NpyArray parse(std::string_view file) {

@@ -122,8 +122,9 @@ TEST_P(Parity, EightSteps) {
                  .out = scratch / "out",
                  .device = GetParam().device,
                  .settings = {.batch_size = kRows,
-                              .schedule = {kLearningRate, 0, train::Decay::kConstant},
+                              .schedule = {.decay = train::Decay::kConstant},
                               .shuffle = false},
+                 .learning_rate = kLearningRate,
                  .steps = kSteps,
                  .seq_len = kSeq,
                  .val_fraction = 0});

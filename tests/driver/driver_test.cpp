@@ -37,7 +37,7 @@ std::vector<float> read(Surface& surface) {
   return values;
 }
 
-std::vector<std::filesystem::path> staged_programs() {
+std::vector<std::filesystem::path> staging_folders() {
   const ane::Pool pool;
   std::vector<std::filesystem::path> found;
   for (const auto& entry : std::filesystem::directory_iterator(ane::temporary_folder())) {
@@ -50,6 +50,7 @@ class Driver : public WithStandIn, public ::testing::WithParamInterface<Route> {
  protected:
   void SetUp() override {
     WithStandIn::SetUp();
+    left_by_others_ = staging_folders();
     engine_ = open();
     a_ = filled(ramp(1, 1));
     b_ = filled(ramp(100, 3));
@@ -62,6 +63,12 @@ class Driver : public WithStandIn, public ::testing::WithParamInterface<Route> {
     engine_.reset();
     EXPECT_THAT(staged_programs(), ::testing::IsEmpty());
     WithStandIn::TearDown();
+  }
+
+  [[nodiscard]] std::vector<std::filesystem::path> staged_programs() const {
+    std::vector<std::filesystem::path> found = staging_folders();
+    for (const std::filesystem::path& other : left_by_others_) std::erase(found, other);
+    return found;
   }
 
   static std::unique_ptr<Engine> open(Cache cache = Cache::kKeep) {
@@ -96,6 +103,7 @@ class Driver : public WithStandIn, public ::testing::WithParamInterface<Route> {
     EXPECT_THAT([&] { run(program); }, ThrowsMessage<DeviceError>(HasSubstr(words)));
   }
 
+  std::vector<std::filesystem::path> left_by_others_;  // Such as a process that was killed.
   std::unique_ptr<Engine> engine_;
   std::shared_ptr<Surface> a_, b_, y_, z_;
 };
