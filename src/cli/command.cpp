@@ -7,6 +7,7 @@
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
+#include <memory>
 
 #include "base/error.h"
 
@@ -29,8 +30,9 @@ template <class T>
 
 int64_t parse_integer(std::string_view text, Range<int64_t> range) {
   int64_t value = 0;
-  const char* last = text.data() + text.size();
-  const auto [end, error] = std::from_chars(text.data(), last, value);
+  const char* first = std::to_address(text.begin());
+  const char* last = first + text.size();
+  const auto [end, error] = std::from_chars(first, last, value);
   if (error != std::errc{} || end != last || value < range.low || value > range.high) {
     refuse(text, "a whole number", range);
   }

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <csignal>
+#include <thread>
 
 #include "cli/command.h"
 
@@ -14,22 +15,29 @@ std::atomic<bool> deferred = false;
 std::atomic<bool> requested = false;
 
 // A second signal does not cut the save short: `timeout` and job schedulers send two.
-void on_signal(int /*number*/) {
-  if (!deferred) _exit(kInterrupted);
-  requested = true;
+void await_signals(sigset_t signals) {
+  for (int number = 0; sigwait(&signals, &number) == 0;) {
+    if (!deferred) _exit(kInterrupted);
+    requested = true;
+  }
 }
 
 }  // namespace
 
+// A thread waits for them, and there is no handler: oneDNN's fp32 GEMM points the stack at the
+// heap while it runs, so a handler's frame would overwrite whatever lies below.
 void exit_on_signal() {
-  struct sigaction action{};
-  action.sa_handler = on_signal;
-  action.sa_flags = SA_RESTART;
-  sigaction(SIGINT, &action, nullptr);
-  sigaction(SIGTERM, &action, nullptr);
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGINT);
+  sigaddset(&signals, SIGTERM);
   struct sigaction hangup{};
   sigaction(SIGHUP, nullptr, &hangup);
-  if (hangup.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, nullptr);  // As under nohup.
+  if (hangup.sa_handler != SIG_IGN) sigaddset(&signals, SIGHUP);  // As under nohup.
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  // A shell starts a background job with SIGINT ignored, and macOS would then discard it.
+  std::signal(SIGINT, SIG_DFL);
+  std::thread(await_signals, signals).detach();
 }
 
 void defer_signals() {

@@ -3,7 +3,7 @@
 
 namespace propane::cli {
 
-// From now on they end the program at once, with kInterrupted.
+// From now on they end the program at once, with kInterrupted. Call it before any thread starts.
 void exit_on_signal();
 // From now on they only make stop_requested() true.
 void defer_signals();

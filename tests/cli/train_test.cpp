@@ -229,8 +229,8 @@ TEST_F(Training, ASignalSavesAndExits130) {
     remove_all(scratch_ / "a");
     test::Process process(scratch_.path(), train(flags + "1000000000 --out a --json"));
     wait_for_log(process, "a", 500);
-    process.send(signal);
-    process.send(signal);
+    // Many, so that some land inside a GEMM and some inside the save.
+    while (process.running()) process.send(signal);
     const test::Exit exit = process.wait();
     ASSERT_EQ(exit.status, 130) << exit.err;
     const int64_t step = Json::parse(exit.out, "", "")["steps"].integer();

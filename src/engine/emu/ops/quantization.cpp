@@ -95,7 +95,8 @@ Results lut_to_dense(const Call& c) {
   }
   std::vector<uint16_t> halves;
   for (const double index : indices) {
-    if (!(index >= 0 && index < static_cast<double>(palette.size()))) {
+    const bool within = index >= 0 && index < static_cast<double>(palette.size());
+    if (!within) {
       throw Error("`indices` holds {}, which is past the palette", index);
     }
     halves.push_back(to_f16(static_cast<float>(palette[static_cast<size_t>(index)])));

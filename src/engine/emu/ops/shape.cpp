@@ -31,7 +31,7 @@ Tensor slice(const Call& c, const Tensor& x, const std::vector<Cut>& cuts) {
     view.offset += cuts[a].first * view.strides[a];
     if (cuts[a].count > 1) view.strides[a] *= cuts[a].step;
   }
-  const Tensor part = c.build.gather(x, Shape(std::move(dims)), view);
+  Tensor part = c.build.gather(x, Shape(std::move(dims)), view);
   // Apple's compiler slices a constant itself.
   const int64_t offset = cuts.empty() || x.is_constant || x.dtype != "fp16" ? 0 : cuts.back().first;
   const target::Chip& chip = c.context.chip;
