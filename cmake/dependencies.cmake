@@ -9,12 +9,14 @@ pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)
 target_compile_definitions(PkgConfig::hwy INTERFACE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
-pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
-pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 
-# For downloads and their checksums. The Arm cross build stops at the kernels, and needs neither.
+# For tokenizers, and for downloads and their checksums. The Arm cross build stops at the kernels.
+add_library(text_libraries INTERFACE)
 add_library(hub_libraries INTERFACE)
 if(NOT CMAKE_CROSSCOMPILING)
+  pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
+  pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
+  target_link_libraries(text_libraries INTERFACE PkgConfig::pcre2 PkgConfig::utf8proc)
   find_package(CURL 7.62 REQUIRED)
   pkg_check_modules(crypto REQUIRED IMPORTED_TARGET libcrypto)
   target_link_libraries(hub_libraries INTERFACE CURL::libcurl PkgConfig::crypto)

@@ -117,7 +117,7 @@ setup_macos() {
 setup_arm() {
   local deb state=$ARM_ROOT/apt
   local packages=(libhwy-dev libfmt-dev nlohmann-json3-dev libcli11-dev libxxhash-dev libgtest-dev
-    libgmock-dev libbenchmark-dev libopenblas-serial-dev libpcre2-dev libutf8proc-dev libstdc++6)
+    libgmock-dev libbenchmark-dev libopenblas-serial-dev libstdc++6)
   ! on_macos || fail "this check is for Linux; on a Mac, make test runs on NEON"
   apt_install g++-aarch64-linux-gnu qemu-user make cmake ninja-build pkg-config
   [[ $(cat "$ARM_ROOT/installed" 2>/dev/null) != "${packages[*]}" ]] || return 0

@@ -13,6 +13,7 @@ using Holds = Value::Kind;
 
 const Value& require_kind(const Value& value, Holds kind, const std::string& name,
                           const char* wanted) {
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): no caller keeps it past a statement.
   if (value.is(kind)) return value;
   throw Error("{} is {}, and must be {}; mend or remove this row", name,
               value.is(Holds::kUndefined) ? "missing" : value.kind_name(), wanted);

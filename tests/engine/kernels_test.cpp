@@ -281,8 +281,9 @@ TEST_P(Kernels, CopiesFollowTheirStrides) {
       Values got(x.size()), want;
       Copy(to, {0, from}, {0, dense_strides(to)}).run(x.data(), got.data());
       for (int64_t i = 0; i < to.elements(); ++i) {
-        want.push_back(i / to[2] / to[1] * from[0] + i / to[2] % to[1] * from[1] +
-                       i % to[2] * from[2]);
+        const int64_t at =
+            i / to[2] / to[1] * from[0] + i / to[2] % to[1] * from[1] + i % to[2] * from[2];
+        want.push_back(static_cast<float>(at));
       }
       EXPECT_TRUE(same_bits(got, want)) << to.str();
     } while (std::ranges::next_permutation(order).found);

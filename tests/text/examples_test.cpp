@@ -66,10 +66,16 @@ TEST_F(JsonRows, ReadFilesAsPeopleSaveThem) {
   const std::string a = R"({"text": "a}\""})";
   const std::string b = R"({"id": 1e30, "messages": null, "text": "b"})";
   std::string wide = "\xFF\xFE";
-  for (const char c : a + "\r\n" + b) wide += {c, '\0'};
-  for (const std::string& contents :
-       {a + "\n" + b + "\n", a + "\n" + b, "\xEF\xBB\xBF" + a + "\r\n\r\n  " + b + "\r\n\r\n",
-        a + "\r" + b, wide, "[\n  " + a + ",\n  " + b + "\n]\n", a + "\n\xEF\xBB\xBF" + b}) {
+  const std::string windows = a + "\r\n" + b;
+  for (const char c : windows) wide += {c, '\0'};
+  const std::string files[] = {a + "\n" + b + "\n",
+                               a + "\n" + b,
+                               "\xEF\xBB\xBF" + a + "\r\n\r\n  " + b + "\r\n\r\n",
+                               a + "\r" + b,
+                               wide,
+                               "[\n  " + a + ",\n  " + b + "\n]\n",
+                               a + "\n\xEF\xBB\xBF" + b};
+  for (const std::string& contents : files) {
     EXPECT_EQ(show(contents), "a^}^\"^$\nb^$\n") << contents;
   }
 }

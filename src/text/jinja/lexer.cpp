@@ -136,7 +136,7 @@ class Lexer {
     if (const size_t index = kLetters.find(letter); index != std::string_view::npos) {
       text += kMeanings[index];
     } else if (letter == 'x' || letter == 'u' || letter == 'U') {
-      const std::string_view hex = take(letter == 'x' ? 2 : letter == 'u' ? 4 : 8);
+      const std::string hex(take(letter == 'x' ? 2 : letter == 'u' ? 4 : 8));
       uint32_t code = 0;
       const char* end = hex.data() + hex.size();
       if (std::from_chars(hex.data(), end, code, 16).ptr != end || code > 0x10FFFF ||
