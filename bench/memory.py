@@ -94,12 +94,19 @@ def peak_gb(command: list[object]) -> float:
     return result.peak_gb
 
 
+def has_bf16() -> bool:
+    """Without it, a bf16 step takes PyTorch minutes. A child asks, to keep this process small."""
+    code = "import torch; print(torch.ops.mkldnn._is_mkldnn_bf16_supported())"
+    return run_child([sys.executable, "-c", code], Result()).strip() == "True"
+
+
 def measure(args: argparse.Namespace, kind: str, model: Path, scratch: Path) -> dict[str, Any]:
     lora = ["--lora-rank", RANK if kind == "lora" else 0]
     ours = peak_gb([*propane_command(args, model, scratch), *lora])
     peers = {
         peer: peak_gb([sys.executable, *sys.argv, "--model", model, "--peer", peer])
         for peer in ([] if args.no_peers else PEERS[kind])
+        if "bf16" not in peer or has_bf16()
     }
     ratio = ours / min(peers.values()) if peers else None
     return {"peak_gb": {"propane": ours, **peers}, "ratio": ratio}
