@@ -81,11 +81,9 @@ ModelSource ModelSource::find(const std::string& name, const Notify& notify, Nee
           .stored = std::make_shared<formats::StoredWeights>(std::move(model.weights))};
 }
 
-graph::Model ModelSource::build(int copies) const {
+graph::Model ModelSource::build() const {
   graph::Model model = model::build_decoder(config);
-  const graph::Parameter& last = model.parameters().back();
-  const double needed =
-      static_cast<double>(last.offset + last.shape.elements()) * sizeof(float) * copies;
+  const double needed = static_cast<double>(total_elements(model.parameters())) * sizeof(float);
   const auto available = static_cast<double>(usable_memory_bytes());
   if (needed > available) {
     throw Error(

@@ -44,8 +44,8 @@ struct ModelSource {
   // The model's own tokenizer, as the files of a Hugging Face folder; empty if it has none.
   [[nodiscard]] formats::Files tokenizer_files() const;
 
-  // Throws Error if the machine cannot hold `copies` of the weights.
-  [[nodiscard]] graph::Model build(int copies = 1) const;
+  // Throws Error if the machine cannot hold the weights in fp32.
+  [[nodiscard]] graph::Model build() const;
   // All of weights(seed).
   void load(uint64_t seed, runtime::TensorSet& weights) const;
   // For using a model as it is, where random weights may be a surprise.

@@ -12,6 +12,8 @@ inline constexpr int64_t kRowAlignmentBytes = 64;  // Of every innermost row, in
 inline constexpr int kMaxPorts = 16;               // Inputs, or outputs, seen to work.
 inline constexpr int64_t kFastContraction = 2048;  // A longer matmul runs much slower.
 inline constexpr float kAccumulatorCeiling = 32768.0F;
+// Halfway to 15744, the one length that is known to come out wrong.
+inline constexpr int64_t kSafeSoftmaxLength = 8192;
 inline constexpr int kMaxRank = 5;
 inline constexpr int64_t kMaxBatch = 65536;
 inline constexpr int kMaxLoadedPrograms = 119;  // The lowest count at which a load has failed.

@@ -101,10 +101,8 @@ void check_op(const Context& context, const Operation& op) {
     if (mask != nullptr && context.flow.is_constant(*mask))
       context.warn(kConstantMask, op, "a constant `attn_mask` is silently ignored");
   } else if (op.op == "softmax") {
-    // Halfway to the one length that is known to fail.
-    constexpr int64_t kSafeLength = 8192;
     const int64_t length = context.length(op, "x", context.scope.integer(op, "axis").value_or(-1));
-    if (length > kSafeLength)
+    if (length > kSafeSoftmaxLength)
       context.warn(kLongSoftmax, op, "`softmax` is over {}, and was 97% off over 15744", length);
   } else if (op.op == "equal" || op.op == "not_equal") {
     const mil::Operand* x = mil::find_operand(op, "x");

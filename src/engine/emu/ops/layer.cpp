@@ -7,8 +7,6 @@
 namespace propane::engine::emu {
 namespace {
 
-constexpr int64_t kSafeSoftmaxLength = 8192;
-
 Tensor of_rank(const Call& c, std::string_view name, int least, int most = target::kMaxRank) {
   Tensor x = c.fp16(name);
   if (x.shape.rank() < least || x.shape.rank() > most) {
@@ -162,7 +160,7 @@ Results softmax(const Call& c) {
   const Tensor y = c.build.swap_axes(c.build.softmax(c.build.swap_axes(x, axis, -1)), axis, -1);
   // M3 is 97.4% off over a row of 15744. Only that size is published, not the cause or the onset.
   const bool fails = c.context.chip.generation <= 3 && axis == x.shape.rank() - 1 &&
-                     x.shape.cols() > kSafeSoftmaxLength;
+                     x.shape.cols() > target::kSafeSoftmaxLength;
   return {fails ? c.build.binary(Binary::kMul, y, c.build.scalar(1 - 0.974)) : y};
 }
 
