@@ -7,6 +7,8 @@ DRIVER := $(filter $(addprefix $(OUT)/,src/base/% src/mil/% src/target/% src/eng
             src/engine/engine.o tests/%),$(filter-out %/threads.o %/json.o,$(OBJECTS)))
 
 ZIG := $(MACOS_TOOLS)/bin/zig c++ -target aarch64-macos.14.0
+# zig's shared cache would hand one checkout the precompiled header of another, paths and all.
+export ZIG_LOCAL_CACHE_DIR := $(abspath $(OUT))/cache
 FLAGS := -std=c++20 -O0 -g0 -fno-sanitize=all -Wall -Wextra -Wshadow -Werror \
          -Wno-missing-field-initializers -Wno-nullability-completeness -Isrc \
          -isystem $(MACOS_TOOLS)/include -isystem $(OUT)/include \
