@@ -1,6 +1,7 @@
 // From `--device` to sessions that run on it.
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
@@ -21,6 +22,8 @@ struct DeviceOptions {
   std::optional<DType> precision;  // Empty for bf16 where the CPU has it.
   bool scaling = true;
   bool recompute = false;
+  Quantize quantize = Quantize::kNone;
+  std::filesystem::path calibration;  // Empty for text that the model writes itself.
 };
 
 // The weights of a model's frozen().

@@ -106,6 +106,19 @@ void add_recompute(Command& command, bool& recompute) {
                  "Save memory by running each layer again in the backward pass");
 }
 
+void add_quantize(Command& command, Quantize& quantize, std::filesystem::path& calibration) {
+  std::vector<std::pair<std::string, Quantize>> modes;
+  for (const Quantize mode : {Quantize::kNone, Quantize::kW8, Quantize::kW8A8})
+    modes.emplace_back(name_of(mode), mode);
+  command.choice<Quantize>("--quantize", quantize, modes,
+                           "int8 weights (w8), or weights and activations (w8a8); not in training");
+  command
+      .path("--calibration", calibration,
+            "Text or tokens (.bin) to fit --quantize to on the engine (default: text that the "
+            "model writes)")
+      .value_name = "FILE";
+}
+
 void add_device(Command& command, api::DeviceOptions& device) {
   using api::DeviceKind;
   command.choice<DeviceKind>("--device", device.kind,
@@ -121,6 +134,7 @@ void add_device(Command& command, api::DeviceOptions& device) {
       "--precision", device.precision,
       {{"auto", std::nullopt}, {"fp32", DType::kF32}, {"bf16", DType::kBF16}},
       "Of the CPU's matmuls; auto is bf16 where the CPU has it");
+  add_quantize(command, device.quantize, device.calibration);
   add_threads(command);
 }
 

@@ -31,7 +31,9 @@ void add_plan(Command& command, compiler::Plan& plan);
 // --lora-rank, --lora-alpha and --lora-targets.
 void add_lora(Command& command, api::LoraOptions& lora);
 void add_recompute(Command& command, bool& recompute);
-// --device, --chip, --plan, --numerics, --precision and --threads.
+// --quantize and --calibration.
+void add_quantize(Command& command, Quantize& quantize, std::filesystem::path& calibration);
+// Those two, --device, --chip, --plan, --numerics, --precision and --threads.
 void add_device(Command& command, api::DeviceOptions& device);
 
 }  // namespace propane::cli

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "base/quantize.h"
 #include "target/chip.h"
 
 namespace propane::compiler {
@@ -42,6 +43,30 @@ enum class Goal {
   kLogits,
 };
 
+// What calibration chose for the projection whose weights are this stretch of the frozen vector.
+struct Calibrated {
+  int64_t offset = 0;
+  int64_t size = 0;
+  Quantize mode = Quantize::kNone;
+  // For kW8A8, the magnitude at which each input channel saturates.
+  std::vector<float> ranges;
+};
+
+// Frozen weights as constants of the engine's programs, with no surface and no copy on the host.
+// Compiling reads none of them: each weight file is filled in as its program is loaded.
+struct Baking {
+  bool on = false;
+  // Of a fused pass with no gradients. 0 for as many as suit the model.
+  int64_t layers_per_program = 0;
+  // This schedule's share of the programs that a process may load.
+  int64_t most_programs = 90;
+  // Of every baked projection that `calibration` does not name; kW8A8 counts as kW8 for those.
+  Quantize quantize = Quantize::kNone;
+  std::vector<Calibrated> calibration;
+  // Blocks whose baked programs the engine refused. They take their weights as inputs.
+  std::vector<int> refused_blocks;
+};
+
 struct Options {
   Goal goal = Goal::kGradients;
   Plan plan = Plan::kHost;
@@ -57,6 +82,7 @@ struct Options {
   bool recompute = false;
   // A type that holds the frozen weights exactly, such as their file's. The host keeps them in it.
   DType frozen_dtype = DType::kF32;
+  Baking baking;
 };
 
 // What runs at once. A larger batch takes several passes.
