@@ -101,4 +101,18 @@ std::unique_ptr<runtime::Session> Device::open(const graph::Model& model,
   return std::make_unique<runtime::Session>(model, weights, options_, engine_.get(), frozen.read);
 }
 
+std::unique_ptr<runtime::Decoder> Device::open_decoder(const graph::Model& model,
+                                                       const runtime::TensorSet& weights,
+                                                       int64_t capacity, runtime::Sides sides,
+                                                       const Frozen& frozen) {
+  runtime::DecoderOptions options{.capacity = capacity,
+                                  .sides = engine_ != nullptr ? sides : runtime::Sides{},
+                                  .compiler = options_,
+                                  .engine = engine_.get(),
+                                  .notify = notify_};
+  options.compiler.frozen_dtype = frozen.dtype;
+  if (name_ == "ane") options.verdicts.emplace(runtime::VerdictCache::default_folder(), machine_);
+  return std::make_unique<runtime::Decoder>(model, weights, options, frozen.read);
+}
+
 }  // namespace propane::api

@@ -8,6 +8,7 @@
 
 #include "base/notice.h"
 #include "engine/emu/emulator.h"
+#include "runtime/decoder.h"
 #include "runtime/session.h"
 
 namespace propane::api {
@@ -51,6 +52,12 @@ class Device {
   std::unique_ptr<runtime::Session> open(const graph::Model& model, runtime::TensorSet& weights,
                                          compiler::Goal goal, int64_t rows, int64_t seq,
                                          const Frozen& frozen = {});
+  // `sides` says which of prefill and decoding go to this device's engine, if it has one. On the
+  // Neural Engine the decoder checks its own programs. `model` and `weights` must outlive it.
+  std::unique_ptr<runtime::Decoder> open_decoder(const graph::Model& model,
+                                                 const runtime::TensorSet& weights,
+                                                 int64_t capacity, runtime::Sides sides,
+                                                 const Frozen& frozen = {});
 
  private:
   void set_up(compiler::Goal goal, int64_t rows, int64_t seq, DType frozen_dtype);

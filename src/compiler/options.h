@@ -41,6 +41,7 @@ enum class Goal {
   kGradients,  // The loss and its gradients.
   kLoss,
   kLogits,
+  kCache,  // Only the keys and values, for the tokens that follow.
 };
 
 // What calibration chose for the projection whose weights are this stretch of the frozen vector.
@@ -72,6 +73,8 @@ struct Options {
   Plan plan = Plan::kHost;
   int64_t rows = 1;
   int64_t seq = 1;
+  // Unless it is 0, the one row continues a sequence that is in a cache of so many tokens.
+  int64_t cache_capacity = 0;
   DType precision = DType::kF32;       // Of the host's matmuls: bf16 holds only with no engine.
   const target::Chip* chip = nullptr;  // Unless the plan is kHost.
   // Off, the engine's matmuls get their operands as they are, and small gradients vanish.

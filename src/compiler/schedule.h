@@ -77,6 +77,7 @@ struct SurfacePlan {
   Shape shape;           // Of fp16.
   bool lasting = false;  // Filled before a pass or read after it, so it shares no memory.
   int slot = 0;          // Surfaces with one slot are the same memory.
+  int cache_layer = -1;  // Unless it is -1, the surface is that layer of the cache.
 
   // Rows are padded as the engine pads them.
   [[nodiscard]] int64_t stride() const {

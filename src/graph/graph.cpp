@@ -81,7 +81,7 @@ Graph drop_dead_nodes(const Graph& graph) {
   std::vector<bool> live(nodes.size());
   live[graph.producer(graph.result)] = true;
   for (size_t i = nodes.size(); i-- > 0;) {
-    if (is<Accumulate>(nodes[i].op)) live[i] = true;
+    if (is<Accumulate, CacheAppend>(nodes[i].op)) live[i] = true;
     if (!live[i]) continue;
     for (const ValueId id : nodes[i].inputs) live[graph.producer(id)] = true;
   }

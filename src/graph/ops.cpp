@@ -38,7 +38,7 @@ Shapes same_shape(std::string_view op, const Shapes& in, size_t count) {
 
 Shapes Input::shapes(const Shapes& in) const {
   require(in.empty(), kName, in, "nothing");
-  return {activation(channels)};
+  return {kind == Kind::kCache ? Shape{heads, capacity, channels} : activation(channels)};
 }
 
 Shapes Weight::shapes(const Shapes& in) const {
@@ -259,6 +259,36 @@ Shapes MixKeys::shapes(const Shapes& in) {
 Shapes MixQueries::shapes(const Shapes& in) {
   require(in.size() == 2 && is_scores(in[0]) && is_activation(in[1]), kName, in, "scores, [t, c]");
   return {activation(in[1].cols() / in[0][2])};
+}
+
+Shapes CachedAttention::shapes(const Shapes& in) const { return Attention{head_dim}.shapes(in); }
+
+Shapes CacheMask::shapes(const Shapes& in) const {
+  require(are_activations(in, 1), kName, in, "[t, 1]");
+  return {Shape{capacity}};
+}
+
+Shapes AttentionBesideCache::shapes(const Shapes& in) {
+  require(in.size() == 5 && is_cache(in[3]) && in[3][0] * in[3][2] == 2 * in[1].cols() &&
+              in[4] == Shape{in[3][1]},
+          kName, in, "q, k, v, [2 * key heads, capacity, head_dim] [capacity]");
+  return {Attention{in[3][2]}.shapes({in[0], in[1], in[2]})[0], activation(2 * in[1].cols())};
+}
+
+Shapes CacheAppend::shapes(const Shapes& in) {
+  require(are_activations(in, 1), kName, in, "[t, 2 * c]");
+  return {};
+}
+
+Shapes RopeFactors::shapes(const Shapes& in) const {
+  require(are_activations(in, 1), kName, in, "[t, 1]");
+  return {activation(2 * rope.head_dim)};
+}
+
+Shapes Rotate::shapes(const Shapes& in) {
+  require(are_activations(in, 2) && 2 * in[0].cols() % in[1].cols() == 0, kName, in,
+          "[t, heads * d] [t, 2 * d]");
+  return {in[0]};
 }
 
 std::string_view name_of(const Op& op) {

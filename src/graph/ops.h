@@ -26,9 +26,13 @@ using Shapes = std::vector<Shape>;
 // What flows into a graph.
 struct Input {
   static constexpr std::string_view kName = "input";
-  enum class Kind { kTokenIds, kTargetIds, kActivation };
+  enum class Kind { kTokenIds, kTargetIds, kActivation, kCache };
   Kind kind = Kind::kActivation;
   int64_t channels = 1;
+  // Of a cache, which is [key heads then value heads, capacity, channels].
+  int layer = 0;
+  int64_t heads = 0;
+  int64_t capacity = 0;
   [[nodiscard]] Shapes shapes(const Shapes& in) const;
 };
 
@@ -257,13 +261,61 @@ struct MixQueries {
   [[nodiscard]] static Shapes shapes(const Shapes& in);
 };
 
+// The ops below appear only where a pass continues a sequence whose keys and values are in a cache.
+// The position of its first token is given at run time.
+
+// (q, k, v): adds k and v to a layer of the cache, and attends to that.
+struct CachedAttention {
+  static constexpr std::string_view kName = "cached_attention";
+  int64_t head_dim = 0;
+  int layer = 0;
+  [[nodiscard]] Shapes shapes(const Shapes& in) const;
+};
+
+// The rest are for a device that neither knows the position nor can write to its inputs.
+
+// (ids) -> [capacity], to add to scores: it hides the slots from the first token's position on.
+struct CacheMask {
+  static constexpr std::string_view kName = "cache_mask";
+  int64_t capacity = 0;
+  [[nodiscard]] Shapes shapes(const Shapes& in) const;
+};
+
+// (q, k, v, cache, mask) -> (attention to the cache and to k and v, k beside v).
+struct AttentionBesideCache {
+  static constexpr std::string_view kName = "attention_beside_cache";
+  [[nodiscard]] static Shapes shapes(const Shapes& in);
+};
+
+// (k beside v): adds them to a layer of the cache. Has no result.
+struct CacheAppend {
+  static constexpr std::string_view kName = "cache_append";
+  int layer = 0;
+  [[nodiscard]] static Shapes shapes(const Shapes& in);
+};
+
+// (ids) -> each token's factors for a head's own channels, then for those that they turn with.
+struct RopeFactors {
+  static constexpr std::string_view kName = "rope_factors";
+  Rope rope;
+  [[nodiscard]] Shapes shapes(const Shapes& in) const;
+};
+
+// (x, factors): Rope, with its factors given.
+struct Rotate {
+  static constexpr std::string_view kName = "rotate";
+  [[nodiscard]] static Shapes shapes(const Shapes& in);
+};
+
 using Op = std::variant<Input, Weight, Embedding, Linear, RmsNorm, Rope, Attention, SwiGlu, Add,
                         Scale, Split, Concat, CrossEntropy, EmbeddingGrad, LinearInputGrad,
                         LinearWeightGrad, RmsNormGrad, AttentionGrad, SwiGluGrad, CrossEntropyGrad,
                         Accumulate, Scores, CausalSoftmax, SoftmaxGrad, MixKeys, MixQueries,
-                        Positions, Gelu, GeluGrad, Center, Bias, BiasGrad>;
+                        Positions, Gelu, GeluGrad, Center, Bias, BiasGrad, CachedAttention,
+                        CacheMask, AttentionBesideCache, CacheAppend, RopeFactors, Rotate>;
 
 inline bool is_scores(const Shape& shape) { return shape.cols() == kKeys; }
+inline bool is_cache(const Shape& shape) { return shape.rank() == 3; }
 inline bool is_activation(const Shape& shape) { return shape.rank() == 2 && shape[0] == kTokens; }
 
 std::string_view name_of(const Op& op);
