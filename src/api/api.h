@@ -10,7 +10,6 @@
 #include "api/data_options.h"
 #include "api/device.h"
 #include "api/lora_options.h"
-#include "generate/generate.h"
 #include "train/trainer.h"
 
 namespace propane::api {
@@ -86,24 +85,6 @@ struct EvalResult {
 // `on_progress` gets the windows done and their total.
 EvalResult evaluate_model(const EvalOptions& options, const Notify& notify = ignore_notice,
                           const std::function<void(int64_t, int64_t)>& on_progress = {});
-
-struct GenerateOptions {
-  std::string model;
-  std::string tokenizer;
-  std::string prompt;  // Empty stands for the BOS, or else a line end.
-  DeviceOptions device;
-  generate::Settings settings;
-};
-
-struct GenerateResult {
-  std::vector<int32_t> ids;  // The new tokens only.
-  std::string text;
-  double tokens_per_s = 0;
-};
-
-// `on_text` gets the new text as it is made, in whole characters.
-GenerateResult generate_text(const GenerateOptions& options, const Notify& notify = ignore_notice,
-                             const std::function<void(const std::string&)>& on_text = {});
 
 // With no BOS or EOS, and line ends as they are. One of `model` and `tokenizer` may be empty.
 std::vector<int32_t> tokenize_file(const std::string& model, const std::string& tokenizer,

@@ -8,6 +8,7 @@ namespace propane::cli {
 Command train_command();
 Command eval_command();
 Command generate_command();
+Command chat_command();
 Command tokenize_command();
 Command export_command();
 Command logits_command();

@@ -1,10 +1,8 @@
-// `propane eval` and `generate`
+// `propane eval`
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <cmath>
 #include <memory>
-#include <utility>
 
 #include "api/api.h"
 #include "base/json.h"
@@ -20,15 +18,6 @@ struct EvalOptions : api::EvalOptions {
   bool json = false;
 };
 
-struct GenerateOptions : api::GenerateOptions {
-  bool json = false;
-};
-
-ExitStatus print_json(const JsonObject& json) {
-  print_result(json.line() + "\n");
-  return kDone;
-}
-
 ExitStatus run(const EvalOptions& options) {
   exit_on_signal();
   Console console;
@@ -38,36 +27,17 @@ ExitStatus run(const EvalOptions& options) {
   console.clear();
   const double perplexity = std::exp(result.loss);
   if (options.json) {
-    return print_json(JsonObject()
-                          .add("loss", result.loss)
-                          .add("perplexity", perplexity)
-                          .add("tokens", result.tokens)
-                          .add("device", result.device));
+    print_result(JsonObject()
+                     .add("loss", result.loss)
+                     .add("perplexity", perplexity)
+                     .add("tokens", result.tokens)
+                     .add("device", result.device)
+                     .line() +
+                 "\n");
+    return kDone;
   }
   print_result(fmt::format("loss {:.4f}, perplexity {:.2f}, over {} tokens, on {}\n", result.loss,
                            perplexity, result.tokens, result.device));
-  return kDone;
-}
-
-ExitStatus run(const GenerateOptions& options) {
-  exit_on_signal();
-  Console console;
-  // Held back until the first token, so that an error leaves standard output empty.
-  std::string prompt = options.prompt;
-  const api::GenerateResult result =
-      api::generate_text(options, console.notifier(), [&](const std::string& piece) {
-        if (!options.json) print_result(std::exchange(prompt, "") + piece);
-      });
-  if (options.json) {
-    return print_json(JsonObject()
-                          .add("ids", result.ids)
-                          .add("text", result.text)
-                          .add("tokens_per_s", result.tokens_per_s)
-                          .add("device", "cpu"));
-  }
-  print_result("\n");
-  console.print(
-      fmt::format("{} tokens, {:.1f} tokens/s on cpu", result.ids.size(), result.tokens_per_s));
   return kDone;
 }
 
@@ -86,27 +56,6 @@ Command eval_command() {
                   "Rows in a pass (default: enough for 1024 tokens)");
   add_device(command, options->device);
   add_seed(command, options->seed);
-  add_json(command, options->json);
-  command.run = [options] { return run(*options); };
-  return command;
-}
-
-Command generate_command() {
-  auto options = std::make_shared<GenerateOptions>();
-  generate::Settings& settings = options->settings;
-  Command command{.name = "generate",
-                  .summary = "Continue a text, on the CPU",
-                  .example = "propane generate --model run --prompt 'Once upon a time'"};
-  add_model(command, options->model);
-  command.text("--prompt", options->prompt,
-               "The text to continue (default: the model's BOS, or else a line end)");
-  command.integer("--max-tokens", settings.max_tokens, {0, kMaxSequence}, "The most tokens to add");
-  command.number("--temperature,--temp", settings.temperature, {0, 1e6}, "0 is greedy");
-  command.integer("--context", settings.context, {0, kMaxSequence},
-                  "The most tokens that the model sees, such as its --seq-len; 0 for all");
-  add_tokenizer(command, options->tokenizer);
-  add_device(command, options->device);
-  add_seed(command, settings.seed);
   add_json(command, options->json);
   command.run = [options] { return run(*options); };
   return command;

@@ -6,6 +6,7 @@
 #include "api/api.h"
 #include "base/rng.h"
 #include "formats/hf_folder.h"
+#include "generate/generate.h"
 #include "model/config_json.h"
 #include "model/decoder.h"
 #include "support/metrics.h"
