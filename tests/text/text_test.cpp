@@ -6,6 +6,7 @@
 #include "support/files.h"
 #include "support/messages.h"
 #include "text/corpus.h"
+#include "text/printable.h"
 #include "text/utf8.h"
 #include "text/windows.h"
 
@@ -181,6 +182,21 @@ TEST(Draw, NeverChanges) {
   EXPECT_EQ(draw(windows, 7, 999).shift, 0);
   EXPECT_EQ(draw(windows, 7, 123'456).index, 612);
   EXPECT_EQ(draw(windows, 7, 123'456).shift, 16);
+}
+
+TEST(Printable, SpellsOutWhatATerminalWouldObey) {
+  EXPECT_EQ(printable("a\x1b[2Jb\x1b]0;title\x07"), R"(a\x1b[2Jb\x1b]0;title\x07)");
+  EXPECT_EQ(printable("\0\b\x7f"s), R"(\x00\x08\x7f)");
+  EXPECT_EQ(printable("\xc2\x9bm"), R"(\x9bm)");  // C1's CSI.
+  EXPECT_EQ(printable("\x9bm \xe2\x82"), "\uFFFDm \uFFFD");
+  std::string reordering;
+  for (const char32_t code : {0x202E, 0x2066, 0x2028}) append_utf8(reordering, code);
+  EXPECT_EQ(printable(reordering), "\\u202e\\u2066\\u2028");
+}
+
+TEST(Printable, KeepsTextAndItsLayout) {
+  EXPECT_EQ(printable("né\t日本語 שלום 🙂\r\n\\x"), "né\t日本語 שלום 🙂\n\\x");
+  EXPECT_EQ(printable_line("é\ta\r\n"), R"(é\ta\r\n)");
 }
 
 }  // namespace
