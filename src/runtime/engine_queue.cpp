@@ -4,8 +4,10 @@
 
 namespace propane::runtime {
 
-EngineQueue::EngineQueue(std::vector<Call> calls)
-    : calls_(std::move(calls)), thread_(&EngineQueue::work, this, thread_count()) {}
+EngineQueue::EngineQueue(std::vector<Call> calls, Timeline* timeline)
+    : calls_(std::move(calls)),
+      timeline_(timeline),
+      thread_(&EngineQueue::work, this, thread_count()) {}
 
 EngineQueue::~EngineQueue() {
   {
@@ -25,16 +27,20 @@ void EngineQueue::release() {
 }
 
 void EngineQueue::wait(size_t count) {
+  if (count <= awaited_) return;
+  if (timeline_ != nullptr) timeline_->begin_wait(count);
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return done_ >= count || failure_; });
   if (failure_) std::rethrow_exception(failure_);
+  awaited_ = count;
+  if (timeline_ != nullptr) timeline_->end_wait();
 }
 
 void EngineQueue::rewind() noexcept {
   std::unique_lock lock(mutex_);
   released_ = 0;
   changed_.wait(lock, [&] { return !busy_; });
-  done_ = 0;
+  done_ = awaited_ = 0;
   failure_ = nullptr;
 }
 
@@ -50,7 +56,9 @@ void EngineQueue::work(int threads) {
     lock.unlock();
     std::exception_ptr failure;
     try {
-      call.program->run(call.in, call.out);
+      const auto begin = Span::Clock::now();
+      if (mode_ == EngineCalls::kRun) call.program->run(call.in, call.out);
+      if (timeline_ != nullptr) timeline_->add_call(begin, Span::Clock::now());
     } catch (...) {
       failure = std::current_exception();
     }

@@ -8,8 +8,11 @@
 #include <vector>
 
 #include "engine/engine.h"
+#include "runtime/timeline.h"
 
 namespace propane::runtime {
+
+enum class EngineCalls { kRun, kSkip };
 
 class EngineQueue {
  public:
@@ -18,9 +21,11 @@ class EngineQueue {
     std::vector<engine::Surface*> in, out;
   };
 
-  explicit EngineQueue(std::vector<Call> calls);
+  explicit EngineQueue(std::vector<Call> calls, Timeline* timeline = nullptr);
   ~EngineQueue();
 
+  // While no call is released.
+  void set_mode(EngineCalls mode) { mode_ = mode; }
   // Lets the next call start once those before it are done.
   void release();
   // Until the first `count` calls are done. Throws what a call threw.
@@ -32,6 +37,9 @@ class EngineQueue {
   void work(int threads);
 
   std::vector<Call> calls_;
+  Timeline* timeline_;
+  EngineCalls mode_ = EngineCalls::kRun;
+  size_t awaited_ = 0;  // The host knows so many calls to be done.
   std::mutex mutex_;
   std::condition_variable changed_;
   size_t released_ = 0;

@@ -42,8 +42,8 @@ std::vector<engine::Surface*> bind_ports(const compiler::Schedule& schedule,
 }  // namespace
 
 Executor::Executor(const compiler::Schedule& schedule, const Workspace& workspace,
-                   engine::Engine* engine, KvCache* cache)
-    : workspace_(workspace) {
+                   engine::Engine* engine, KvCache* cache, Timeline* timeline)
+    : workspace_(workspace), timeline_(timeline) {
   for (const compiler::Program& program : schedule.programs) {
     programs_.push_back(engine->compile(program.files.text, program.files.weights));
   }
@@ -76,7 +76,7 @@ Executor::Executor(const compiler::Schedule& schedule, const Workspace& workspac
     }
     calls_within_.push_back(calls.size());
   }
-  if (!calls.empty()) queue_ = std::make_unique<EngineQueue>(std::move(calls));
+  if (!calls.empty()) queue_ = std::make_unique<EngineQueue>(std::move(calls), timeline);
 }
 
 Task Executor::bind(const compiler::Copy& copy, size_t calls_before) const {
@@ -92,10 +92,15 @@ Task Executor::bind(const compiler::Copy& copy, size_t calls_before) const {
   };
 }
 
-void Executor::run(size_t steps, const PassState& state) {
+void Executor::run(size_t steps, const PassState& state, EngineCalls calls) {
+  if (queue_) queue_->set_mode(calls);
   const auto rewind = [](EngineQueue* queue) { queue->rewind(); };
   const std::unique_ptr<EngineQueue, decltype(rewind)> running(queue_.get(), rewind);
-  for (size_t i = 0; i < steps; ++i) tasks_[i](state);
+  for (size_t i = 0; i < steps; ++i) {
+    if (timeline_ != nullptr) timeline_->begin_task(i);
+    tasks_[i](state);
+  }
+  if (timeline_ != nullptr) timeline_->end_tasks();
   if (queue_) queue_->wait(calls_within_[steps]);
 }
 

@@ -14,15 +14,16 @@ class Executor {
  public:
   // Compiles the programs: throws DeviceError if the engine refuses one.
   Executor(const compiler::Schedule& schedule, const Workspace& workspace, engine::Engine* engine,
-           KvCache* cache = nullptr);
+           KvCache* cache = nullptr, Timeline* timeline = nullptr);
 
   // Runs the first `steps` steps. The engine is idle again when this returns or throws.
-  void run(size_t steps, const PassState& state);
+  void run(size_t steps, const PassState& state, EngineCalls calls = EngineCalls::kRun);
 
  private:
   Task bind(const compiler::Copy& copy, size_t calls_before) const;
 
   const Workspace& workspace_;
+  Timeline* timeline_;
   std::vector<std::unique_ptr<engine::Program>> programs_;
   std::unique_ptr<EngineQueue> queue_;
   std::vector<Task> tasks_;

@@ -27,7 +27,8 @@ struct Session::State {
         scaling(options.scaling),
         schedule(compile_to_fit(model, options)),
         workspace(schedule, weights.all(), engine),
-        executor(schedule, workspace, engine),
+        timeline(schedule),
+        executor(schedule, workspace, engine, nullptr, &timeline),
         updater(parameters, schedule, workspace) {}
 
   [[nodiscard]] bool uses_engine() const { return !schedule.programs.empty(); }
@@ -66,6 +67,7 @@ struct Session::State {
         "a batch is whole rows of {} tokens", seq);
     Loss loss{0, std::ranges::count_if(batch.targets, [](int32_t id) { return id >= 0; })};
     for (size_t first = 0; first < batch.tokens.size(); first += tokens_per_pass()) {
+      const Timeline::Scope timed(timeline, Timeline::Section::kPass);
       stage(batch.tokens.subspan(first), workspace.token_ids(), 0);
       stage(batch.targets.subspan(first), workspace.target_ids(), graph::kNoTarget);
       executor.run(backward ? schedule.steps.size() : schedule.forward_steps, pass);
@@ -89,6 +91,7 @@ struct Session::State {
   bool scaling;
   compiler::Schedule schedule;
   Workspace workspace;
+  Timeline timeline;
   Executor executor;
   Updater updater;
 
@@ -128,6 +131,7 @@ void Session::begin_step(float loss_scale) {
   s.pass = {.seed = loss_scale / static_cast<float>(s.tokens_per_pass())};
   s.passes = s.targets = 0;
   s.pressure = 0;
+  s.timeline.begin_step();
 }
 
 Loss Session::accumulate(const Batch& batch) {
@@ -139,6 +143,7 @@ Loss Session::accumulate(const Batch& batch) {
 GradientReport Session::finish_step() {
   State& s = *state_;
   PROPANE_CHECK(s.passes > 0, "a step needs a batch");
+  const Timeline::Scope timed(s.timeline, Timeline::Section::kGradientNorm);
   const kernels::Magnitudes found = s.updater.measure_gradients();
   s.norm = std::sqrt(found.sum_of_squares) * s.unscale();
   if (!s.uses_engine()) return {s.norm, 0};
@@ -151,9 +156,13 @@ GradientReport Session::finish_step() {
 void Session::apply(const Update& update, TensorSet& first_moments, TensorSet& second_moments) {
   State& s = *state_;
   const double clipping = update.clip > 0 ? std::min(1.0, update.clip / (s.norm + 1e-6)) : 1;
-  s.updater.apply({static_cast<float>(s.unscale() * clipping), update.learning_rate,
-                   update.weight_decay, update.beta1, update.beta2, update.epsilon, update.step},
-                  first_moments.all(), second_moments.all());
+  {
+    const Timeline::Scope timed(s.timeline, Timeline::Section::kUpdate);
+    s.updater.apply({static_cast<float>(s.unscale() * clipping), update.learning_rate,
+                     update.weight_decay, update.beta1, update.beta2, update.epsilon, update.step},
+                    first_moments.all(), second_moments.all());
+  }
+  s.timeline.end_step(update.step);
 }
 
 TensorSet Session::gradients() const {
@@ -161,6 +170,19 @@ TensorSet Session::gradients() const {
   kernels::convert(kernels::Matrix::of(state_->workspace.gradients()),
                    kernels::Matrix::of(copy.all()), static_cast<float>(state_->unscale()));
   return copy;
+}
+
+const compiler::Schedule& Session::schedule() const { return state_->schedule; }
+
+Timeline& Session::timeline() { return state_->timeline; }
+
+void Session::replay_host_work() {
+  State& s = *state_;
+  for (int64_t i = 0; i < s.passes; ++i) {
+    const Timeline::Scope timed(s.timeline, Timeline::Section::kPass);
+    s.executor.run(s.schedule.steps.size(), {.seed = s.pass.seed, .first_pass = i == 0},
+                   EngineCalls::kSkip);
+  }
 }
 
 }  // namespace propane::runtime

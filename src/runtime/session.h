@@ -9,6 +9,7 @@
 #include "graph/model.h"
 #include "runtime/frozen_weights.h"
 #include "runtime/tensor_set.h"
+#include "runtime/timeline.h"
 
 namespace propane::runtime {
 
@@ -76,6 +77,13 @@ class Session {
   void apply(const Update& update, TensorSet& first_moments, TensorSet& second_moments);
   // After finish_step: a copy of the gradient, free of every scale factor.
   [[nodiscard]] TensorSet gradients() const;
+
+  [[nodiscard]] const compiler::Schedule& schedule() const;
+  // Where the time has gone so far.
+  [[nodiscard]] Timeline& timeline();
+  // For timing: the latest step's passes again, with every engine call left out. It spoils the
+  // losses and the gradient.
+  void replay_host_work();
 
  private:
   struct State;
