@@ -20,6 +20,7 @@ struct TrainOptions {
   std::filesystem::path data;
   DataOptions reading;
   std::filesystem::path out;
+  std::filesystem::path trace;  // Empty for none.
   DeviceOptions device;
   LoraOptions lora;
   train::Settings settings;
