@@ -6,6 +6,7 @@
 #include "api/model_source.h"
 #include "api/saver.h"
 #include "api/tokenizer_source.h"
+#include "api/trace.h"
 #include "base/error.h"
 #include "model/decoder.h"
 #include "train/adapters.h"
@@ -141,6 +142,7 @@ TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks) {
   const std::optional<model::Lora> lora = options.lora.resolve(source.config);
   TokenizerSource tokenizer(options.tokenizer, &source, hooks.notify);
   protect_inputs(options, source, tokenizer);
+  check_trace(options);
   train::RunFolder folder(options.out, options.resume      ? train::Existing::kResume
                                        : options.overwrite ? train::Existing::kOverwrite
                                                            : train::Existing::kRefuse);
@@ -191,6 +193,7 @@ TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks) {
                   .steps_done = state.progress.step,
                   .steps = job.steps});
   folder.begin(state.progress.step);
+  start_trace(options, device, *session, hooks.notify);
   std::optional<Base> base;
   if (lora) {
     base = {.adapter = {*lora, source.config.architecture, name_for_peft(source)},

@@ -149,6 +149,8 @@ Command train_command() {
   add_lora(command, options->lora);
   add_recompute(command, options->device.recompute);
   add_saving_flags(command, *options);
+  command.path("--trace", options->trace, "Write a timeline that Perfetto opens").value_name =
+      "FILE";
   add_device(command, options->device);
   add_seed(command, options->settings.seed);
   add_json(command, options->json);
