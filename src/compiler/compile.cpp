@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "compiler/caching.h"
 #include "compiler/memory.h"
 #include "compiler/passes.h"
 #include "compiler/scheduler.h"
@@ -25,6 +26,7 @@ constexpr Pass kStepPasses[] = {expand_attention, recompute_values, drop_dead_no
 
 // Padding follows the real tokens, so the causal mask hides it, and it has no target.
 PassShape choose_pass(const Options& options, bool uses_engine) {
+  if (options.cache_capacity > 0) return {1, options.seq};
   const int64_t seq = uses_engine ? round_up(options.seq, 64) : options.seq;
   // The tokens are what a weight's gradient contracts over. On the host, this bounds the logits.
   const int64_t most_rows = std::max<int64_t>(target::kFastContraction / seq, 1);
@@ -69,7 +71,10 @@ Schedule compile(const graph::Model& model, const Options& options) {
 
   Graph graph = model.inlined();
   for (const Pass pass : kForwardPasses) graph = pass(graph, context);
-  if (options.goal != Goal::kLogits) graph = graph::attach_loss(std::move(graph));
+  if (options.cache_capacity > 0) graph = use_cache(graph, context.placement, options);
+  if (options.goal == Goal::kLoss || options.goal == Goal::kGradients) {
+    graph = graph::attach_loss(std::move(graph));
+  }
   if (options.goal == Goal::kGradients) graph = graph::differentiate(std::move(graph));
   for (const Pass pass : kStepPasses) graph = pass(graph, context);
 

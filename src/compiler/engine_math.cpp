@@ -68,6 +68,15 @@ Normed normalize(Tensor x, const Groups& groups, float epsilon) {
   return {u * r, r, s, peak};
 }
 
+// The factors are [1, 1, head_dim, tokens], and the first half of the sines is negated.
+Tensor turn(Tensor x, Tensor cosines, Tensor sines, bool inverse) {
+  const int64_t head_dim = cosines.shape()[2], half = head_dim / 2;
+  const Tensor heads = reshape(x, cosines.shape().with(1, x.shape()[1] / head_dim));
+  const Tensor swapped = concat(2, {slice(heads, 2, half, half), slice(heads, 2, 0, half)});
+  const Tensor straight = heads * cosines, across = swapped * sines;
+  return reshape(inverse ? straight - across : straight + across, x.shape());
+}
+
 }  // namespace
 
 void Gauge::watch_magnitudes(Tensor x, float safe) {
@@ -185,11 +194,13 @@ Tensor rope(Tensor x, const graph::Rope& op, PassShape pass) {
     }
   }
   const Shape table{1, 1, op.head_dim, tokens};
-  const Tensor heads = reshape(x, table.with(1, x.shape()[1] / op.head_dim));
-  const Tensor swapped = concat(2, {slice(heads, 2, half, half), slice(heads, 2, 0, half)});
-  const Tensor straight = heads * x.builder->table(table, cosines);
-  const Tensor across = swapped * x.builder->table(table, sines);
-  return reshape(op.inverse ? straight - across : straight + across, x.shape());
+  return turn(x, x.builder->table(table, cosines), x.builder->table(table, sines), op.inverse);
+}
+
+Tensor rotate(Tensor x, Tensor factors) {
+  const int64_t head_dim = factors.shape()[1] / 2;
+  const auto part = [&](int64_t begin) { return as_matrix(slice(factors, 1, begin, head_dim)); };
+  return turn(x, part(0), part(head_dim), false);
 }
 
 Tensor fold_heads(Tensor x, int64_t key_heads, int64_t head_dim, PassShape pass) {

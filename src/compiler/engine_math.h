@@ -49,6 +49,8 @@ Tensor swiglu(Tensor gate, Tensor up);
 std::pair<Tensor, Tensor> swiglu_grad(Tensor gate, Tensor up, Tensor dy);
 
 Tensor rope(Tensor x, const graph::Rope& op, PassShape pass);
+// RoPE by the result of graph::RopeFactors.
+Tensor rotate(Tensor x, Tensor factors);
 
 // To and from [1, key heads * rows, seq * group, head_dim]. The query heads that share a key head
 // become more rows of one matmul, so keys and values are never repeated.

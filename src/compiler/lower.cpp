@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "compiler/cache_math.h"
 #include "compiler/engine_math.h"
 #include "compiler/scaling.h"
 
@@ -192,6 +193,11 @@ class Lowering {
     const Tensor mixed = watched(contract(in[0], true, fold_beside(in, true), false));
     return {unfold_heads(mixed * op.factor, pass_)};
   }
+  Tensors lower(const AttentionBesideCache& /*op*/, const Tensors& in) {
+    return {attend_beside_cache({in[0], in[1], in[2], in[3], in[4]}, options_.scaling, gauge()),
+            concat(1, {in[1], in[2]})};
+  }
+  static Tensors lower(const Rotate& /*op*/, const Tensors& in) { return {rotate(in[0], in[1])}; }
   static Tensors lower(const auto& op, const Tensors& /*in*/) {
     PROPANE_BUG("{} was placed on the engine", op.kName);
   }
@@ -215,6 +221,7 @@ class Lowering {
 Shape engine_shape(const Shape& shape, PassShape pass) {
   if (is_scores(shape)) return {1, shape[1] * pass.rows, pass.seq * shape[2], pass.seq};
   if (is_activation(shape)) return {1, shape[1], 1, pass.tokens()};
+  if (is_cache(shape)) return {1, shape[0], shape[1], shape[2]};
   return {1, shape.rows(), 1, shape.cols()};
 }
 

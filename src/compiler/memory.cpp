@@ -87,6 +87,7 @@ void plan_memory(Schedule& schedule) {
 size_t planned_bytes(const Schedule& schedule) {
   std::map<int, size_t> slots;
   for (const SurfacePlan& surface : schedule.surfaces) {
+    if (surface.cache_layer >= 0) continue;  // The cache is not one schedule's.
     slots[surface.slot] = 2 * static_cast<size_t>(surface.shape.rows() * surface.stride());
   }
   size_t total = schedule.arena_bytes + schedule.frozen_bytes;

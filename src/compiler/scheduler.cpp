@@ -51,6 +51,8 @@ class Scheduler {
         schedule_.forward_steps = schedule_.steps.size();
       }
     }
+    // The cache takes its new keys and values after the result.
+    if (is<CacheAppend>(graph_.nodes().back().op)) schedule_.forward_steps = schedule_.steps.size();
     return std::move(schedule_);
   }
 

@@ -135,6 +135,11 @@ int Storage::on_engine(ValueId id) {
   if (surfaces_.contains(id)) return surfaces_[id];
   if (is<Weight>(graph_.producing_op(id))) return schedule_.mirrors[mirror_of(id, true)].to.index;
   const int surface = place_on_engine(id);
+  if (is_cache(graph_.shape(id))) {
+    schedule_.surfaces[surface].lasting = true;
+    schedule_.surfaces[surface].cache_layer = std::get<Input>(graph_.producing_op(id)).layer;
+    return surface;
+  }
   schedule_.steps.emplace_back(Copy{host_.at(id), schedule_.view_of(surface),
                                     boost_of(graph_, id, scaling_),
                                     is_activation(graph_.shape(id))});

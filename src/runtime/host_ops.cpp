@@ -8,6 +8,7 @@
 #include "kernels/gemm.h"
 #include "kernels/matvec.h"
 #include "kernels/norm.h"
+#include "runtime/cache_ops.h"
 
 namespace propane::runtime {
 
@@ -43,34 +44,18 @@ Task multiply(Matrix a, Matrix b, Matrix c, Gemm::Options options) {
 Task HostOps::bind_rope(const Rope& op, Matrix x, Matrix y) {
   auto& table = rope_tables_[op.frequencies()];
   if (!table) {
-    table = std::make_shared<kernels::RopeTable>(op.frequencies(),
-                                                 cache_ != nullptr ? cache_->capacity : seq_);
+    table = std::make_shared<kernels::RopeTable>(
+        op.frequencies(), seq_ + (cache_ != nullptr ? cache_->capacity() : 0));
   }
   return [=, seq = seq_](const PassState& state) {
     table->rotate(x, y, seq, state.position, op.inverse);
   };
 }
 
-Task HostOps::bind_attention(const Attention& op, const Matrices& in, Matrix y) {
-  const Matrix q = in[0], k = in[1], v = in[2];
-  if (cache_ == nullptr) {
-    return always([=, seq = seq_] { kernels::attention({q, k, v, op.head_dim}, seq, y); });
-  }
-  if (attentions_ == cache_->layers.size()) {
-    cache_->layers.emplace_back(sizeof(float) * 2 * k.cols * cache_->capacity);
-  }
-  const Matrix both = Matrix::of(cache_->layers[attentions_++].as<float>(), cache_->capacity);
-  const Matrix keys = both.col_range(0, k.cols), values = both.col_range(k.cols, k.cols);
-  return [=](const PassState& state) {
-    kernels::convert(k, keys.row_range(state.position, k.rows));
-    kernels::convert(v, values.row_range(state.position, k.rows));
-    const int64_t seen = state.position + k.rows;
-    kernels::attention_tail({q, keys.row_range(0, seen), values.row_range(0, seen), op.head_dim},
-                            y);
-  };
-}
-
 Task HostOps::bind(const compiler::HostCall& call, const Matrices& in, const Matrices& out) {
+  if (is<CachedAttention, CacheAppend, CacheMask, RopeFactors>(call.op)) {
+    return bind_cache_op(call.op, in, out, *cache_);
+  }
   const compiler::View last = call.out.back();
   const int64_t seq = seq_;
   const Overloaded cases{
@@ -113,7 +98,9 @@ Task HostOps::bind(const compiler::HostCall& call, const Matrices& in, const Mat
         };
       },
       [&](const Rope& op) { return bind_rope(op, in[0], out[0]); },
-      [&](const Attention& op) { return bind_attention(op, in, out[0]); },
+      [&](const Attention& op) {
+        return always([=] { kernels::attention({in[0], in[1], in[2], op.head_dim}, seq, out[0]); });
+      },
       [&](const AttentionGrad& op) {
         return always([=] {
           kernels::attention_grad({in[0], in[1], in[2], op.head_dim}, seq, in[3], out[0], out[1],

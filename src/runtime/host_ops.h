@@ -6,10 +6,10 @@
 #include <memory>
 #include <vector>
 
-#include "base/buffer.h"
 #include "compiler/schedule.h"
 #include "kernels/convert.h"
 #include "kernels/rope.h"
+#include "runtime/kv_cache.h"
 
 namespace propane::runtime {
 
@@ -18,18 +18,13 @@ struct PassState {
   float seed = 1;          // The gradient of the loss of each token.
   bool first_pass = true;  // Of a step: the gradients are still the last step's.
   int64_t position = 0;    // Of the first token, when decoding.
+  int64_t tokens = 0;      // How many are not padding, when decoding.
 
   [[nodiscard]] kernels::Write write_for(const compiler::View& view) const {
     const bool adds =
         view.space == compiler::Space::kGradients && !(view.first_write && first_pass);
     return adds ? kernels::Write::kAdd : kernels::Write::kAssign;
   }
-};
-
-// The keys and values of the tokens so far, for each attention in the order in which they run.
-struct KvCache {
-  int64_t capacity = 0;
-  std::vector<Buffer> layers;  // A row is a token's keys and then its values.
 };
 
 using Task = std::function<void(const PassState&)>;
@@ -40,16 +35,14 @@ class HostOps {
   // With a cache, the tokens of a pass continue the sequence in it.
   HostOps(int64_t seq, KvCache* cache) : seq_(seq), cache_(cache) {}
 
-  // `in` and `out` are the call's views. Bind calls in the order of the schedule.
+  // `in` and `out` are the call's views.
   Task bind(const compiler::HostCall& call, const Matrices& in, const Matrices& out);
 
  private:
   Task bind_rope(const graph::Rope& op, kernels::Matrix x, kernels::Matrix y);
-  Task bind_attention(const graph::Attention& op, const Matrices& in, kernels::Matrix y);
 
   int64_t seq_;
   KvCache* cache_;
-  size_t attentions_ = 0;
   std::map<std::vector<float>, std::shared_ptr<const kernels::RopeTable>> rope_tables_;
 };
 

@@ -39,12 +39,15 @@ Updater::Updater(const std::vector<graph::Parameter>& parameters,
   }
 }
 
-void Updater::load_frozen(const std::vector<graph::Parameter>& frozen, const ReadFrozen& read) {
+void Updater::load_frozen(const std::vector<graph::Parameter>& frozen, const ReadFrozen& read,
+                          int64_t filled_bytes) {
   constexpr int64_t kElementsAtOnce = 1 << 22;
   std::vector<float> values;
   for (size_t i = 0; i < schedule_.mirrors.size(); ++i) {
     const compiler::Mirror& mirror = schedule_.mirrors[i];
     if (!mirror.frozen) continue;
+    const int64_t first_byte = mirror.to.offset * static_cast<int64_t>(size_of(mirror.to.dtype));
+    if (mirror.to.space == compiler::Space::kFrozen && first_byte < filled_bytes) continue;
     const Opened to(workspace_, mirror.to, Access::kWrite);
     const int64_t cols = mirror.to.cols;
     for (int64_t row = 0, rows = 0; row < mirror.to.rows; row += rows) {

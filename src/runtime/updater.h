@@ -16,8 +16,9 @@ class Updater {
   Updater(const std::vector<graph::Parameter>& parameters, const compiler::Schedule& schedule,
           const Workspace& workspace);
 
-  // Once, before refresh().
-  void load_frozen(const std::vector<graph::Parameter>& frozen, const ReadFrozen& read);
+  // Once, before refresh(). The first `filled_bytes` of the host's copies are there already.
+  void load_frozen(const std::vector<graph::Parameter>& frozen, const ReadFrozen& read,
+                   int64_t filled_bytes = 0);
   // Writes the working copies from the master weights.
   void refresh();
   // `largest` counts only the gradients that were made in fp16.

@@ -19,13 +19,15 @@ kernels::Matrix within(void* base, const View& view) {
 }  // namespace
 
 Workspace::Workspace(const compiler::Schedule& schedule, std::span<float> weights,
-                     engine::Engine* engine)
+                     engine::Engine* engine, const Borrowed& borrowed)
     : schedule_(schedule),
       weights_(weights),
+      borrowed_(borrowed),
       arena_(schedule.arena_bytes),
-      frozen_(schedule.frozen_bytes),
+      frozen_(borrowed.frozen.empty() ? schedule.frozen_bytes : 0),
       token_ids_(sizeof(int32_t) * schedule.pass.tokens()),
       target_ids_(sizeof(int32_t) * schedule.pass.tokens()) {
+  if (borrowed.frozen.empty()) borrowed_.frozen = frozen_.as<std::byte>();
   if (schedule.forward_steps < schedule.steps.size()) gradients_ = Buffer(weights.size_bytes());
   if (std::ranges::any_of(schedule.mirrors, [](const compiler::Mirror& mirror) {
         return mirror.to.space == Space::kNarrowWeights;
@@ -34,13 +36,15 @@ Workspace::Workspace(const compiler::Schedule& schedule, std::span<float> weight
   }
   PROPANE_CHECK(schedule.surfaces.empty() || engine != nullptr, "this plan needs an engine");
   for (const compiler::SurfacePlan& plan : schedule.surfaces) {
+    if (plan.cache_layer >= 0) continue;
     slots_.resize(std::max<size_t>(slots_.size(), plan.slot + 1));
     if (!slots_[plan.slot]) slots_[plan.slot] = engine->allocate({"fp16", plan.shape});
   }
 }
 
 engine::Surface& Workspace::surface(int index) const {
-  return *slots_[schedule_.surfaces[index].slot];
+  const compiler::SurfacePlan& plan = schedule_.surfaces[index];
+  return plan.cache_layer >= 0 ? borrowed_.cache->surface(plan.cache_layer) : *slots_[plan.slot];
 }
 
 kernels::Matrix Workspace::resolve(const View& view) const {
@@ -50,7 +54,7 @@ kernels::Matrix Workspace::resolve(const View& view) const {
     case Space::kWeights: return within(weights_.data(), view);
     case Space::kNarrowWeights: return within(narrow_weights_.data(), view);
     case Space::kGradients: return within(gradients_.data(), view);
-    case Space::kFrozen: return within(frozen_.data(), view);
+    case Space::kFrozen: return within(borrowed_.frozen.data(), view);
     case Space::kTokenIds: return within(token_ids_.data(), view);
     case Space::kTargetIds: return within(target_ids_.data(), view);
     case Space::kSurface: break;

@@ -9,14 +9,22 @@
 #include "compiler/schedule.h"
 #include "engine/engine.h"
 #include "kernels/matrix.h"
+#include "runtime/kv_cache.h"
 
 namespace propane::runtime {
+
+// Memory that the workspaces of several schedules have in common.
+struct Borrowed {
+  std::span<std::byte> frozen;  // Unless it is empty, for the host's copies of frozen weights.
+  const KvCache* cache = nullptr;
+};
 
 class Workspace {
  public:
   // `schedule`, `weights` and `engine` must outlive it. A schedule with no surfaces needs no
   // engine.
-  Workspace(const compiler::Schedule& schedule, std::span<float> weights, engine::Engine* engine);
+  Workspace(const compiler::Schedule& schedule, std::span<float> weights, engine::Engine* engine,
+            const Borrowed& borrowed = {});
 
   [[nodiscard]] std::span<float> weights() const { return weights_; }
   [[nodiscard]] std::span<float> gradients() const { return gradients_.as<float>(); }
@@ -30,6 +38,7 @@ class Workspace {
  private:
   const compiler::Schedule& schedule_;
   std::span<float> weights_;
+  Borrowed borrowed_;
   Buffer arena_, frozen_, narrow_weights_, gradients_, token_ids_, target_ids_;
   std::vector<std::unique_ptr<engine::Surface>> slots_;
 };

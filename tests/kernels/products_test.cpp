@@ -1,5 +1,6 @@
 // The kernels that multiply matrices, against plain loops.
 #include "kernels/attention.h"
+#include "kernels/cached_attention.h"
 #include "kernels/gemm.h"
 #include "kernels/harness.h"
 #include "kernels/matvec.h"
@@ -128,12 +129,29 @@ TEST_P(Products, GroupedAttention) {
     EXPECT_TRUE(dq.is(entries(want.dq), 5));
     EXPECT_TRUE(dk.is(entries(want.dk), 5));
     EXPECT_TRUE(dv.is(entries(want.dv), 5));
+  }
+}
 
-    const int64_t last = seq / 2 + 1;
-    const Guarded tail(last, 6 * dim);
-    attention_tail(
-        {q->row_range(seq - last, last), k->row_range(0, seq), v->row_range(0, seq), dim}, tail);
-    EXPECT_TRUE(tail.is(entries(want.y, seq - last)));
+TEST_P(Products, CachedAttention) {
+  const std::pair<int64_t, int64_t> sizes[] = {{1, 2}, {6, 7}, {65, 32}, {131, 18}};
+  for (const auto& [seq, dim] : sizes) {
+    for (const DType dtype : {DType::kF32, DType::kF16}) {
+      const Guarded q(rng, seq, 6 * dim, seq == 65 ? DType::kBF16 : DType::kF32);
+      const Guarded k(rng, seq, 2 * dim, dtype), v(rng, seq, 2 * dim, dtype);
+      const PlainAttention want(q, k, v, q, dim, seq);
+      const int64_t capacity = seq + 2;  // The free slots hold NaN.
+      Guarded cache(4 * capacity, dim, dtype);
+      for (int64_t i = 0; i < 4 * seq * dim; ++i) {
+        const int64_t head = i / dim / seq, t = i / dim % seq, c = i % dim;
+        cache.set(head * capacity + t, c,
+                  static_cast<float>((head < 2 ? k : v)(t, head % 2 * dim + c)));
+      }
+      for (const int64_t count : {int64_t{1}, seq / 2 + 1, seq}) {
+        const Guarded y(count, 6 * dim);
+        cached_attention(q->row_range(seq - count, count), cache, capacity, seq - count, y);
+        EXPECT_TRUE(y.is(entries(want.y, seq - count)));
+      }
+    }
   }
 }
 

@@ -1,0 +1,56 @@
+#include "compiler/cache_math.h"
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "compiler/scaling.h"
+
+namespace propane::compiler {
+namespace {
+
+Tensor hide_later_keys(Tensor scores) {
+  const int64_t queries = scores.shape()[2], tokens = scores.shape()[3];
+  if (tokens == 1) return scores;
+  std::vector<float> mask(queries * tokens, kMasked);
+  for (int64_t r = 0; r < queries; ++r) {
+    std::fill_n(&mask[r * tokens], r / (queries / tokens) + 1, 0.0F);
+  }
+  return scores + scores.builder->table({1, 1, queries, tokens}, mask);
+}
+
+}  // namespace
+
+// The softmax is spelt out over the two sets of keys. Joining the keys would copy the cache, and
+// parting joined probabilities would slice along the width. Nor has it a longest safe row.
+Tensor attend_beside_cache(const CacheOperands& in, bool scaling, Gauge& gauge) {
+  const int64_t key_heads = in.cache.shape()[1] / 2, head_dim = in.cache.shape()[3];
+  const PassShape pass{1, in.q.shape()[3]};
+  const auto fold = [&](Tensor x) { return fold_heads(x, key_heads, head_dim, pass); };
+  const auto watched = [&](Tensor product) {
+    gauge.watch(product, kSafeForwardSum);
+    return product;
+  };
+
+  // Scaled first: a pretrained model's unscaled scores can pass the ceiling.
+  const Tensor q = fold(in.q * (1 / std::sqrt(static_cast<float>(head_dim))));
+  Tensor past = watched(contract(q, false, slice(in.cache, 1, 0, key_heads), true)) + in.mask;
+  Tensor own = hide_later_keys(watched(contract(q, false, fold(in.k), true)));
+
+  const auto over_keys = [](const char* op, Tensor x) {
+    return x.shape()[3] == 1 ? x : reduce(op, x, 3);
+  };
+  const Tensor most =
+      binary("maximum", over_keys("reduce_max", past), over_keys("reduce_max", own));
+  past = unary("exp", past - most);
+  own = unary("exp", own - most);
+  const float boost = scaling ? kBoost : 1;
+  const Tensor total = (over_keys("reduce_sum", past) + over_keys("reduce_sum", own)) * (1 / boost);
+
+  const Tensor values = slice(in.cache, 1, key_heads, key_heads);
+  const Tensor mixed = watched(contract(past / total, false, values, false)) +
+                       watched(contract(own / total, false, fold(in.v), false));
+  return unfold_heads(mixed * (1 / boost), pass);
+}
+
+}  // namespace propane::compiler

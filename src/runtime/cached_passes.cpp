@@ -1,0 +1,125 @@
+#include "runtime/cached_passes.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "base/error.h"
+#include "compiler/compile.h"
+#include "compiler/scaling.h"
+#include "compiler/summary.h"
+
+namespace propane::runtime {
+
+using compiler::Mirror;
+using compiler::Schedule;
+
+namespace {
+
+// The host's passes cost next to nothing to keep, so a prompt's tail gets one that nearly fits.
+constexpr int64_t kHostStep = 16;
+constexpr int64_t kLongestOnHost = 256;
+
+std::vector<Mirror> frozen_on_host(const Schedule& schedule) {
+  std::vector<Mirror> mirrors = schedule.mirrors;
+  std::erase_if(mirrors, [](const Mirror& m) { return m.to.space != compiler::Space::kFrozen; });
+  return mirrors;
+}
+
+bool starts_with(const std::vector<Mirror>& whole, const std::vector<Mirror>& start) {
+  const auto same = [](const Mirror& a, const Mirror& b) {
+    return a.offset == b.offset && a.to == b.to;
+  };
+  return std::ranges::mismatch(start, whole, same).in1 == start.end();
+}
+
+}  // namespace
+
+compiler::Options options_for_pass(compiler::Options options, int64_t length) {
+  options.goal = length == kDecodeLength ? compiler::Goal::kLogits : compiler::Goal::kCache;
+  options.rows = 1;
+  options.seq = length;
+  return options;
+}
+
+CachedPass::CachedPass(Sequence& sequence, Schedule schedule, engine::Engine* engine,
+                       std::span<std::byte> frozen, int64_t filled_bytes)
+    : sequence_(sequence),
+      schedule_(std::move(schedule)),
+      crossing_bytes_(engine != nullptr ? compiler::summarize(schedule_, 1).host_copy_bytes : 0),
+      workspace_(schedule_, sequence.weights.all(), engine, {frozen, &sequence.cache}),
+      executor_(schedule_, workspace_, engine, &sequence.cache),
+      updater_(sequence.model.parameters(), schedule_, workspace_) {
+  updater_.load_frozen(sequence.model.frozen(), sequence.read_frozen, filled_bytes);
+  refresh();
+}
+
+bool CachedPass::run(std::span<const int32_t> tokens, int64_t position) {
+  PROPANE_CHECK(std::ssize(tokens) <= length(), "{} tokens in a pass of {}", tokens.size(),
+                length());
+  const std::span<int32_t> ids = workspace_.token_ids();
+  // Padding repeats a real token, so that it is no harder on the engine's range.
+  std::fill(std::ranges::copy(tokens, ids.begin()).out, ids.end(), tokens.back());
+  executor_.run(schedule_.steps.size(), {.position = position, .tokens = std::ssize(tokens)});
+  sequence_.crossing_bytes += crossing_bytes_;
+  return schedule_.programs.empty() || stayed_in_range();
+}
+
+bool CachedPass::stayed_in_range() const {
+  for (const compiler::Pressure& gauge : schedule_.pressures) {
+    const Opened opened(workspace_, schedule_.view_of(gauge.surface), engine::Access::kRead);
+    if (!(from_f16(*static_cast<const uint16_t*>((*opened).data)) < compiler::kFullPressure)) {
+      return false;
+    }
+  }
+  return std::ranges::all_of(logits(), [](float x) { return std::isfinite(x); });
+}
+
+std::span<const float> CachedPass::logits() const {
+  const kernels::Matrix result = workspace_.resolve(schedule_.result);
+  return {static_cast<const float*>(result.data), static_cast<size_t>(result.cols)};
+}
+
+CachedPasses::CachedPasses(Sequence& sequence, compiler::Options options, engine::Engine* engine)
+    : sequence_(sequence), options_(std::move(options)), engine_(engine) {
+  const Schedule whole = compile(kDecodeLength);
+  layout_ = frozen_on_host(whole);
+  frozen_ = Buffer(whole.frozen_bytes);
+}
+
+int64_t CachedPasses::prefill_length(int64_t tokens) const {
+  if (engine_ == nullptr) return std::min(round_up(tokens, kHostStep), kLongestOnHost);
+  // A pass is bound by reading its weights, so a long one costs no more than two short ones.
+  const auto [shorter, longer] = kEnginePrefillLengths;
+  return tokens > 2 * shorter ? longer : shorter;
+}
+
+CachedPass* CachedPasses::find(int64_t length) const {
+  const auto found = passes_.find(length);
+  return found == passes_.end() ? nullptr : found->second.get();
+}
+
+Schedule CachedPasses::compile(int64_t length) const {
+  return compiler::compile(sequence_.model, options_for_pass(options_, length));
+}
+
+CachedPass& CachedPasses::load(Schedule schedule) {
+  PROPANE_CHECK(starts_with(layout_, frozen_on_host(schedule)),
+                "a pass of {} lays the frozen weights out its own way", schedule.pass.seq);
+  auto pass = std::make_unique<CachedPass>(sequence_, std::move(schedule), engine_,
+                                           frozen_.as<std::byte>(), filled_bytes_);
+  filled_bytes_ = std::max(filled_bytes_, pass->schedule().frozen_bytes);
+  const int64_t length = pass->length();
+  return *(passes_[length] = std::move(pass));
+}
+
+CachedPass& CachedPasses::get(int64_t length) {
+  CachedPass* pass = find(length);
+  return pass != nullptr ? *pass : load(compile(length));
+}
+
+void CachedPasses::refresh() {
+  for (const auto& [length, pass] : passes_) pass->refresh();
+}
+
+}  // namespace propane::runtime

@@ -1,0 +1,335 @@
+// Cached decoding, on every pairing of host and engine, against the model run afresh.
+#include "runtime/decoder.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+
+#include "base/error.h"
+#include "compiler/compile.h"
+#include "mil/parser.h"
+#include "model/decoder.h"
+#include "runtime/cached_passes.h"
+#include "runtime/job.h"
+#include "support/files.h"
+#include "support/messages.h"
+#include "target/check.h"
+
+namespace propane::runtime {
+namespace {
+
+constexpr Sides kOnHost{}, kOnEngine{Side::kEngine, Side::kEngine};
+constexpr Sides kEngineDecodes{Side::kHost, Side::kEngine};
+constexpr Sides kEnginePrefills{Side::kEngine, Side::kHost};
+
+// The emulator, with a count of what it is asked for, and a fault to follow each run.
+class WatchedEngine : public engine::Engine {
+ public:
+  std::unique_ptr<engine::Surface> allocate(const engine::TensorType& type) override {
+    allocated.push_back(type.shape);
+    return inner_->allocate(type);
+  }
+  std::unique_ptr<engine::Program> compile(std::string_view text, Bytes weights) override {
+    ++compiles;
+    if (refuses) throw DeviceError("refused");
+    return std::make_unique<Watched>(inner_->compile(text, weights), *this);
+  }
+
+  std::vector<Shape> allocated;
+  int compiles = 0, runs = 0;
+  bool refuses = false, fails = false, blind = false;
+
+ private:
+  class Watched : public engine::Program {
+   public:
+    Watched(std::unique_ptr<Program> inner, WatchedEngine& owner)
+        : inner_(std::move(inner)), owner_(owner) {}
+    [[nodiscard]] const std::vector<engine::Port>& inputs() const override {
+      return inner_->inputs();
+    }
+    [[nodiscard]] const std::vector<engine::Port>& outputs() const override {
+      return inner_->outputs();
+    }
+    void run(std::span<engine::Surface* const> in, std::span<engine::Surface* const> out) override {
+      ++owner_.runs;
+      if (owner_.fails) throw DeviceError("failed");
+      // A blind engine sees an empty cache, which is the only input with a height.
+      std::vector<engine::Surface*> seen(in.begin(), in.end());
+      std::vector<std::unique_ptr<engine::Surface>> empty;
+      for (size_t i = 0; owner_.blind && i < in.size(); ++i) {
+        if (inputs()[i].type.shape[2] == 1) continue;
+        seen[i] = empty.emplace_back(owner_.inner_->allocate(inputs()[i].type)).get();
+      }
+      inner_->run(seen, out);
+    }
+
+   private:
+    std::unique_ptr<Program> inner_;
+    WatchedEngine& owner_;
+  };
+
+  std::unique_ptr<Engine> inner_ =
+      engine::make_emulator(target::find_chip("m4"), engine::Numerics::kFaithful);
+};
+
+// A model, its tokens, and every token's logits from one pass that knows no cache.
+struct Text : Job {
+  Text(const model::Config& config, int64_t length,
+       const std::optional<model::Lora>& lora = model::Lora{})
+      : Job(model::build_decoder(config, lora), 1, length) {
+    run_afresh();
+  }
+
+  ReadFrozen reader() {
+    return [this](const graph::Parameter& parameter, int64_t first_row, std::span<float> values) {
+      values_read += std::ssize(values);
+      std::copy_n(&frozen[parameter][first_row * parameter.shape.cols()], values.size(),
+                  values.begin());
+    };
+  }
+
+  void run_afresh() {
+    const compiler::Schedule schedule =
+        compiler::compile(model, {.goal = compiler::Goal::kLogits, .seq = seq});
+    const Workspace workspace(schedule, weights.all(), nullptr);
+    Updater(model.parameters(), schedule, workspace).load_frozen(model.frozen(), reader());
+    std::ranges::copy(tokens, workspace.token_ids().begin());
+    Executor(schedule, workspace, nullptr).run(schedule.steps.size(), {});
+    const kernels::Matrix result = workspace.resolve(schedule.result);
+    afresh.clear();
+    for (int64_t r = 0; r < seq; ++r) {
+      const auto* row = static_cast<const float*>(result.at(r));
+      afresh.emplace_back(row, row + result.cols);
+    }
+    values_read = 0;
+  }
+
+  DecoderOptions on(Sides sides) {
+    return {.capacity = seq,
+            .sides = sides,
+            .compiler = {.chip = &target::find_chip("m4")},
+            .engine = &engine,
+            .notify = [this](const std::string& notice) { notices += notice + "\n"; }};
+  }
+  Decoder open(const DecoderOptions& with) { return {model, weights, with, reader()}; }
+
+  // Feeds the next tokens. The largest error in the logits, as a share of their root mean square.
+  double feed(Decoder& decoder, int64_t count) const {
+    const std::span<const float> got =
+        decoder.feed(std::span(tokens).subspan(decoder.position(), count));
+    const std::vector<float>& want = afresh.at(decoder.position() - 1);
+    EXPECT_EQ(got.size(), want.size());
+    double worst = 0, squares = 0;
+    for (size_t i = 0; i < want.size(); ++i) {
+      const double off = std::abs(got[i] - want[i]);
+      if (!(off <= worst)) worst = off;
+      squares += want[i] * want[i];
+    }
+    return worst / std::sqrt(squares / static_cast<double>(want.size()));
+  }
+
+  std::vector<std::vector<float>> afresh;
+  int64_t values_read = 0;
+  WatchedEngine engine;
+  std::string notices;
+};
+
+// For fp32, and for fp16 in the cache or the engine.
+constexpr double kExact = 2e-5, kHalf = 0.015;
+
+model::Config small(model::Architecture architecture) {
+  const bool gpt2 = architecture == model::Architecture::kGpt2;
+  return {.architecture = architecture,
+          .vocab_size = 53,
+          .dim = 36,
+          .hidden = 44,
+          .layers = 3,
+          .heads = 6,
+          .kv_heads = gpt2 ? 6 : 2,
+          .head_dim = gpt2 ? 6 : 10};
+}
+
+class Pipelines : public testing::TestWithParam<Sides> {
+ protected:
+  static double tolerance() { return GetParam() == kOnHost ? kExact : kHalf; }
+
+  static void expect_same(Text& text, const std::vector<int64_t>& feeds) {
+    Decoder decoder = text.open(text.on(GetParam()));
+    for (const int64_t count : feeds) {
+      EXPECT_LT(text.feed(decoder, count), tolerance()) << "at " << decoder.position();
+    }
+    EXPECT_EQ(decoder.position(), decoder.capacity());
+    EXPECT_EQ(text.engine.runs > 0, GetParam() != kOnHost);
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(Decoder, Pipelines,
+                         testing::Values(kOnHost, kOnEngine, kEngineDecodes, kEnginePrefills));
+
+// A feed prefills all its tokens but one: here 2, 16, 17, 64, 65, 257 and 18. The last is padded
+// past the end of the cache.
+TEST_P(Pipelines, EqualAfreshAcrossEveryLengthOfPassToTheLastSlot) {
+  Text text(small(model::Architecture::kQwen3), 448);
+  expect_same(text, {1, 3, 17, 18, 1, 65, 66, 258, 19});
+}
+
+TEST_P(Pipelines, EqualAfreshWithLearnedPositionsToTheLastOfThem) {
+  model::Config config = small(model::Architecture::kGpt2);
+  config.max_positions = 41;
+  Text text(config, 41);
+  expect_same(text, {7, 1, 1, 30, 1, 1});
+}
+
+TEST_P(Pipelines, EqualAfreshWithAdaptersBiasesAndScaledRope) {
+  model::Config config = small(model::Architecture::kLlama);
+  config.qkv_bias = true;
+  config.tied = false;
+  config.rope_scaling = {.factor = 4, .original_positions = 16};
+  Text text(config, 23, lora_on_all(config));
+  expect_same(text, {20, 1, 2});
+}
+
+TEST_P(Pipelines, ForgetWhatTheyRewindOver) {
+  Text text(small(model::Architecture::kQwen3), 12);
+  Decoder decoder = text.open(text.on(GetParam()));
+  text.feed(decoder, 4);
+  decoder.feed(std::vector<int32_t>(8, 7));
+  decoder.rewind(4);
+  EXPECT_LT(text.feed(decoder, 1), tolerance());
+  EXPECT_LT(text.feed(decoder, 3), tolerance());
+  decoder.reset();
+  EXPECT_LT(text.feed(decoder, 2), tolerance());
+}
+
+TEST_P(Pipelines, FollowLiveWeights) {
+  Text text(small(model::Architecture::kLlama), 6, std::nullopt);
+  Decoder decoder = text.open(text.on(GetParam()));
+  EXPECT_LT(text.feed(decoder, 6), tolerance());
+  for (float& w : text.weights.all()) w *= -0.9F;
+  text.run_afresh();
+  decoder.refresh();
+  EXPECT_LT(text.feed(decoder, 6), tolerance());
+}
+
+TEST(Decoder, HandsOverWithoutCopyingTheCache) {
+  constexpr int64_t kLayers = 3, kTokenBytes = kLayers * 2 * 2 * 10 * 2;
+  for (const Sides sides : {kEngineDecodes, kEnginePrefills}) {
+    std::vector<int64_t> crossing;
+    for (const int64_t prompt : {2, 60}) {
+      Text text(small(model::Architecture::kQwen3), 128);
+      Decoder decoder = text.open(text.on(sides));
+      text.feed(decoder, prompt);
+      // Each token was written once, by the side that made it, to the only cache there is.
+      EXPECT_EQ(decoder.traffic().cache_bytes, prompt * kTokenBytes);
+      EXPECT_EQ(std::ranges::count(text.engine.allocated, Shape{1, 4, 128, 10}), kLayers);
+      const int64_t before = decoder.traffic().crossing_bytes;
+      crossing.push_back(before);
+
+      EXPECT_LT(text.feed(decoder, 1), kHalf);
+      EXPECT_EQ(decoder.traffic().cache_bytes, (prompt + 1) * kTokenBytes);
+      // In: the embedding, the mask and RoPE's factors. Out: the logits, and one token's keys.
+      EXPECT_EQ(decoder.traffic().crossing_bytes - before,
+                sides.decode == Side::kHost ? 0 : 2 * (36 + 128 + 20 + 53) + kTokenBytes);
+    }
+    EXPECT_EQ(crossing[0], crossing[1]);
+  }
+}
+
+TEST(Decoder, KeepsOneCopyOfTheFrozenWeightsOnTheHost) {
+  for (const auto architecture : {model::Architecture::kQwen3, model::Architecture::kGpt2}) {
+    Text text(small(architecture), 90);
+    Decoder decoder = text.open(text.on(kOnHost));
+    for (const int64_t count : {50, 30, 10}) text.feed(decoder, count);
+    EXPECT_EQ(text.values_read, total_elements(text.model.frozen()));
+  }
+}
+
+TEST(Decoder, CompilesNothingAfterPreparing) {
+  Text text(small(model::Architecture::kLlama), 300);
+  Decoder decoder = text.open(text.on(kOnEngine));
+  decoder.prepare(290);
+  const int compiles = text.engine.compiles;
+  text.feed(decoder, 290);
+  EXPECT_EQ(text.engine.compiles, compiles);
+}
+
+TEST(Decoder, RefusesWhatCannotFit) {
+  Text text(small(model::Architecture::kLlama), 4);
+  DecoderOptions options = text.on(kOnEngine);
+  options.capacity = 70'000;
+  EXPECT_TRUE(test::refuses([&] { text.open(options); }, "the 65536 that m4 takes"));
+  options.sides = kOnHost;
+  options.capacity = int64_t{1} << 40;
+  EXPECT_TRUE(test::refuses([&] { text.open(options); }, "a smaller --context"));
+  EXPECT_EQ(text.values_read, 0);
+}
+
+class CheckedDecoder : public testing::Test {
+ protected:
+  Decoder open() {
+    DecoderOptions options = text_.on(kOnEngine);
+    options.verdicts.emplace(scratch_ / "verdicts", "a machine");
+    return text_.open(options);
+  }
+
+  test::Scratch scratch_;
+  Text text_{small(model::Architecture::kQwen3), 30};
+};
+
+TEST_F(CheckedDecoder, KeepsASoundEngineAndChecksItOnce) {
+  std::vector<int> runs;
+  for (int i = 0; i < 2; ++i) {
+    Decoder decoder = open();
+    // The check of prefill comes in mid-sequence, and must leave what is there.
+    for (const int64_t count : {1, 1, 20, 1}) EXPECT_LT(text_.feed(decoder, count), kHalf);
+    EXPECT_EQ(decoder.sides(), kOnEngine);
+    runs.push_back(std::exchange(text_.engine.runs, 0));
+  }
+  EXPECT_LT(runs[1], runs[0]);
+  EXPECT_EQ(text_.notices, "");
+}
+
+TEST_F(CheckedDecoder, LeavesAnEngineThatMisreadsTheCache) {
+  text_.engine.blind = true;
+  Decoder decoder = open();
+  EXPECT_LT(text_.feed(decoder, 20), kHalf);
+  EXPECT_EQ(decoder.sides(), kOnHost);
+  for (const char* words : {"decoding on the engine", "prefill on the engine", "wrong by"}) {
+    EXPECT_TRUE(test::mentions(text_.notices, words));
+  }
+}
+
+TEST_F(CheckedDecoder, LeavesAnEngineThatRefusesAndRemembersIt) {
+  text_.engine.refuses = true;
+  EXPECT_EQ(open().sides(), kEnginePrefills);
+  EXPECT_EQ(open().sides(), kEnginePrefills);
+  EXPECT_EQ(text_.engine.compiles, 1);
+  EXPECT_TRUE(test::mentions(text_.notices, "refused (remembered"));
+}
+
+TEST_F(CheckedDecoder, GoesOnFromTheSameCacheWhenTheEngineFails) {
+  Decoder decoder = open();
+  text_.feed(decoder, 20);
+  text_.engine.fails = true;
+  EXPECT_LT(text_.feed(decoder, 1), kHalf);
+  EXPECT_EQ(decoder.sides(), kEnginePrefills);
+  EXPECT_TRUE(test::mentions(text_.notices, "failed; it will run on the CPU"));
+}
+
+TEST_F(CheckedDecoder, AnOverflowMovesToTheHostOrElseIsAnError) {
+  for (const graph::Parameter& parameter : text_.model.frozen()) {
+    if (!parameter.name.ends_with("_norm.weight")) continue;
+    for (float& gain : text_.frozen[parameter]) gain *= 300;  // Scores of 90,000 or so.
+  }
+  Decoder unchecked = text_.open(text_.on(kOnEngine));
+  EXPECT_TRUE(test::refuses([&] { text_.feed(unchecked, 9); }, "use --device cpu"));
+  Decoder decoder = open();
+  text_.feed(decoder, 9);
+  EXPECT_EQ(decoder.sides(), kOnHost);
+  EXPECT_TRUE(test::mentions(text_.notices, "too large for the engine's fp16"));
+}
+
+}  // namespace
+}  // namespace propane::runtime
