@@ -5,7 +5,7 @@
 
 namespace propane::kernels {
 
-// y = x w', where x is [1, k], w is [n, k] and y is [1, n] in fp32.
+// y = x w', where x is [1, k], w is [n, k] and y is [1, n], each of any float type. Sums are fp32.
 void matvec(const Matrix& x, const Matrix& w, const Matrix& y);
 
 }  // namespace propane::kernels

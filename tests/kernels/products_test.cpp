@@ -67,11 +67,18 @@ INSTANTIATE_TEST_SUITE_P(Targets, Products, OnEachTarget::all());
 
 TEST_P(Products, Matvec) {
   for (const int64_t k : kWidths) {
-    const Guarded x(rng, 1, k), w(rng, 9, k), y(1, 9);
-    matvec(x, w, y);
-    EXPECT_TRUE(y.is(
-        [&](int64_t, int64_t n) { return sum(k, [&](int64_t i) { return x(0, i) * w(n, i); }); },
-        10));
+    for (const DType weights : kFloatTypes) {
+      // 301 rows of 130 are shared among threads.
+      for (const auto& [rows, ends] :
+           {std::pair{1, DType::kF32}, {9, DType::kBF16}, {301, DType::kF32}}) {
+        const Guarded x(rng, 1, k, ends), w(rng, rows, k, weights), y(1, rows, ends);
+        matvec(x, w, y);
+        EXPECT_TRUE(
+            y.is([&](int64_t,
+                     int64_t n) { return sum(k, [&](int64_t i) { return x(0, i) * w(n, i); }); },
+                 10));
+      }
+    }
   }
 }
 
