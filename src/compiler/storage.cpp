@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/int8_layout.h"
+#include "compiler/host_int8.h"
 #include "compiler/lower.h"
 #include "compiler/scaling.h"
 
@@ -43,11 +45,13 @@ int Storage::add_surface(const Shape& shape, bool lasting) {
 }
 
 View Storage::place_frozen(ValueId id) {
-  const DType matrices = precision_ == DType::kBF16 ? precision_ : frozen_dtype_;
+  DType matrices = precision_ == DType::kBF16 ? precision_ : frozen_dtype_;
+  if (quantizes_) matrices = quantized_dtype(graph_, placement_, id, matrices);
   const DType dtype = graph_.shape(id).rank() == 1 ? DType::kF32 : matrices;
   const auto element_bytes = static_cast<int64_t>(size_of(dtype));
   const View view = layout(id, Space::kFrozen, schedule_.frozen_bytes / element_bytes, dtype);
-  schedule_.frozen_bytes += round_up(view.rows * view.cols * element_bytes, 64);
+  schedule_.frozen_bytes += is_int8(view) ? int8_layout::size_bytes(view.rows, view.cols)
+                                          : round_up(view.rows * view.cols * element_bytes, 64);
   return view;
 }
 

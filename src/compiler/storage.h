@@ -17,6 +17,7 @@ class Storage {
         placement_(placement),
         precision_(options.precision),
         frozen_dtype_(options.frozen_dtype),
+        quantizes_(options.baking.quantize != Quantize::kNone),
         scaling_(options.scaling),
         schedule_(schedule) {}
 
@@ -44,6 +45,7 @@ class Storage {
   const graph::Graph& graph_;
   const Placement& placement_;
   DType precision_, frozen_dtype_;
+  bool quantizes_;
   bool scaling_;
   Schedule& schedule_;
   std::map<graph::ValueId, View> host_, narrowed_;

@@ -1,11 +1,13 @@
 #include "runtime/host_ops.h"
 
 #include "base/error.h"
+#include "compiler/host_int8.h"
 #include "kernels/attention.h"
 #include "kernels/cross_entropy.h"
 #include "kernels/elementwise.h"
 #include "kernels/embedding.h"
 #include "kernels/gemm.h"
+#include "kernels/int8.h"
 #include "kernels/matvec.h"
 #include "kernels/norm.h"
 #include "runtime/cache_ops.h"
@@ -14,6 +16,7 @@ namespace propane::runtime {
 
 using namespace graph;
 using kernels::Gemm;
+using kernels::Int8Matrix;
 using kernels::Matrix;
 using kernels::Write;
 
@@ -67,7 +70,12 @@ Task HostOps::bind(const compiler::HostCall& call, const Matrices& in, const Mat
           }
         };
       },
-      [&](const Embedding&) { return always([=] { kernels::embed(in[0], ids(in[1]), out[0]); }); },
+      [&](const Embedding&) {
+        if (compiler::is_int8(call.in[0])) {
+          return always([=] { kernels::embed_int8(Int8Matrix::at(in[0]), ids(in[1]), out[0]); });
+        }
+        return always([=] { kernels::embed(in[0], ids(in[1]), out[0]); });
+      },
       [&](const EmbeddingGrad&) -> Task {
         return [=](const PassState& state) {
           if (state.write_for(last) == Write::kAssign) kernels::fill_zero(out[0]);
@@ -75,9 +83,10 @@ Task HostOps::bind(const compiler::HostCall& call, const Matrices& in, const Mat
         };
       },
       [&](const Linear&) {
-        if (in[0].rows == 1 && out[0].dtype == DType::kF32) {
-          return always([=] { kernels::matvec(in[0], in[1], out[0]); });
+        if (compiler::is_int8(call.in[1])) {
+          return always([=] { kernels::multiply_int8(in[0], Int8Matrix::at(in[1]), out[0]); });
         }
+        if (in[0].rows == 1) return always([=] { kernels::matvec(in[0], in[1], out[0]); });
         return multiply(in[0], in[1], out[0], {.transpose_b = true});
       },
       [&](const LinearInputGrad&) { return multiply(in[0], in[1], out[0], {}); },

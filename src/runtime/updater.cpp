@@ -4,8 +4,10 @@
 #include <map>
 #include <set>
 
+#include "compiler/host_int8.h"
 #include "compiler/scaling.h"
 #include "kernels/convert.h"
+#include "kernels/int8.h"
 
 namespace propane::runtime {
 
@@ -59,6 +61,10 @@ void Updater::load_frozen(const std::vector<graph::Parameter>& frozen, const Rea
           {mirror.to.rows - row, parameter.shape.rows() - first, ceil_div(kElementsAtOnce, cols)});
       values.resize(rows * cols);
       read(parameter, first, values);
+      if (compiler::is_int8(mirror.to)) {
+        kernels::quantize_rows(Matrix::of(values, rows), kernels::Int8Matrix::at(*to), row);
+        continue;
+      }
       kernels::convert(Matrix::of(values, rows), (*to).row_range(row, rows), mirror.factor);
       largest_[i] = std::max(largest_[i], kernels::measure(values).largest);
     }
