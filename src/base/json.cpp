@@ -141,7 +141,21 @@ void Json::refuse(std::string_view complaint, std::string_view remedy) const {
 }
 
 std::string to_json(std::string_view text) {
-  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  const std::string json =
+      nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  // JSON allows DEL and the C1 controls as they are, but a terminal would obey them.
+  std::string safe;
+  safe.reserve(json.size());
+  for (size_t i = 0; i < json.size(); ++i) {
+    const bool is_c1 = json[i] == '\xC2' && static_cast<uint8_t>(json[i + 1]) < 0xA0;
+    if (is_c1) ++i;
+    if (is_c1 || json[i] == '\x7F') {
+      safe += fmt::format("\\u{:04x}", static_cast<uint8_t>(json[i]));
+    } else {
+      safe += json[i];
+    }
+  }
+  return safe;
 }
 
 std::string to_json(double number) { return number_to_json(number); }
