@@ -13,10 +13,12 @@ namespace {
 
 std::atomic<bool> deferred = false;
 std::atomic<bool> requested = false;
+std::atomic<bool> catching = false;
 
 // A second signal does not cut the save short: `timeout` and job schedulers send two.
 void await_signals(sigset_t signals) {
   for (int number = 0; sigwait(&signals, &number) == 0;) {
+    if (number == SIGINT && catching.exchange(false)) continue;
     if (!deferred) _exit(kInterrupted);
     requested = true;
   }
@@ -47,5 +49,11 @@ void defer_signals() {
 }
 
 bool stop_requested() { return requested; }
+
+CatchInterrupt::CatchInterrupt() { catching = true; }
+
+CatchInterrupt::~CatchInterrupt() { catching = false; }
+
+bool CatchInterrupt::caught() const { return !catching; }
 
 }  // namespace propane::cli

@@ -9,4 +9,15 @@ void exit_on_signal();
 void defer_signals();
 bool stop_requested();
 
+// While one lives, the first Ctrl-C only makes caught() true. After exit_on_signal().
+class CatchInterrupt {
+ public:
+  CatchInterrupt();
+  ~CatchInterrupt();
+  CatchInterrupt(const CatchInterrupt&) = delete;
+  CatchInterrupt& operator=(const CatchInterrupt&) = delete;
+
+  [[nodiscard]] bool caught() const;
+};
+
 }  // namespace propane::cli
