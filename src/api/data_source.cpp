@@ -36,12 +36,7 @@ DataSource::DataSource(std::filesystem::path path, DataOptions options, Tokenize
   }
   const std::string& name = options_.chat_template;
   if (name.empty() || name == kNoTemplate) return;
-  if (!std::filesystem::is_regular_file(name) || text::extension_of(name) == ".json") {
-    throw Error("--chat-template {}: is not a template; give a file of Jinja, such as a {}, or {}",
-                name, text::kChatTemplateFile, kNoTemplate);
-  }
-  given_template_ = text::read_text(name);
-  if (given_template_->empty()) throw Error("--chat-template {}: is empty; give a template", name);
+  given_template_ = text::read_template_file(name);
 }
 
 TrainingData DataSource::for_training(int64_t seq, double val_fraction) {

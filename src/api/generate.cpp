@@ -2,57 +2,59 @@
 
 #include <algorithm>
 
-#include "api/model_source.h"
 #include "api/tokenizer_source.h"
-#include "base/error.h"
+#include "text/stop_texts.h"
 #include "text/utf8.h"
 
 namespace propane::api {
-namespace {
 
-void check_generation_device(const DeviceOptions& device, const Notify& notify) {
-  if (device.kind == DeviceKind::kAne || device.kind == DeviceKind::kEmu) {
-    throw Error("--device: generation runs only on the CPU so far; use --device cpu");
-  }
-  target::find_chip(device.chip);
-  if (device.precision == DType::kBF16) notify("generation runs in fp32, whatever --precision is");
+Writer::Writer(const ModelSource& source, const WritingOptions& options, int64_t capacity,
+               const text::Tokenizer& tokenizer, std::vector<int64_t> end_ids, const Notify& notify)
+    : tokenizer_(tokenizer),
+      end_ids_(std::move(end_ids)),
+      stops_(options.stops),
+      model_(source, options, capacity, options.settings.seed, notify),
+      generator_(model_.decoder(), options.settings) {}
+
+GenerateResult Writer::write(std::vector<int32_t> prompt, int64_t max_tokens, bool starts_text,
+                             const WritingHooks& hooks) {
+  std::string whole;
+  const auto emit = [&](const std::string& piece) {
+    whole += piece;
+    hooks.on_text(piece);
+  };
+  text::Utf8Stream characters;
+  text::StopTexts stops(stops_);
+  Finish finish = Finish::kLength;
+  generate::Continuation made = generator_.run(prompt, max_tokens, [&](int32_t id) {
+    if (std::ranges::count(end_ids_, id) > 0) {
+      finish = Finish::kEndToken;
+      return false;
+    }
+    const bool first = std::exchange(starts_text, false);
+    emit(stops.push(characters.push(first ? tokenizer_.decode_first(id) : tokenizer_.decode(id))));
+    if (hooks.should_stop()) finish = Finish::kInterrupted;
+    return finish == Finish::kLength && !stops.stopped();
+  });
+  emit(stops.push(characters.finish()));
+  emit(stops.finish());
+  if (stops.stopped()) finish = Finish::kStopText;
+  return {std::move(made), std::move(prompt), std::move(whole), finish, devices()};
 }
 
-}  // namespace
-
 GenerateResult generate_text(const GenerateOptions& options, const Notify& notify,
-                             const std::function<void(const std::string&)>& on_text) {
-  check_generation_device(options.device, notify);
+                             const WritingHooks& hooks) {
   const ModelSource source = ModelSource::find(options.model, notify);
-  TokenizerSource tokenizers(options.tokenizer, &source, notify);
-  const text::Tokenizer& tokenizer = tokenizers.get();
+  TokenizerSource tokenizer(options.tokenizer, &source, notify);
   const model::SpecialTokens& special = source.config.special_tokens;
-  const std::vector<int32_t> prompt = tokenizers.encode_prompt(options.prompt, special);
-  const std::vector<int64_t> end_ids = tokenizers.end_ids(special);
+  std::vector<int32_t> prompt = tokenizer.encode_prompt(options.prompt, special);
   text::check_vocabulary({"--prompt", text::Tokens(prompt)}, source.config.vocab_size);
   const generate::Settings& settings = options.settings;
   source.check_generation(std::ssize(prompt), settings.max_tokens, settings.context, notify);
 
-  const graph::Model model = source.build();
-  const runtime::TensorSet weights = source.load(model, settings.seed, notify);
-  GenerateResult result;
-  text::Utf8Stream stream;
-  const auto emit = [&](const std::string& piece) {
-    result.text += piece;
-    if (on_text) on_text(piece);
-  };
-  bool starts_text = options.prompt.empty();
-  generate::Continuation made =
-      generate::continue_tokens(model, weights, prompt, settings, [&](int32_t id) {
-        if (std::ranges::find(end_ids, id) != end_ids.end()) return false;
-        emit(stream.push(starts_text ? tokenizer.decode_first(id) : tokenizer.decode(id)));
-        starts_text = false;
-        return true;
-      });
-  emit(stream.finish());
-  if (!made.ids.empty()) result.tokens_per_s = static_cast<double>(made.ids.size()) / made.seconds;
-  result.ids = std::move(made.ids);
-  return result;
+  Writer writer(source, options, settings.capacity_for(std::ssize(prompt)), tokenizer.get(),
+                tokenizer.end_ids(special), notify);
+  return writer.write(std::move(prompt), settings.max_tokens, options.prompt.empty(), hooks);
 }
 
 }  // namespace propane::api

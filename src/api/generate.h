@@ -2,30 +2,64 @@
 #pragma once
 
 #include <functional>
+#include <span>
 #include <string>
 #include <vector>
 
-#include "api/device.h"
+#include "api/loaded_model.h"
 #include "generate/generate.h"
+#include "text/tokenizer.h"
 
 namespace propane::api {
 
-struct GenerateOptions {
+// What `generate` and `chat` share.
+struct WritingOptions : LoadOptions {
   std::string model;
   std::string tokenizer;
-  std::string prompt;  // Empty stands for the BOS, or else a line end.
-  DeviceOptions device;
   generate::Settings settings;
+  std::vector<std::string> stops;  // Each is UTF-8, and not empty.
 };
 
-struct GenerateResult {
-  std::vector<int32_t> ids;  // The new tokens only.
-  std::string text;
-  double tokens_per_s = 0;
+struct GenerateOptions : WritingOptions {
+  std::string prompt;  // Empty stands for the BOS, or else a line end.
 };
 
-// `on_text` gets the new text as it is made, in whole characters.
+struct WritingHooks {
+  // Gets the new text as it is made, in whole characters.
+  std::function<void(const std::string&)> on_text = [](const std::string&) {};
+  std::function<bool()> should_stop = [] { return false; };
+};
+
+enum class Finish { kLength, kEndToken, kStopText, kInterrupted };
+
+struct GenerateResult : generate::Continuation {
+  std::vector<int32_t> prompt_ids;
+  std::string text;  // Without what ended it, which `ids` does have.
+  Finish finish = Finish::kLength;
+  DeviceNames devices;
+};
+
 GenerateResult generate_text(const GenerateOptions& options, const Notify& notify = ignore_notice,
-                             const std::function<void(const std::string&)>& on_text = {});
+                             const WritingHooks& hooks = {});
+
+// Turns prompts into text, on one model and its cache.
+class Writer {
+ public:
+  // `tokenizer` must outlive it.
+  Writer(const ModelSource& source, const WritingOptions& options, int64_t capacity,
+         const text::Tokenizer& tokenizer, std::vector<int64_t> end_ids, const Notify& notify);
+
+  // With `starts_text`, the first token loses the space that a tokenizer puts before a text.
+  GenerateResult write(std::vector<int32_t> prompt, int64_t max_tokens, bool starts_text,
+                       const WritingHooks& hooks);
+  [[nodiscard]] DeviceNames devices() const { return model_.devices(); }
+
+ private:
+  const text::Tokenizer& tokenizer_;
+  std::vector<int64_t> end_ids_;
+  std::vector<std::string> stops_;
+  LoadedModel model_;
+  generate::Generator generator_;
+};
 
 }  // namespace propane::api

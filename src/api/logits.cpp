@@ -1,5 +1,6 @@
 // Writes what a model computes at every position, for comparing it with another tool.
 #include "api/export.h"
+#include "api/loaded_model.h"
 #include "api/model_source.h"
 #include "api/staging.h"
 #include "api/tokenizer_source.h"
@@ -32,9 +33,9 @@ Shape write_logits(const LogitsOptions& options, const OutputHooks& hooks) {
   const std::string name = output_file_name(options.out);
   hooks.on_start();
   Staging staging(options.out.parent_path(), {name}, inputs, options.overwrite);
-  const graph::Model model = source.build();
-  const runtime::TensorSet weights = source.load(model, options.seed, hooks.notify);
-  runtime::Decoder decoder(model, weights, tokens.size());
+  const LoadedModel model(source, {.device = {.kind = DeviceKind::kCpu}}, tokens.size(),
+                          options.seed, hooks.notify);
+  runtime::Decoder& decoder = model.decoder();
 
   Shape shape = {tokens.size(), source.config.vocab_size};
   AtomicFile file(staging.path() / name);

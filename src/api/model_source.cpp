@@ -81,19 +81,6 @@ ModelSource ModelSource::find(const std::string& name, const Notify& notify, Nee
           .stored = std::make_shared<formats::StoredWeights>(std::move(model.weights))};
 }
 
-graph::Model ModelSource::build() const {
-  graph::Model model = model::build_decoder(config);
-  const double needed = static_cast<double>(total_elements(model.parameters())) * sizeof(float);
-  const auto available = static_cast<double>(usable_memory_bytes());
-  if (needed > available) {
-    throw Error(
-        "{}: needs at least {:.1f} GB of memory, and this machine has {:.1f}; use a smaller "
-        "model",
-        name, needed / 1e9, available / 1e9);
-  }
-  return model;
-}
-
 Frozen ModelSource::weights(uint64_t seed) const {
   if (is_random()) return {DType::kF32, model::random_weights(config, seed)};
   const auto files = stored_weights(*this);
@@ -145,23 +132,16 @@ void ModelSource::load(uint64_t seed, runtime::TensorSet& weights) const {
   model::read_all(weights.parameters(), this->weights(seed).read, weights.all());
 }
 
-runtime::TensorSet ModelSource::load(const graph::Model& model, uint64_t seed,
-                                     const Notify& notify) const {
-  runtime::TensorSet weights(model.parameters());
-  load(seed, weights);
-  warn_if_random(notify);
-  return weights;
-}
-
 void ModelSource::warn_if_random(const Notify& notify) const {
   if (is_random()) notify(fmt::format("{} has random weights; a trained model is a folder", name));
 }
 
-int64_t ModelSource::sequence_length(std::optional<int64_t> asked, const Notify& notify) const {
+int64_t ModelSource::sequence_length(std::optional<int64_t> asked, const Notify& notify,
+                                     std::string_view flag) const {
   const int64_t length = asked.value_or(std::min(kDefaultSequenceLength, config.max_positions));
   if (length <= config.max_positions) return length;
   if (has_learned_positions(config)) {
-    throw Error("--seq-len {0}: {1} has learned positions for only {2} tokens; give {2} or fewer",
+    throw Error("{0} {1}: {2} has learned positions for only {3} tokens; give {3} or fewer", flag,
                 length, name, config.max_positions);
   }
   if (!is_random()) {
@@ -174,6 +154,11 @@ int64_t ModelSource::sequence_length(std::optional<int64_t> asked, const Notify&
 void ModelSource::check_generation(int64_t prompt_tokens, int64_t max_tokens, int64_t context,
                                    const Notify& notify) const {
   const int64_t limit = config.max_positions;
+  if (const int64_t seen = context > 0 ? context : limit; prompt_tokens > seen) {
+    throw Error("--prompt: has {} tokens, and {} is {}; shorten it{}", prompt_tokens,
+                context > 0 ? "--context" : "the model's context", seen,
+                seen < limit ? ", or raise --context" : "");
+  }
   if (prompt_tokens + max_tokens <= limit || (context > 0 && context <= limit)) return;
   if (has_learned_positions(config)) {
     throw Error(

@@ -44,17 +44,14 @@ struct ModelSource {
   // The model's own tokenizer, as the files of a Hugging Face folder; empty if it has none.
   [[nodiscard]] formats::Files tokenizer_files() const;
 
-  // Throws Error if the machine cannot hold the weights in fp32.
-  [[nodiscard]] graph::Model build() const;
   // All of weights(seed).
   void load(uint64_t seed, runtime::TensorSet& weights) const;
   // For using a model as it is, where random weights may be a surprise.
-  [[nodiscard]] runtime::TensorSet load(const graph::Model& model, uint64_t seed,
-                                        const Notify& notify) const;
   void warn_if_random(const Notify& notify) const;
 
   // `--seq-len`, or its default. Throws Error past the end of learned positions.
-  [[nodiscard]] int64_t sequence_length(std::optional<int64_t> asked, const Notify& notify) const;
+  [[nodiscard]] int64_t sequence_length(std::optional<int64_t> asked, const Notify& notify,
+                                        std::string_view flag = "--seq-len") const;
   // The same check for `generate`, whose flags these are.
   void check_generation(int64_t prompt_tokens, int64_t max_tokens, int64_t context,
                         const Notify& notify) const;

@@ -34,7 +34,6 @@ PlanResult plan_model(const PlanOptions& options, const Notify& notify) {
   const target::Chip& chip = target::find_chip(options.chip);
   const ModelSource source = ModelSource::find(options.model, notify, ModelSource::Need::kConfig);
   const int64_t seq = source.sequence_length(options.seq_len, notify);
-  // Not source.build(), which refuses a model that this machine could not hold.
   const compiler::Schedule schedule =
       compiler::compile(model::build_decoder(source.config, options.lora.resolve(source.config)),
                         {.plan = options.plan,

@@ -24,6 +24,7 @@ Command all_commands() {
   root.commands.push_back(train_command());
   root.commands.push_back(eval_command());
   root.commands.push_back(generate_command());
+  root.commands.push_back(chat_command());
   root.commands.push_back(tokenize_command());
   root.commands.push_back(export_command());
   root.commands.push_back(logits_command());

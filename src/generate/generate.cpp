@@ -3,33 +3,52 @@
 #include <algorithm>
 #include <chrono>
 
-#include "generate/sampler.h"
-#include "runtime/decoder.h"
-
 namespace propane::generate {
+
+int64_t Settings::capacity_for(int64_t prompt_tokens) const {
+  const int64_t all = prompt_tokens + max_tokens;
+  return context > 0 ? std::min(all, context) : all;
+}
+
+Generator::Generator(runtime::Decoder& decoder, const Settings& settings)
+    : decoder_(decoder),
+      sampler_(settings.temperature, settings.seed, settings.top_k, settings.top_p) {}
+
+Continuation Generator::run(std::span<const int32_t> prompt, int64_t max_tokens,
+                            const OnToken& on_token) {
+  using Clock = std::chrono::steady_clock;
+  Continuation made;
+  if (max_tokens == 0) return made;
+  const int64_t capacity = decoder_.capacity();
+  prompt = prompt.last(std::min<int64_t>(std::ssize(prompt), capacity));
+  // The last token is read again even if it is there, for its logits.
+  const auto shared = std::ranges::mismatch(cached_, prompt.first(prompt.size() - 1));
+  made.reused_tokens = std::min<int64_t>(shared.in1 - cached_.begin(), decoder_.position());
+  decoder_.rewind(made.reused_tokens);
+  cached_.assign(prompt.begin(), prompt.end());
+  decoder_.prepare(std::ssize(prompt) - made.reused_tokens);
+
+  do {
+    const Clock::time_point start = Clock::now();
+    if (std::ssize(cached_) > capacity) {
+      cached_.erase(cached_.begin(), cached_.end() - ceil_div(capacity, 2));
+      decoder_.reset();
+    }
+    const int32_t id =
+        sampler_.pick(decoder_.feed(std::span(cached_).subspan(decoder_.position())));
+    made.seconds += std::chrono::duration<double>(Clock::now() - start).count();
+    if (made.ids.empty()) made.prompt_seconds = made.seconds;
+    made.ids.push_back(id);
+    cached_.push_back(id);
+  } while (on_token(made.ids.back()) && std::ssize(made.ids) < max_tokens);
+  return made;
+}
 
 Continuation continue_tokens(const graph::Model& model, const runtime::TensorSet& weights,
                              std::span<const int32_t> prompt, const Settings& settings,
-                             const std::function<bool(int32_t)>& on_token) {
-  int64_t capacity = std::ssize(prompt) + settings.max_tokens;
-  if (settings.context > 0) capacity = std::min(capacity, settings.context);
-  runtime::Decoder decoder(model, weights, capacity);
-  Sampler sampler(settings.temperature, settings.seed);
-
-  const auto start = std::chrono::steady_clock::now();
-  std::vector<int32_t> ids(prompt.begin(), prompt.end());
-  int64_t unread = std::min(std::ssize(prompt), static_cast<ptrdiff_t>(capacity));
-  for (int64_t made = 0; made < settings.max_tokens; ++made) {
-    if (decoder.position() == capacity) {
-      decoder.reset();
-      unread = ceil_div(capacity, 2);
-    }
-    ids.push_back(sampler.pick(decoder.feed(std::span(ids).last(unread))));
-    unread = 1;
-    if (!on_token(ids.back())) break;
-  }
-  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  return {{ids.begin() + std::ssize(prompt), ids.end()}, elapsed.count()};
+                             const OnToken& on_token) {
+  runtime::Decoder decoder(model, weights, settings.capacity_for(std::ssize(prompt)));
+  return Generator(decoder, settings).run(prompt, settings.max_tokens, on_token);
 }
 
 }  // namespace propane::generate

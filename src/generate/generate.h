@@ -5,7 +5,9 @@
 #include <span>
 #include <vector>
 
+#include "generate/sampler.h"
 #include "graph/model.h"
+#include "runtime/decoder.h"
 #include "runtime/tensor_set.h"
 
 namespace propane::generate {
@@ -13,20 +15,44 @@ namespace propane::generate {
 struct Settings {
   int64_t max_tokens = 256;
   double temperature = 0.8;
+  int64_t top_k = 0;
+  double top_p = 1;
   int64_t seed = 0;
-  // The most tokens that the model sees; 0 for all. When they are reached, it starts again from the
-  // last half of them.
-  int64_t context = 0;
+  int64_t context = 0;  // The most tokens that the model sees; 0 for all.
+
+  // What a decoder must hold to continue such a prompt.
+  [[nodiscard]] int64_t capacity_for(int64_t prompt_tokens) const;
 };
 
 struct Continuation {
   std::vector<int32_t> ids;
-  double seconds = 0;  // Reading the prompt included.
+  int64_t reused_tokens = 0;  // Of the prompt, which were in the cache already.
+  // Neither counts compiling, or the time in `on_token`.
+  double prompt_seconds = 0;  // Up to the first id.
+  double seconds = 0;         // In all.
 };
 
-// `prompt` must not be empty. `on_token` gets each id, and returns whether to go on.
+// Gets each id, and returns whether to go on.
+using OnToken = std::function<bool(int32_t)>;
+
+// Continues one prompt after another, and reads only what each does not share with the last.
+class Generator {
+ public:
+  // Nothing else may feed the decoder while this lives, but it may be reset.
+  Generator(runtime::Decoder& decoder, const Settings& settings);
+
+  // `prompt` must not be empty. When the decoder is full, starts again from the last half of it.
+  Continuation run(std::span<const int32_t> prompt, int64_t max_tokens, const OnToken& on_token);
+
+ private:
+  runtime::Decoder& decoder_;
+  Sampler sampler_;
+  std::vector<int32_t> cached_;
+};
+
+// One prompt on the host, from weights that are read in place, such as a trainer's.
 Continuation continue_tokens(const graph::Model& model, const runtime::TensorSet& weights,
                              std::span<const int32_t> prompt, const Settings& settings,
-                             const std::function<bool(int32_t)>& on_token);
+                             const OnToken& on_token);
 
 }  // namespace propane::generate

@@ -8,18 +8,33 @@
 
 namespace propane::generate {
 
+// The temperature, top-k and top-p apply in that order, as in transformers.
 class Sampler {
  public:
-  // A temperature of 0 takes the likeliest token, and the first of equals.
-  Sampler(double temperature, uint64_t seed);
+  struct Candidate {
+    int32_t id;
+    float odds;  // 1 for the likeliest.
+  };
 
-  // Throws Error if a logit is not finite.
+  // A temperature of 0 takes the likeliest token, and the first of equals. A `top_k` of 0 and a
+  // `top_p` of 1 keep every token.
+  Sampler(double temperature, uint64_t seed, int64_t top_k = 0, double top_p = 1);
+
+  // Both throw Error if a logit is not finite.
   int32_t pick(std::span<const float> logits);
+  // What pick() draws from, in no order. Valid until the next call.
+  std::span<const Candidate> candidates(std::span<const float> logits);
 
  private:
+  float top_k_floor(std::span<const float> logits);
+  void keep_top_p();
+
   double temperature_;
+  int64_t top_k_;
+  double top_p_;
   Rng rng_;
-  std::vector<double> cumulative_;
+  std::vector<Candidate> kept_;
+  std::vector<float> ranked_;
 };
 
 }  // namespace propane::generate

@@ -1,9 +1,11 @@
 #include "text/chat_template.h"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "base/error.h"
 #include "base/json.h"
+#include "text/text_file.h"
 
 namespace propane::text {
 namespace {
@@ -88,13 +90,25 @@ ChatSettings ChatSettings::read(const std::map<std::string, std::string>& files,
   return settings;
 }
 
-ChatTemplate::ChatTemplate(ChatSettings settings) : settings_(std::move(settings)) {
+std::string read_template_file(const std::string& path) {
+  if (!std::filesystem::is_regular_file(path) || extension_of(path) == ".json") {
+    throw Error("--chat-template {}: is not a template; give a file of Jinja, such as a {}", path,
+                kChatTemplateFile);
+  }
+  std::string source = read_text(path);
+  if (source.empty()) throw Error("--chat-template {}: is empty; give a template", path);
+  return source;
+}
+
+ChatTemplate::ChatTemplate(ChatSettings settings, std::string way_round)
+    : settings_(std::move(settings)),
+      way_round_(way_round.empty() ? kWayRound : std::move(way_round)) {
   try {
     root_ = jinja::parse_template(settings_.source);
     if (!settings_.tool_source.empty()) tool_root_ = jinja::parse_template(settings_.tool_source);
   } catch (const Error& error) {
     throw Error("{}: the chat template cannot be used, at its {}; {}", settings_.origin,
-                error.what(), kWayRound);
+                error.what(), way_round_);
   }
   // transformers would take these from the tokenizer's class, which only Python can tell.
   for (const std::string name : {"bos_token", "eos_token"}) {
@@ -102,7 +116,7 @@ ChatTemplate::ChatTemplate(ChatSettings settings) : settings_(std::move(settings
     throw Error(
         "{}: the chat template uses {}, which tokenizer_config.json does not give; add it there, "
         "or {}",
-        settings_.origin, name, kWayRound);
+        settings_.origin, name, way_round_);
   }
 }
 
@@ -113,7 +127,7 @@ bool ChatTemplate::knows_role(const std::string& role) const {
 }
 
 void ChatTemplate::refuse(const std::string& cause) const {
-  throw Error("the chat template of {} {}; mend this row, {}", settings_.origin, cause, kWayRound);
+  throw Error("the chat template of {} {}; mend this row, {}", settings_.origin, cause, way_round_);
 }
 
 jinja::Rendering ChatTemplate::run(const Chat& chat, size_t messages, bool prompt) const {
@@ -134,6 +148,15 @@ jinja::Rendering ChatTemplate::render(const Chat& chat) const {
     return run(chat, chat.messages.size(), false);
   } catch (const Error& error) {
     refuse(fmt::format("stops at its {}", error.what()));
+  }
+}
+
+std::string ChatTemplate::prompt(const Chat& chat) const {
+  try {
+    return run(chat, chat.messages.size(), true).text;
+  } catch (const Error& error) {
+    throw Error("{}: the chat template stops at its {}; {}", settings_.origin, error.what(),
+                way_round_);
   }
 }
 

@@ -25,6 +25,9 @@ struct ChatSettings {
                            const std::string& folder);
 };
 
+// What `--chat-template` names. Throws Error.
+std::string read_template_file(const std::string& path);
+
 struct Chat {
   jinja::Value::Items messages;
   jinja::Value::Fields variables;  // Such as tools.
@@ -32,12 +35,15 @@ struct Chat {
 
 class ChatTemplate {
  public:
-  // Throws Error, as the other members do, with the template's line and the way round.
-  explicit ChatTemplate(ChatSettings settings);
+  // Throws Error, as the other members do, with the template's line and the way round, which is
+  // by default one for training data.
+  explicit ChatTemplate(ChatSettings settings, std::string way_round = "");
 
   [[nodiscard]] bool knows_role(const std::string& role) const;
   // As transformers' apply_chat_template.
   [[nodiscard]] jinja::Rendering render(const Chat& chat) const;
+  // The same with add_generation_prompt.
+  [[nodiscard]] std::string prompt(const Chat& chat) const;
   // Where in `whole`, the chat's rendering, the assistant speaks, from message `first` on. A reply
   // starts after the template's generation prompt and takes in the mark that ends its turn.
   [[nodiscard]] std::vector<jinja::Span> find_replies(const Chat& chat,
@@ -54,6 +60,7 @@ class ChatTemplate {
   [[noreturn]] void refuse(const std::string& cause) const;
 
   ChatSettings settings_;
+  std::string way_round_;
   jinja::Node root_;
   std::optional<jinja::Node> tool_root_;
 };

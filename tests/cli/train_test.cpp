@@ -203,7 +203,12 @@ TEST_F(Training, BadInputExitsTwoAndChangesNothing) {
       {"eval --model old --data short.txt --seq-len 16", "too few for one window"},
       {"generate --model old --temperature -1", "--temperature"},
       {"generate --model old --prompt caf\xE9", "--prompt: is not UTF-8"},
-      {"generate --model old --device emu", "only on the CPU"},
+      {"generate --model old --top-p 1.5", "--top-p"},
+      {"generate --model old --stop caf\xE9", "--stop: is not UTF-8"},
+      {"generate --model old --prompt abcdef --context 5", "has 6 tokens, and --context is 5"},
+      {"generate --model old --adapter old", "is no folder with an adapter_config.json"},
+      {"generate --model old --prefill-device ane --decode-device emu", "cannot share a cache"},
+      {"chat --model old", "has no chat template"},
       {"tokenize story.txt", "--model: is required"},
   };
   for (const auto& [arguments, words] : cases) {

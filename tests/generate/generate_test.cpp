@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 
@@ -31,6 +32,29 @@ TEST(Sampler, FollowsTheSoftmaxAtItsTemperature) {
   EXPECT_EQ(Sampler(1e-300, 1).pick(logits), 3);
   EXPECT_EQ(Sampler(0, 1).pick(std::array{1.0F, 2.0F, 2.0F}), 1);
   EXPECT_TRUE(test::refuses([&] { sampler.pick(std::array{1.0F, NAN}); }, "not finite"));
+}
+
+Ids kept(std::span<const float> logits, double temperature, int64_t top_k, double top_p) {
+  Sampler sampler(temperature, 0, top_k, top_p);
+  Ids ids;
+  for (const Sampler::Candidate& candidate : sampler.candidates(logits))
+    ids.push_back(candidate.id);
+  std::ranges::sort(ids);
+  return ids;
+}
+
+TEST(Sampler, KeepsTheTopKAndThenTheTopP) {
+  // Odds of 1 : 8 : 2 : 4 : 2, of 17.
+  const std::array logits = {0.0F, std::log(8.0F), std::log(2.0F), std::log(4.0F), std::log(2.0F)};
+  EXPECT_EQ(kept(logits, 1, 2, 1), (Ids{1, 3}));
+  EXPECT_EQ(kept(logits, 1, 3, 1), (Ids{1, 2, 3, 4})) << "a tie with the kth stays";
+  EXPECT_EQ(kept(logits, 1, 99, 1), (Ids{0, 1, 2, 3, 4}));
+  EXPECT_EQ(kept(logits, 1, 0, 0), Ids{1});
+  EXPECT_EQ(kept(logits, 1, 0, 0.47), Ids{1});
+  EXPECT_EQ(kept(logits, 1, 0, 0.48), (Ids{1, 3}));
+  EXPECT_EQ(kept(logits, 1, 2, 0.66), Ids{1}) << "8 of the 12 that top-k left";
+  EXPECT_EQ(kept(logits, 0.5, 0, 0.71), Ids{1}) << "64 of 89 at this temperature";
+  EXPECT_EQ(kept(std::array{1.0F, 1.0F, 1.0F}, 1, 0, 0).size(), 1);
 }
 
 class Decoding : public testing::Test {
@@ -75,6 +99,27 @@ TEST_F(Decoding, StartsAgainFromHalfOfAFullContext) {
     EXPECT_EQ(made.at(i), next_afresh(std::span(tokens).last(seen[i]))) << i;
     tokens.push_back(made[i]);
   }
+}
+
+TEST_F(Decoding, ReadsOnlyWhatAPromptDoesNotShareWithTheLast) {
+  const Settings greedy{.max_tokens = 5, .temperature = 0};
+  runtime::Decoder decoder(model_, weights_, 40);
+  Generator generator(decoder, greedy);
+  const auto reused = [&](const Ids& prompt) {
+    const Continuation made = generator.run(prompt, 5, [](int32_t) { return true; });
+    EXPECT_EQ(made.ids, run(prompt, greedy));
+    return made.reused_tokens;
+  };
+  Ids prompt = {3, 200, 17, 17, 90};
+  EXPECT_EQ(reused(prompt), 0);
+  EXPECT_EQ(reused(prompt), 4);
+  for (const int32_t id : run(prompt, greedy)) prompt.push_back(id);
+  prompt.insert(prompt.end(), {1, 2, 3});
+  EXPECT_EQ(reused(prompt), 9) << "all but the last token made, which was never read";
+  prompt[2] = 18;
+  EXPECT_EQ(reused(prompt), 2);
+  decoder.reset();
+  EXPECT_EQ(reused(prompt), 0);
 }
 
 TEST_F(Decoding, RepeatsForOneSeedOnly) {

@@ -3,10 +3,12 @@
 #include <numeric>
 #include <set>
 
+#include "base/json.h"
 #include "support/files.h"
 #include "support/messages.h"
 #include "text/corpus.h"
 #include "text/printable.h"
+#include "text/stop_texts.h"
 #include "text/utf8.h"
 #include "text/windows.h"
 
@@ -182,6 +184,29 @@ TEST(Draw, NeverChanges) {
   EXPECT_EQ(draw(windows, 7, 999).shift, 0);
   EXPECT_EQ(draw(windows, 7, 123'456).index, 612);
   EXPECT_EQ(draw(windows, 7, 123'456).shift, 16);
+}
+
+TEST(StopTexts, FindsAStopHoweverTheTextIsCut) {
+  const std::string whole = "a aab aaé aaéb, end";
+  for (size_t size = 1; size <= whole.size(); ++size) {
+    StopTexts stops({"end", "aaéb"});
+    std::string given;
+    for (size_t at = 0; at < whole.size(); at += size) given += stops.push(whole.substr(at, size));
+    EXPECT_EQ(given + stops.finish(), "a aab aaé ") << size;
+    EXPECT_TRUE(stops.stopped());
+  }
+}
+
+TEST(StopTexts, HoldsBackOnlyWhatMayBecomeAStop) {
+  StopTexts stops({"aab"});
+  EXPECT_EQ(stops.push("xaaa"), "xa");
+  EXPECT_EQ(stops.push("ca"), "aac");
+  EXPECT_EQ(stops.finish(), "a");
+  EXPECT_FALSE(stops.stopped());
+}
+
+TEST(Printable, JsonHoldsNoControlEither) {
+  EXPECT_EQ(to_json("\x1b\x7f\xc2\x9b\xc2\xa3"), "\"\\u001b\\u007f\\u009b\xc2\xa3\"");
 }
 
 TEST(Printable, SpellsOutWhatATerminalWouldObey) {

@@ -1,0 +1,132 @@
+#include "api/chat.h"
+
+#include <algorithm>
+
+#include "text/utf8.h"
+
+namespace propane::api {
+namespace {
+
+using text::jinja::Value;
+
+Value message_of(const char* role, const std::string& content) {
+  return Value::dict({{"role", Value::string(role)}, {"content", Value::string(content)}});
+}
+
+text::ChatTemplate find_template(const ChatOptions& options, TokenizerSource& tokenizer) {
+  tokenizer.get();  // It may settle on bytes.
+  text::ChatSettings settings =
+      text::ChatSettings::read(tokenizer.files(), tokenizer.path().parent_path().string());
+  if (!options.chat_template.empty()) {
+    settings = {text::read_template_file(options.chat_template), "", options.chat_template,
+                settings.special_tokens};
+  }
+  if (settings.source.empty()) {
+    throw Error(
+        "{}: has no chat template; use a model that was tuned to chat, give --chat-template FILE, "
+        "or use `propane generate`",
+        options.tokenizer.empty() ? options.model : options.tokenizer);
+  }
+  return text::ChatTemplate(std::move(settings),
+                            fmt::format("{}give another template with --chat-template FILE",
+                                        options.system ? "leave --system out, or " : ""));
+}
+
+int64_t choose_context(int64_t asked, const ModelSource& source, const Notify& notify) {
+  if (asked == 0) return std::min(kDefaultChatContext, source.config.max_positions);
+  return source.sequence_length(asked, notify, "--context");
+}
+
+// What the template puts after a reply, such as "<|im_end|>", or empty. A base model that was tuned
+// on chats writes it, though its files name another token as the end.
+std::string closing_mark(const text::ChatTemplate& chat_template) {
+  const std::string reply = "\uE000";  // For private use, so in no template.
+  const std::string whole = chat_template.prompt(
+      {{message_of("user", "?"), message_of("assistant", reply), message_of("user", reply)}});
+  const size_t begin = whole.find(reply), end = whole.rfind(reply);
+  if (begin == end) return "";
+  const std::string between = whole.substr(begin + reply.size(), end - begin - reply.size());
+  // Without the header of the next turn: a first line, and of that a first mark in angle brackets.
+  std::string_view mark = text::jinja::strip_left(between);
+  mark = mark.substr(0, mark.find('\n'));
+  if (mark.starts_with('<')) mark = mark.substr(0, mark.find('>') + 1);
+  return std::string(text::jinja::strip_right(mark));
+}
+
+}  // namespace
+
+Conversation::Conversation(ChatOptions options, Notify notify)
+    : options_(std::move(options)),
+      notify_(std::move(notify)),
+      source_(ModelSource::find(options_.model, notify_)),
+      tokenizer_(options_.tokenizer, &source_, notify_),
+      template_(find_template(options_, tokenizer_)),
+      context_(choose_context(options_.settings.context, source_, notify_)) {
+  if (const auto least = std::ssize(encode(chat_from(0, "?"))); least >= context_) {
+    throw Error("{}: with the template, takes {} tokens of a context of {}; raise --context{}",
+                options_.system ? "--system" : "the shortest message", least, context_,
+                options_.system ? ", or shorten it" : "");
+  }
+  if (std::string mark = closing_mark(template_); !mark.empty()) {
+    options_.stops.push_back(std::move(mark));
+  }
+  writer_.emplace(source_, options_, context_, tokenizer_.get(),
+                  tokenizer_.end_ids(source_.config.special_tokens), notify_);
+}
+
+text::Chat Conversation::chat_from(size_t first_turn, const std::string& message) const {
+  text::Chat chat;
+  if (options_.system) chat.messages.push_back(message_of("system", *options_.system));
+  for (size_t i = first_turn; i < turns_.size(); ++i) {
+    chat.messages.push_back(message_of("user", turns_[i].message));
+    chat.messages.push_back(message_of("assistant", turns_[i].reply));
+  }
+  chat.messages.push_back(message_of("user", message));
+  return chat;
+}
+
+// The whole chat is written and tokenized again for each turn, since a template may rewrite earlier
+// turns, and a reply's text need not give the tokens that made it.
+std::vector<int32_t> Conversation::encode(const text::Chat& chat) {
+  std::vector<int32_t> ids = tokenizer_.get().encode(template_.prompt(chat));
+  if (ids.empty())
+    throw Error("the chat template writes nothing; give another with --chat-template");
+  text::check_vocabulary({"the chat", text::Tokens(ids)}, source_.config.vocab_size);
+  return ids;
+}
+
+GenerateResult Conversation::reply(const std::string& message, const WritingHooks& hooks) {
+  if (text::valid_utf8_prefix(message) < message.size()) {
+    throw RefusedMessage("the message is not UTF-8 text; set the terminal or the file to UTF-8");
+  }
+  const int64_t max_tokens = options_.settings.max_tokens;
+  std::vector<int32_t> prompt = encode(chat_from(0, message));
+  size_t forgotten = 0;
+  // What is left must be read again, so make room for several turns at once.
+  if (context_ - std::ssize(prompt) <
+      std::clamp<int64_t>(context_ / 4, 1, std::max<int64_t>(max_tokens, 1))) {
+    while (forgotten < turns_.size() && std::ssize(prompt) > context_ / 2) {
+      prompt = encode(chat_from(++forgotten, message));
+    }
+  }
+  const int64_t room = context_ - std::ssize(prompt);
+  if (room <= 0) {
+    throw RefusedMessage(
+        "the message takes {} tokens with its template, and the context of {} must also hold a "
+        "reply; shorten it{}",
+        prompt.size(), context_,
+        context_ < source_.config.max_positions ? ", or raise --context" : "");
+  }
+  if (forgotten > 0) {
+    notify_(
+        fmt::format("the context of {} tokens is nearly full, so the model forgets the oldest {}",
+                    context_, forgotten == 1 ? "turn" : fmt::format("{} turns", forgotten)));
+    turns_.erase(turns_.begin(), turns_.begin() + forgotten);
+  }
+  GenerateResult result =
+      writer_->write(std::move(prompt), std::min(max_tokens, room), true, hooks);
+  turns_.push_back({message, result.text});
+  return result;
+}
+
+}  // namespace propane::api

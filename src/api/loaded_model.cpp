@@ -1,0 +1,93 @@
+#include "api/loaded_model.h"
+
+#include "base/error.h"
+#include "base/json.h"
+#include "formats/adapter.h"
+#include "model/decoder.h"
+
+namespace propane::api {
+namespace {
+
+namespace fs = std::filesystem;
+using runtime::Side;
+
+// Both phases share one cache, and so at most one engine.
+DeviceOptions choose_device(const LoadOptions& options) {
+  DeviceOptions device = options.device;
+  const auto wants = [&](DeviceKind kind) {
+    return options.prefill_device.value_or(options.device.kind) == kind ||
+           options.decode_device.value_or(options.device.kind) == kind;
+  };
+  if (wants(DeviceKind::kAne) && wants(DeviceKind::kEmu)) {
+    throw Error(
+        "--prefill-device and --decode-device: ane and emu cannot share a cache; make them the "
+        "same, or one of them cpu");
+  }
+  device.kind = DeviceKind::kCpu;
+  for (const DeviceKind kind : {DeviceKind::kAuto, DeviceKind::kAne, DeviceKind::kEmu}) {
+    if (wants(kind)) device.kind = kind;
+  }
+  // A token waits on its weights, so narrower arithmetic alone would gain nothing.
+  device.precision = device.precision.value_or(DType::kF32);
+  return device;
+}
+
+runtime::Sides choose_sides(const LoadOptions& options) {
+  const bool emulated = choose_device(options).kind == DeviceKind::kEmu;
+  const auto side = [&](std::optional<DeviceKind> asked) {
+    const DeviceKind kind = asked.value_or(options.device.kind);
+    const bool host = kind == DeviceKind::kCpu || (kind == DeviceKind::kAuto && emulated);
+    return host ? Side::kHost : Side::kEngine;
+  };
+  return {side(options.prefill_device), side(options.decode_device)};
+}
+
+std::optional<formats::Adapter> read_adapter(fs::path folder, const ModelSource& source,
+                                             const Notify& notify) {
+  if (folder.empty()) return std::nullopt;
+  if (exists(folder / "adapter" / formats::kAdapterConfigFile)) folder /= "adapter";  // A run's.
+  if (!exists(folder / formats::kAdapterConfigFile)) {
+    throw Error("--adapter {}: {}; give a folder that peft saved, or a run with --lora-rank",
+                folder.string(),
+                exists(folder) ? fmt::format("is no folder with an {}", formats::kAdapterConfigFile)
+                               : "does not exist");
+  }
+  formats::Adapter adapter(folder, source.config);
+  const std::string& base = adapter.base();
+  const fs::path model = source.folder.value_or(source.name);
+  std::error_code absent;
+  if (base == source.name || fs::equivalent(base, model, absent)) return adapter;
+  if (fs::equivalent(folder, model / "adapter", absent) && exists(model / "metrics.jsonl")) {
+    throw Error(
+        "--adapter {}: is merged into {} already; leave the flag out, or give its base as "
+        "--model",
+        folder.string(), source.name);
+  }
+  if (!base.empty()) {
+    notify(fmt::format("the adapter names {} as its base, not {}", to_json(base), source.name));
+  }
+  return adapter;
+}
+
+}  // namespace
+
+// The adapter stays apart from the weights, whose 16 or 8 bits would round most of it away.
+LoadedModel::LoadedModel(const ModelSource& source, const LoadOptions& options, int64_t capacity,
+                         int64_t seed, const Notify& notify)
+    : device_(choose_device(options), notify),
+      adapter_(read_adapter(options.adapter, source, notify)),
+      model_(model::build_decoder(source.config, adapter_ ? adapter_->lora() : model::Lora{})),
+      weights_(model_.parameters()) {
+  if (adapter_) adapter_->load(model_.parameters(), weights_.all());
+  adapter_.reset();
+  decoder_ =
+      device_.open_decoder(model_, weights_, capacity, choose_sides(options), source.weights(seed));
+  source.warn_if_random(notify);
+}
+
+DeviceNames LoadedModel::devices() const {
+  const auto name = [&](Side side) { return side == Side::kHost ? "cpu" : device_.name(); };
+  return {name(decoder_->sides().prefill), name(decoder_->sides().decode)};
+}
+
+}  // namespace propane::api

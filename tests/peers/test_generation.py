@@ -1,0 +1,263 @@
+"""`generate` and `chat` against transformers and peft."""
+
+import json
+import os
+import pty
+import select
+import signal
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import pytest
+import torch
+import transformers
+from chats import real_template
+from conftest import Propane
+from families import random_model
+from peft import LoraConfig, PeftModel, get_peft_model
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+ONE = ("--threads", 1)
+GREEDY = ("--temperature", 0, *ONE)
+PROMPT = "Once upon a tíme, in a land of forty bytes"
+
+
+def greedy(model: Any, prompt: list[int], tokens: int, **options: Any) -> list[int]:
+    ids = model.generate(
+        input_ids=torch.tensor([prompt]), max_new_tokens=tokens, do_sample=False, **options
+    )
+    return ids[0, len(prompt) :].tolist()
+
+
+def save_cycle(folder: Path, text: bytes) -> Path:
+    """A model of bytes that writes `text` round and round. No byte may come twice in it."""
+    model = random_model("llama2", vocab_size=256, eos_token_id=None, max_position_embeddings=2**20)
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            weight.fill_("norm" in name)
+        model.model.embed_tokens.weight[:, len(text) - 1] = 1  # Any other byte starts the text.
+        for at, byte in enumerate(text):
+            model.model.embed_tokens.weight[byte] = torch.eye(96)[at]
+            model.lm_head.weight[text[(at + 1) % len(text)], at] = 10
+    model.save_pretrained(folder)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("temperature", "top_k", "top_p"), [(1.0, 7, 1.0), (0.6, 0, 0.5), (2.0, 20, 0.7), (1.0, 0, 0.0)]
+)
+def test_draws_from_what_the_warpers_keep(propane, tmp_path, temperature, top_k, top_p):
+    model = random_model("llama2", eos_token_id=None)
+    with torch.no_grad():  # With one embedding for every token, the logits never change.
+        model.model.embed_tokens.weight[:] = model.model.embed_tokens.weight[0].clone()
+        scores = model(torch.tensor([[0]])).logits[0] / temperature
+    model.save_pretrained(tmp_path)
+    if top_k:
+        scores = transformers.TopKLogitsWarper(top_k)(None, scores)
+    odds = transformers.TopPLogitsWarper(top_p)(None, scores).softmax(-1)[0]
+
+    draws = 2000
+    flags = ("--temperature", temperature, "--top-k", top_k, "--top-p", top_p, *ONE)
+    ids = propane.json(
+        "generate", "--model", tmp_path, "--max-tokens", draws, "--context", 16, *flags
+    )["ids"]
+    assert set(ids) == set(odds.nonzero().flatten().tolist())
+    shares = torch.bincount(torch.tensor(ids), minlength=len(odds)) / draws
+    assert ((shares - odds).abs() <= 4 * (odds * (1 - odds) / draws).sqrt()).all()
+
+
+def test_streams_whole_characters_and_stops_inside_them(propane: Propane, tmp_path: Path):
+    model = save_cycle(tmp_path / "model", "a猫\x1b[é\u009b".encode())
+    command = ("generate", "--model", model, "--prompt", "a", *GREEDY, "--max-tokens")
+    assert propane.json(*command, 2)["text"] == "\ufffd"
+    assert propane.run(*command, 10).stdout == "a猫\\x1b[é\\x9ba\n"
+    assert "\u009b" not in propane.run(*command, 10, "--json").stdout
+
+    made = propane.json(*command, 99, "--stop", "猫a", "--stop", "é\u009ba猫")
+    assert (made["text"], made["finish"], len(made["ids"])) == ("猫\x1b[", "stop", 13)
+    made = propane.json(*command, 7, "--stop", "é\u009ba猫")
+    assert (made["text"], made["finish"]) == ("猫\x1b[é", "length")
+
+
+ADAPTERS: dict[str, tuple[str, dict[str, Any]]] = {
+    "all": ("qwen3", {"target_modules": "all-linear"}),
+    "gpt2": ("gpt2", {"target_modules": ["c_attn", "mlp.c_proj"], "fan_in_fan_out": True}),
+    "uneven": (
+        "biases",
+        {
+            "target_modules": r".*(0\.self_attn\.[qv]_proj|1\.mlp\.up_proj)",
+            "rank_pattern": {"v_proj": 9},
+            "alpha_pattern": {"1.mlp.up_proj": 3},
+            "use_rslora": True,
+        },
+    ),
+}
+
+
+def save_adapter(folder: Path, family: str, **options: Any) -> None:
+    base = random_model(family, eos_token_id=None).bfloat16()
+    base.save_pretrained(folder / "base")
+    model = get_peft_model(base.float(), LoraConfig(r=5, lora_alpha=7, **options))
+    for name, weight in model.named_parameters():
+        if "lora_B" in name:
+            weight.data = 0.15 * torch.randn_like(weight)
+    model.save_pretrained(folder / "adapter")
+
+
+@pytest.mark.parametrize("case", ADAPTERS)
+def test_an_adapter_writes_as_in_peft(propane: Propane, tmp_path: Path, case: str):
+    family, options = ADAPTERS[case]
+    save_adapter(tmp_path, family, **options)
+    base = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "base", dtype="float32")
+    prompt = list(PROMPT.encode())
+    without = greedy(base, prompt, 20)
+    model = PeftModel.from_pretrained(base, tmp_path / "adapter")
+    want = greedy(model, prompt, 20)
+    assert want != without
+
+    command = ("generate", "--model", tmp_path / "base", "--prompt", PROMPT, "--max-tokens", 20)
+    assert propane.json(*command, *GREEDY)["ids"] == without
+    command += ("--adapter", tmp_path / "adapter", *GREEDY)
+    assert propane.json(*command)["ids"] == want
+
+    made = propane.json(*command, "--decode-device", "emu")
+    assert (made["prefill_device"], made["device"]) == ("cpu", "emu")
+    with torch.no_grad():
+        logits = model(torch.tensor([prompt + made["ids"]])).logits[0, len(prompt) - 1 : -1]
+    assert (logits.amax(-1) - logits[range(20), made["ids"]]).max() < 0.25
+
+
+@pytest.mark.parametrize(
+    ("options", "changes", "said"),
+    [
+        ({"use_dora": True}, {}, "use_dora"),
+        ({"modules_to_save": ["lm_head"]}, {}, "modules_to_save"),
+        ({"target_modules": ["q_proj", "lm_head"]}, {}, "lm_head"),
+        ({}, {"num_hidden_layers": 1}, "layers.1.self_attn"),
+        ({}, {"num_key_value_heads": 3}, "needs [48, 5]"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Setting `save_embedding_layers`")
+def test_an_adapter_that_does_not_fit_is_refused(propane, tmp_path, options, changes, said):
+    save_adapter(tmp_path, "llama2", **options)
+    random_model("llama2", **changes).save_pretrained(tmp_path / "base")
+    command = ("generate", "--model", tmp_path / "base", "--adapter", tmp_path / "adapter")
+    assert said in propane.run(*command, status=2).stderr
+
+
+MARKS = ["<|im_start|>", "<|im_end|>", "<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"]
+MESSAGES = ["Hello there", "日本語 too?", "Two\nlines", "And last"]
+
+
+def save_chatter(folder: Path, template: str) -> tuple[Any, Any]:
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    backend = Tokenizer(models.BPE({letter: i for i, letter in enumerate(alphabet)}, []))
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    backend.add_special_tokens(MARKS)
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, bos_token="<s>", chat_template=real_template(template)
+    )
+    tokenizer.save_pretrained(folder)
+    model = random_model("llama2", eos_token_id=None, max_position_embeddings=512)
+    with torch.no_grad():  # Letters alone, so that a reply's text gives its ids.
+        model.lm_head.weight[~torch.tensor([0 <= i - 64 < 26 for i in range(301)])] = 0
+    model.save_pretrained(folder)
+    return tokenizer, model
+
+
+def chat(propane: Propane, typed: str, *args: object) -> subprocess.CompletedProcess[bytes]:
+    command = [propane.path, "chat", *map(str, (*args, *GREEDY))]
+    return subprocess.run(command, input=typed.encode(), capture_output=True, check=False)
+
+
+def history(turns: list[Any]) -> list[dict[str, str]]:
+    """Up to the last message, without its reply."""
+    messages = [{"role": "system", "content": "Be brief."}]
+    for turn in turns:
+        messages += [{"role": "user", "content": turn["message"]}]
+        messages += [{"role": "assistant", "content": turn["text"]}]
+    return messages[:-1]
+
+
+def prompt_of(tokenizer: Any, turns: list[Any]) -> list[int]:
+    options = {"add_generation_prompt": True, "return_dict": True}
+    return list(tokenizer.apply_chat_template(history(turns), **options)["input_ids"])
+
+
+@pytest.mark.parametrize("template", ["qwen3.jinja", "llama3.jinja"])
+def test_chat_prompts_and_replies_as_transformers(propane: Propane, tmp_path: Path, template: str):
+    tokenizer, model = save_chatter(tmp_path, template)
+    typed = "\ufeffHello there\r\n\n日本語 too?\nTwo\\\nlines\nAnd last"
+    flags = ("--model", tmp_path, "--system", "Be brief.", "--max-tokens", 8)
+    turns = json.loads(chat(propane, typed, *flags, "--json").stdout)["turns"]
+    assert [turn["message"] for turn in turns] == MESSAGES
+    for i, turn in enumerate(turns):
+        assert turn["prompt_ids"] == prompt_of(tokenizer, turns[: i + 1])
+        assert turn["ids"] == greedy(model, turn["prompt_ids"], 8)
+        assert turn["reused_tokens"] == (len(turns[i - 1]["prompt_ids"]) + 7 if i else 0)
+    assert chat(propane, typed, *flags).stdout.decode() == "".join(
+        turn["text"] + "\n\n" for turn in turns
+    )
+
+
+def test_a_full_chat_forgets_its_oldest_turns(propane: Propane, tmp_path: Path):
+    tokenizer, model = save_chatter(tmp_path, "qwen3.jinja")
+    flags = ("--model", tmp_path, "--system", "Be brief.", "--max-tokens", 8, "--context", 160)
+    done = chat(propane, "".join(f"Turn {i}\n" for i in range(6)), *flags, "--json")
+    turns = json.loads(done.stdout)["turns"]
+    assert b"forgets the oldest 3 turns" in done.stderr
+    for i, first in enumerate([0, 0, 0, 0, 3, 3]):
+        assert turns[i]["prompt_ids"] == prompt_of(tokenizer, turns[first : i + 1])
+        assert turns[i]["ids"] == greedy(model, turns[i]["prompt_ids"], 8)
+
+    done = chat(propane, "Hi\n" + "x" * 200, *flags)
+    length = len(prompt_of(tokenizer, [{"message": "x" * 200, "text": ""}]))
+    assert done.returncode == 2
+    assert f"line 2: the message takes {length} tokens" in done.stderr.decode()
+    assert "context of 160" in done.stderr.decode()
+
+
+PLAIN = "{% for m in messages %}{{ m.role }}: {{ m.content }}<end>\n{% endfor %}reply: "
+
+
+def test_a_reply_ends_at_the_mark_that_the_template_closes_it_with(propane, tmp_path):
+    (tmp_path / "plain.jinja").write_text(PLAIN)
+    model = save_cycle(tmp_path / "model", b"hi<end>?")
+    done = chat(propane, "Hello\n", "--model", model, "--chat-template", tmp_path / "plain.jinja")
+    assert done.stdout == b"hi\n\n"
+
+
+@pytest.mark.parametrize("leave", ["ctrl-d", "ctrl-c"])
+def test_ctrl_c_ends_a_reply_and_then_the_chat(propane: Propane, tmp_path: Path, leave: str):
+    (tmp_path / "plain.jinja").write_text(PLAIN)
+    model = save_cycle(tmp_path / "model", b"xyz")  # It never ends a reply.
+    flags = ("--model", model, "--chat-template", tmp_path / "plain.jinja", *GREEDY)
+    flags += ("--max-tokens", 50_000, "--context", 100_000)
+    ours, theirs = pty.openpty()
+
+    def wait_for(text: bytes) -> None:
+        seen = b""
+        while text not in seen:
+            assert select.select([ours], [], [], 60)[0], seen
+            seen += os.read(ours, 4096)
+
+    command = [propane.path, "chat", *map(str, flags)]
+    process = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs)
+    try:
+        wait_for(b"> ")
+        for _ in range(2):
+            os.write(ours, b"Hello\n")
+            wait_for(b"xyz")
+            process.send_signal(signal.SIGINT)
+            wait_for(b"> ")
+        if leave == "ctrl-d":
+            os.write(ours, b"\x04")
+        else:
+            process.send_signal(signal.SIGINT)
+        assert process.wait(60) == (0 if leave == "ctrl-d" else 130)
+    finally:
+        process.kill()
+        os.close(ours)
+        os.close(theirs)
