@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <cstdio>
 #include <cstdlib>
 #include <sstream>
 
 #include "base/error.h"
-#include "tools/child_process.h"
+#include "tools/child_sweep.h"
 #include "tools/doctor/parts.h"
 
 namespace propane::tools {
@@ -16,12 +15,6 @@ namespace {
 
 constexpr std::array<std::string_view, 5> kVerdictNames = {"ok", "skipped", "differs", "failed",
                                                            "crashed"};
-// The engine's limit may be on the programs that a process compiles, and not on those it has
-// loaded.
-constexpr size_t kChecksPerChild = 48;
-constexpr int kMostCrashes = 3;  // In a row. A system that is that unwell is better left alone.
-// Frameworks print too.
-constexpr std::string_view kAnswerMark = "propane-doctor ";
 
 JsonObject json_of(const CheckReport& check) {
   JsonObject json;
@@ -29,45 +22,26 @@ JsonObject json_of(const CheckReport& check) {
   return json.add("detail", check.outcome.detail).add_raw("data", check.outcome.data);
 }
 
-// Nothing if the child has ended.
-std::optional<Outcome> read_outcome(ChildProcess& child, std::chrono::seconds patience) {
-  while (const std::optional<std::string> line = child.read_line(patience)) {
-    const size_t mark = line->find(kAnswerMark);
-    if (mark == std::string::npos) continue;
-    const Json json = Json::parse(line->substr(mark + kAnswerMark.size()), "a child's answer",
-                                  "run the doctor again");
-    const auto* verdict = std::ranges::find(kVerdictNames, json["verdict"].string());
-    return Outcome{static_cast<Verdict>(verdict - kVerdictNames.begin()), json["detail"].string(),
-                   json["data"].dump()};
-  }
-  return std::nullopt;
+Outcome outcome_of(const ChildAnswer& answer) {
+  if (!answer.json)
+    return {answer.was_tried ? Verdict::kCrashed : Verdict::kSkipped, answer.trouble};
+  const Json& json = *answer.json;
+  const auto* verdict = std::ranges::find(kVerdictNames, json["verdict"].string());
+  return {static_cast<Verdict>(verdict - kVerdictNames.begin()), json["detail"].string(),
+          json["data"].dump()};
 }
 
 PartReport run_part(const Part& part, engine::Route route, const DoctorOptions& options) {
   const std::vector<Check> checks = part.checks();
   PartReport report{part.name, part.title};
-  const auto record = [&](Outcome outcome) {
-    report.checks.push_back({checks[report.checks.size()].name, std::move(outcome)});
+  const auto arguments = [&](size_t begin, size_t end) {
+    std::vector<std::string> words = options.job_arguments;
+    words.push_back(fmt::format("{} {} {} {}", part.name, name_of(route), begin, end));
+    return words;
   };
-  const auto patience = options.patience + ceil<std::chrono::seconds>(engine::back_off());
-  int crashes = 0;
-  while (report.checks.size() < checks.size() && crashes < kMostCrashes) {
-    const size_t end = std::min(checks.size(), report.checks.size() + kChecksPerChild);
-    std::vector<std::string> arguments = options.job_arguments;
-    arguments.push_back(
-        fmt::format("{} {} {} {}", part.name, name_of(route), report.checks.size(), end));
-    ChildProcess child(arguments);
-    while (report.checks.size() < end) {
-      const std::optional<Outcome> outcome = read_outcome(child, patience);
-      crashes = outcome ? 0 : crashes + 1;
-      record(outcome.value_or(Outcome{Verdict::kCrashed, "its process " + child.ending()}));
-      if (!outcome) break;
-    }
-    read_outcome(child, patience);  // Lets it finish.
-  }
-  while (report.checks.size() < checks.size()) {
-    record({Verdict::kSkipped, fmt::format("not tried after {} crashes in a row", kMostCrashes)});
-  }
+  run_in_children({checks.size(), arguments, options.patience}, [&](const ChildAnswer& answer) {
+    report.checks.push_back({checks[report.checks.size()].name, outcome_of(answer)});
+  });
   return report;
 }
 
@@ -163,8 +137,7 @@ void run_doctor_job(const std::string& job) {
   for (size_t i = begin; i < end; ++i) {
     CheckReport report{checks[i].name, run_check(checks[i], patient)};
     report.outcome.detail = without_private_paths(report.outcome.detail);
-    fmt::print("{}{}\n", kAnswerMark, json_of(report).line());
-    std::fflush(stdout);
+    answer_parent(json_of(report));
   }
   engine::await_compiler();
 }

@@ -1,0 +1,61 @@
+#include "tools/child_sweep.h"
+
+#include <algorithm>
+#include <cstdio>
+
+#include "base/error.h"
+#include "engine/ane/driver.h"
+#include "tools/child_process.h"
+
+namespace propane::tools {
+namespace {
+
+// The engine's limit may be on the programs that a process compiles, and not on those it has
+// loaded.
+constexpr size_t kTasksPerChild = 48;
+constexpr int kMostCrashes = 3;  // In a row. A system that is that unwell is better left alone.
+// Frameworks print too.
+constexpr std::string_view kAnswerMark = "propane-answer ";
+
+// Nothing if the child has ended.
+std::optional<Json> read_answer(ChildProcess& child, std::chrono::seconds patience) {
+  while (const std::optional<std::string> line = child.read_line(patience)) {
+    const size_t mark = line->find(kAnswerMark);
+    if (mark == std::string::npos) continue;
+    return Json::parse(line->substr(mark + kAnswerMark.size()), "a child's answer",
+                       "run the command again");
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void run_in_children(const ChildSweep& sweep,
+                     const std::function<void(const ChildAnswer&)>& on_answer) {
+  const auto patience = sweep.patience + ceil<std::chrono::seconds>(engine::back_off());
+  size_t done = 0;
+  int crashes = 0;
+  while (done < sweep.tasks && crashes < kMostCrashes) {
+    const size_t end = std::min(sweep.tasks, done + kTasksPerChild);
+    ChildProcess child(sweep.arguments(done, end));
+    while (done < end) {
+      const std::optional<Json> json = read_answer(child, patience);
+      crashes = json ? 0 : crashes + 1;
+      ++done;
+      on_answer({json, json ? "" : "its process " + child.ending()});
+      if (!json) break;
+    }
+    read_answer(child, patience);  // Lets it finish.
+  }
+  for (; done < sweep.tasks; ++done) {
+    on_answer({.trouble = fmt::format("not tried after {} crashes in a row", kMostCrashes),
+               .was_tried = false});
+  }
+}
+
+void answer_parent(const JsonObject& answer) {
+  fmt::print("{}{}\n", kAnswerMark, answer.line());
+  std::fflush(stdout);
+}
+
+}  // namespace propane::tools

@@ -1,0 +1,35 @@
+// A list of tasks, run in child processes: a crash or a hang loses one task, and no process
+// compiles more programs than the engine allows.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+
+namespace propane::tools {
+
+struct ChildAnswer {
+  std::optional<Json> json;  // What the child gave to answer_parent().
+  std::string trouble;       // Why there is none.
+  bool was_tried = true;
+};
+
+struct ChildSweep {
+  size_t tasks = 0;
+  // Make this program answer for the tasks from `begin` up to `end`, in order.
+  std::function<std::vector<std::string>(size_t begin, size_t end)> arguments;
+  std::chrono::seconds patience{};  // For one task.
+};
+
+// Calls `on_answer` once for each task, in order.
+void run_in_children(const ChildSweep& sweep,
+                     const std::function<void(const ChildAnswer&)>& on_answer);
+
+// The child's side.
+void answer_parent(const JsonObject& answer);
+
+}  // namespace propane::tools
