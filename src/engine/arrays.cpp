@@ -44,29 +44,43 @@ void read(const TensorType& type, Surface& surface, float* values) {
 
 }  // namespace
 
-Arrays run_on_arrays(Engine& engine, Program& program, const Arrays& inputs) {
-  std::vector<std::unique_ptr<Surface>> owned;
+BoundProgram::BoundProgram(Engine& engine, Program& program, const Arrays& inputs)
+    : program_(program) {
   const auto allocate = [&](const Port& port) {
-    return owned.emplace_back(engine.allocate(port.type)).get();
+    return owned_.emplace_back(engine.allocate(port.type)).get();
   };
-  std::vector<Surface*> in, out;
   for (const Port& port : program.inputs()) {
     const auto found = inputs.find(port.name);
     if (found == inputs.end() || std::ssize(found->second) != port.type.shape.elements()) {
       throw Error("the input `{}` needs an array of {}", port.name, port.type.shape.str());
     }
-    write(port.type, found->second.data(), *in.emplace_back(allocate(port)));
+    write(port.type, found->second.data(), *in_.emplace_back(allocate(port)));
   }
-  std::ranges::transform(program.outputs(), std::back_inserter(out), allocate);
-  program.run(in, out);
+  std::ranges::transform(program.outputs(), std::back_inserter(out_), allocate);
+}
+
+Arrays BoundProgram::outputs() const {
   Arrays results;
-  for (size_t i = 0; i < out.size(); ++i) {
-    const Port& port = program.outputs()[i];
+  for (size_t i = 0; i < out_.size(); ++i) {
+    const Port& port = program_.outputs()[i];
     std::vector<float>& values = results[port.name];
     values.resize(port.type.shape.elements());
-    read(port.type, *out[i], values.data());
+    read(port.type, *out_[i], values.data());
   }
   return results;
+}
+
+void BoundProgram::clear_outputs() {
+  for (Surface* surface : out_) {
+    const Mapping mapping(*surface, Access::kWrite);
+    std::fill_n(mapping.data(), surface->size_bytes(), std::byte{0});
+  }
+}
+
+Arrays run_on_arrays(Engine& engine, Program& program, const Arrays& inputs) {
+  BoundProgram bound(engine, program, inputs);
+  bound.run();
+  return bound.outputs();
 }
 
 Arrays run_on_arrays(Engine& engine, std::string_view mil_text, const Arrays& inputs,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,7 +14,23 @@ namespace propane::engine {
 // By port name. Each is dense and row-major, and is converted to or from its port's element type.
 using Arrays = std::map<std::string, std::vector<float>>;
 
-// These throw Error if an input is missing or has the wrong number of elements.
+// A program with surfaces of its own, to run many times. The program must outlive it.
+class BoundProgram {
+ public:
+  // Throws Error if an input is missing or has the wrong number of elements.
+  BoundProgram(Engine& engine, Program& program, const Arrays& inputs);
+
+  void run() { program_.run(in_, out_); }
+  [[nodiscard]] Arrays outputs() const;
+  void clear_outputs();
+
+ private:
+  Program& program_;
+  std::vector<std::unique_ptr<Surface>> owned_;
+  std::vector<Surface*> in_, out_;
+};
+
+// These throw as BoundProgram does.
 Arrays run_on_arrays(Engine& engine, Program& program, const Arrays& inputs);
 // Compiles, runs and unloads.
 Arrays run_on_arrays(Engine& engine, std::string_view mil_text, const Arrays& inputs,

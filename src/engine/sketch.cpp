@@ -31,12 +31,31 @@ std::string Sketch::input(const Shape& shape, std::vector<float> values, std::st
   return name;
 }
 
-std::string Sketch::weights(const Shape& shape, const std::vector<float>& values) {
+mil::Value Sketch::store(std::string dtype, const Shape& shape, Bytes data) {
+  const uint64_t offset = weights_.add(dtype, data);
+  return {mil::tensor_type(std::move(dtype), shape),
+          mil::BlobRef{std::string(mil::kWeightPath), offset}};
+}
+
+mil::Value Sketch::store_halves(const Shape& shape, const std::vector<float>& values) {
   std::vector<uint16_t> halves(values.size());
   std::ranges::transform(values, halves.begin(), to_f16);
-  const uint64_t offset = weights_.add("fp16", std::as_bytes(std::span(halves)));
-  return constant(
-      {mil::tensor_type("fp16", shape), mil::BlobRef{std::string(mil::kWeightPath), offset}});
+  return store("fp16", shape, std::as_bytes(std::span(halves)));
+}
+
+std::string Sketch::weights(const Shape& shape, const std::vector<float>& values) {
+  return constant(store_halves(shape, values));
+}
+
+std::string Sketch::int8_weights(const Shape& shape, const std::vector<int8_t>& codes,
+                                 const std::vector<float>& scales) {
+  return define(
+      mil::tensor_type("fp16", shape),
+      {.op = "constexpr_affine_dequantize",
+       .attributes = {{"axis", mil::scalar_value("int32", 0)},
+                      {"quantized_data", store("int8", shape, std::as_bytes(std::span(codes)))},
+                      {"scale", store_halves({shape[0]}, scales)},
+                      {"zero_point", mil::scalar_value("int8", 0)}}});
 }
 
 std::string Sketch::op(std::string name, const Shape& result, const Arguments& arguments,

@@ -21,6 +21,9 @@ class Sketch {
   std::string input(const Shape& shape, std::vector<float> values, std::string dtype = "fp16");
   // An fp16 constant in the weight file.
   std::string weights(const Shape& shape, const std::vector<float>& values);
+  // Weights stored as int8, with a scale for each index of the first axis.
+  std::string int8_weights(const Shape& shape, const std::vector<int8_t>& codes,
+                           const std::vector<float>& scales);
   // Arguments of one name become one variadic argument.
   std::string op(std::string name, const Shape& result, const Arguments& arguments,
                  std::string dtype = "fp16");
@@ -43,6 +46,8 @@ class Sketch {
  private:
   std::string define(mil::Type type, mil::Operation operation);
   std::string constant(const mil::Value& value);
+  mil::Value store(std::string dtype, const Shape& shape, Bytes data);
+  mil::Value store_halves(const Shape& shape, const std::vector<float>& values);
 
   mil::Function function_;
   mil::WeightWriter weights_;
