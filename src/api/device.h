@@ -43,6 +43,8 @@ class Device {
   [[nodiscard]] const std::string& name() const { return name_; }
   // For people: "cpu (bf16, 2 threads)".
   [[nodiscard]] std::string description() const;
+  [[nodiscard]] const compiler::Options& options() const { return options_; }
+  [[nodiscard]] engine::Engine* engine() const { return engine_.get(); }  // May be null.
   [[nodiscard]] bool scales_loss() const { return name_ != "cpu" && options_.scaling; }
 
   // Throws the Error that open() would for want of memory. Call it before loading any weights.

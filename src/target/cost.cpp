@@ -39,6 +39,8 @@ std::string_view timed_relative(const Chip& chip) {
   return chip.name;
 }
 
+double peak_tflops(const Chip& chip) { return rates_of(chip).tflops; }
+
 Cost predict(const mil::Program& program, const Chip& chip, std::string_view source_name) {
   const Rates& rates = rates_of(chip);
   const Work work = count_work(mil::main_function(program), chip, source_name);

@@ -27,6 +27,9 @@ struct Cost {
 // The chip whose published timings stand for `chip`: itself, or else its nearest relative.
 std::string_view timed_relative(const Chip& chip);
 
+// The rate of fp16 arithmetic that predictions use.
+double peak_tflops(const Chip& chip);
+
 // For the main function, on surfaces that are already filled. It reads no weight file. Throws
 // Error, starting "<source_name>:<line>:<column>: ", at an undefined name or a size that is "?".
 Cost predict(const mil::Program& program, const Chip& chip,
