@@ -13,6 +13,7 @@ Command tokenize_command();
 Command export_command();
 Command logits_command();
 Command plan_command();
+Command bench_command();
 Command doctor_command();
 Command mil_fmt_command();
 Command mil_check_command();

@@ -30,6 +30,7 @@ Command all_commands() {
   root.commands.push_back(logits_command());
   root.commands.push_back(plan_command());
   root.commands.push_back(mil);
+  root.commands.push_back(bench_command());
   root.commands.push_back(doctor_command());
   return root;
 }

@@ -1,0 +1,68 @@
+// What a benchmark found, as a table or as JSON. Only here does a time get its label, so that none
+// of the emulator's can pass for the engine's.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/dtype.h"
+#include "base/json.h"
+#include "engine/engine.h"
+#include "target/chip.h"
+
+namespace propane::tools::bench {
+
+// What a benchmark runs on.
+struct Subject {
+  enum class Kind { kCpu, kAne, kEmu, kStandIn };
+
+  Kind kind = Kind::kCpu;
+  std::string description;
+  const target::Chip* chip = nullptr;  // That predictions are for.
+  engine::Engine* engine = nullptr;    // Unless it is the CPU.
+  DType precision = DType::kF32;       // Of the CPU's matmuls.
+
+  // Its engine is software, whose speed says nothing of a chip's.
+  [[nodiscard]] bool is_emulated() const { return kind == Kind::kEmu || kind == Kind::kStandIn; }
+};
+
+struct Figure {
+  enum class Source {
+    kFact,       // Counted, predicted or checked.
+    kHostClock,  // Timed on the host alone.
+    kClock,      // Timed with the engine, if there is one: left out if that is emulated.
+  };
+
+  std::string key;      // In JSON.
+  std::string heading;  // In the table; empty to leave it to JSON.
+  std::optional<double> value;
+  Source source = Source::kFact;
+};
+
+struct Row {
+  std::string name;
+  std::string failure;  // Unless it is empty, the row shows no time and no figure.
+  std::optional<double> ms;
+  bool host_only = false;  // `ms` owes nothing to the engine.
+  std::optional<double> predicted_ms;
+  std::vector<Figure> figures;
+  JsonObject workload;
+};
+
+struct Report {
+  std::string name;
+  std::string title;
+  Subject subject;
+  JsonObject workload;
+  std::vector<Row> rows;
+  std::vector<Figure> figures;  // Of the whole.
+
+  [[nodiscard]] int failures() const;
+  [[nodiscard]] JsonObject json() const;
+  [[nodiscard]] std::string table() const;
+};
+
+double median(std::vector<double> values);
+
+}  // namespace propane::tools::bench

@@ -1,0 +1,33 @@
+// A chain made ready to run, on an engine or on the CPU.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "base/dtype.h"
+#include "engine/sketch.h"
+#include "tools/bench/chain.h"
+
+namespace propane::tools::bench {
+
+// Any call may throw DeviceError.
+class Runner {
+ public:
+  virtual ~Runner() = default;
+  // What is timed: no input is staged, and no output read.
+  virtual void run() = 0;
+  // The output's error. It is then wiped, so that a call which does nothing cannot pass.
+  virtual double check(const ChainData& data) = 0;
+
+  std::optional<double> compile_ms;
+  double weight_bytes = 0;  // Of the matrix, as a run reads it.
+};
+
+engine::Sketch sketch_of(const Chain& chain, const ChainData& data);
+
+std::unique_ptr<Runner> engine_runner(const Chain& chain, const ChainData& data,
+                                      engine::Engine& engine);
+// A convolution is a GEMM on channel-first data, and input weights are converted in every run.
+std::unique_ptr<Runner> cpu_runner(const Chain& chain, const ChainData& data, DType precision);
+
+}  // namespace propane::tools::bench

@@ -1,0 +1,120 @@
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "compiler/compile.h"
+#include "engine/emu/emulator.h"
+#include "model/decoder.h"
+#include "model/presets.h"
+#include "tools/bench/counts.h"
+#include "tools/bench/measure.h"
+#include "tools/bench/runner.h"
+
+namespace propane::tools::bench {
+namespace {
+
+using testing::HasSubstr;
+
+const target::Chip& m4() { return target::find_chip("m4"); }
+
+TEST(Chain, TheCheckTellsRoundingFromMistakesAtFullDepth) {
+  const auto emulator = engine::make_emulator(m4(), engine::Numerics::kFaithful);
+  for (const Quantize mode : {Quantize::kNone, Quantize::kW8, Quantize::kW8A8}) {
+    const Chain chain{.depth = 128, .inputs = 96, .outputs = 96, .width = 20, .quantize = mode};
+    const ChainData data(chain);
+    const auto error = [&](const std::vector<float>& output) {
+      return data.error(output, Layout::kChannelFirst);
+    };
+    std::vector<float> output = sketch_of(chain, data).run(*emulator);
+    EXPECT_LT(error(output), chain.tolerance()) << name_of(mode);
+    EXPECT_GT(error(output), 0);
+
+    Chain shorter = chain;
+    --shorter.depth;
+    EXPECT_GT(error(sketch_of(shorter, data).run(*emulator)), 2 * chain.tolerance());
+    EXPECT_GT(data.error(output, Layout::kTokenFirst), 2 * chain.tolerance());
+    output.back() = NAN;
+    EXPECT_EQ(error(output), HUGE_VAL);
+  }
+}
+
+// Its programs work once, and then report success without doing anything.
+class IdleEngine final : public engine::Engine {
+ public:
+  std::unique_ptr<engine::Surface> allocate(const engine::TensorType& type) override {
+    return real_->allocate(type);
+  }
+  std::unique_ptr<engine::Program> compile(std::string_view text, Bytes weights) override {
+    return std::make_unique<Idler>(real_->compile(text, weights));
+  }
+
+ private:
+  struct Idler final : engine::Program {
+    explicit Idler(std::unique_ptr<Program> program) : real(std::move(program)) {}
+    const std::vector<engine::Port>& inputs() const override { return real->inputs(); }
+    const std::vector<engine::Port>& outputs() const override { return real->outputs(); }
+    void run(std::span<engine::Surface* const> in, std::span<engine::Surface* const> out) override {
+      if (calls++ == 0) real->run(in, out);
+    }
+    std::unique_ptr<Program> real;
+    int calls = 0;
+  };
+  std::unique_ptr<Engine> real_ = engine::make_emulator(m4(), engine::Numerics::kWide);
+};
+
+TEST(Measure, ACallThatDoesNothingGivesNoFigure) {
+  IdleEngine engine;
+  const Subject subject{.kind = Subject::Kind::kAne, .chip = &m4(), .engine = &engine};
+  EXPECT_THAT(measure({.inputs = 24, .outputs = 40}, subject, 3).failure,
+              HasSubstr("wrong by 100%"));
+}
+
+TEST(Report, ATimeIsMeasuredOnlyOnARealDevice) {
+  for (const auto kind : {Subject::Kind::kAne, Subject::Kind::kEmu, Subject::Kind::kStandIn}) {
+    const Figure rate{"tflops", "TFLOP/s", 4.25, Figure::Source::kClock};
+    const Report report{.subject = {.kind = kind, .chip = &m4()},
+                        .rows = {{.name = "engine", .ms = 7.75, .figures = {rate}},
+                                 {.name = "host", .ms = 1.5, .host_only = true},
+                                 {.name = "bad", .failure = "why", .ms = 9.25, .figures = {rate}}},
+                        .figures = {rate}};
+    const bool real = kind == Subject::Kind::kAne;
+    const Json json = Json::parse(report.json().line(), "the report", "");
+    const std::vector<Json> rows = json["rows"].items();
+    EXPECT_EQ(rows[0][real ? "measured_ms" : "emulator_ms"].number(), 7.75);
+    EXPECT_TRUE(rows[0][real ? "emulator_ms" : "measured_ms"].is_null());
+    EXPECT_EQ(rows[1]["measured_ms"].number(), 1.5);
+    for (const std::string& text : {report.json().line(), report.table()}) {
+      EXPECT_EQ(text.find("4.25") != std::string::npos, real) << text;
+      EXPECT_EQ(text.find("9.25"), std::string::npos) << text;
+      EXPECT_THAT(text, HasSubstr("why"));
+    }
+  }
+}
+
+TEST(ScheduleCounts, HostWorkHidesOnlyBehindACallThatIsUnderWay) {
+  using enum runtime::Activity;
+  const compiler::Schedule schedule =
+      compiler::compile(model::build_decoder(*model::find_preset("tiny")),
+                        {.plan = compiler::Plan::kFused, .seq = 64, .chip = &m4()});
+  const ScheduleCounts counts(schedule, 1, m4());
+  const double call_ms = counts.predicted_ms("layer_forward") / 4;
+  ASSERT_TRUE(call_ms > 0.01 && call_ms < 1);
+  const auto span = [](runtime::Activity activity, int64_t microseconds, int64_t number = 0) {
+    const runtime::Span::Clock::time_point begin;
+    return runtime::Span{activity, "", begin, begin + std::chrono::microseconds(microseconds),
+                         number};
+  };
+  // Two calls outlast the work beside them, and the third is hidden by it.
+  const std::vector spans = {span(kHost, 2000),  span(kDispatch, 0),  span(kDispatch, 0),
+                             span(kHost, 5),     span(kWait, 777, 1), span(kHost, 3000),
+                             span(kDispatch, 0), span(kHost, 4000),   span(kWait, 777, 2),
+                             span(kEngine, 777)};
+  const ScheduleCounts::Overlap overlap = counts.overlap(spans);
+  EXPECT_NEAR(overlap.free_ms, 4.005, 1e-9);
+  EXPECT_NEAR(overlap.projected_ms, 2 + 2 * call_ms + 3 + 4, 1e-9);
+}
+
+}  // namespace
+}  // namespace propane::tools::bench
