@@ -81,6 +81,7 @@ struct EvalResult {
   double loss = 0;
   int64_t tokens = 0;
   std::string device;
+  std::optional<Int8Share> int8;  // On an engine.
 };
 
 // `on_progress` gets the windows done and their total.

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 
+#include "api/quantize.h"
 #include "base/error.h"
 #include "base/parallel.h"
+#include "compiler/baking.h"
+#include "compiler/compile.h"
 #include "engine/ane/driver.h"
 #include "engine/ane/machine.h"
 #include "kernels/gemm.h"
@@ -15,7 +18,9 @@ namespace propane::api {
 using compiler::Plan;
 
 Device::Device(const DeviceOptions& options, const Notify& notify)
-    : notify_(notify), automatic_(options.kind == DeviceKind::kAuto) {
+    : notify_(notify), automatic_(options.kind == DeviceKind::kAuto), may_bake_(options.bake) {
+  check_int8_flags(options.quantize, options.calibration, options.bake);
+  options_.baking.quantize = options.quantize;
   options_.chip = &target::find_chip(options.chip);
   options_.precision =
       options.precision.value_or(kernels::has_fast_bf16() ? DType::kBF16 : DType::kF32);
@@ -28,6 +33,8 @@ Device::Device(const DeviceOptions& options, const Notify& notify)
     open_driver();
   }
   if (engine_ != nullptr) options_.plan = options.plan;
+  if (!options.calibration.empty() && engine_ == nullptr)
+    notify("--calibration has no effect on the CPU, whose int8 needs none");
 }
 
 void Device::open_driver() {
@@ -47,9 +54,39 @@ void Device::open_driver() {
                          machine.stand_in ? "stand-in" : "real");
 }
 
+void Device::choose_baking(const graph::Model& model) {
+  compiler::Baking& baking = options_.baking;
+  baking.on = false;
+  if (engine_ == nullptr || !may_bake_) return;
+  try {
+    baking.on = compiler::choose_baking(model, options_).bakes;
+  } catch (const Error&) {
+    // A block that is too large for the chip is the self-check's to move.
+    if (name_ != "ane" || baking.quantize != Quantize::kNone) throw;
+  }
+  // A backward pass holds each weight a second time, transposed.
+  if (baking.on && baking.quantize == Quantize::kNone) {
+    baking.on = runtime::memory_need_bytes(model, compiler::compile(model, options_)) <=
+                usable_memory_bytes();
+  }
+}
+
+void Device::calibrate(const graph::Model& model, const runtime::TensorSet& weights,
+                       const Frozen& frozen) {
+  compiler::Baking& baking = options_.baking;
+  if (baking.quantize == Quantize::kNone || !baking.calibration.empty()) return;
+  baking.calibration =
+      calibrate_for_engine(model, weights, frozen, calibration_tokens_, options_, notify_);
+}
+
+std::vector<compiler::Calibrated> Device::calibration() const {
+  if (name_ == "cpu" || !options_.baking.on || !options_.baking.refused_blocks.empty()) return {};
+  return options_.baking.calibration;
+}
+
 void Device::check_engine(const graph::Model& model) {
   const runtime::VerdictCache cache(runtime::VerdictCache::default_folder(), machine_);
-  options_.block_plans = runtime::check_blocks(model, options_, *engine_, cache, notify_);
+  options_ = runtime::check_blocks(model, options_, *engine_, cache, notify_);
   if (std::ranges::count(options_.block_plans, Plan::kHost) == std::ssize(options_.block_plans)) {
     name_ = "cpu";
     notify_(
@@ -70,6 +107,11 @@ std::string Device::description() const {
 }
 
 void Device::set_up(compiler::Goal goal, int64_t rows, int64_t seq, DType frozen_dtype) {
+  if (goal == compiler::Goal::kGradients && options_.baking.quantize != Quantize::kNone) {
+    throw Error(
+        "--quantize: training needs fp16 or wider; leave it out, and give it to eval, "
+        "generate or chat afterwards");
+  }
   options_.goal = goal;
   options_.rows = rows;
   options_.seq = seq;
@@ -90,6 +132,7 @@ void Device::check_fit(const graph::Model& model, compiler::Goal goal, int64_t r
   set_up(goal, rows, seq, frozen_dtype);
   compiler::Options options = options_;
   if (name_ == "ane") options.plan = Plan::kHost;  // Where a block too large for the chip falls.
+  options.baking.on = options.baking.quantize != Quantize::kNone;
   runtime::compile_to_fit(model, options);
 }
 
@@ -97,14 +140,29 @@ std::unique_ptr<runtime::Session> Device::open(const graph::Model& model,
                                                runtime::TensorSet& weights, compiler::Goal goal,
                                                int64_t rows, int64_t seq, const Frozen& frozen) {
   set_up(goal, rows, seq, frozen.dtype);
-  if (name_ == "ane") check_engine(model);
-  return std::make_unique<runtime::Session>(model, weights, options_, engine_.get(), frozen.read);
+  choose_baking(model);
+  if (options_.baking.on) calibrate(model, weights, frozen);
+  for (;;) {
+    if (name_ == "ane") check_engine(model);
+    try {
+      return std::make_unique<runtime::Session>(model, weights, options_, engine_.get(),
+                                                frozen.read);
+    } catch (const DeviceError& error) {
+      // The self-check loaded fewer baked programs than this does.
+      if (name_ != "ane" || !options_.baking.on) throw;
+      notify_(fmt::format("the engine refused the baked weights: {}; trying them as fp16 inputs",
+                          error.what()));
+      options_.baking.on = false;
+    }
+  }
 }
 
 std::unique_ptr<runtime::Decoder> Device::open_decoder(const graph::Model& model,
                                                        const runtime::TensorSet& weights,
                                                        int64_t capacity, runtime::Sides sides,
                                                        const Frozen& frozen) {
+  options_.baking.on = engine_ != nullptr && sides != runtime::Sides{} && may_bake_;
+  if (options_.baking.on) calibrate(model, weights, frozen);
   runtime::DecoderOptions options{.capacity = capacity,
                                   .sides = engine_ != nullptr ? sides : runtime::Sides{},
                                   .compiler = options_,

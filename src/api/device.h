@@ -5,6 +5,8 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "base/notice.h"
 #include "engine/emu/emulator.h"
@@ -23,6 +25,7 @@ struct DeviceOptions {
   std::optional<DType> precision;  // Empty for bf16 where the CPU has it.
   bool scaling = true;
   bool recompute = false;
+  bool bake = true;  // Frozen weights, where that is predicted to be faster.
   Quantize quantize = Quantize::kNone;
   std::filesystem::path calibration;  // Empty for text that the model writes itself.
 };
@@ -31,6 +34,12 @@ struct DeviceOptions {
 struct Frozen {
   DType dtype = DType::kF32;  // Holds them exactly.
   runtime::ReadFrozen read;
+};
+
+// Of the weights of all the frozen projections, and of the activations that go into them.
+struct Int8Share {
+  double weights = 0;
+  double activations = 0;
 };
 
 // Must outlive its sessions.
@@ -46,6 +55,11 @@ class Device {
   [[nodiscard]] const compiler::Options& options() const { return options_; }
   [[nodiscard]] engine::Engine* engine() const { return engine_.get(); }  // May be null.
   [[nodiscard]] bool scales_loss() const { return name_ != "cpu" && options_.scaling; }
+
+  // The tokens of `--calibration`: see read_calibration. Call it before opening anything.
+  void calibrate_on(std::vector<int32_t> tokens) { calibration_tokens_ = std::move(tokens); }
+  // What calibration chose; empty unless an engine runs all of it.
+  [[nodiscard]] std::vector<compiler::Calibrated> calibration() const;
 
   // Throws the Error that open() would for want of memory. Call it before loading any weights.
   void check_fit(const graph::Model& model, compiler::Goal goal, int64_t rows, int64_t seq,
@@ -64,10 +78,15 @@ class Device {
  private:
   void set_up(compiler::Goal goal, int64_t rows, int64_t seq, DType frozen_dtype);
   void open_driver();
+  void choose_baking(const graph::Model& model);
+  void calibrate(const graph::Model& model, const runtime::TensorSet& weights,
+                 const Frozen& frozen);
   void check_engine(const graph::Model& model);
 
   Notify notify_;
   bool automatic_;
+  bool may_bake_;
+  std::vector<int32_t> calibration_tokens_;
   std::string name_ = "cpu";
   std::string machine_;  // What a verdict of the self-check depends on, besides the programs.
   compiler::Options options_;

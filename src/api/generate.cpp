@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/quantize.h"
 #include "api/tokenizer_source.h"
 #include "text/stop_texts.h"
 #include "text/utf8.h"
@@ -13,7 +14,9 @@ Writer::Writer(const ModelSource& source, const WritingOptions& options, int64_t
     : tokenizer_(tokenizer),
       end_ids_(std::move(end_ids)),
       stops_(options.stops),
-      model_(source, options, capacity, options.settings.seed, notify),
+      model_(source, options, capacity, options.settings.seed, notify,
+             read_calibration(
+                 options.device.calibration, [&]() -> auto& { return tokenizer; }, source)),
       generator_(model_.decoder(), options.settings) {}
 
 GenerateResult Writer::write(std::vector<int32_t> prompt, int64_t max_tokens, bool starts_text,

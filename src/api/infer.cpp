@@ -5,6 +5,7 @@
 #include "api/api.h"
 #include "api/data_source.h"
 #include "api/model_source.h"
+#include "api/quantize.h"
 #include "api/tokenizer_source.h"
 #include "base/error.h"
 #include "model/decoder.h"
@@ -43,6 +44,8 @@ EvalResult evaluate_model(const EvalOptions& options, const Notify& notify,
   source.warn_if_random(notify);
   runtime::TensorSet none(model.parameters());
   Device device(options.device, notify);
+  device.calibrate_on(read_calibration(
+      options.device.calibration, [&]() -> auto& { return tokenizer.get(); }, source));
   device.check_fit(model, compiler::Goal::kLoss, batch_size, seq, frozen.dtype);
   const auto session = device.open(model, none, compiler::Goal::kLoss, batch_size, seq, frozen);
 
@@ -60,7 +63,10 @@ EvalResult evaluate_model(const EvalOptions& options, const Notify& notify,
     throw Error("{}: its loss is not finite; use weights from before training diverged",
                 source.name);
   }
-  return {loss.mean(), loss.targets, device.name()};
+  EvalResult result{loss.mean(), loss.targets, device.name()};
+  if (const auto calibration = device.calibration(); !calibration.empty())
+    result.int8 = int8_share(calibration);
+  return result;
 }
 
 std::vector<int32_t> tokenize_file(const std::string& model, const std::string& tokenizer,

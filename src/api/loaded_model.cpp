@@ -73,13 +73,15 @@ std::optional<formats::Adapter> read_adapter(fs::path folder, const ModelSource&
 
 // The adapter stays apart from the weights, whose 16 or 8 bits would round most of it away.
 LoadedModel::LoadedModel(const ModelSource& source, const LoadOptions& options, int64_t capacity,
-                         int64_t seed, const Notify& notify)
+                         int64_t seed, const Notify& notify,
+                         std::vector<int32_t> calibration_tokens)
     : device_(choose_device(options), notify),
       adapter_(read_adapter(options.adapter, source, notify)),
       model_(model::build_decoder(source.config, adapter_ ? adapter_->lora() : model::Lora{})),
       weights_(model_.parameters()) {
   if (adapter_) adapter_->load(model_.parameters(), weights_.all());
   adapter_.reset();
+  device_.calibrate_on(std::move(calibration_tokens));
   decoder_ =
       device_.open_decoder(model_, weights_, capacity, choose_sides(options), source.weights(seed));
   source.warn_if_random(notify);

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "api/device.h"
 #include "api/model_source.h"
@@ -31,7 +32,7 @@ class LoadedModel {
  public:
   // For sequences of up to `capacity` tokens. `seed` is of random weights. Throws Error.
   LoadedModel(const ModelSource& source, const LoadOptions& options, int64_t capacity, int64_t seed,
-              const Notify& notify);
+              const Notify& notify, std::vector<int32_t> calibration_tokens = {});
   LoadedModel(const LoadedModel&) = delete;  // The decoder refers to the other members.
   LoadedModel& operator=(const LoadedModel&) = delete;
 

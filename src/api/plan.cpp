@@ -1,12 +1,15 @@
 #include "api/plan.h"
 
 #include "api/model_source.h"
+#include "api/quantize.h"
+#include "api/tokenizer_source.h"
 #include "base/atomic_file.h"
 #include "base/error.h"
 #include "compiler/compile.h"
 #include "compiler/memory.h"
 #include "mil/parser.h"
 #include "model/decoder.h"
+#include "runtime/weight_file.h"
 #include "target/check.h"
 
 namespace propane::api {
@@ -22,31 +25,66 @@ target::Cost cost_of(const compiler::Program& program, const target::Chip& chip)
   return target::predict(parsed, chip, program.name);
 }
 
-void emit(const compiler::ProgramFiles& files, const std::filesystem::path& folder) {
-  make_folder(files.weights.empty() ? folder : folder / "weights");
-  if (!files.weights.empty()) write_file(folder / "weights/weight.bin", files.weights);
+void emit(const compiler::ProgramFiles& files, const runtime::FrozenSource& frozen,
+          const std::filesystem::path& folder) {
+  const std::vector<std::byte> weights = runtime::make_weight_file(files, frozen);
+  make_folder(weights.empty() ? folder : folder / "weights");
+  if (!weights.empty()) write_file(folder / "weights/weight.bin", weights);
   write_file(folder / "model.mil", files.text);
+}
+
+void check_flags(const PlanOptions& options) {
+  check_int8_flags(options.quantize, options.calibration, options.bake);
+  if (options.quantize != Quantize::kNone && (options.lora.rank > 0 || options.recompute)) {
+    throw Error("--quantize: plans a forward pass, and {} is for training; give one of them",
+                options.recompute ? "--recompute" : "--lora-rank");
+  }
 }
 
 }  // namespace
 
 PlanResult plan_model(const PlanOptions& options, const Notify& notify) {
+  check_flags(options);
   const target::Chip& chip = target::find_chip(options.chip);
   const ModelSource source = ModelSource::find(options.model, notify, ModelSource::Need::kConfig);
   const int64_t seq = source.sequence_length(options.seq_len, notify);
-  const compiler::Schedule schedule =
-      compiler::compile(model::build_decoder(source.config, options.lora.resolve(source.config)),
-                        {.plan = options.plan,
-                         .rows = options.batch_size,
-                         .seq = seq,
-                         .chip = &chip,
-                         .recompute = options.recompute});
+  const bool int8 = options.quantize != Quantize::kNone;
+  const std::optional<model::Lora> lora = options.lora.resolve(source.config);
+  const graph::Model model = model::build_decoder(source.config, int8 ? model::Lora{} : lora);
+  compiler::Options chosen{.goal = int8 ? compiler::Goal::kLoss : compiler::Goal::kGradients,
+                           .plan = options.plan,
+                           .rows = options.batch_size,
+                           .seq = seq,
+                           .chip = &chip,
+                           .recompute = options.recompute,
+                           .baking = {.quantize = options.quantize}};
+  std::optional<compiler::BakingChoice> baking;
+  if (options.bake && !model.frozen().empty()) baking = compiler::choose_baking(model, chosen);
+  chosen.baking.on = baking && baking->bakes;
+
+  Frozen frozen;
+  if (int8 || (chosen.baking.on && !options.emit.empty())) {
+    const ModelSource whole = ModelSource::find(options.model, notify);
+    frozen = whole.weights(0);
+    if (int8) {
+      TokenizerSource tokenizer("", &whole, notify);
+      chosen.baking.calibration = calibrate_for_engine(
+          model, runtime::TensorSet({}), frozen,
+          read_calibration(
+              options.calibration, [&]() -> auto& { return tokenizer.get(); }, whole),
+          chosen, notify);
+    }
+  }
+  const compiler::Schedule schedule = compiler::compile(model, chosen);
 
   PlanResult result{.chip = &chip,
                     .seq_len = seq,
                     .pass = schedule.pass,
                     .summary = compiler::summarize(schedule, options.batch_size),
-                    .working_bytes = compiler::planned_bytes(schedule)};
+                    .working_bytes = compiler::planned_bytes(schedule),
+                    .baking = baking,
+                    .baked_bytes = compiler::baked_bytes(schedule)};
+  if (int8) result.int8 = int8_share(chosen.baking.calibration);
   for (size_t i = 0; i < schedule.programs.size(); ++i) {
     const target::Cost cost = cost_of(schedule.programs[i], chip);
     const int64_t calls = result.summary.calls[i];
@@ -56,7 +94,7 @@ PlanResult plan_model(const PlanOptions& options, const Notify& notify) {
   if (!options.emit.empty()) {
     make_folder(options.emit);
     for (const compiler::Program& program : schedule.programs)
-      emit(program.files, options.emit / program.name);
+      emit(program.files, {&model.frozen(), frozen.read}, options.emit / program.name);
   }
   return result;
 }

@@ -6,8 +6,10 @@
 #include <string>
 #include <vector>
 
+#include "api/device.h"
 #include "api/lora_options.h"
 #include "base/notice.h"
+#include "compiler/baking.h"
 #include "compiler/summary.h"
 #include "target/cost.h"
 
@@ -21,6 +23,9 @@ struct PlanOptions {
   std::string chip = "m4";
   LoraOptions lora;
   bool recompute = false;
+  bool bake = true;
+  Quantize quantize = Quantize::kNone;  // Plans the forward pass of `eval`.
+  std::filesystem::path calibration;
   std::filesystem::path emit;  // Unless it is empty, gets a folder for each program.
 };
 
@@ -38,9 +43,13 @@ struct PlanResult {
   std::vector<PlannedProgram> programs;
   double predicted_ms = 0;   // Of every call to the engine; the host's work is not in it.
   size_t working_bytes = 0;  // Surfaces and activations; the fp32 training state is not in it.
+  std::optional<compiler::BakingChoice> baking;  // If there was one to make.
+  uint64_t baked_bytes = 0;
+  std::optional<Int8Share> int8;
 };
 
-// Reads the model's config alone, and allocates nothing of its size. Throws Error.
+// Reads the model's config alone and allocates nothing of its size, unless it must calibrate or
+// emit baked weights. Throws Error.
 PlanResult plan_model(const PlanOptions& options, const Notify& notify = ignore_notice);
 
 }  // namespace propane::api

@@ -27,13 +27,16 @@ ExitStatus run(const EvalOptions& options) {
   console.clear();
   const double perplexity = std::exp(result.loss);
   if (options.json) {
-    print_result(JsonObject()
-                     .add("loss", result.loss)
-                     .add("perplexity", perplexity)
-                     .add("tokens", result.tokens)
-                     .add("device", result.device)
-                     .line() +
-                 "\n");
+    JsonObject json;
+    json.add("loss", result.loss)
+        .add("perplexity", perplexity)
+        .add("tokens", result.tokens)
+        .add("device", result.device);
+    if (result.int8) {
+      json.add("int8_weight_share", result.int8->weights)
+          .add("int8_activation_share", result.int8->activations);
+    }
+    print_result(json.line() + "\n");
     return kDone;
   }
   print_result(fmt::format("loss {:.4f}, perplexity {:.2f}, over {} tokens, on {}\n", result.loss,

@@ -19,8 +19,8 @@ std::string as_json(const api::PlanOptions& options, const api::PlanResult& resu
   for (const api::PlannedProgram& program : result.programs)
     add_cost(rows.emplace_back().add("name", program.name).add("calls", program.calls),
              program.cost);
-  return JsonObject()
-      .add("plan", name_of(options.plan))
+  JsonObject json;
+  json.add("plan", name_of(options.plan))
       .add("chip", result.chip->name)
       .add("rates_of", target::timed_relative(*result.chip))
       .add("batch_size", options.batch_size)
@@ -33,16 +33,41 @@ std::string as_json(const api::PlanOptions& options, const api::PlanResult& resu
       .add("gradient_bytes", result.summary.gradient_bytes)
       .add("working_bytes", result.working_bytes)
       .add("predicted_ms", result.predicted_ms)
-      .add("by_program", rows)
-      .line();
+      .add("baked", result.baked_bytes > 0)
+      .add("baked_bytes", result.baked_bytes);
+  if (result.baking && result.baking->input_ms > 0) {
+    const auto passes = static_cast<double>(result.summary.passes);
+    json.add("predicted_baked_ms", passes * result.baking->baked_ms)
+        .add("predicted_input_ms", passes * result.baking->input_ms);
+  }
+  if (result.int8) {
+    json.add("int8_weight_share", result.int8->weights)
+        .add("int8_activation_share", result.int8->activations);
+  }
+  return json.add("by_program", rows).line();
+}
+
+std::string describe_baking(const api::PlanResult& result) {
+  if (!result.baking) return "";
+  const compiler::BakingChoice& choice = *result.baking;
+  const auto passes = static_cast<double>(result.summary.passes);
+  std::string text = "\nFrozen weights             ";
+  if (!choice.within_ration)
+    return text + fmt::format("inputs: baking would take {} programs", choice.programs);
+  if (!choice.bakes)
+    return text + fmt::format("inputs: baked, they would take {:.3f} ms", passes * choice.baked_ms);
+  text += with_prefix(static_cast<double>(result.baked_bytes), "B") + " baked in";
+  if (result.int8) return text + fmt::format(", {:.0f}% in int8", 100 * result.int8->weights);
+  return text + fmt::format(": as inputs, they would take {:.3f} ms", passes * choice.input_ms);
 }
 
 std::string as_table(const api::PlanOptions& options, const api::PlanResult& result) {
   const compiler::Summary& summary = result.summary;
   std::string text = fmt::format(
-      "{}, {} x {} tokens, {} plan: {} of {} x {}\nTimes are predicted for {}, and leave out the "
+      "{}, {} x {} tokens, {} plan{}: {} of {} x {}\nTimes are predicted for {}, and leave out the "
       "host's work.\n\n",
       options.model, options.batch_size, result.seq_len, name_of(options.plan),
+      result.int8 ? ", forward only" : "",
       summary.passes == 1 ? "1 pass" : fmt::format("{} passes", summary.passes), result.pass.rows,
       result.pass.seq, describe_rates(*result.chip));
 
@@ -63,15 +88,17 @@ std::string as_table(const api::PlanOptions& options, const api::PlanResult& res
   }
   add_row("all", summary.dispatches, "", "", "", ms(result.predicted_ms), "");
 
-  return text + fmt::format(
-                    "\nMatmul work on the engine  {:.1f}%\n"
-                    "Copied by the host         {}\n"
-                    "Gradients read back        {}\n"
-                    "Surfaces and activations   {}",
-                    100 * summary.engine_flop_share,
-                    with_prefix(static_cast<double>(summary.host_copy_bytes), "B"),
-                    with_prefix(static_cast<double>(summary.gradient_bytes), "B"),
-                    with_prefix(static_cast<double>(result.working_bytes), "B"));
+  return text +
+         fmt::format(
+             "\nMatmul work on the engine  {:.1f}%\n"
+             "Copied by the host         {}\n"
+             "Gradients read back        {}\n"
+             "Surfaces and activations   {}",
+             100 * summary.engine_flop_share,
+             with_prefix(static_cast<double>(summary.host_copy_bytes), "B"),
+             with_prefix(static_cast<double>(summary.gradient_bytes), "B"),
+             with_prefix(static_cast<double>(result.working_bytes), "B")) +
+         describe_baking(result);
 }
 
 }  // namespace
@@ -89,6 +116,8 @@ Command plan_command() {
   add_seq_len(command, options->seq_len);
   add_lora(command, options->lora);
   add_recompute(command, options->recompute);
+  add_no_bake(command, options->bake);
+  add_quantize(command, options->quantize, options->calibration);
   add_plan(command, options->plan);
   add_chip(command, options->chip);
   command.path("--emit", options->emit, "Write each program to DIR/<program>/model.mil")

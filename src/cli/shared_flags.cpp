@@ -106,6 +106,11 @@ void add_recompute(Command& command, bool& recompute) {
                  "Save memory by running each layer again in the backward pass");
 }
 
+void add_no_bake(Command& command, bool& bake) {
+  command.toggle("--no-bake", bake,
+                 "Give the engine frozen weights as inputs: fewer programs to compile", false);
+}
+
 void add_quantize(Command& command, Quantize& quantize, std::filesystem::path& calibration) {
   std::vector<std::pair<std::string, Quantize>> modes;
   for (const Quantize mode : {Quantize::kNone, Quantize::kW8, Quantize::kW8A8})
@@ -134,6 +139,7 @@ void add_device(Command& command, api::DeviceOptions& device) {
       "--precision", device.precision,
       {{"auto", std::nullopt}, {"fp32", DType::kF32}, {"bf16", DType::kBF16}},
       "Of the CPU's matmuls; auto is bf16 where the CPU has it");
+  add_no_bake(command, device.bake);
   add_quantize(command, device.quantize, device.calibration);
   add_threads(command);
 }

@@ -31,9 +31,10 @@ void add_plan(Command& command, compiler::Plan& plan);
 // --lora-rank, --lora-alpha and --lora-targets.
 void add_lora(Command& command, api::LoraOptions& lora);
 void add_recompute(Command& command, bool& recompute);
+void add_no_bake(Command& command, bool& bake);
 // --quantize and --calibration.
 void add_quantize(Command& command, Quantize& quantize, std::filesystem::path& calibration);
-// Those two, --device, --chip, --plan, --numerics, --precision and --threads.
+// Those three, --device, --chip, --plan, --numerics, --precision and --threads.
 void add_device(Command& command, api::DeviceOptions& device);
 
 }  // namespace propane::cli

@@ -67,7 +67,7 @@ Schedule compile(const graph::Model& model, const Options& options) {
   }
   const bool uses_engine = std::ranges::count(plans, Plan::kHost) < std::ssize(plans);
   PROPANE_CHECK(!uses_engine || options.chip != nullptr, "an engine's plan needs a chip");
-  const PassContext context{Placement(plans), options.chip, options.recompute};
+  const PassContext context{Placement(plans, model, options), options.chip, options.recompute};
 
   Graph graph = model.inlined();
   for (const Pass pass : kForwardPasses) graph = pass(graph, context);

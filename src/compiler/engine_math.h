@@ -24,6 +24,12 @@ class Gauge {
   std::optional<Tensor> worst_;
 };
 
+// The size of the fewest pieces, all but the last alike, that keep to `most` each.
+int64_t piece_size(int64_t size, int64_t most);
+
+// What each token of x is divided by, so that no sum overflows against a weight of this `bound`.
+Tensor token_limiter(Tensor x, Tensor bound, Gauge& gauge);
+
 // A matmul whose long contraction is cut into pieces that the engine runs at full speed.
 Tensor contract(Tensor x, bool transpose_x, Tensor y, bool transpose_y);
 

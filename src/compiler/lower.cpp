@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "compiler/baked_math.h"
 #include "compiler/cache_math.h"
 #include "compiler/engine_math.h"
 #include "compiler/scaling.h"
@@ -36,6 +37,19 @@ Shape pack(const Graph& graph, std::vector<ProgramInput>& inputs) {
   return {1, rows, 1, cols};
 }
 
+void choose_width(const Baking& baking, BakedMatrix& w) {
+  w.mode = std::min(baking.quantize, Quantize::kW8);
+  PROPANE_CHECK(w.mode == Quantize::kNone || !w.transposed, "int8 has no backward pass");
+  // A tile of a classifier goes as the whole does.
+  for (const Calibrated& known : baking.calibration) {
+    if (!known.holds(w.offset)) continue;
+    w.mode = std::min(baking.quantize, known.mode);
+    if (w.mode != Quantize::kW8A8) continue;
+    w.ranges = known.ranges;
+    w.boost = 1;  // Each row has a scale of its own.
+  }
+}
+
 class Lowering {
  public:
   Lowering(const Graph& graph, const std::vector<bool>& gradients, const LowerOptions& options)
@@ -47,7 +61,7 @@ class Lowering {
     for (const int index : region.nodes) {
       node_ = &graph_.nodes()[index];
       Tensors in;
-      for (const ValueId id : node_->inputs) in.push_back(values_.at(id));
+      for (const ValueId id : node_->inputs) in.push_back(operand(id));
       const Tensors out = std::visit([&](const auto& op) { return lower(op, in); }, node_->op);
       for (size_t i = 0; i < out.size(); ++i) values_[node_->outputs[i]] = out[i];
     }
@@ -80,8 +94,10 @@ class Lowering {
       const Node& node = graph_.nodes()[index];
       if (is<CausalSoftmax>(node.op)) {
         const Shape scores = engine_shape(graph_.shape(node.inputs[0]), pass_);
-        result_.inputs.push_back({Kind::kMask, node.inputs[0], scores.with(1, 1)});
-      } else if (is<Linear, LinearInputGrad>(node.op) && options_.scaling) {
+        if (masks_.try_emplace(scores.with(1, 1).dims()).second)
+          result_.inputs.push_back({Kind::kMask, node.inputs[0], scores.with(1, 1)});
+      } else if (is<Linear, LinearInputGrad>(node.op) && options_.scaling &&
+                 !is_baked(node.inputs[1])) {
         result_.bounded.push_back(node.inputs[1]);
       }
     }
@@ -101,9 +117,19 @@ class Lowering {
                           : builder_.input(input.shape);
       declared_.push_back(tensor);
       if (input.kind == ProgramInput::Kind::kValue) values_[input.value] = tensor;
-      if (input.kind == ProgramInput::Kind::kMask) masks_[input.value] = tensor;
+      if (input.kind == ProgramInput::Kind::kMask) masks_[input.shape.dims()] = tensor;
       if (input.kind == ProgramInput::Kind::kBounds) bounds_ = tensor;
     }
+  }
+
+  [[nodiscard]] bool is_baked(ValueId id) const { return options_.placement.is_baked(graph_, id); }
+
+  // Empty for a baked matrix, which takes its form from its projection.
+  Tensor operand(ValueId id) {
+    if (!is_baked(id)) return values_.at(id);
+    const auto& weight = std::get<Weight>(graph_.producing_op(id));
+    return weight.shape.rank() == 1 ? baked_vector(builder_, weight.offset, weight.shape[0])
+                                    : Tensor{};
   }
 
   [[nodiscard]] bool makes_gradient() const { return gradients_[node_->outputs[0]]; }
@@ -116,7 +142,18 @@ class Lowering {
                 boost_of(graph_, node_->inputs[1], options_.scaling));
   }
 
+  Tensor baked_projection(Tensor x, bool transpose_w) {
+    const ValueId id = node_->inputs[1];
+    const auto& weight = std::get<Weight>(graph_.producing_op(id));
+    BakedMatrix w{weight.offset, weight.shape[0], weight.shape[1], transpose_w,
+                  boost_of(graph_, id, options_.scaling)};
+    const float factor = unboost() * w.boost;
+    choose_width(options_.placement.options().baking, w);
+    return project_baked(x, w, factor / w.boost, options_.scaling, gauge());
+  }
+
   Tensor projection(const Tensors& in, bool transpose_w) {
+    if (is_baked(node_->inputs[1])) return baked_projection(in[0], transpose_w);
     std::optional<Tensor> bound;
     if (bounds_) bound = slice(*bounds_, 1, bounds_used_++, 1);
     return project(in[0], in[1], transpose_w, unboost(), bound, gauge());
@@ -179,7 +216,7 @@ class Lowering {
     return {watched(contract(queries, false, keys, true))};
   }
   Tensors lower(const CausalSoftmax& /*op*/, const Tensors& in) {
-    return {softmax(in[0] + masks_.at(node_->inputs[0]))};
+    return {softmax(in[0] + masks_.at(in[0].shape().with(1, 1).dims()))};
   }
   static Tensors lower(const SoftmaxGrad& /*op*/, const Tensors& in) {
     return {in[0] * (in[1] - reduce("reduce_sum", in[0] * in[1], 3))};
@@ -209,7 +246,8 @@ class Lowering {
   MilBuilder builder_;
   Lowered result_;
   const Node* node_ = nullptr;
-  std::map<ValueId, Tensor> values_, masks_;
+  std::map<ValueId, Tensor> values_;
+  std::map<std::vector<int64_t>, Tensor> masks_;  // By shape.
   Tensors declared_;
   std::optional<Tensor> bounds_;
   int64_t bounds_used_ = 0;

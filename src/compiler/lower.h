@@ -15,7 +15,7 @@ Shape engine_shape(const Shape& shape, PassShape pass);
 struct ProgramInput {
   enum class Kind {
     kValue,
-    kMask,    // For the scores `value`.
+    kMask,    // For the scores `value`, and all others of their shape.
     kBounds,  // A row of limiter_bound for each of Lowered::bounded.
   };
   Kind kind;
@@ -37,6 +37,7 @@ struct LowerOptions {
   PassShape pass;
   bool scaling = true;
   bool packed = false;
+  const Placement& placement;
 };
 
 // `gradients` is from graph::find_gradients.

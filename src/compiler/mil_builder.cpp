@@ -11,6 +11,36 @@
 #include "mil/weight_file.h"
 
 namespace propane::compiler {
+namespace {
+
+// Puts `blob` at the end of the program's weight file.
+mil::Value append(BakedBlob blob, const Shape& shape, ProgramFiles& files) {
+  blob.record_offset = mil::WeightWriter::next_offset(files.weight_file_bytes());
+  files.blobs.push_back(blob);
+  return {mil::tensor_type(std::string(blob.dtype()), shape),
+          mil::BlobRef{std::string(mil::kWeightPath), blob.record_offset}};
+}
+
+void add_baked(const BakedBlob& blob, const Shape& shape, mil::Operation& to, ProgramFiles& files) {
+  if (blob.kind != BakedBlob::Kind::kIntegers) {
+    to.attributes.push_back({"val", append(blob, shape, files)});
+    return;
+  }
+  const BakedBlob steps{
+      BakedBlob::Kind::kSteps, blob.matrix, {blob.window.row, blob.window.rows, 0, 1}};
+  // As attributes: the engine refuses them as arguments.
+  to.attributes.push_back({"axis", mil::scalar_value("int32", 0)});
+  to.attributes.push_back({"quantized_data", append(blob, shape, files)});
+  to.attributes.push_back({"scale", append(steps, {shape[0]}, files)});
+  to.attributes.push_back({"zero_point", mil::scalar_value("int8", 0)});
+}
+
+}  // namespace
+
+uint64_t ProgramFiles::weight_file_bytes() const {
+  if (blobs.empty()) return weights.size();
+  return blobs.back().record_offset + mil::kBlobAlignmentBytes + blobs.back().size_bytes();
+}
 
 Shape Tensor::shape() const { return builder->shape(*this); }
 
@@ -25,8 +55,9 @@ Tensor MilBuilder::input(const Shape& shape) {
 }
 
 Tensor MilBuilder::literal(const mil::Value& value) {
-  const std::vector<double> numbers = mil::flatten(std::get<mil::Literal>(value.data));
-  return intern(fmt::format("{} {}", mil::print(value.type), fmt::join(numbers, ",")),
+  const auto& data = std::get<mil::Literal>(value.data);
+  const std::vector<double> numbers = mil::flatten(data);
+  return intern(fmt::format("{} {}{}", mil::print(value.type), fmt::join(numbers, ","), data.text),
                 {"const", value.type, {}, value});
 }
 
@@ -38,12 +69,33 @@ Tensor MilBuilder::table(const Shape& shape, std::span<const float> values) {
   return intern(key, std::move(node));
 }
 
-Tensor MilBuilder::add(const std::string& op, const Shape& shape, std::vector<Argument> arguments) {
+Tensor MilBuilder::add(const std::string& op, const Shape& shape, std::vector<Argument> arguments,
+                       std::string dtype) {
   std::string key = op;
   for (const Argument& argument : arguments) {
     for (const Tensor operand : argument.operands) key += fmt::format(" {}", operand.id);
   }
-  return intern(key, {op, mil::tensor_type("fp16", shape), std::move(arguments)});
+  return intern(key, {op, mil::tensor_type(std::move(dtype), shape), std::move(arguments)});
+}
+
+int MilBuilder::declare(const BakedMatrix& matrix) {
+  const auto index = static_cast<int>(std::ranges::find(matrices_, matrix) - matrices_.begin());
+  if (index == std::ssize(matrices_)) matrices_.push_back(matrix);
+  return index;
+}
+
+Tensor MilBuilder::baked(const BakedBlob& blob, const Shape& shape) {
+  const bool int8 = blob.kind == BakedBlob::Kind::kIntegers;
+  return intern(fmt::format("baked {} {} {} {} {}", static_cast<int>(blob.kind), blob.matrix,
+                            blob.window.row, blob.window.col, shape.str()),
+                {.op = int8 ? "constexpr_affine_dequantize" : "const",
+                 .type = mil::tensor_type("fp16", shape),
+                 .baked = blob});
+}
+
+std::optional<Tensor> MilBuilder::rebaked(Tensor t, const Shape& shape) {
+  const std::optional<BakedBlob> blob = nodes_[t.id].baked;
+  return blob ? std::optional(baked(*blob, shape)) : std::nullopt;
 }
 
 const Tensor* MilBuilder::source(Tensor t, std::string_view op) const {
@@ -70,6 +122,7 @@ ProgramFiles MilBuilder::finish(std::vector<Tensor> outputs) {
 
   mil::Function function;
   mil::WeightWriter weights;
+  std::vector<std::pair<size_t, const Node*>> to_bake;  // With their places among the operations.
   for (int id = 0; id < std::ssize(nodes_); ++id) {
     if (!live_[id]) continue;
     const Node& node = nodes_[id];
@@ -91,14 +144,20 @@ ProgramFiles MilBuilder::finish(std::vector<Tensor> outputs) {
       const uint64_t offset = weights.add("fp16", std::as_bytes(std::span(node.blob)));
       operation.attributes.push_back(
           {"val", {node.type, mil::BlobRef{std::string(mil::kWeightPath), offset}}});
+    } else if (node.baked) {
+      to_bake.emplace_back(function.operations.size(), &node);
     } else if (node.op == "const") {
       operation.attributes.push_back({"val", node.value});
     }
     function.operations.push_back(std::move(operation));
   }
   for (const Tensor output : outputs) function.outputs.push_back(names[output.id]);
+  ProgramFiles files{.weights = std::move(weights).take(), .matrices = matrices_};
+  for (const auto& [place, node] : to_bake)
+    add_baked(node->baked.value(), node->type.shape, function.operations[place], files);
   const mil::Program program{.attributes = {mil::build_info()}, .functions = {std::move(function)}};
-  return {mil::print(program), weights.bytes()};
+  files.text = mil::print(program);
+  return files;
 }
 
 namespace {
@@ -146,6 +205,7 @@ Tensor reshape(Tensor x, const Shape& shape) {
                 shape.str());
   if (const Tensor* before = x.builder->source(x, "reshape")) x = *before;
   if (x.shape() == shape) return x;
+  if (const auto baked = x.builder->rebaked(x, shape)) return *baked;
   return x.builder->add("reshape", shape,
                         {constant(x, "shape", mil::int32_vector(shape.dims())), {"x", {x}}});
 }
@@ -153,7 +213,11 @@ Tensor reshape(Tensor x, const Shape& shape) {
 Tensor transpose(Tensor x) {
   if (const Tensor* before = x.builder->source(x, "transpose")) return *before;
   const Shape shape = x.shape();
-  return x.builder->add("transpose", {shape[0], shape[1], shape[3], shape[2]},
+  const Shape turned{shape[0], shape[1], shape[3], shape[2]};
+  if (shape[2] == 1 || shape[3] == 1) {
+    if (const auto baked = x.builder->rebaked(x, turned)) return *baked;
+  }
+  return x.builder->add("transpose", turned,
                         {constant(x, "perm", mil::int32_vector({0, 1, 3, 2})), {"x", {x}}});
 }
 
@@ -190,6 +254,27 @@ Tensor matmul(Tensor x, bool transpose_x, Tensor y, bool transpose_y) {
                          constant(x, "transpose_y", mil::bool_value(transpose_y)),
                          {"x", {x}},
                          {"y", {y}}});
+}
+
+Tensor conv(Tensor x, Tensor filters) {
+  PROPANE_CHECK(x.shape()[1] == filters.shape()[1], "conv of {} by {}", x.shape().str(),
+                filters.shape().str());
+  return x.builder->add("conv", x.shape().with(1, filters.shape()[0]),
+                        {constant(x, "dilations", mil::int32_vector({1, 1})),
+                         constant(x, "groups", mil::scalar_value("int32", 1)),
+                         constant(x, "pad", mil::int32_vector({0, 0, 0, 0})),
+                         constant(x, "pad_type", mil::string_value("valid")),
+                         constant(x, "strides", mil::int32_vector({1, 1})),
+                         {"weight", {filters}},
+                         {"x", {x}}});
+}
+
+Tensor through_int8(Tensor x, float step) {
+  const Argument scale = constant(x, "scale", mil::scalar_value("fp16", step));
+  const Tensor integers = x.builder->add(
+      "quantize", x.shape(),
+      {{"input", {x}}, constant(x, "output_dtype", mil::string_value("int8")), scale}, "int8");
+  return x.builder->add("dequantize", x.shape(), {{"input", {integers}}, scale});
 }
 
 }  // namespace propane::compiler

@@ -3,17 +3,24 @@
 
 #include <cstddef>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "compiler/baked_blob.h"
 #include "mil/program.h"
 
 namespace propane::compiler {
 
 struct ProgramFiles {
   std::string text;
-  std::vector<std::byte> weights;  // Empty if the text needs no weight file.
+  std::vector<std::byte> weights;  // The weight file, up to its first baked blob.
+  std::vector<BakedMatrix> matrices;
+  std::vector<BakedBlob> blobs;  // The rest of the file, in order.
+
+  // 0 if the text needs no weight file.
+  [[nodiscard]] uint64_t weight_file_bytes() const;
   bool operator==(const ProgramFiles&) const = default;
 };
 
@@ -38,7 +45,14 @@ class MilBuilder {
   Tensor input(const Shape& shape);
   Tensor literal(const mil::Value& value);
   Tensor table(const Shape& shape, std::span<const float> values);
-  Tensor add(const std::string& op, const Shape& shape, std::vector<Argument> arguments);
+  Tensor add(const std::string& op, const Shape& shape, std::vector<Argument> arguments,
+             std::string dtype = "fp16");
+  // Returns the matrix's number, for BakedBlob.
+  int declare(const BakedMatrix& matrix);
+  // A constant whose values come when the program is loaded. kIntegers brings its kSteps with it.
+  Tensor baked(const BakedBlob& blob, const Shape& shape);
+  // The same values in another shape, if `t` is such a constant.
+  std::optional<Tensor> rebaked(Tensor t, const Shape& shape);
 
   [[nodiscard]] const Shape& shape(Tensor t) const { return nodes_[t.id].type.shape; }
   // What `t` was made from if `op` made it, else null.
@@ -56,10 +70,12 @@ class MilBuilder {
     std::vector<Argument> arguments;
     mil::Value value;
     std::vector<uint16_t> blob;
+    std::optional<BakedBlob> baked;
   };
   Tensor intern(const std::string& key, Node node);
 
   std::vector<Node> nodes_;
+  std::vector<BakedMatrix> matrices_;
   std::map<std::string, int> known_;
   std::vector<bool> live_;
 };
@@ -83,5 +99,8 @@ Tensor slice(Tensor x, const std::vector<int64_t>& begin, const Shape& size);
 Tensor slice(Tensor x, int axis, int64_t begin, int64_t size);
 Tensor concat(int axis, const std::vector<Tensor>& parts);
 Tensor matmul(Tensor x, bool transpose_x, Tensor y, bool transpose_y);
+Tensor conv(Tensor x, Tensor filters);  // 1x1.
+// x rounded to a multiple of `step`, and saturated, by way of int8.
+Tensor through_int8(Tensor x, float step);
 
 }  // namespace propane::compiler

@@ -47,10 +47,15 @@ enum class Goal {
 // What calibration chose for the projection whose weights are this stretch of the frozen vector.
 struct Calibrated {
   int64_t offset = 0;
-  int64_t size = 0;
+  int64_t outputs = 0;
+  int64_t inputs = 0;
   Quantize mode = Quantize::kNone;
   // For kW8A8, the magnitude at which each input channel saturates.
   std::vector<float> ranges;
+
+  [[nodiscard]] bool holds(int64_t at) const {
+    return at >= offset && at < offset + outputs * inputs;
+  }
 };
 
 // Frozen weights as constants of the engine's programs, with no surface and no copy on the host.

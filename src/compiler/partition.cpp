@@ -14,12 +14,13 @@ bool holds(const std::vector<int>& items, int item) {
   return std::ranges::find(items, item) != items.end();
 }
 
-Region region_of(const Graph& graph, std::vector<int> nodes) {
+Region region_of(const Graph& graph, const Placement& placement, std::vector<int> nodes) {
   Region region{std::move(nodes)};
-  const auto outside = [&](int node) { return !holds(region.nodes, node); };
+  const auto outside = [&](int node) { return !std::ranges::binary_search(region.nodes, node); };
   for (const int index : region.nodes) {
     const Node& node = graph.nodes()[index];
     for (const ValueId id : node.inputs) {
+      if (placement.is_baked(graph, id)) continue;
       if (outside(graph.producer(id)) && !holds(region.inputs, id)) region.inputs.push_back(id);
     }
     for (const ValueId id : node.outputs) {
@@ -37,13 +38,24 @@ int64_t count_of(const Graph& graph, const Region& region) {
                                [&](int index) { return is<Kinds...>(graph.nodes()[index].op); });
 }
 
+// Scores of one shape share a mask.
+int64_t count_masks(const Graph& graph, const Region& region) {
+  std::vector<Shape> shapes;
+  for (const int index : region.nodes) {
+    const Node& node = graph.nodes()[index];
+    if (is<CausalSoftmax>(node.op) && std::ranges::count(shapes, graph.shape(node.inputs[0])) == 0)
+      shapes.push_back(graph.shape(node.inputs[0]));
+  }
+  return std::ssize(shapes);
+}
+
 bool fits(const Graph& graph, const Placement& placement, const Region& region) {
   const Node& last = graph.nodes()[region.nodes.back()];
   // Lowering adds masks and the weights' bounds going in, and the pressure coming out.
-  const int64_t inputs = std::ssize(region.inputs) + count_of<CausalSoftmax>(graph, region) + 1;
+  const int64_t inputs = std::ssize(region.inputs) + count_masks(graph, region) + 1;
   const bool small = count_of<Linear, LinearInputGrad>(graph, region) <= 1;
-  return graph.nodes()[region.nodes.front()].origin == last.origin && inputs <= target::kMaxPorts &&
-         std::ssize(region.outputs) + 1 <= target::kMaxPorts &&
+  return placement.may_share_program(graph.nodes()[region.nodes.front()].origin, last.origin) &&
+         inputs <= target::kMaxPorts && std::ssize(region.outputs) + 1 <= target::kMaxPorts &&
          (small || placement.plan_of(last) == Plan::kFused);
 }
 
@@ -67,7 +79,7 @@ std::vector<Stage> partition(const Graph& graph, const Placement& placement) {
   std::vector<int> open, deferred;
   const auto close = [&] {
     if (open.empty()) return;
-    stages.emplace_back(region_of(graph, open));
+    stages.emplace_back(region_of(graph, placement, open));
     std::vector<int> later;
     for (const int index : deferred) {
       const bool waits = std::ranges::any_of(nodes[index].inputs, [&](ValueId id) {
@@ -84,7 +96,7 @@ std::vector<Stage> partition(const Graph& graph, const Placement& placement) {
     if (placement.on_engine(graph, nodes[i])) {
       std::vector<int> grown = open;
       grown.push_back(i);
-      if (!fits(graph, placement, region_of(graph, grown))) close();
+      if (!fits(graph, placement, region_of(graph, placement, grown))) close();
       open.push_back(i);
     } else if (i < last_on_engine && only_feeds_gradients(graph, nodes[i])) {
       deferred.push_back(i);

@@ -95,7 +95,7 @@ class Scheduler {
     }
     const Lowered lowered =
         lower(graph_, gradients_, region,
-              {schedule_.pass, scaling_, packs_inputs(placement_.plan_of(first))});
+              {schedule_.pass, scaling_, packs_inputs(placement_.plan_of(first)), placement_});
     // A gradient that the host needs too is fetched now: later the program would hold it.
     for (const ValueId id : region.inputs) {
       if (gradients_[id] && std::ranges::any_of(graph_.consumers(id), [&](int reader) {

@@ -67,11 +67,12 @@ Graph Model::inlined() const {
   return graph;
 }
 
-Model Model::abridged() const {
+Model Model::abridged(int64_t least_calls) const {
+  const int64_t calls = std::max<int64_t>(least_calls, frozen_.empty() ? 1 : 2);
   Model model;
   model.blocks_ = blocks_;
   for (const Call& made : calls_) {
-    if (std::ranges::count(model.calls_, made.block, &Call::block) < (frozen_.empty() ? 1 : 2)) {
+    if (std::ranges::count(model.calls_, made.block, &Call::block) < calls) {
       model.call(made.block, made.prefix);
     }
   }

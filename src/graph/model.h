@@ -58,8 +58,8 @@ class Model {
   // Every call in one graph, with weights as offsets into parameters() or frozen().
   [[nodiscard]] Graph inlined() const;
   // The model with one call of each block; or with two if some weights are frozen, since the first
-  // then needs less of its backward pass than the rest.
-  [[nodiscard]] Model abridged() const;
+  // then needs less of its backward pass than the rest; or with `least_calls`, if that is more.
+  [[nodiscard]] Model abridged(int64_t least_calls = 1) const;
 
  private:
   std::vector<Parameter> parameters_, frozen_;

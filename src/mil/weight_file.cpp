@@ -1,5 +1,6 @@
 #include "mil/weight_file.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 
@@ -47,23 +48,37 @@ template <class... Args>
 
 }  // namespace
 
+WeightWriter::WeightWriter(Bytes begun, size_t size_bytes) {
+  bytes_.reserve(size_bytes);
+  bytes_.assign(begun.begin(), begun.end());
+}
+
+uint64_t WeightWriter::next_offset(uint64_t size_bytes) {
+  return size_bytes == 0 ? sizeof(Header)
+                         : round_up(static_cast<int64_t>(size_bytes), kBlobAlignmentBytes);
+}
+
 uint64_t WeightWriter::add(std::string_view dtype, Bytes data, int padding_bits) {
+  const uint64_t offset = add_zeros(dtype, data.size(), padding_bits);
+  std::ranges::copy(data, bytes_.data() + offset + sizeof(Record));
+  return offset;
+}
+
+uint64_t WeightWriter::add_zeros(std::string_view dtype, size_t size_bytes, int padding_bits) {
   const ElementType* element = find_element_type(dtype);
   PROPANE_CHECK(element != nullptr && element->blob_code != 0, "no blob can hold {}", dtype);
   PROPANE_CHECK(padding_bits >= 0 && padding_bits < 8 &&
-                    (std::ssize(data) * 8 - padding_bits) % element->bits == 0,
-                "{} bytes are not a whole number of {}", data.size(), dtype);
+                    (static_cast<int64_t>(size_bytes) * 8 - padding_bits) % element->bits == 0,
+                "{} bytes are not a whole number of {}", size_bytes, dtype);
 
   Header header = bytes_.empty() ? Header{.version = kVersion} : load<Header>(bytes_, 0);
   ++header.blob_count;
-  const uint64_t offset =
-      bytes_.empty() ? sizeof(Header) : round_up(std::ssize(bytes_), kBlobAlignmentBytes);
-  const Record record{kSentinel, element->blob_code, data.size(), offset + sizeof(Record),
+  const uint64_t offset = next_offset(bytes_.size());
+  const Record record{kSentinel, element->blob_code, size_bytes, offset + sizeof(Record),
                       static_cast<uint64_t>(padding_bits)};
-  bytes_.resize(record.data_offset);
+  bytes_.resize(record.data_offset + size_bytes);
   std::memcpy(bytes_.data(), &header, sizeof(header));
   std::memcpy(bytes_.data() + offset, &record, sizeof(record));
-  bytes_.insert(bytes_.end(), data.begin(), data.end());
   return offset;
 }
 

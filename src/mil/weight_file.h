@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/buffer.h"
@@ -16,11 +17,20 @@ inline constexpr uint64_t kBlobAlignmentBytes = 64;
 
 class WeightWriter {
  public:
+  WeightWriter() = default;
+  // Goes on with a file that another began, and makes room for it to reach `size_bytes`.
+  WeightWriter(Bytes begun, size_t size_bytes);
+
   // `dtype` is MIL's name for it. Returns the offset to give BLOBFILE. Packed elements of
   // under 8 bits may leave `padding_bits` of the last byte unused.
   uint64_t add(std::string_view dtype, Bytes data, int padding_bits = 0);
+  // For a caller that will write the data in place, straight after the record.
+  uint64_t add_zeros(std::string_view dtype, size_t size_bytes, int padding_bits = 0);
+  // Where the next record goes in a file of this size.
+  static uint64_t next_offset(uint64_t size_bytes);
   // The whole file; empty until something is added.
   [[nodiscard]] const std::vector<std::byte>& bytes() const { return bytes_; }
+  [[nodiscard]] std::vector<std::byte> take() && { return std::move(bytes_); }
 
  private:
   std::vector<std::byte> bytes_;

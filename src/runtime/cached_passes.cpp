@@ -48,7 +48,8 @@ CachedPass::CachedPass(Sequence& sequence, Schedule schedule, engine::Engine* en
       schedule_(std::move(schedule)),
       crossing_bytes_(engine != nullptr ? compiler::summarize(schedule_, 1).host_copy_bytes : 0),
       workspace_(schedule_, sequence.weights.all(), engine, {frozen, &sequence.cache}),
-      executor_(schedule_, workspace_, engine, &sequence.cache),
+      executor_(schedule_, workspace_, engine, &sequence.cache, nullptr,
+                {&sequence.model.frozen(), sequence.read_frozen}),
       updater_(sequence.model.parameters(), schedule_, workspace_) {
   updater_.load_frozen(sequence.model.frozen(), sequence.read_frozen, filled_bytes);
   refresh();

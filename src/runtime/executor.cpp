@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "compiler/scaling.h"
+#include "runtime/weight_file.h"
 
 namespace propane::runtime {
 
@@ -42,10 +43,12 @@ std::vector<engine::Surface*> bind_ports(const compiler::Schedule& schedule,
 }  // namespace
 
 Executor::Executor(const compiler::Schedule& schedule, const Workspace& workspace,
-                   engine::Engine* engine, KvCache* cache, Timeline* timeline)
+                   engine::Engine* engine, KvCache* cache, Timeline* timeline,
+                   const FrozenSource& frozen)
     : workspace_(workspace), timeline_(timeline) {
   for (const compiler::Program& program : schedule.programs) {
-    programs_.push_back(engine->compile(program.files.text, program.files.weights));
+    programs_.push_back(
+        engine->compile(program.files.text, make_weight_file(program.files, frozen)));
   }
   for (const compiler::Mask& mask : schedule.masks) write_mask(schedule, workspace, mask);
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/engine_queue.h"
+#include "runtime/frozen_weights.h"
 #include "runtime/host_ops.h"
 #include "runtime/workspace.h"
 
@@ -12,9 +13,9 @@ namespace propane::runtime {
 
 class Executor {
  public:
-  // Compiles the programs: throws DeviceError if the engine refuses one.
+  // Compiles the programs: throws DeviceError if the engine refuses one. Baked ones need `frozen`.
   Executor(const compiler::Schedule& schedule, const Workspace& workspace, engine::Engine* engine,
-           KvCache* cache = nullptr, Timeline* timeline = nullptr);
+           KvCache* cache = nullptr, Timeline* timeline = nullptr, const FrozenSource& frozen = {});
 
   // Runs the first `steps` steps. The engine is idle again when this returns or throws.
   void run(size_t steps, const PassState& state, EngineCalls calls = EngineCalls::kRun);

@@ -1,7 +1,10 @@
 #include "runtime/memory_need.h"
 
+#include <algorithm>
+
 #include "base/buffer.h"
 #include "base/error.h"
+#include "compiler/baking.h"
 #include "compiler/compile.h"
 #include "compiler/memory.h"
 
@@ -15,8 +18,11 @@ double gigabytes(uint64_t bytes) { return static_cast<double>(bytes) / 1e9; }
 uint64_t memory_need_bytes(const graph::Model& model, const compiler::Schedule& schedule) {
   // Training keeps a gradient and two moments beside each weight.
   const uint64_t copies = schedule.forward_steps < schedule.steps.size() ? 4 : 1;
+  uint64_t loading = 0;  // The host holds one weight file at a time.
+  for (const compiler::Program& program : schedule.programs)
+    loading = std::max(loading, program.files.weight_file_bytes());
   return copies * sizeof(float) * total_elements(model.parameters()) +
-         compiler::planned_bytes(schedule);
+         compiler::planned_bytes(schedule) + compiler::baked_bytes(schedule) + loading;
 }
 
 compiler::Schedule compile_to_fit(const graph::Model& model, const compiler::Options& options) {

@@ -9,7 +9,7 @@
 
 namespace propane::runtime {
 
-// Weights, optimizer state, working copies and activations.
+// Weights, optimizer state, working copies, baked programs and activations.
 uint64_t memory_need_bytes(const graph::Model& model, const compiler::Schedule& schedule);
 
 // Compiles the model. If it would not fit, throws Error with its need and the flags that would

@@ -1,12 +1,16 @@
 #include "runtime/self_check.h"
 
+#include <algorithm>
 #include <cmath>
+#include <limits>
 #include <optional>
 
 #include "base/error.h"
 #include "base/parallel.h"
 #include "base/rng.h"
 #include "compiler/compile.h"
+#include "compiler/placement.h"
+#include "runtime/calibration.h"
 #include "runtime/session.h"
 
 namespace propane::runtime {
@@ -19,6 +23,8 @@ namespace {
 // fp16 stays ten times under both; a wrong op, binding or stride lands far above.
 constexpr double kLossTolerance = 0.02;  // Root mean square, over the tokens.
 constexpr double kGradientTolerance = 0.05;
+// The rounding to int8 alone comes to a third of this.
+constexpr double kInt8LossTolerance = 0.15;
 
 double squared_distance(std::span<const float> a, std::span<const float> b) {
   double sum = 0;
@@ -60,6 +66,11 @@ class Trial {
     }
     options.block_plans.assign(model.blocks().size(), Plan::kHost);
     options.precision = DType::kF32;
+    if (options.baking.quantize == Quantize::kW8A8) {
+      calibration_ = calibrate(model, weights_, draw_weights, tokens_, options.seq, Quantize::kW8A8,
+                               std::numeric_limits<double>::infinity());
+    }
+    options.baking = {};
     Session host(model, weights_, options, nullptr, draw_weights);
     run(host);
     losses_.assign(host.token_losses().begin(), host.token_losses().end());
@@ -67,12 +78,14 @@ class Trial {
   }
 
   // Throws DeviceError if a program is refused.
-  Session load(const Options& options, engine::Engine& engine) {
+  Session load(Options options, engine::Engine& engine) {
+    for (size_t i = 0; i < std::min(calibration_.size(), options.baking.calibration.size()); ++i)
+      options.baking.calibration[i].ranges = calibration_[i].ranges;
     return {model_, weights_, options, &engine, draw_weights};
   }
 
   // Empty if the session agrees with the host. Without scaling, gradients are expected to vanish.
-  std::string judge(Session& session, bool scaling) {
+  std::string judge(Session& session, bool scaling, double loss_tolerance) {
     try {
       if (!run(session)) return "its gradients overflow at every loss scale";
     } catch (const Error&) {
@@ -80,7 +93,7 @@ class Trial {
     }
     const double apart = std::sqrt(squared_distance(session.token_losses(), losses_) /
                                    static_cast<double>(losses_.size()));
-    if (!(apart <= kLossTolerance)) return fmt::format("its losses are wrong by {:.2g}", apart);
+    if (!(apart <= loss_tolerance)) return fmt::format("its losses are wrong by {:.2g}", apart);
     if (!trains_ || !scaling) return "";
     const TensorSet found = session.gradients();
     for (const graph::Parameter& parameter : model_.parameters()) {
@@ -116,16 +129,58 @@ class Trial {
   std::vector<int32_t> tokens_, targets_;
   std::vector<float> losses_;
   std::optional<TensorSet> gradients_;
+  std::vector<compiler::Calibrated> calibration_;
 };
+
+// Enough layers for one full program, and for the shorter one that may come last.
+graph::Model abridge(const graph::Model& model, const Options& options) {
+  if (!options.baking.on) return model.abridged();
+  const int64_t each = compiler::layers_per_program(model, options);
+  return model.abridged(each + (std::ssize(model.calls()) - 2) % each);
+}
+
+// The widths of the layers that `abridged` has, and of the classifier, which may lie elsewhere in
+// it.
+void abridge_calibration(const graph::Model& abridged, std::vector<compiler::Calibrated>& all) {
+  if (all.empty()) return;
+  compiler::Calibrated classifier = all.back();
+  classifier.offset = abridged.calls().back().weights.back().offset;
+  const graph::Call& last_layer = abridged.calls().end()[-2];
+  const int64_t end = std::ranges::max(last_layer.weights, {}, [](const graph::Weight& weight) {
+                        return weight.frozen ? weight.offset : -1;
+                      }).offset;
+  all.pop_back();
+  std::erase_if(all, [&](const compiler::Calibrated& known) { return known.offset > end; });
+  all.push_back(classifier);
+}
 
 class Ladder {
  public:
-  // The abridged model has the same programs as the whole.
+  // The abridged model has the same programs as the whole, but for the values baked into them and
+  // for which projections of the later layers are int8.
   Ladder(const graph::Model& model, const Options& options, engine::Engine& engine,
          const VerdictCache& cache)
-      : model_(model.abridged()), options_(options), engine_(engine), cache_(cache) {}
+      : model_(abridge(model, options)), options_(options), engine_(engine), cache_(cache) {
+    options_.baking.layers_per_program = compiler::layers_per_program(model, options);
+    abridge_calibration(model_, options_.baking.calibration);
+  }
+
+  [[nodiscard]] const std::vector<int>& refused_blocks() const {
+    return options_.baking.refused_blocks;
+  }
 
   Plan descend(size_t block, const Notify& notify) {
+    if (options_.baking.on) {
+      const std::optional<std::string> fault = try_rung(block, options_.plan);
+      if (!fault) return Plan::kHost;
+      if (fault->empty()) return options_.plan;
+      const bool int8 = options_.baking.quantize != Quantize::kNone;
+      notify(fmt::format(
+          "the {} block failed its self-check with {} weights baked in: {}; trying "
+          "them as {}inputs",
+          model_.blocks()[block].name, int8 ? "int8" : "its", *fault, int8 ? "fp16 " : ""));
+      options_.baking.refused_blocks.push_back(static_cast<int>(block));
+    }
     for (Plan plan = options_.plan;; plan = next(plan)) {
       const std::optional<std::string> fault = try_rung(block, plan);
       if (!fault) return Plan::kHost;
@@ -180,7 +235,13 @@ class Ladder {
     try {
       Session session = trial_->load(options, engine_);
       loaded = true;
-      verdict = trial_->judge(session, options.scaling);
+      const bool int8 =
+          std::ranges::any_of(schedule.programs, [](const compiler::Program& program) {
+            return std::ranges::any_of(program.files.matrices, [](const compiler::BakedMatrix& w) {
+              return w.mode != Quantize::kNone;
+            });
+          });
+      verdict = trial_->judge(session, options.scaling, int8 ? kInt8LossTolerance : kLossTolerance);
     } catch (const DeviceError& error) {
       verdict = error.what();
       if (loaded) return verdict;  // A failed evaluation may not fail again.
@@ -198,14 +259,15 @@ class Ladder {
 
 }  // namespace
 
-std::vector<Plan> check_blocks(const graph::Model& model, const Options& options,
-                               engine::Engine& engine, const VerdictCache& cache,
-                               const Notify& notify) {
+Options check_blocks(const graph::Model& model, const Options& options, engine::Engine& engine,
+                     const VerdictCache& cache, const Notify& notify) {
   Ladder ladder(model, options, engine, cache);
-  std::vector<Plan> plans(model.blocks().size());
-  for (size_t block = 0; block < plans.size(); ++block)
-    plans[block] = ladder.descend(block, notify);
-  return plans;
+  Options checked = options;
+  checked.block_plans.resize(model.blocks().size());
+  for (size_t block = 0; block < model.blocks().size(); ++block)
+    checked.block_plans[block] = ladder.descend(block, notify);
+  checked.baking.refused_blocks = ladder.refused_blocks();
+  return checked;
 }
 
 }  // namespace propane::runtime

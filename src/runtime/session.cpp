@@ -21,14 +21,14 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 struct Session::State {
   State(const graph::Model& model, TensorSet& weights, const compiler::Options& options,
-        engine::Engine* engine)
+        engine::Engine* engine, const ReadFrozen& read_frozen)
       : parameters(weights.parameters()),
         seq(options.seq),
         scaling(options.scaling),
         schedule(compile_to_fit(model, options)),
         workspace(schedule, weights.all(), engine),
         timeline(schedule),
-        executor(schedule, workspace, engine, nullptr, &timeline),
+        executor(schedule, workspace, engine, nullptr, &timeline, {&model.frozen(), read_frozen}),
         updater(parameters, schedule, workspace) {}
 
   [[nodiscard]] bool uses_engine() const { return !schedule.programs.empty(); }
@@ -105,7 +105,7 @@ struct Session::State {
 
 Session::Session(const graph::Model& model, TensorSet& weights, const compiler::Options& options,
                  engine::Engine* engine, const ReadFrozen& read_frozen)
-    : state_(std::make_unique<State>(model, weights, options, engine)) {
+    : state_(std::make_unique<State>(model, weights, options, engine, read_frozen)) {
   state_->updater.load_frozen(model.frozen(), read_frozen);
   refresh();
 }

@@ -80,6 +80,12 @@ compiler::Options Job::options(compiler::Plan plan, std::string_view chip) const
   return {.plan = plan, .rows = rows, .seq = seq, .chip = &target::find_chip(chip)};
 }
 
+ReadFrozen Job::reader() const {
+  return [this](const graph::Parameter& parameter, int64_t row, std::span<float> values) {
+    std::copy_n(&frozen[parameter][row * parameter.shape.cols()], values.size(), values.begin());
+  };
+}
+
 Outcome Job::step(Session& session) const {
   for (int shift = 0;; ++shift) {
     session.begin_step(std::ldexp(session.initial_loss_scale(), -shift));
@@ -91,11 +97,7 @@ Outcome Job::step(Session& session) const {
 
 Outcome Job::run(const compiler::Options& with, engine::Numerics numerics) {
   const auto engine = engine::make_emulator(*with.chip, numerics);
-  Session session(model, weights, with, engine.get(),
-                  [&](const graph::Parameter& parameter, int64_t row, std::span<float> values) {
-                    std::copy_n(&frozen[parameter][row * parameter.shape.cols()], values.size(),
-                                values.begin());
-                  });
+  Session session(model, weights, with, engine.get(), reader());
   return step(session);
 }
 

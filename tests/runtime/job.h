@@ -36,6 +36,7 @@ struct Job {
   [[nodiscard]] Batch batch() const { return {tokens, targets}; }
   [[nodiscard]] compiler::Options options(compiler::Plan plan = compiler::Plan::kHost,
                                           std::string_view chip = "m4") const;
+  [[nodiscard]] ReadFrozen reader() const;  // Of `frozen`.
   // One step's gradient, at the first loss scale that does not overflow.
   [[nodiscard]] Outcome step(Session& session) const;
   Outcome run(const compiler::Options& with,

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "model/decoder.h"
+#include "runtime/calibration.h"
 #include "runtime/job.h"
 #include "support/files.h"
 
@@ -69,15 +70,15 @@ class SelfCheck : public testing::Test {
   // The plans of the layer and of the head.
   std::pair<Plan, Plan> check(const std::string& machine = "m4 24F74") {
     notices.clear();
-    const std::vector<Plan> plans =
-        check_blocks(job.model, options, engine, VerdictCache(folder / "verdicts", machine),
-                     [&](const std::string& notice) { notices.push_back(notice); });
-    return {plans[1], plans[2]};
+    checked = check_blocks(job.model, options, engine, VerdictCache(folder / "verdicts", machine),
+                           [&](const std::string& notice) { notices.push_back(notice); });
+    return {checked.block_plans[1], checked.block_plans[2]};
   }
 
   test::Scratch folder;
   Job job{model::build_decoder(awkward_config()), 2, 20};
   compiler::Options options = job.options(Plan::kFused);
+  compiler::Options checked;
   FaultyEngine engine;
   std::vector<std::string> notices;
 };
@@ -101,6 +102,50 @@ TEST_F(SelfCheck, ASoundEnginePassesWithFrozenWeightsOnEveryRung) {
     options.plan = plan;
     EXPECT_EQ(check().first, plan) << notices.at(0);
   }
+}
+
+TEST_F(SelfCheck, RefusedBakedWeightsBecomeInputs) {
+  job.model = model::build_decoder(awkward_gpt2(), lora_on_all(awkward_gpt2()));
+  options.baking.on = true;
+  EXPECT_EQ(check(), std::pair(Plan::kFused, Plan::kFused));
+  EXPECT_TRUE(checked.baking.refused_blocks.empty());
+  engine.refuses = has("= conv(");
+  EXPECT_EQ(check("another"), std::pair(Plan::kFused, Plan::kFused));
+  EXPECT_EQ(checked.baking.refused_blocks, (std::vector{1, 2}));
+  ASSERT_EQ(notices.size(), 2);
+  EXPECT_TRUE(has("the layer block failed its self-check with its weights baked in")(notices[0]));
+}
+
+TEST_F(SelfCheck, EveryLengthOfBakedProgramIsTried) {
+  model::Config config = awkward_config();
+  config.layers = 8;
+  job.model = model::build_decoder(config, model::Lora{});
+  options.goal = compiler::Goal::kLoss;
+  options.baking = {.on = true, .layers_per_program = 3};
+  check();
+  EXPECT_EQ(engine.compiles, 3);  // Of three layers, of two, and the head.
+  EXPECT_TRUE(notices.empty());
+}
+
+TEST_F(SelfCheck, WrongInt8IsSeenAndSoundInt8Passes) {
+  model::Config config = awkward_config();
+  config.layers = 5;
+  config.tied = false;
+  Job frozen(model::build_decoder(config, model::Lora{}), 2, 20);
+  job.model = frozen.model;
+  options.goal = compiler::Goal::kLoss;
+  options.baking = {.on = true,
+                    .layers_per_program = 2,
+                    .quantize = Quantize::kW8A8,
+                    .calibration = calibrate(frozen.model, frozen.weights, frozen.reader(),
+                                             frozen.tokens, 20, Quantize::kW8A8, 1)};
+  check();
+  EXPECT_TRUE(notices.empty()) << notices.at(0);
+  engine.right = "zero_point = int8(0)";
+  engine.wrong = "zero_point = int8(60)";
+  EXPECT_EQ(check("another"), std::pair(Plan::kFused, Plan::kFused));
+  EXPECT_EQ(checked.baking.refused_blocks, (std::vector{1, 2}));
+  EXPECT_TRUE(has("with int8 weights baked in")(notices.at(0)));
 }
 
 TEST_F(SelfCheck, ADamagedVerdictIsCheckedAgain) {

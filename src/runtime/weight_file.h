@@ -1,0 +1,16 @@
+// Fills in the frozen weights that a program was compiled to hold.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "compiler/mil_builder.h"
+#include "runtime/frozen_weights.h"
+
+namespace propane::runtime {
+
+// The program's whole weight file. Reads each of its weights once, a few rows at a time.
+std::vector<std::byte> make_weight_file(const compiler::ProgramFiles& files,
+                                        const FrozenSource& frozen);
+
+}  // namespace propane::runtime
