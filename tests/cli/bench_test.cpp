@@ -33,7 +33,7 @@ class Sweep : public testing::TestWithParam<std::string> {};
 
 TEST_P(Sweep, TheCpuIsMeasured) {
   for (const std::string precision : {"fp32", "bf16"}) {
-    const Json report = bench(GetParam() + " --device cpu --precision " + precision);
+    const Json report = bench(fmt::format("{} --device cpu --precision {}", GetParam(), precision));
     EXPECT_EQ(report["device"].string(), "cpu");
     ASSERT_GE(report["rows"].items().size(), 4);
     for (const Json& row : report["rows"].items()) {
@@ -50,7 +50,7 @@ TEST_P(Sweep, TheCpuIsMeasured) {
 
 TEST_P(Sweep, TheEmulatorIsNot) {
   for (const std::string chip : {"m1", "m4"}) {
-    const Json report = bench(GetParam() + " --device emu --chip " + chip);
+    const Json report = bench(fmt::format("{} --device emu --chip {}", GetParam(), chip));
     EXPECT_EQ(report["device"].string(), "emu");
     ASSERT_GE(report["rows"].items().size(), 4);
     for (const Json& row : report["rows"].items()) {

@@ -93,7 +93,7 @@ TEST_F(Trace, APathThatWouldFailOrDoHarmIsRefusedBeforeAnythingIsWritten) {
         "run/metrics.jsonl", "run/checkpoint/t.json", "run/config.json.tmp"}) {
     const test::Exit exit = run("--trace " + path);
     EXPECT_EQ(exit.status, 2) << path;
-    EXPECT_TRUE(mentions(exit.err, "--trace " + path + ": "));
+    EXPECT_TRUE(mentions(exit.err, fmt::format("--trace {}: ", path)));
     EXPECT_EQ(test::snapshot(scratch_.path()), before) << path;
   }
 }
