@@ -34,6 +34,7 @@ std::optional<double> predict_engine_ms(const Flags& flags, const std::string& m
   options.chip = chip.name;
   options.lora = flags.lora;
   options.recompute = flags.device.recompute;
+  options.bake = flags.device.bake;
   try {
     return api::plan_model(options).predicted_ms;
   } catch (const Error&) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/error.h"
+#include "base/rng.h"
 #include "compiler/compile.h"
 #include "engine/emu/emulator.h"
 #include "model/decoder.h"
@@ -11,6 +11,7 @@
 #include "tools/bench/counts.h"
 #include "tools/bench/measure.h"
 #include "tools/bench/runner.h"
+#include "tools/bench/train.h"
 
 namespace propane::tools::bench {
 namespace {
@@ -69,6 +70,28 @@ TEST(Measure, ACallThatDoesNothingGivesNoFigure) {
   const Subject subject{.kind = Subject::Kind::kAne, .chip = &m4(), .engine = &engine};
   EXPECT_THAT(measure({.inputs = 24, .outputs = 40}, subject, 3).failure,
               HasSubstr("wrong by 100%"));
+}
+
+TEST(TrainBench, KeepsTheStepIfOnlyThePeakFails) {
+  model::Config config = *model::find_preset("tiny");
+  config.layers = 1;
+  const graph::Model model = model::build_decoder(config);
+  runtime::TensorSet weights(model.parameters());
+  Rng rng(3);
+  for (float& weight : weights.all()) weight = 0.05F * rng.normal();
+  TrainBench bench(model, weights, config.vocab_size, {.seq = 16}, {});
+  const auto emulator = engine::make_emulator(m4(), engine::Numerics::kWide);
+  runtime::Session session(
+      model, weights, {.plan = compiler::Plan::kFused, .seq = 16, .chip = &m4()}, emulator.get());
+  IdleEngine for_chains;
+  const Report report =
+      bench.run(session, {.kind = Subject::Kind::kAne, .chip = &m4(), .engine = &for_chains},
+                {.runs = 1, .small = true});
+  EXPECT_EQ(report.failures(), 1);
+  EXPECT_EQ(report.rows.back().name, "peak");
+  const Json json = Json::parse(report.json().line(), "the report", "");
+  EXPECT_GT(json["tokens_per_s"].number(), 0);
+  EXPECT_TRUE(json["share_of_peak"].is_null());
 }
 
 TEST(Report, ATimeIsMeasuredOnlyOnARealDevice) {

@@ -49,8 +49,8 @@ int64_t index_of(int64_t token, int64_t channel, int64_t tokens, int64_t channel
 }  // namespace
 
 // Rounding errors add like a random walk. A weight's error is the same in every layer, but it meets
-// a different vector in each. A layer in 16 bits, or with int8 weights, is off by under 0.5%; int8
-// activations add 1.1%.
+// a different vector in each. A layer in 16 bits, or with int8 weights, is off by up to 0.6%; with
+// int8 activations too, by 1.6%.
 double Chain::tolerance() const {
   return (quantize == Quantize::kW8A8 ? 0.025 : 0.01) * std::sqrt(depth);
 }

@@ -113,7 +113,11 @@ std::vector<Row> rows_by_kind(std::span<const runtime::Kind> kinds, const Sample
 
 void add_rates(double flops, double tokens, const Samples& steps, bool small, Report& report) {
   std::optional<double> peak;
-  if (!report.subject.is_emulated()) peak = measure_peak_tflops(report.subject, small);
+  try {
+    if (!report.subject.is_emulated()) peak = measure_peak_tflops(report.subject, small);
+  } catch (const DeviceError& error) {
+    report.rows.push_back({.name = "peak", .failure = without_private_paths(error.what())});
+  }
   const double tflops = flops / steps["step"] / 1e9;
   report.figures.insert(
       report.figures.begin(),
