@@ -1,17 +1,60 @@
 // The parts of the driver that need no framework. `make test-driver` has the rest.
+#include <dlfcn.h>
 #include <gtest/gtest.h>
 
+#include <chrono>
 #include <optional>
 
 #include "base/atomic_file.h"
 #include "base/error.h"
 #include "base/mapped_file.h"
 #include "engine/ane/machine.h"
+#include "engine/ane/power.h"
 #include "engine/ane/staging.h"
 #include "support/files.h"
 
 namespace propane::engine {
 namespace {
+
+TEST(PowerMeter, SumsTheEnginesChannelsBetweenMovementsOfTheCounters) {
+  using namespace std::chrono_literals;
+  EXPECT_EQ(PowerMeter::open("/no/such/library"), nullptr);
+  EXPECT_EQ(PowerMeter::open(""), nullptr);  // This program, which lacks the symbols.
+
+  void* library = dlopen(IO_REPORT_STANDIN, RTLD_NOW);
+  ASSERT_NE(library, nullptr);
+  const auto add = reinterpret_cast<void (*)(const char*, const char*, int64_t)>(
+      dlsym(library, "standin_add_energy"));
+  const auto refuse = reinterpret_cast<void (*)(bool)>(dlsym(library, "standin_refuse"));
+  const auto alive = reinterpret_cast<size_t (*)()>(dlsym(library, "standin_alive"));
+  refuse(true);
+  EXPECT_EQ(PowerMeter::open(IO_REPORT_STANDIN), nullptr);
+  refuse(false);
+
+  auto meter = PowerMeter::open(IO_REPORT_STANDIN);
+  ASSERT_NE(meter, nullptr);
+  const PowerMeter::Clock::time_point start;
+  add("ANE0_0", "mJ", 1'000'000);  // Some of it from before the run.
+  EXPECT_FALSE(meter->read(start));
+  add("ANE0_0", "mJ", 3000);
+  add("ANE0_1", "uJ", 2'000'000);
+  add("ANE1", "nJ", 1'000'000'000);
+  add("ANE2", "ticks", 7);
+  add("CPU Energy", "mJ", 9000);
+  EXPECT_FALSE(meter->read(start + 500ms));
+  EXPECT_NEAR(meter->read(start + 2s).value_or(0), 3, 1e-9);
+
+  EXPECT_FALSE(meter->read(start + 4s));  // The counters stand still, and then jump.
+  refuse(true);
+  EXPECT_FALSE(meter->read(start + 6s));
+  refuse(false);
+  add("ANE0_0", "mJ", 20'000);
+  EXPECT_NEAR(meter->read(start + 12s).value_or(0), 2, 1e-9);
+  add("ANE0_0", "mJ", -20'000);
+  EXPECT_FALSE(meter->read(start + 14s));
+  meter.reset();
+  EXPECT_EQ(alive(), 0);
+}
 
 TEST(Machine, MapsAProcessorToTheNearestChip) {
   const auto name = [](const char* processor) {
