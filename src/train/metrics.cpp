@@ -58,11 +58,20 @@ void MetricsLog::append(const StepRecord& record) {
                  record.loss, record.learning_rate, record.grad_norm);
   fmt::format_to(out, R"(, "step_ms": {:.3f}, "tokens_per_s": {:.1f})", record.step_ms,
                  record.tokens_per_s);
+  if (record.engine_ms) fmt::format_to(out, R"(, "engine_ms": {:.3f})", *record.engine_ms);
+  fmt::format_to(out, R"(, "host_ms": {:.3f}, "optimizer_ms": {:.3f}, "pause_ms": {:.3f})",
+                 record.host_ms, record.optimizer_ms, record.pause_ms);
+  fmt::format_to(out, R"(, "peak_memory_bytes": {})", record.peak_memory_bytes);
+  if (record.engine_watts) fmt::format_to(out, R"(, "engine_watts": {:.3f})", *record.engine_watts);
   if (record.loss_scale) {
     fmt::format_to(out, R"(, "loss_scale": {}, "overflows": {})", *record.loss_scale,
                    record.overflows);
   }
   if (record.val_loss) fmt::format_to(out, R"(, "val_loss": {})", *record.val_loss);
+  if (record.sample) {
+    fmt::format_to(out, R"(, "prompt": {}, "sample": {})", to_json(record.sample->prompt),
+                   to_json(record.sample->text));
+  }
   fmt::format_to(out, "}}\n");
   for (std::string_view rest(line.data(), line.size()); !rest.empty();) {
     const ssize_t written = write(fd_, rest.data(), rest.size());
@@ -74,7 +83,7 @@ void MetricsLog::append(const StepRecord& record) {
 void MetricsLog::add_val_loss(int64_t step, double val_loss) {
   std::string text(MappedFile(path_).text());
   const std::string_view line = last_line(text);
-  if (step_of(line) != step || line.find("val_loss") != std::string_view::npos) return;
+  if (step_of(line) != step || !Json::parse(line, "", "")["val_loss"].is_absent()) return;
   text.insert(text.rfind('}'), fmt::format(R"(, "val_loss": {})", val_loss));
   write_file(path_, text);
   reopen();

@@ -4,8 +4,15 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <string>
 
 namespace propane::train {
+
+// What the model wrote, with the weights of some step.
+struct Sample {
+  std::string prompt;
+  std::string text;  // Without the prompt.
+};
 
 struct StepRecord {
   int64_t step = 0;
@@ -14,9 +21,17 @@ struct StepRecord {
   double grad_norm = 0;  // Before clipping.
   double step_ms = 0;
   double tokens_per_s = 0;
+  // Parts of step_ms. The engine may work while the host does.
+  std::optional<double> engine_ms;
+  double host_ms = 0;
+  double optimizer_ms = 0;
+  double pause_ms = 0;  // Since the last record, outside step_ms.
+  int64_t peak_memory_bytes = 0;
+  std::optional<double> engine_watts;
   std::optional<double> loss_scale;  // At which the step was applied.
   int overflows = 0;                 // Attempts thrown away before that.
   std::optional<double> val_loss;
+  std::optional<Sample> sample;
 };
 
 // Every failure throws Error.

@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <cerrno>
 #include <charconv>
+#include <chrono>
+#include <thread>
 
 #include "base/atomic_file.h"
 #include "formats/adapter.h"
@@ -19,7 +21,6 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kAdapter = "adapter";
 constexpr std::string_view kCheckpoints = "checkpoint";
-constexpr std::string_view kMetrics = "metrics.jsonl";
 constexpr std::string_view kStepPrefix = "step-";
 constexpr size_t kCheckpointsKept = 2;
 
@@ -35,7 +36,10 @@ class RunFolder::Lock {
  public:
   explicit Lock(const fs::path& folder) : fd_(open(folder.c_str(), O_RDONLY | O_CLOEXEC)) {
     // A file system that has no locks should still be usable.
-    if (fd_ >= 0 && flock(fd_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    for (int tries = 0; fd_ >= 0 && flock(fd_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;) {
+      // It may be only an onlooker, which holds the lock for a moment in is_held().
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+      if (++tries < 25) continue;
       close(fd_);
       throw Error("{}: another run is writing there; stop it, or choose another --out",
                   folder.string());
@@ -59,9 +63,18 @@ RunFolder::RunFolder(fs::path path, Existing existing)
 RunFolder::~RunFolder() = default;
 
 std::vector<std::string_view> RunFolder::entry_names() {
-  std::vector<std::string_view> names = {kMetrics, kCheckpoints, kAdapter};
+  std::vector<std::string_view> names = {kMetrics, kInfo, kCheckpoints, kAdapter};
   names.insert(names.begin(), formats::hf_file_names().begin(), formats::hf_file_names().end());
   return names;
+}
+
+std::optional<bool> RunFolder::is_held(const fs::path& folder) {
+  const int fd = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (fd < 0) return false;
+  const int cause = flock(fd, LOCK_SH | LOCK_NB) == 0 ? 0 : errno;
+  close(fd);
+  if (cause != 0 && cause != EWOULDBLOCK) return std::nullopt;
+  return cause == EWOULDBLOCK;
 }
 
 void RunFolder::claim() {
@@ -127,6 +140,7 @@ void RunFolder::begin(int64_t step) {
       remove((folder / name).concat(".tmp"));
     }
   };
+  clear(path_, {&kInfo, 1});
   clear(path_, formats::hf_file_names());
   if (is_directory(adapter_path())) {
     clear(adapter_path(), formats::kAdapterFiles);
@@ -140,6 +154,10 @@ void RunFolder::begin(int64_t step) {
   }
   metrics_.emplace(path_ / kMetrics, step);
   make_folder(path_ / kCheckpoints);
+}
+
+void RunFolder::write_info(const RunInfo& info) const {
+  write_file(path_ / kInfo, info.as_json().page());
 }
 
 void RunFolder::save_checkpoint(const Recipe& recipe, const State& state) {

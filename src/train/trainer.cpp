@@ -1,13 +1,29 @@
 #include "train/trainer.h"
 
+#include <sys/resource.h>
+
+#include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <utility>
 
 #include "base/error.h"
 #include "model/weights.h"
 
 namespace propane::train {
 namespace {
+
+using Clock = std::chrono::steady_clock;
+
+int64_t peak_memory_bytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+#ifdef __APPLE__
+  return usage.ru_maxrss;
+#else
+  return int64_t{usage.ru_maxrss} * 1024;
+#endif
+}
 
 // The engine cannot hold a value. The weights are sound, and another device can go on with them.
 class OutOfRange : public Error {
@@ -67,11 +83,14 @@ class Trainer {
       if (!record) return Outcome::kStopped;
       try {
         if (awaits_validation() && validate()) record->val_loss = progress_.val_loss;
+        if (settings_.sample_every > 0 && is_due(settings_.sample_every)) {
+          record->sample = job_.sample();
+        }
       } catch (...) {
-        metrics_.append(*record);  // The step was applied, so it is logged come what may.
+        log(*record);  // The step was applied, so it is logged come what may.
         throw;
       }
-      metrics_.append(*record);
+      log(*record);
       hooks_.on_step(*record);
       if (awaits_validation()) return Outcome::kStopped;
       if (is_due(settings_.save_every)) save();
@@ -79,9 +98,19 @@ class Trainer {
     return Outcome::kFinished;
   }
 
+  void log(StepRecord& record) {
+    const Clock::time_point now = Clock::now();
+    const std::chrono::duration<double, std::milli> elapsed = now - std::exchange(logged_, now);
+    record.pause_ms = std::max(elapsed.count() - record.step_ms, 0.0);
+    record.peak_memory_bytes = peak_memory_bytes();
+    if (job_.read_watts) record.engine_watts = job_.read_watts();
+    metrics_.append(record);
+  }
+
   // Empty, with nothing changed, if it was stopped.
   std::optional<StepRecord> take_step() {
-    const auto start = std::chrono::steady_clock::now();
+    const auto start = Clock::now();
+    const runtime::Times before = session_.timeline().times();
     StepRecord record{.step = progress_.step + 1};
     std::optional<LossScale> scale = progress_.loss_scale;
     const std::optional<Gradient> gradient = find_sound_gradient(scale, record);
@@ -103,9 +132,13 @@ class Trainer {
     record.grad_norm = gradient->report.norm;
     progress_ = {.step = record.step, .loss = record.loss, .loss_scale = scale};
 
-    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    const std::chrono::duration<double> elapsed = Clock::now() - start;
     record.step_ms = 1000 * elapsed.count();
     record.tokens_per_s = static_cast<double>(gradient->tokens) / elapsed.count();
+    const runtime::Times times = session_.timeline().times() - before;
+    if (times.engine_ms > 0) record.engine_ms = times.engine_ms;
+    record.host_ms = times.host_ms;
+    record.optimizer_ms = times.optimizer_ms;
     return record;
   }
 
@@ -205,6 +238,7 @@ class Trainer {
   Rows rows_;
   std::optional<Progress> saved_;
   bool applying_ = false;
+  Clock::time_point logged_ = Clock::now();
 };
 
 }  // namespace

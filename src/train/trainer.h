@@ -23,6 +23,7 @@ struct Settings {
   // 0 for the last step only.
   int64_t save_every = 500;
   int64_t eval_every = 500;
+  int64_t sample_every = 0;      // 0 for never.
   int64_t val_tokens = 1 << 18;  // The most that one validation reads; 0 for all.
 };
 
@@ -38,6 +39,9 @@ struct Job {
   text::Windows train;
   std::optional<text::Windows> validation;
   std::function<void(const State&)> save;
+  // From the weights as they are, which it must not change. Empty if it was stopped or has failed.
+  std::function<std::optional<Sample>()> sample;
+  std::function<std::optional<double>()> read_watts;  // Of the engine. May be null.
 };
 
 enum class Outcome { kFinished, kStopped };

@@ -16,12 +16,13 @@ inline std::vector<Json> read_metrics(const std::filesystem::path& run) {
   return lines;
 }
 
-// Without the timings, which no two runs share.
+// Without the timings and the memory, which no two runs share.
 inline std::string timeless_metrics(const std::filesystem::path& run) {
   std::string text;
   for (const Json& line : read_metrics(run)) {
     for (const std::string& key : line.keys()) {
-      if (key != "step_ms" && key != "tokens_per_s") text += key + "=" + line[key].dump() + " ";
+      if (key.ends_with("_ms") || key == "tokens_per_s" || key == "peak_memory_bytes") continue;
+      text += key + "=" + line[key].dump() + " ";
     }
     text += '\n';
   }

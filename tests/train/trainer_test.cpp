@@ -201,6 +201,25 @@ TEST(Trainer, AModelThatOutgrowsTheEngineIsSaved) {
   EXPECT_EQ(rig.saves.size(), 1);
 }
 
+TEST(Trainer, LogsWhereTheTimeGoesThePowerAndSamples) {
+  for (const compiler::Plan plan : {compiler::Plan::kHost, compiler::Plan::kFused}) {
+    Rig rig(plan);
+    rig.job.settings.sample_every = 2;
+    rig.job.sample = [&] { return Sample{"p", to_json(rig.state.progress.step)}; };
+    rig.job.read_watts = [] { return 2.5; };
+    rig.run();
+    for (const Json& line : test::read_metrics(rig.scratch.path())) {
+      const double parts = line["host_ms"].number(1e-9) + line["optimizer_ms"].number(1e-9);
+      EXPECT_LE(parts, line["step_ms"].number() + 0.002);  // Each is rounded.
+      EXPECT_EQ(line["engine_ms"].is_absent(), plan == compiler::Plan::kHost);
+      EXPECT_GT(line["peak_memory_bytes"].integer(), 1'000'000);
+      EXPECT_EQ(line["engine_watts"].number(), 2.5);
+      const std::string step = line["step"].dump();
+      EXPECT_EQ(line["sample"].dump(), step == "1" ? "null" : to_json(step));
+    }
+  }
+}
+
 TEST(Trainer, ALowScaleGrows) {
   Rig rig(compiler::Plan::kFused);
   rig.job.steps = 17;

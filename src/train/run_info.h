@@ -1,0 +1,42 @@
+// propane-run.json: what a run is, and how it ended. It is for onlookers, and resuming ignores it.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "base/json.h"
+
+namespace propane::train {
+
+enum class RunState {
+  kRunning,
+  kFinished,
+  kInterrupted,
+  kFailed,
+  // A reader works these out. They are never written.
+  kKilled,   // It says that it is running, and no process holds the folder.
+  kWaiting,  // There is no run yet.
+  kUnknown,  // There is only a log.
+};
+
+std::string_view name_of(RunState state);
+
+struct RunInfo {
+  RunState state = RunState::kRunning;
+  std::string error;  // Why it failed.
+  std::string model;
+  std::string device;       // "cpu", "emu" or "ane".
+  std::string description;  // Of the device, for people.
+  int64_t parameters = 0;   // That are trained.
+  int64_t steps = 0;        // Of the whole run.
+  // By flag, less the dashes, as they would be typed.
+  std::map<std::string, std::string> settings;
+
+  [[nodiscard]] JsonObject as_json() const;
+  // Throws Error.
+  static RunInfo parse(std::string_view text, const std::string& source);
+};
+
+}  // namespace propane::train
