@@ -36,7 +36,7 @@ propane_library(formats propane_model hub_libraries)
 propane_library(text propane_base text_libraries PkgConfig::xxhash)
 propane_library(train propane_runtime propane_formats propane_text PkgConfig::xxhash)
 propane_library(generate propane_runtime)
-propane_library(tools propane_runtime propane_model)
+propane_library(tools propane_train)
 set_source_files_properties(src/tools/doctor/cpu.cpp PROPERTIES COMPILE_DEFINITIONS
   "PROPANE_GEMM_BACKEND=\"${PROPANE_GEMM_BACKEND}\";PROPANE_THREAD_BACKEND=\"${PROPANE_THREAD_BACKEND}\"")
 propane_library(api propane_train propane_generate)

@@ -14,6 +14,15 @@
 
 namespace propane::api {
 
+// For settings.sample_every.
+struct SampleOptions {
+  std::string prompt;  // Empty stands for the BOS, or else a line end.
+  int64_t tokens = 128;
+  double temperature = 0.8;
+
+  bool operator==(const SampleOptions&) const = default;
+};
+
 struct TrainOptions {
   std::string model;
   std::string tokenizer;  // Empty for the model's own.
@@ -24,6 +33,7 @@ struct TrainOptions {
   DeviceOptions device;
   LoraOptions lora;
   train::Settings settings;
+  SampleOptions sample;
   // Takes the place of the schedule's peak. Empty for one that suits the model.
   std::optional<double> learning_rate;
   std::optional<int64_t> steps;  // Or epochs, or else kDefaultSteps.
@@ -56,6 +66,8 @@ struct TrainStart {
 struct TrainHooks : train::Hooks {
   // Until it is called, nothing on disk has changed.
   std::function<void(const TrainStart&)> on_start = [](const TrainStart&) {};
+  // The folder is now this run's, and a train::RunReader can follow it.
+  std::function<void()> on_folder_ready = [] {};
 };
 
 struct TrainResult {

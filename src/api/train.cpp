@@ -1,13 +1,17 @@
 // Sets up a run. Whatever can be wrong with the input is found before anything is written.
 #include <cmath>
+#include <exception>
 
 #include "api/api.h"
 #include "api/data_source.h"
+#include "api/live_sampler.h"
 #include "api/model_source.h"
+#include "api/run_settings.h"
 #include "api/saver.h"
 #include "api/tokenizer_source.h"
 #include "api/trace.h"
 #include "base/error.h"
+#include "engine/ane/power.h"
 #include "model/decoder.h"
 #include "train/adapters.h"
 #include "train/checksum.h"
@@ -29,6 +33,11 @@ void check_flags(const TrainOptions& options) {
   refuse_both(options.loss_scale && !options.device.scaling, "--loss-scale and --no-scaling");
   if (options.lora.rank > 0 && options.residual_scale != 1) {
     throw Error("--residual-scale: changes weights that --lora-rank freezes; give one of them");
+  }
+  if (options.settings.sample_every == 0 && options.sample != SampleOptions{}) {
+    throw Error(
+        "--sample-prompt, --sample-tokens and --sample-temperature: are for samples; add "
+        "--sample-every");
   }
   int exponent = 0;
   if (options.loss_scale && std::frexp(*options.loss_scale, &exponent) != 0.5) {
@@ -133,6 +142,15 @@ void choose_loss_scale(const TrainOptions& options, const Device& device,
   }
 }
 
+// The run's own result matters more than this record of it.
+void record_end(const train::RunFolder& folder, const train::RunInfo& info, const Notify& notify) {
+  try {
+    folder.write_info(info);
+  } catch (const Error& error) {
+    notify(error.what());
+  }
+}
+
 }  // namespace
 
 TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks) {
@@ -160,6 +178,9 @@ TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks) {
   train::Job job{.settings = options.settings, .train = data.train, .validation = data.validation};
   job.steps = count_steps(options, job.train);
   job.settings.schedule.peak = choose_learning_rate(options, source);
+
+  std::optional<LiveSampler> sampler;
+  if (job.settings.sample_every > 0) sampler.emplace(options, source.config, seq, tokenizer, hooks);
 
   const train::Recipe recipe = describe(options, source, lora, tokenizer, data, job);
   train::State state(model.parameters());
@@ -194,6 +215,15 @@ TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks) {
                   .steps = job.steps});
   folder.begin(state.progress.step);
   start_trace(options, device, *session, hooks.notify);
+  train::RunInfo info{.model = options.model,
+                      .device = device.name(),
+                      .description = device.description(),
+                      .parameters = std::ssize(state.weights.all()),
+                      .steps = job.steps,
+                      .settings = list_settings(options, job, lora, device.name())};
+  folder.write_info(info);
+  hooks.on_folder_ready();
+
   std::optional<Base> base;
   if (lora) {
     base = {.adapter = {*lora, source.config.architecture, name_for_peft(source)},
@@ -202,9 +232,23 @@ TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks) {
   }
   Saver saver(folder, recipe, reader.tokenizer_files(), std::move(base), tokens_per_step);
   job.save = [&](const train::State& now) { saver.save(now); };
-  const train::Outcome outcome = train::run(job, *session, state, folder.metrics(), hooks);
-  saver.finish(state);
-  return {state.progress, device.name(), outcome == train::Outcome::kStopped};
+  job.sample = [&] { return sampler->sample(model, state.weights, frozen); };
+  const auto meter = device.name() == "ane" ? engine::PowerMeter::open() : nullptr;
+  if (meter) job.read_watts = [&] { return meter->read(engine::PowerMeter::Clock::now()); };
+
+  try {
+    const train::Outcome outcome = train::run(job, *session, state, folder.metrics(), hooks);
+    saver.finish(state);
+    const bool stopped = outcome == train::Outcome::kStopped;
+    info.state = stopped ? train::RunState::kInterrupted : train::RunState::kFinished;
+    record_end(folder, info, hooks.notify);
+    return {state.progress, device.name(), stopped};
+  } catch (const std::exception& failure) {
+    info.state = train::RunState::kFailed;
+    info.error = failure.what();
+    record_end(folder, info, ignore_notice);
+    throw;
+  }
 }
 
 }  // namespace propane::api

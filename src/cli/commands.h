@@ -6,6 +6,8 @@
 namespace propane::cli {
 
 Command train_command();
+Command watch_command();
+Command report_command();
 Command eval_command();
 Command generate_command();
 Command chat_command();

@@ -8,6 +8,9 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "text/printable.h"
+#include "tools/figures.h"
+
 namespace propane::cli {
 namespace {
 
@@ -18,34 +21,18 @@ void put(std::string_view text, std::FILE* to = stderr) {
   std::fwrite(text.data(), 1, text.size(), to);
 }
 
-bool has_terminal() {
-  const char* kind = std::getenv("TERM");
-  return isatty(STDERR_FILENO) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
-}
-
 int64_t terminal_columns() {
   winsize size{};
   return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
-void append_time_left(fmt::memory_buffer& text, double seconds) {
-  const auto whole = static_cast<int64_t>(std::min(seconds, 1e9));
-  const auto out = std::back_inserter(text);
-  if (whole >= 3600) {
-    fmt::format_to(out, "  {}h{:02}m left", whole / 3600, whole / 60 % 60);
-  } else {
-    fmt::format_to(out, "  {}m{:02}s left", whole / 60, whole % 60);
-  }
-}
-
 }  // namespace
 
-Console::Console() : is_terminal_(has_terminal()) {}
+Console::Console(bool plain) : is_terminal_(!plain && is_capable_terminal(STDERR_FILENO)) {}
 
 void Console::print(std::string_view line) {
   clear();
-  put(line);
-  put("\n");
+  put(text::printable(line) + "\n");
 }
 
 Notify Console::notifier() {
@@ -67,8 +54,9 @@ void Console::progress(std::string_view unit, int64_t done, int64_t total, std::
                  figures.empty() ? "" : "  ", figures);
   if (done > first_done_ && done < total) {
     const std::chrono::duration<double> spent = now - first_time_;
-    append_time_left(text, spent.count() * static_cast<double>(total - done) /
-                               static_cast<double>(done - first_done_));
+    const double left =
+        spent.count() * static_cast<double>(total - done) / static_cast<double>(done - first_done_);
+    fmt::format_to(std::back_inserter(text), "  {} left", tools::duration_text(left));
   }
   const std::string_view words(text.data(), text.size());
   if (keep || !is_terminal_) {
@@ -89,6 +77,15 @@ void Console::progress(std::string_view unit, int64_t done, int64_t total, std::
 void Console::clear() {
   if (bar_shown_) put("\r\x1b[K");
   bar_shown_ = false;
+}
+
+bool is_capable_terminal(int fd) {
+  const char* kind = std::getenv("TERM");
+  return isatty(fd) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
+}
+
+std::string sample_line(int64_t step, std::string_view text) {
+  return fmt::format("sample at step {}: {}", step, text::printable_line(text));
 }
 
 void print_result(std::string_view text) {

@@ -12,11 +12,13 @@ namespace propane::cli {
 
 class Console {
  public:
-  Console();
+  // With `plain`, a terminal is treated as a pipe.
+  explicit Console(bool plain = false);
   ~Console() { clear(); }
   Console(const Console&) = delete;
   Console& operator=(const Console&) = delete;
 
+  // Control characters are spelt out.
   void print(std::string_view line);
   [[nodiscard]] Notify notifier();
   // A bar on a terminal, and now and then a plain line in a pipe. With `keep`, always a line.
@@ -33,6 +35,12 @@ class Console {
   Clock::time_point first_time_;
   Clock::time_point shown_time_;
 };
+
+// Whether `fd` is a terminal that can be drawn on.
+bool is_capable_terminal(int fd);
+
+// A training run's sample, as one line.
+std::string sample_line(int64_t step, std::string_view text);
 
 // Writes to standard output; main() reports a failure.
 void print_result(std::string_view text);

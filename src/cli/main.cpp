@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "cli/commands.h"
 #include "cli/parser.h"
+#include "text/printable.h"
 
 namespace propane::cli {
 namespace {
@@ -22,6 +23,8 @@ Command all_commands() {
                .summary = "Train language models on the Apple Neural Engine, its emulator or a CPU",
                .example = "propane train --model tiny --data book.txt --out run"};
   root.commands.push_back(train_command());
+  root.commands.push_back(watch_command());
+  root.commands.push_back(report_command());
   root.commands.push_back(eval_command());
   root.commands.push_back(generate_command());
   root.commands.push_back(chat_command());
@@ -36,7 +39,7 @@ Command all_commands() {
 }
 
 ExitStatus fail(ExitStatus status, const char* kind, const char* message) {
-  std::fprintf(stderr, "%s: %s\n", kind, message);
+  std::fprintf(stderr, "%s: %s\n", kind, text::printable(message).c_str());
   return status;
 }
 
@@ -53,7 +56,7 @@ ExitStatus run(int argc, const char* const* argv) {
     return fail(kUserError, "error", error.what());
   } catch (const std::filesystem::filesystem_error& error) {
     std::fprintf(stderr, "error: %s: %s; check the path and its permissions\n",
-                 error.path1().c_str(), error.code().message().c_str());
+                 text::printable(error.path1().string()).c_str(), error.code().message().c_str());
     return kUserError;
   } catch (const std::bad_alloc&) {
     return fail(kUserError, "error", "out of memory; use a smaller model, batch or input");

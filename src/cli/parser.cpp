@@ -27,7 +27,9 @@ void declare(const Command& command, CLI::App& app) {
     std::string help = flag.help;
     if (flag.is_required) help += " (required)";
     if (!flag.default_text.empty()) help += fmt::format(" (default: {})", flag.default_text);
-    app.add_option(flag.names)->description(help)->type_name(flag.value_name)->take_all();
+    CLI::Option* option =
+        app.add_option(flag.names)->description(help)->type_name(flag.value_name)->take_all();
+    if (flag.repeats && option->get_positional()) option->expected(1, -1)->allow_extra_args();
   }
   for (const Command& child : command.commands) {
     declare(child, *app.add_subcommand(child.name, child.summary));

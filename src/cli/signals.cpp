@@ -15,10 +15,24 @@ std::atomic<bool> deferred = false;
 std::atomic<bool> requested = false;
 std::atomic<bool> catching = false;
 
+// Takes the signal's default action. For SIGTSTP, it returns once the job is continued.
+void let_through(int number) {
+  sigset_t one;
+  sigemptyset(&one);
+  sigaddset(&one, number);
+  pthread_sigmask(SIG_UNBLOCK, &one, nullptr);
+  raise(number);
+  pthread_sigmask(SIG_BLOCK, &one, nullptr);
+}
+
 // A second signal does not cut the save short: `timeout` and job schedulers send two.
-void await_signals(sigset_t signals) {
+void await_signals(sigset_t signals, StepAside step_aside) {
   for (int number = 0; sigwait(&signals, &number) == 0;) {
     if (number == SIGINT && catching.exchange(false)) continue;
+    if (number == SIGTSTP || number == SIGQUIT) {
+      step_aside([number] { let_through(number); });
+      continue;
+    }
     if (!deferred) _exit(kInterrupted);
     requested = true;
   }
@@ -28,7 +42,7 @@ void await_signals(sigset_t signals) {
 
 // A thread waits for them, and there is no handler: oneDNN's fp32 GEMM points the stack at the
 // heap while it runs, so a handler's frame would overwrite whatever lies below.
-void exit_on_signal() {
+void exit_on_signal(StepAside step_aside) {
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGINT);
@@ -36,10 +50,14 @@ void exit_on_signal() {
   struct sigaction hangup{};
   sigaction(SIGHUP, nullptr, &hangup);
   if (hangup.sa_handler != SIG_IGN) sigaddset(&signals, SIGHUP);  // As under nohup.
+  if (step_aside != nullptr) {
+    sigaddset(&signals, SIGTSTP);
+    sigaddset(&signals, SIGQUIT);
+  }
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   // A shell starts a background job with SIGINT ignored, and macOS would then discard it.
   std::signal(SIGINT, SIG_DFL);
-  std::thread(await_signals, signals).detach();
+  std::thread(await_signals, signals, step_aside).detach();
 }
 
 void defer_signals() {

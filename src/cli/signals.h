@@ -1,10 +1,16 @@
 // Turns Ctrl-C, SIGTERM and a closed terminal into a request to stop.
 #pragma once
 
+#include <functional>
+
 namespace propane::cli {
 
+// Runs an action that ends or suspends the program, with the terminal put back as it was found.
+using StepAside = void (*)(const std::function<void()>& action);
+
 // From now on they end the program at once, with kInterrupted. Call it before any thread starts.
-void exit_on_signal();
+// With `step_aside`, Ctrl-Z and Ctrl-\ go through it too.
+void exit_on_signal(StepAside step_aside = nullptr);
 // From now on they only make stop_requested() true.
 void defer_signals();
 bool stop_requested();

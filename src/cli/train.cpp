@@ -1,14 +1,20 @@
 // `propane train`
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <memory>
+#include <optional>
+#include <string>
+#include <vector>
 
 #include "api/api.h"
 #include "base/json.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/dashboard.h"
 #include "cli/shared_flags.h"
 #include "cli/signals.h"
+#include "text/printable.h"
 
 namespace propane::cli {
 namespace {
@@ -16,6 +22,7 @@ namespace {
 constexpr int64_t kMaxSteps = 1'000'000'000'000;
 
 struct Options : api::TrainOptions {
+  bool plain = false;
   bool json = false;
 };
 
@@ -67,6 +74,15 @@ void add_saving_flags(Command& command, Options& options) {
   command.toggle("--overwrite", options.overwrite, "Replace the run in --out");
 }
 
+void add_watching_flags(Command& command, Options& options) {
+  command.integer("--sample-every", options.settings.sample_every, {.low = 0},
+                  "Steps between samples of what the model writes; 0 for none");
+  command.text("--sample-prompt", options.sample.prompt, "The text that each sample continues");
+  command.integer("--sample-tokens", options.sample.tokens, {1, 4096}, "Length of a sample");
+  command.number("--sample-temperature", options.sample.temperature, {.low = 0}, "0 is greedy");
+  command.toggle("--plain", options.plain, "Print lines, as in a pipe, and no dashboard");
+}
+
 void show_start(Console& console, const Options& options, const api::TrainStart& start) {
   const auto millions = [](int64_t count) {
     return fmt::format("{:.4g}M", static_cast<double>(count) / 1e6);
@@ -89,9 +105,13 @@ void show_step(Console& console, const api::TrainStart& start, const train::Step
   fmt::format_to(out, "loss {:.3f}", record.loss);
   if (record.val_loss) fmt::format_to(out, "  val_loss {:.3f}", *record.val_loss);
   fmt::format_to(out, "  {:.0f} tokens/s", record.tokens_per_s);
+  if (start.device.starts_with("emu")) fmt::format_to(out, " (emulated)");
   const bool keep =
       record.val_loss || record.step == start.steps_done + 1 || record.step == start.steps;
   console.progress("step", record.step, start.steps, {text.data(), text.size()}, keep);
+  if (record.sample) {
+    console.print(sample_line(record.step, record.sample->prompt + record.sample->text));
+  }
 }
 
 std::string summary(const Options& options, const api::TrainResult& result) {
@@ -109,24 +129,36 @@ std::string summary(const Options& options, const api::TrainResult& result) {
   std::string text = fmt::format("saved {} at step {}", options.out.string(), progress.step);
   if (progress.loss) text += fmt::format(": loss {:.4f}", *progress.loss);
   if (progress.val_loss) text += fmt::format(", val_loss {:.4f}", *progress.val_loss);
-  return text;
+  return text::printable_line(text);
 }
 
 ExitStatus run(const Options& options) {
-  exit_on_signal();
-  Console console;
+  exit_on_signal(Screen::step_aside);
+  Console console(/*plain=*/true);
+  std::optional<Dashboard> dashboard;
+  std::vector<std::string> early_notes;
   api::TrainStart start;
   api::TrainHooks hooks;
-  hooks.notify = console.notifier();
+  hooks.notify = [&](const std::string& notice) {
+    if (dashboard) return dashboard->note("note: " + notice);
+    console.print("note: " + notice);
+    if (start.steps == 0) early_notes.push_back("note: " + notice);
+  };
   hooks.should_stop = stop_requested;
   hooks.on_start = [&](const api::TrainStart& now) {
     defer_signals();
     start = now;
     show_start(console, options, start);
   };
-  hooks.on_step = [&](const train::StepRecord& record) { show_step(console, start, record); };
+  hooks.on_folder_ready = [&] {
+    if (options.plain || !is_capable_terminal(STDERR_FILENO)) return;
+    dashboard.emplace(options.out, STDERR_FILENO, early_notes).refresh_in_background();
+  };
+  hooks.on_step = [&](const train::StepRecord& record) {
+    if (!dashboard || !dashboard->is_visible()) show_step(console, start, record);
+  };
   const api::TrainResult result = api::train_model(options, hooks);
-  console.clear();
+  dashboard.reset();
   if (result.stopped) console.print("interrupted; to go on, give the same flags and --resume");
   print_result(summary(options, result) + "\n");
   return result.stopped ? kInterrupted : kDone;
@@ -151,6 +183,7 @@ Command train_command() {
   add_saving_flags(command, *options);
   command.path("--trace", options->trace, "Write a timeline that Perfetto opens").value_name =
       "FILE";
+  add_watching_flags(command, *options);
   add_device(command, options->device);
   add_seed(command, options->settings.seed);
   add_json(command, options->json);

@@ -57,7 +57,7 @@ class Training : public testing::Test {
     EXPECT_EQ(test::timeless_metrics(scratch_ / a), test::timeless_metrics(scratch_ / b));
     auto files = snapshot(scratch_ / a);
     auto others = snapshot(scratch_ / b);
-    files["metrics.jsonl"] = others["metrics.jsonl"];
+    for (const char* name : {"metrics.jsonl", "propane-run.json"}) files[name] = others[name];
     EXPECT_EQ(files.size(), others.size());
     for (const auto& [name, contents] : files) EXPECT_TRUE(contents == others[name]) << name;
   }
@@ -189,6 +189,13 @@ TEST_F(Training, BadInputExitsTwoAndChangesNothing) {
        "'c_attn'; choose from q_proj, k_proj, v_proj, o_proj, gate_proj, up_proj, down_proj"},
       {train("--out new --lora-rank 2 --residual-scale 0.5"), "--lora-rank freezes"},
       {train("--out old --resume --lora-rank 2"), "--lora-rank was 0 and is now 2"},
+      {train("--out new --sample-prompt a"), "add --sample-every"},
+      {train("--out new --sample-every 1 --sample-prompt caf\xE9"), "--sample-prompt: is not"},
+      {train("--out new --sample-every 1 --sample-prompt " + std::string(17, 'a')), "shorten it"},
+      {"watch new", "new: does not exist"},
+      {"watch story.txt --follow", "story.txt: is not a folder"},
+      {"report old texts", "texts: has no metrics.jsonl"},
+      {"report old --out story.txt", "is some other file"},
       {train("--out story.txt"), "story.txt: is not a folder"},
       {train("--out story.txt/run"), "cannot be made a folder"},
       {train("--out texts/run --data texts"), "is inside --data"},
@@ -226,7 +233,9 @@ TEST_F(Training, OverwritingEqualsStartingAfresh) {
   expect_same_run("a", "b");
 }
 
-TEST_F(Training, SigkillAtAnyMomentChangesNothingInTheEnd) { expect_kills_to_change_nothing(""); }
+TEST_F(Training, SigkillAtAnyMomentChangesNothingInTheEnd) {
+  expect_kills_to_change_nothing("--sample-every 7 --sample-tokens 4 ");
+}
 
 TEST_F(Training, ASignalSavesAndExits130) {
   const std::string flags = "--schedule constant --save-every 0 --eval-every 0 --steps ";
@@ -261,7 +270,8 @@ TEST_F(Training, AFullDiskLeavesThePreviousCheckpointWhole) {
     EXPECT_EQ(exit.status, 2);
     EXPECT_TRUE(mentions(exit.err, "free some disk space"));
     auto after = snapshot(scratch_ / "a");
-    after["metrics.jsonl"] = before["metrics.jsonl"];
+    EXPECT_EQ(json("watch a")["state"].string(), "failed");
+    for (const char* name : {"metrics.jsonl", "propane-run.json"}) after[name] = before[name];
     EXPECT_TRUE(after == before);
   }
   run(train(flags + "6 --out a"));
@@ -337,6 +347,44 @@ TEST_F(Lora, StartsAtTheBaseAndMergesIntoWhatItHasLearned) {
   EXPECT_LT(merged, start - 0.5);
   EXPECT_NEAR(last_loss(flags + "13"), merged, 1e-5);
   EXPECT_TRUE(snapshot(scratch_ / "base") == before);
+}
+
+TEST_F(Lora, ASampleIsWhatTheSavedModelWritesAndChangesNoByte) {
+  for (const std::string flags : {"--lora-rank 0", "--device cpu", "--device emu"}) {
+    run(tune(flags + " --steps 12 --overwrite --out a"));
+    const test::Exit sampled =
+        run(tune(flags + " --steps 12 --overwrite --out b --sample-every 5 --sample-prompt \x1blin "
+                         "--sample-tokens 20 --sample-temperature 0"));
+    EXPECT_TRUE(mentions(sampled.err, "sample at step 10: \\x1blin"));
+    EXPECT_FALSE(mentions(sampled.err, "\x1b"));
+    auto files = snapshot(scratch_ / "b");
+    files["metrics.jsonl"] = test::read(scratch_ / "a/metrics.jsonl");
+    EXPECT_TRUE(files == snapshot(scratch_ / "a")) << flags;
+    const Json written = json(
+        "generate --model b --prompt \x1blin --max-tokens 20 --context 16 "
+        "--temperature 0 --precision fp32 --threads 1");
+    EXPECT_EQ(json("watch b")["sample"]["text"].string(), written["text"].string()) << flags;
+  }
+}
+
+TEST_F(Training, WatchAndReportTellHowRunsEnded) {
+  const Json result = json(train("--out done --steps 4 --eval-every 2"));
+  test::Process process(scratch_.path(), train("--out killed --steps 1000000000"));
+  wait_for_log(process, "killed", 500);
+  EXPECT_GT(json("watch killed")["seconds_left"].number(), 0);
+  test::Process watcher(scratch_.path(), "watch killed");
+  process.send(SIGKILL);
+  EXPECT_TRUE(mentions(watcher.wait().out, "killed: killed\n"));
+  EXPECT_TRUE(mentions(run("watch done").out, "step 4/4  loss"));
+
+  const std::vector<Json> runs = json("report done killed/ --out out/page.html")["runs"].items();
+  ASSERT_EQ(runs.size(), 2);
+  EXPECT_EQ(runs[0]["state"].string(), "finished");
+  EXPECT_EQ(runs[0]["val_loss"].dump(), result["val_loss"].dump());
+  EXPECT_EQ(runs[0]["settings"]["lr"].string(), "0.01");
+  EXPECT_EQ(runs[1]["state"].string(), "killed");
+  EXPECT_TRUE(
+      mentions(test::read(scratch_ / "out/page.html"), R"(<tr class="differs"><th>--steps)"));
 }
 
 TEST_F(Lora, SavesOnlyItsTargets) {

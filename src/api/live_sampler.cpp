@@ -1,0 +1,68 @@
+#include "api/live_sampler.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "text/utf8.h"
+
+namespace propane::api {
+namespace {
+
+// Falling back on bytes here would change the tokenizer that is saved with the run.
+const text::Tokenizer& tokenizer_in_use(TokenizerSource& source) {
+  if (!source.files().contains("tokenizer.json")) {
+    throw Error("--sample-every: needs the tokenizer that made the data; give it as --tokenizer");
+  }
+  return source.get();
+}
+
+}  // namespace
+
+LiveSampler::LiveSampler(const TrainOptions& options, const model::Config& config, int64_t seq,
+                         TokenizerSource& tokenizer, const train::Hooks& hooks)
+    : tokenizer_(tokenizer_in_use(tokenizer)),
+      hooks_(hooks),
+      prompt_(options.sample.prompt),
+      end_ids_(tokenizer.end_ids(config.special_tokens)),
+      settings_{.max_tokens = options.sample.tokens,
+                .temperature = options.sample.temperature,
+                .seed = options.settings.seed,
+                .context = seq} {
+  if (text::valid_utf8_prefix(prompt_) < prompt_.size()) {
+    throw Error("--sample-prompt: is not UTF-8 text; set the terminal to UTF-8");
+  }
+  prompt_ids_ = tokenizer.encode_prompt(prompt_, config.special_tokens);
+  text::check_vocabulary({"--sample-prompt", text::Tokens(prompt_ids_)}, config.vocab_size);
+  if (std::ssize(prompt_ids_) > seq) {
+    throw Error("--sample-prompt: has {} tokens, more than the --seq-len of {}; shorten it",
+                prompt_ids_.size(), seq);
+  }
+}
+
+std::optional<train::Sample> LiveSampler::sample(const graph::Model& model,
+                                                 const runtime::TensorSet& weights,
+                                                 const Frozen& frozen) const {
+  if (hooks_.should_stop()) return std::nullopt;
+  train::Sample sample{.prompt = prompt_};
+  text::Utf8Stream stream;
+  bool starts_text = prompt_.empty();
+  try {
+    runtime::DecoderOptions options{.capacity = settings_.capacity_for(std::ssize(prompt_ids_))};
+    options.compiler.frozen_dtype = frozen.dtype;
+    runtime::Decoder decoder(model, weights, options, frozen.read);
+    generate::Generator(decoder, settings_).run(prompt_ids_, settings_.max_tokens, [&](int32_t id) {
+      if (std::ranges::find(end_ids_, id) != end_ids_.end()) return false;
+      sample.text += stream.push(starts_text ? tokenizer_.decode_first(id) : tokenizer_.decode(id));
+      starts_text = false;
+      return !hooks_.should_stop();
+    });
+  } catch (const Error& error) {
+    hooks_.notify(fmt::format("left out a sample: {}", error.what()));
+    return std::nullopt;
+  }
+  if (hooks_.should_stop()) return std::nullopt;
+  sample.text += stream.finish();
+  return sample;
+}
+
+}  // namespace propane::api

@@ -1,0 +1,56 @@
+// `propane report`
+#include "tools/report/report.h"
+
+#include <fmt/format.h>
+
+#include <memory>
+
+#include "base/json.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/shared_flags.h"
+#include "cli/signals.h"
+#include "text/printable.h"
+
+namespace propane::cli {
+namespace {
+
+struct Options {
+  std::vector<std::string> folders;
+  std::filesystem::path out = "report.html";
+  bool json = false;
+};
+
+ExitStatus report(const Options& options) {
+  exit_on_signal();
+  const std::vector<train::RunView> runs = tools::read_runs(options.folders);
+  tools::write_report(options.out, tools::make_report(runs));
+
+  Console console;
+  std::vector<JsonObject> objects;
+  for (const train::RunView& run : runs) {
+    for (const std::string& problem : run.problems) console.print("note: " + problem);
+    objects.push_back(run.as_json());
+  }
+  const std::string out = options.out.string();
+  print_result(options.json ? JsonObject().add("out", out).add("runs", objects).line() + "\n"
+                            : fmt::format("wrote {}\n", text::printable_line(out)));
+  return kDone;
+}
+
+}  // namespace
+
+Command report_command() {
+  auto options = std::make_shared<Options>();
+  Command command{.name = "report",
+                  .summary = "Compare training runs on one HTML page",
+                  .example = "propane report run-a run-b --out report.html"};
+  command.texts("DIR", options->folders, "The --out of each run").required();
+  command.flags.back().value_name = "PATH";
+  command.path("--out", options->out, "The page to write").default_text = options->out.string();
+  add_json(command, options->json);
+  command.run = [options] { return report(*options); };
+  return command;
+}
+
+}  // namespace propane::cli

@@ -1,0 +1,250 @@
+#include "tools/report/report.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "base/atomic_file.h"
+#include "base/error.h"
+#include "text/text_file.h"
+#include "tools/figures.h"
+#include "tools/report/html.h"
+#include "tools/report/plot.h"
+#include "tools/report/style.h"
+
+namespace propane::tools {
+namespace {
+
+namespace fs = std::filesystem;
+using train::History;
+using train::RunView;
+using Runs = std::span<const RunView>;
+
+constexpr const char* kNothing = R"(<span class="soft">–</span>)";
+
+constexpr std::array<PlotStyle, 8> kPlots = {{
+    {.title = "Training loss", .series = &History::loss, .may_be_log = true, .is_large = true},
+    {.title = "Validation loss",
+     .series = &History::val_loss,
+     .may_be_log = true,
+     .is_large = true},
+    {.title = "Learning rate", .series = &History::learning_rate, .from_zero = true},
+    {.title = "Gradient norm", .series = &History::grad_norm, .may_be_log = true},
+    {.title = "Tokens a second", .series = &History::tokens_per_s, .from_zero = true},
+    {.title = "Loss scale", .series = &History::loss_scale, .may_be_log = true},
+    {.title = "Peak memory, bytes", .series = &History::peak_memory_bytes, .from_zero = true},
+    {.title = "Engine power, watts", .series = &History::engine_watts, .from_zero = true},
+}};
+
+std::string name_tag(Runs runs, size_t i) {
+  return fmt::format(R"(<bdi class="name {}">{}</bdi>)", classes_of_run(i),
+                     escape_html(runs[i].name));
+}
+
+std::string text_or_nothing(const std::string& text) {
+  return text.empty() ? kNothing : escape_html(text);
+}
+
+std::string cell(bool known, const std::string& html) {
+  return fmt::format("<td>{}</td>", known ? html : kNothing);
+}
+
+std::string result_row(Runs runs, size_t i, bool is_best) {
+  const RunView& run = runs[i];
+  const History& h = run.history;
+  const std::string_view state = name_of(run.info.state);
+  std::string steps = count_text(static_cast<double>(h.step));
+  if (run.info.steps > h.step) {
+    steps += fmt::format(" <small>of {}</small>", count_text(static_cast<double>(run.info.steps)));
+  }
+  const auto [best_step, best] = h.val_loss.lowest();
+  return fmt::format(R"(<tr><td><label class="{}"><input type="checkbox" id="r{}" checked>{})",
+                     classes_of_run(i), i, name_tag(runs, i)) +
+         "</label></td>" +
+         cell(run.info.state != train::RunState::kUnknown,
+              fmt::format(R"(<span class="{0}">{0}</span>)", state)) +
+         cell(true, text_or_nothing(run.info.description)) + cell(true, steps) +
+         cell(!h.loss.empty(), h.last_loss_lost ? "not finite" : loss_text(h.loss.last().value)) +
+         cell(!h.val_loss.empty(), loss_text(h.val_loss.last().value)) +
+         cell(!h.val_loss.empty(), fmt::format(R"(<span class="{}">{}</span> <small>at {}</small>)",
+                                               is_best ? "best" : "", loss_text(best),
+                                               count_text(static_cast<double>(best_step)))) +
+         cell(!h.tokens_per_s.empty(), count_text(h.tokens_per_s.recent()) +
+                                           (run.is_emulated() ? " <small>emulated</small>" : "")) +
+         cell(!h.step_ms.empty(), duration_text(h.seconds_spent().value_or(0))) +
+         cell(!h.peak_memory_bytes.empty(), bytes_text(h.peak_memory_bytes.whole().high)) +
+         "</tr>\n";
+}
+
+std::string results(Runs runs) {
+  std::multiset<double> bests;
+  for (const RunView& run : runs) {
+    if (!run.history.val_loss.empty()) bests.insert(run.history.val_loss.lowest().value);
+  }
+  std::string html =
+      R"(<div class="card"><table class="results"><thead><tr><th>Run</th><th>State</th>)"
+      "<th>Device</th><th>Steps</th><th>Loss</th><th>Validation</th><th>Best</th>"
+      "<th>Tokens/s</th><th>Time</th><th>Memory</th></tr></thead><tbody>\n";
+  std::string problems;
+  for (size_t i = 0; i < runs.size(); ++i) {
+    const double best = runs[i].history.val_loss.lowest().value;
+    html += result_row(runs, i, bests.size() > 1 && best == *bests.begin());
+    std::vector<std::string> said = runs[i].problems;
+    if (!runs[i].info.error.empty()) said.push_back(runs[i].info.error);
+    for (const std::string& problem : said) {
+      problems +=
+          fmt::format("<p class=\"problem\">{} {}</p>\n", name_tag(runs, i), escape_html(problem));
+    }
+  }
+  return html + "</tbody></table></div>\n" + problems;
+}
+
+std::string plots(Runs runs) {
+  std::string emulated;
+  for (const RunView& run : runs) {
+    if (run.is_emulated()) emulated += (emulated.empty() ? "emulated: " : ", ") + run.name;
+  }
+  std::string html = "<div class=\"plots\">\n";
+  for (const PlotStyle& style : kPlots) {
+    html += draw_plot(runs, style, style.series == &History::tokens_per_s ? emulated : "");
+  }
+  return html + "</div>\n";
+}
+
+std::string step_times(Runs runs) {
+  double longest = 1e-9;
+  for (const RunView& run : runs) {
+    double total = 0;
+    for (const StepPart& part : parts_of_a_step(run)) total += part.ms;
+    longest = std::max(longest, total);
+  }
+  std::string rows;
+  for (size_t i = 0; i < runs.size(); ++i) {
+    std::string bar, words;
+    for (const StepPart& part : parts_of_a_step(runs[i])) {
+      const int kind = part.kind;
+      bar += fmt::format(R"(<i class="p{}" style="width:{:.2f}%"></i>)", kind,
+                         100 * part.ms / longest);
+      words += fmt::format(R"(<span class="part"><i class="key p{}"></i>{} {}</span>)", kind,
+                           part.name, ms_text(part.ms));
+    }
+    if (bar.empty()) continue;
+    rows += fmt::format(
+        "<tr><td>{}</td><td><div class=\"bar\">{}</div></td><td>{}</td>"
+        "<td>{}</td></tr>\n",
+        name_tag(runs, i), bar, ms_text(runs[i].history.step_ms.recent()), words);
+  }
+  if (rows.empty()) return "";
+  return R"(<h2>Where a step's time goes</h2><div class="card"><table class="times"><thead><tr>)"
+         "<th>Run</th><th></th><th>Step</th><th>Parts</th></tr></thead><tbody>\n" +
+         rows + "</tbody></table></div>\n";
+}
+
+// Those that differ come first.
+std::string settings(Runs runs) {
+  std::set<std::string> flags;
+  std::string heads;
+  for (size_t i = 0; i < runs.size(); ++i) {
+    for (const auto& [flag, value] : runs[i].info.settings) flags.insert(flag);
+    if (!runs[i].info.settings.empty()) heads += fmt::format("<th>{}</th>", name_tag(runs, i));
+  }
+  std::string differing, same;
+  for (const std::string& flag : flags) {
+    std::set<std::string> values;
+    std::string cells;
+    for (const RunView& run : runs) {
+      if (run.info.settings.empty()) continue;
+      const auto found = run.info.settings.find(flag);
+      const std::string value = found == run.info.settings.end() ? "" : found->second;
+      values.insert(value);
+      cells += cell(true, text_or_nothing(value));
+    }
+    const bool differs = values.size() > 1;
+    (differs ? differing : same) += fmt::format("<tr class=\"{}\"><th>--{}</th>{}</tr>\n",
+                                                differs ? "differs" : "", escape_html(flag), cells);
+  }
+  if (flags.empty()) return "";
+  return fmt::format(R"(<h2>Settings</h2><div class="card"><table class="settings"><thead><tr>)"
+                     "<th>Flag</th>{}</tr></thead><tbody>\n{}{}</tbody></table></div>\n",
+                     heads, differing, same);
+}
+
+std::string sample_block(const History::StepSample& sample) {
+  return fmt::format("<small>step {}</small><pre dir=\"auto\"><b>{}</b>{}</pre>\n",
+                     count_text(static_cast<double>(sample.step)), escape_html(sample.prompt),
+                     escape_html(sample.text));
+}
+
+std::string samples(Runs runs) {
+  std::string cards;
+  for (size_t i = 0; i < runs.size(); ++i) {
+    const std::vector<History::StepSample>& kept = runs[i].history.samples;
+    if (kept.empty()) continue;
+    cards += fmt::format(R"(<div class="card"><h3>{}</h3>{})", name_tag(runs, i),
+                         sample_block(kept.back()));
+    if (kept.size() > 1) {
+      cards += "<details><summary>Earlier samples</summary>";
+      for (auto s = kept.rbegin() + 1; s != kept.rend(); ++s) cards += sample_block(*s);
+      cards += "</details>";
+    }
+    cards += "</div>\n";
+  }
+  return cards.empty() ? "" : "<h2>Samples</h2><div class=\"samples\">\n" + cards + "</div>\n";
+}
+
+}  // namespace
+
+std::vector<RunView> read_runs(std::span<const std::string> folders) {
+  std::vector<RunView> runs;
+  std::vector<std::string> short_names;
+  for (const std::string& folder : folders) {
+    if (folder.empty()) throw Error("DIR: is empty; give the --out of a training run");
+    train::RunReader reader(folder);
+    reader.catch_up();
+    reader.require_run();
+    runs.push_back(reader.view());
+    const fs::path whole = (fs::absolute(folder) / "").lexically_normal();
+    short_names.push_back(whole.parent_path().filename().string());
+  }
+  for (size_t i = 0; i < runs.size(); ++i) {
+    const std::string& name = short_names[i];
+    if (!name.empty() && std::ranges::count(short_names, name) == 1) runs[i].name = name;
+  }
+  return runs;
+}
+
+std::string make_report(Runs runs) {
+  const std::string title =
+      runs.size() == 1 ? escape_html(runs[0].name) : fmt::format("{} training runs", runs.size());
+  std::string hiding;
+  for (size_t i = 0; i < runs.size(); ++i) {
+    hiding += fmt::format("body:has(#r{0}:not(:checked)) g.r{0} {{ display: none }}\n", i);
+  }
+  return fmt::format(
+      R"(<!doctype html>
+<html lang="en"><head><meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{0} · propane</title>
+<style>{1}{2}</style></head>
+<body><h1>{0}</h1>
+{3}{4}{5}{6}{7}</body></html>
+)",
+      title, kReportStyle, hiding, results(runs), plots(runs), step_times(runs), samples(runs),
+      settings(runs));
+}
+
+void write_report(const fs::path& path, const std::string& page) {
+  const std::string extension = text::extension_of(path);
+  const bool is_page = is_regular_file(path) && (extension == ".html" || extension == ".htm");
+  if (!path.has_filename() || (exists(path) && !is_page)) {
+    throw Error("--out {}: is {}; give the name of a page, such as report.html", path.string(),
+                is_directory(path) || !path.has_filename() ? "a folder" : "some other file");
+  }
+  if (path.has_parent_path()) make_folder(path.parent_path());
+  write_file(path, page);
+}
+
+}  // namespace propane::tools
