@@ -1,6 +1,7 @@
 #include "kernels/attention.h"
 
 #include <cmath>
+#include <utility>
 
 #include "kernels/convert.h"
 #include "kernels/rows.h"
@@ -11,11 +12,12 @@
 #include <hwy/foreach_target.h>
 // Must follow foreach_target.h.
 #include "kernels/attention-inl.h"
+#include "kernels/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace propane::kernels::HWY_NAMESPACE {
 
-constexpr int64_t kBlock = 32;  // Queries at a time; a multiple of what `multiply` needs.
+constexpr int64_t kBlock = 48;  // Queries at a time: whole tiles, and whole vectors.
 
 // One key head of one sequence with the query heads that share it, staged in fp32.
 class Head {
@@ -24,61 +26,60 @@ class Head {
       : in_(in),
         seq_(seq),
         dim_(in.head_dim),
-        wide_(round_up(dim_, 2 * kLanes)),
         group_(in.q.cols / in.k.cols),
         head_(index % (in.k.cols / dim_)),
         first_row_(index / (in.k.cols / dim_) * seq),
         scale_(1 / std::sqrt(static_cast<float>(dim_))) {
-    // Rows a power of two apart would all fall in one set of the cache.
-    const int64_t keys = round_up(seq, kBlock), stride = keys + 16;
-    const int64_t size = (backward ? 2 : 1) * (dim_ + kBlock) * stride +
-                         ((backward ? 3 : 1) * keys + 3 * kBlock) * wide_;
+    const int64_t keys = round_up(seq, 64), wide = round_up(dim_, 64);
     thread_local Scratch scratch;
-    float* next = scratch.get(size);
-    std::fill_n(next, size, 0.0F);  // The padding takes part in the sums.
-    const auto take = [&](int64_t rows, int64_t cols) {
-      const Matrix m{next, DType::kF32, rows, cols, cols};
-      next += rows * cols;
-      return m;
+    float* next = scratch.get(5 * keys * wide + kBlock * (2 * spread(keys) + 5 * spread(wide)));
+    const auto matrix = [&](int64_t rows, int64_t cols, int64_t stride) {
+      return Matrix{std::exchange(next, next + rows * stride), DType::kF32, rows, cols, stride};
     };
-    k_across_ = take(dim_, stride);
-    p_ = take(kBlock, stride);
-    q_ = take(kBlock, wide_);
-    out_ = take(kBlock, wide_);
-    down_ = take(keys, wide_);
-    transpose(key_part(in.k), k_across_.col_range(0, seq));
-    convert(key_part(backward ? in.k : in.v), used(down_, seq));
+    const auto panel = [&](int64_t rows, int64_t cols) {
+      return Panel(std::exchange(next, next + round_up(Panel::size(rows, cols), 16)), rows);
+    };
+    k_across_ = panel(dim_, keys);
+    down_ = panel(keys, dim_);
+    p_ = matrix(kBlock, keys, spread(keys));
+    q_ = matrix(kBlock, dim_, round_up(dim_, 16));
+    out_ = matrix(kBlock, dim_, q_.stride);
+    k_across_.pack(key_part(in.k), true);
+    down_.pack(key_part(backward ? in.k : in.v), false);
     if (!backward) return;
-    v_across_ = take(dim_, stride);
-    ds_ = take(kBlock, stride);
-    dy_ = take(kBlock, wide_);
-    dk_ = take(keys, wide_);
-    dv_ = take(keys, wide_);
-    transpose(key_part(in.v), v_across_.col_range(0, seq));
+    v_across_ = panel(dim_, keys);
+    block_ = panel(kBlock, dim_);
+    ds_ = matrix(kBlock, keys, p_.stride);
+    dy_ = matrix(kBlock, dim_, q_.stride);
+    dk_ = matrix(seq, dim_, q_.stride);
+    dv_ = matrix(seq, dim_, q_.stride);
+    v_across_.pack(key_part(in.v), true);
+    std::fill(static_cast<float*>(dk_.data), next, 0.0F);
   }
 
   void forward(const Matrix& y) const {
     each_block([&](int64_t g, int64_t first, int64_t count) {
-      multiply<false>(as_is(p_), down_, out_, round_up(count, 4), wide_, first + count);
-      convert(used(out_, count), query_part(y, g, first, count));
+      mix(p_.col_range(0, first + count), query_part(y, g, first, count), 1);
     });
   }
 
   void backward(const Matrix& dy, const Matrix& dq, const Matrix& dk, const Matrix& dv) const {
     each_block([&](int64_t g, int64_t first, int64_t count) {
-      const int64_t rows = round_up(count, 4), keys = first + kBlock;
-      convert(query_part(dy, g, first, count), used(dy_, count));
-      multiply<false>(as_is(dy_), v_across_, ds_, rows, keys, dim_);
-      for (int64_t r = 0; r < count; ++r) {
-        softmax_grad_row(Row(p_, r), Row(ds_, r), Row(ds_, r), keys);
-      }
-      multiply<true>(transposed(p_), dy_, dv_, keys, wide_, count);
-      multiply<true>(transposed(ds_), q_, dk_, keys, wide_, count);
-      multiply<false>(as_is(ds_), down_, out_, rows, wide_, first + count);
-      convert(used(out_, count), query_part(dq, g, first, count), scale_);
+      const int64_t keys = first + count;
+      const Matrix d_out = dy_.row_range(0, count);
+      const Matrix p = p_.row_range(0, count).col_range(0, keys);
+      const Matrix ds = ds_.row_range(0, count).col_range(0, keys);
+      copy_block(query_part(dy, g, first, count), d_out);
+      v_across_.multiply(d_out, ds);
+      for (int64_t r = 0; r < count; ++r) softmax_grad_row(Row(p, r), Row(ds, r), Row(ds, r), keys);
+      block_.pack(d_out, false);
+      block_.multiply<true>(p, dv_.row_range(0, keys), true);
+      block_.pack(q_.row_range(0, count), false);
+      block_.multiply<true>(ds, dk_.row_range(0, keys), true);
+      mix(ds, query_part(dq, g, first, count), scale_);
     });
-    convert(used(dk_, seq_), key_part(dk));
-    convert(used(dv_, seq_), key_part(dv));
+    copy_block(dk_, key_part(dk));
+    copy_block(dv_, key_part(dv));
   }
 
  private:
@@ -88,19 +89,23 @@ class Head {
     for (int64_t g = 0; g < group_; ++g) {
       for (int64_t first = 0; first < seq_; first += kBlock) {
         const int64_t count = std::min(kBlock, seq_ - first);
-        convert(query_part(in_.q, g, first, count), used(q_, count), scale_);
-        multiply<false>(as_is(q_), k_across_, p_, round_up(count, 4), first + kBlock, dim_);
+        const Matrix q = q_.row_range(0, count);
+        copy_block(query_part(in_.q, g, first, count), q, scale_);
+        k_across_.multiply(q, p_.row_range(0, count).col_range(0, first + count));
         for (int64_t r = 0; r < count; ++r) {
-          softmax_row(static_cast<float*>(p_.at(r)), first + r + 1, first + kBlock);
+          softmax_row(static_cast<float*>(p_.at(r)), first + r + 1, first + count);
         }
         body(g, first, count);
       }
     }
   }
 
-  [[nodiscard]] Matrix used(const Matrix& m, int64_t rows) const {
-    return m.row_range(0, rows).col_range(0, dim_);
+  void mix(const Matrix& weights, const Matrix& to, float factor) const {
+    const Matrix out = out_.row_range(0, to.rows);
+    down_.multiply(weights, out);
+    copy_block(out, to, factor);
   }
+
   [[nodiscard]] Matrix key_part(const Matrix& m) const {
     return m.row_range(first_row_, seq_).col_range(head_ * dim_, dim_);
   }
@@ -109,13 +114,14 @@ class Head {
   }
 
   const AttentionInputs& in_;
-  int64_t seq_, dim_, wide_, group_, head_, first_row_;
+  int64_t seq_, dim_, group_, head_, first_row_;
   float scale_;
-  Matrix k_across_, v_across_;  // [dim, keys]
-  Matrix down_;                 // [keys, dim]: v going forward, k going backward.
-  Matrix dk_, dv_;              // [keys, dim]
-  Matrix q_, dy_, out_;         // [block, dim]
-  Matrix p_, ds_;               // [block, keys]
+  Panel k_across_, v_across_;  // [dim, keys]
+  Panel down_;                 // [keys, dim]: v going forward, k going backward.
+  Panel block_;                // [block, dim]
+  Matrix dk_, dv_;             // [keys, dim]
+  Matrix q_, dy_, out_;        // [block, dim]
+  Matrix p_, ds_;              // [block, keys]
 };
 
 void attend(const AttentionInputs& in, int64_t seq, int64_t index, const Matrix& y) {
@@ -125,24 +131,6 @@ void attend(const AttentionInputs& in, int64_t seq, int64_t index, const Matrix&
 void attend_grad(const AttentionInputs& in, int64_t seq, int64_t index, const Matrix& dy,
                  const Matrix& dq, const Matrix& dk, const Matrix& dv) {
   Head(in, seq, index, true).backward(dy, dq, dk, dv);
-}
-
-void attend_one(const AttentionInputs& in, int64_t r, int64_t head, const Matrix& y) {
-  const int64_t dim = in.head_dim, col = head / (in.q.cols / in.k.cols) * dim;
-  const int64_t visible = in.k.rows - in.q.rows + r + 1;
-  const float scale = 1 / std::sqrt(static_cast<float>(dim));
-  thread_local Scratch scratch;
-  float* p = scratch.get(round_up(visible, 1024));
-  const Row query(in.q, r, head * dim), out(y, r, head * dim);
-  for (int64_t t = 0; t < visible; ++t) p[t] = scale * dot(query, Row(in.k, t, col), dim);
-  softmax_row(p, visible, visible);
-  each_vector(dim, [&](int64_t i, int64_t n) HWY_ATTR {
-    V sum = splat(0);
-    for (int64_t t = 0; t < visible; ++t) {
-      sum = hn::MulAdd(splat(p[t]), Row(in.v, t, col).load(i, n), sum);
-    }
-    out.store(sum, i, n);
-  });
 }
 
 void masked_row(const Matrix& p, int64_t r, int64_t visible) {
@@ -161,7 +149,6 @@ namespace propane::kernels {
 
 HWY_EXPORT(attend);
 HWY_EXPORT(attend_grad);
-HWY_EXPORT(attend_one);
 HWY_EXPORT(masked_row);
 HWY_EXPORT(scores_grad_row);
 
@@ -174,12 +161,6 @@ void attention_grad(const AttentionInputs& in, int64_t seq, const Matrix& dy, co
                     const Matrix& dk, const Matrix& dv) {
   parallel_for(in.k.rows / seq * (in.k.cols / in.head_dim), 1, [&](int64_t i, int64_t) {
     HWY_DYNAMIC_DISPATCH(attend_grad)(in, seq, i, dy, dq, dk, dv);
-  });
-}
-
-void attention_tail(const AttentionInputs& in, const Matrix& y) {
-  parallel_for(in.q.cols / in.head_dim, 1, [&](int64_t head, int64_t) {
-    for (int64_t r = 0; r < in.q.rows; ++r) HWY_DYNAMIC_DISPATCH(attend_one)(in, r, head, y);
   });
 }
 

@@ -15,9 +15,6 @@ void attention(const AttentionInputs& in, int64_t seq, const Matrix& y);
 void attention_grad(const AttentionInputs& in, int64_t seq, const Matrix& dy, const Matrix& dq,
                     const Matrix& dk, const Matrix& dv);
 
-// One sequence, of which q holds only the last rows.
-void attention_tail(const AttentionInputs& in, const Matrix& y);
-
 // For scores that were made elsewhere. Row r is a query at position (r / group) % cols. p is fp32,
 // and its width a multiple of 16.
 void causal_softmax(const Matrix& scores, int64_t group, const Matrix& p);

@@ -6,7 +6,7 @@
 #define HWY_TARGET_INCLUDE "kernels/convert.cpp"
 #include <hwy/foreach_target.h>
 // Must follow foreach_target.h.
-#include "kernels/simd-inl.h"
+#include "kernels/copy-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace propane::kernels::HWY_NAMESPACE {
@@ -24,20 +24,7 @@ void convert_rows(const Matrix& from, const Matrix& to, float factor, Write writ
 
 void transpose_rows(const Matrix& from, const Matrix& to, float factor, int64_t begin,
                     int64_t end) {
-  HWY_ALIGN float tile[kLanes * kLanes] = {};
-  const hn::RebindToSigned<Floats> words;
-  const auto column = hn::Mul(hn::Iota(words, 0), hn::Set(words, kLanes));
-  each_vector(from.cols, [&](int64_t col, int64_t cols) HWY_ATTR {
-    each_vector(end - begin, [&](int64_t row, int64_t rows) HWY_ATTR {
-      for (int64_t r = 0; r < rows; ++r) {
-        const V v = Row(from, begin + row + r).load(col, cols);
-        hn::Store(hn::Mul(v, splat(factor)), kD, tile + r * kLanes);
-      }
-      for (int64_t c = 0; c < cols; ++c) {
-        Row(to, col + c).store(hn::GatherIndex(kD, tile + c, column), begin + row, rows);
-      }
-    });
-  });
+  transpose_block(from.row_range(begin, end - begin), to.col_range(begin, end - begin), factor);
 }
 
 }  // namespace propane::kernels::HWY_NAMESPACE

@@ -1,5 +1,7 @@
 // The kernels that multiply matrices, against plain loops.
+#include "base/parallel.h"
 #include "kernels/attention.h"
+#include "kernels/blocked_gemm.h"
 #include "kernels/cached_attention.h"
 #include "kernels/gemm.h"
 #include "kernels/harness.h"
@@ -8,31 +10,55 @@
 namespace propane::kernels {
 namespace {
 
-TEST(Gemm, EveryLayoutAndType) {
-  Rng rng(7);
-  constexpr int64_t kM = 19, kN = 35, kK = 67;
+class Products : public OnEachTarget {};
+INSTANTIATE_TEST_SUITE_P(Targets, Products, OnEachTarget::all());
+
+void expect_every_layout_and_type(Rng& rng, int64_t m, int64_t n, int64_t depth) {
   const std::pair<DType, DType> types[] = {
       {DType::kF32, DType::kF32}, {DType::kBF16, DType::kF32}, {DType::kBF16, DType::kBF16}};
   for (const auto& [in, out] : types) {
     for (int flags = 0; flags < 8; ++flags) {
       const Gemm::Options options{(flags & 1) != 0, (flags & 2) != 0, (flags & 4) != 0};
-      if (options.accumulate && out != DType::kF32) continue;
-      const Guarded a(rng, options.transpose_a ? kK : kM, options.transpose_a ? kM : kK, in);
-      const Guarded b(rng, options.transpose_b ? kN : kK, options.transpose_b ? kK : kN, in);
-      Guarded c(kM, kN, out);
-      for (int64_t i = 0; options.accumulate && i < kM * kN; ++i) c.set(i / kN, i % kN, 2);
+      const Guarded a(rng, options.transpose_a ? depth : m, options.transpose_a ? m : depth, in);
+      const Guarded b(rng, options.transpose_b ? n : depth, options.transpose_b ? depth : n, in);
+      Guarded c(m, n, out);
+      for (int64_t i = 0; options.accumulate && i < m * n; ++i) c.set(i / n, i % n, 2);
       Gemm(a, b, c, options).run(a->data, b->data, c->data);
       EXPECT_TRUE(c.is(
           [&](int64_t i, int64_t j) {
-            return (options.accumulate ? 2 : 0) + sum(kK, [&](int64_t k) {
+            return (options.accumulate ? 2 : 0) + sum(depth, [&](int64_t k) {
                      return (options.transpose_a ? a(k, i) : a(i, k)) *
                             (options.transpose_b ? b(j, k) : b(k, j));
                    });
           },
-          10))
+          std::max(10.0, std::sqrt(depth))))
           << "flags " << flags;
     }
   }
+}
+
+TEST_P(Products, GemmInEveryLayoutAndType) {
+  expect_every_layout_and_type(rng, 19, 35, 67);
+  expect_every_layout_and_type(rng, 1, 1, 1);
+  expect_every_layout_and_type(rng, 7, 115, 3);
+}
+
+TEST(Gemm, SeveralBlocksEachWay) {
+  Rng rng(7);
+  expect_every_layout_and_type(rng, 7, 131, 801);
+  expect_every_layout_and_type(rng, 701, 3, 381);
+}
+
+TEST(Gemm, TheSameBitsWithAnyNumberOfThreads) {
+  Rng rng(7);
+  const Guarded a(rng, 100, 500), b(rng, 500, 200), one(100, 200), five(100, 200);
+  for (const auto& [threads, c] : {std::pair{1, &one}, {5, &five}}) {
+    set_thread_count(threads);
+    plan_blocked(a, b, *c, {})->run(a->data, b->data, (*c)->data);
+  }
+  set_thread_count(0);
+  for (int64_t i = 0; i < int64_t{100} * 200; ++i)
+    ASSERT_EQ(one(i / 200, i % 200), five(i / 200, i % 200));
 }
 
 TEST(Gemm, ANarrowOperandTooLargeToWidenAtOnce) {
@@ -49,21 +75,6 @@ TEST(Gemm, ANarrowOperandTooLargeToWidenAtOnce) {
     return sum(kRows, [&](int64_t n) { return y(i, n) * b(n, k); });
   }));
 }
-
-TEST(Gemm, RowsAPowerOfTwoApart) {
-  Rng rng(7);
-  constexpr int64_t kM = 64, kN = 512, kK = 5;
-  const Guarded a(rng, kM, kK), c(kM, kN);
-  std::vector<float> b(kK * kN);
-  for (float& value : b) value = rng.normal();
-  Gemm(a, Matrix::of(b, kK), c, {}).run(a->data, b.data(), c->data);
-  EXPECT_TRUE(c.is([&](int64_t i, int64_t j) {
-    return sum(kK, [&](int64_t k) { return a(i, k) * b[k * kN + j]; });
-  }));
-}
-
-class Products : public OnEachTarget {};
-INSTANTIATE_TEST_SUITE_P(Targets, Products, OnEachTarget::all());
 
 TEST_P(Products, Matvec) {
   for (const int64_t k : kWidths) {
@@ -121,7 +132,8 @@ auto entries(const Table& table, int64_t first_row = 0) {
 }
 
 TEST_P(Products, GroupedAttention) {
-  const std::pair<int64_t, int64_t> sizes[] = {{1, 2}, {5, 6}, {32, 32}, {33, 10}, {71, 40}};
+  const std::pair<int64_t, int64_t> sizes[] = {{1, 2},   {5, 6},   {32, 32},
+                                               {33, 10}, {71, 40}, {101, 70}};
   for (const auto& [seq, dim] : sizes) {
     const DType dtype = seq == 33 ? DType::kBF16 : DType::kF32;
     const int64_t rows = 2 * seq;

@@ -1,5 +1,6 @@
 // The kernels that work row by row, against plain loops.
 #include "base/parallel.h"
+#include "kernels/column_loss.h"
 #include "kernels/convert.h"
 #include "kernels/cross_entropy.h"
 #include "kernels/elementwise.h"
@@ -172,6 +173,44 @@ TEST_P(Rows, CrossEntropy) {
         },
         5));
   });
+}
+
+TEST_P(Rows, CrossEntropyOfColumnsInTiles) {
+  constexpr int64_t kWords = 333, kCut = 290;
+  for (const int64_t n : kWidths) {
+    Guarded logits(rng, kWords, n, DType::kF16, 4);
+    for (int64_t w = 0; w < kWords; ++w) logits.set(w, 0, static_cast<float>(logits(w, 0)) - 100);
+    std::vector<int32_t> targets(n);
+    for (int64_t t = 0; t < n; ++t) targets[t] = t == 2 ? -1 : (kCut - 1 + 37 * t) % kWords;
+    const Guarded losses(1, n), log_sums(1, n), d_logits(kWords, n, DType::kF16);
+    auto* sums = static_cast<float*>(log_sums->data);
+    ColumnLoss loss(n);
+    for (int again = 0; again < 2; ++again) {
+      loss.add(logits->row_range(0, kCut), 0, targets.data());
+      loss.add(logits->row_range(kCut, kWords - kCut), kCut, targets.data());
+    }
+    loss.finish(targets.data(), static_cast<float*>(losses->data), sums);
+    std::vector<double> want(n);
+    for (int64_t t = 0; t < n; ++t) {
+      want[t] = std::log(sum(kWords, [&](int64_t w) { return std::exp(logits(w, t)); }));
+    }
+    EXPECT_TRUE(losses.is(
+        [&](int64_t, int64_t t) { return t == 2 ? 0 : want[t] - logits(targets[t], t); }, 5));
+    for (const auto& [first, count] : {std::pair{int64_t{0}, kCut}, {kCut, kWords - kCut}}) {
+      column_loss_grad(logits->row_range(first, count), first, targets.data(), sums, 2,
+                       d_logits->row_range(first, count));
+    }
+    EXPECT_TRUE(d_logits.is(
+        [&](int64_t w, int64_t t) {
+          return t == 2 ? 0 : 2 * (std::exp(logits(w, t) - want[t]) - (w == targets[t] ? 1 : 0));
+        },
+        5));
+
+    logits.set(7, 0, INFINITY);
+    loss.add(logits, 0, targets.data());
+    loss.finish(targets.data(), static_cast<float*>(losses->data), sums);
+    EXPECT_FALSE(std::isfinite(losses(0, 0)));
+  }
 }
 
 TEST_P(Rows, ALogitThatIsNotFiniteShowsInTheLoss) {

@@ -1,4 +1,4 @@
-// What a GEMM library must give. The build takes one file of this folder, which also defines
+// What a GEMM backend must give. The build takes one file of this folder, which also defines
 // has_fast_bf16().
 #pragma once
 
@@ -6,8 +6,7 @@
 
 namespace propane::kernels {
 
-// The matrices are all fp32 unless has_fast_bf16().
-std::shared_ptr<Gemm::Plan> plan_in_library(const Matrix& a, const Matrix& b, const Matrix& c,
+std::shared_ptr<Gemm::Plan> plan_in_backend(const Matrix& a, const Matrix& b, const Matrix& c,
                                             Gemm::Options options);
 
 }  // namespace propane::kernels

@@ -1,10 +1,10 @@
-// GEMM through oneDNN 2.6 or 3.
+// GEMM in bf16 through oneDNN 2.6 or 3. In fp32 our own is the faster.
 #include <oneapi/dnnl/dnnl.hpp>
 
 #include <array>
 
 #include "base/error.h"
-#include "kernels/convert.h"
+#include "kernels/blocked_gemm.h"
 #include "kernels/gemm/backend.h"
 #include "kernels/scratch.h"
 
@@ -76,33 +76,6 @@ class Primitive final : public Gemm::Plan {
   size_t scratch_bytes_ = 0;
 };
 
-// With few rows, oneDNN's fp32 kernel walks down the columns of b in place. Rows a multiple of 2
-// KiB apart then evict each other from the cache and halve its speed, which a padded copy restores.
-class Restrided final : public Gemm::Plan {
- public:
-  static bool helps(const Matrix& b, const Matrix& c, Gemm::Options options) {
-    return b.dtype == DType::kF32 && !options.transpose_b && b.stride % 512 == 0 &&
-           b.cols % 512 == 0 && c.rows >= 64 && c.rows < 512;
-  }
-
-  Restrided(const Matrix& a, const Matrix& b, const Matrix& c, Gemm::Options options)
-      : b_(b),
-        padded_{nullptr, b.dtype, b.rows, b.cols, b.cols + 16},
-        inner_(a, padded_, c, options) {}
-
-  void run(const void* a, const void* b, void* c) override {
-    thread_local Scratch scratch;
-    b_.data = const_cast<void*>(b);
-    padded_.data = scratch.get(padded_.rows * padded_.stride);
-    convert(b_, padded_);
-    inner_.run(a, padded_.data, c);
-  }
-
- private:
-  Matrix b_, padded_;
-  Primitive inner_;
-};
-
 }  // namespace
 
 bool has_fast_bf16() {
@@ -110,12 +83,9 @@ bool has_fast_bf16() {
   return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
 }
 
-std::shared_ptr<Gemm::Plan> plan_in_library(const Matrix& a, const Matrix& b, const Matrix& c,
+std::shared_ptr<Gemm::Plan> plan_in_backend(const Matrix& a, const Matrix& b, const Matrix& c,
                                             Gemm::Options options) {
-  // Not for a classifier, whose copy would cost much memory.
-  if (Restrided::helps(b, c, options) && b.rows * b.cols <= 1 << 23) {
-    return std::make_shared<Restrided>(a, b, c, options);
-  }
+  if (a.dtype != DType::kBF16 || !has_fast_bf16()) return plan_blocked(a, b, c, options);
   return std::make_shared<Primitive>(a, b, c, options);
 }
 

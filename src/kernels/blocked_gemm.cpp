@@ -1,0 +1,147 @@
+// In a training step one operand, the weight or its gradient, comes from memory and is used for
+// only a few hundred tokens. A library packs it and then multiplies, so the two take turns; here
+// each panel is fetched during the product of the one before.
+#include "kernels/blocked_gemm.h"
+
+#include <limits>
+
+#include "base/parallel.h"
+#include "kernels/scratch.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/blocked_gemm.cpp"
+#include <hwy/foreach_target.h>
+// Must follow foreach_target.h.
+#include "kernels/tile-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace propane::kernels::HWY_NAMESPACE {
+
+// A block of a stays in the second cache, beside two panels of b.
+constexpr int64_t kMostDepth = 384;
+constexpr int64_t kBlockElements = 1 << 17;
+constexpr int64_t kPanelCols = 64;
+
+// The rows and columns of an operand as the product sees it, whichever way it is stored.
+Matrix part(const Matrix& m, bool transposed, int64_t row, int64_t rows, int64_t col,
+            int64_t cols) {
+  return transposed ? m.row_range(col, cols).col_range(row, rows)
+                    : m.row_range(row, rows).col_range(col, cols);
+}
+
+// On this thread, `step` of the contraction at a time. c is fp32.
+void multiply_block(const Matrix& a, const Matrix& b, const Matrix& c, Gemm::Options options,
+                    int64_t step) {
+  const int64_t depth = options.transpose_a ? a.rows : a.cols;
+  thread_local Scratch scratch;
+  float* memory = scratch.get(step * kPanelCols + c.rows * spread(step));
+  const Panel panel(memory, step);
+  const auto part_of_b = [&](int64_t k, int64_t col) {
+    return part(b, options.transpose_b, k, std::min(step, depth - k), col,
+                std::min(kPanelCols, c.cols - col));
+  };
+  for (int64_t k = 0; k < depth; k += step) {
+    const int64_t rows = std::min(step, depth - k);
+    Matrix left = part(a, options.transpose_a, 0, c.rows, k, rows);
+    if (options.transpose_a || a.dtype != DType::kF32) {
+      const Matrix packed{memory + step * kPanelCols, DType::kF32, c.rows, rows, spread(step)};
+      options.transpose_a ? transpose_block(left, packed) : copy_block(left, packed);
+      left = packed;
+    }
+    for (int64_t col = 0; col < c.cols; col += kPanelCols) {
+      const int64_t end = std::min(col + kPanelCols, c.cols);
+      const Prefetcher next = end < c.cols       ? Prefetcher(part_of_b(k, end))
+                              : k + step < depth ? Prefetcher(part_of_b(k + step, 0))
+                                                 : Prefetcher();
+      panel.pack(part_of_b(k, col), options.transpose_b);
+      panel.multiply(left, c.col_range(col, end - col), options.accumulate || k > 0, true, next);
+    }
+  }
+}
+
+struct Grid {
+  int64_t rows, cols;  // Of a block of c.
+};
+
+// Every block packs its own operands, so few are best, but each thread needs an equal share.
+Grid choose_grid(int64_t m, int64_t n, int64_t depth, int64_t step, bool packs_a) {
+  constexpr int64_t kLeastWork = 1 << 18;  // Multiply-adds that are worth waking a thread for.
+  constexpr double kPackCost = 16;         // Of an element, in multiply-adds.
+  const int64_t threads = std::clamp<int64_t>(m * n * depth / kLeastWork, 1, thread_count());
+  const int64_t fewest = ceil_div(m * step, kBlockElements);
+  Grid best{};
+  double least = std::numeric_limits<double>::infinity();
+  for (int64_t down = fewest; down < fewest + threads; ++down) {
+    for (int64_t across = 1; across <= threads; ++across) {
+      const Grid grid{round_up(ceil_div(m, down), kTileRows),
+                      round_up(ceil_div(n, across), kTileCols)};
+      const int64_t turns = ceil_div(ceil_div(m, grid.rows) * ceil_div(n, grid.cols), threads);
+      const auto rows = static_cast<double>(grid.rows), cols = static_cast<double>(grid.cols);
+      const double cost = static_cast<double>(turns) *
+                          (rows * cols + kPackCost * (cols + rows * (packs_a ? 1 : 0.5)));
+      if (cost >= least) continue;
+      best = grid;
+      least = cost;
+    }
+  }
+  return best;
+}
+
+void blocked_product(const Matrix& a, const Matrix& b, const Matrix& c, Gemm::Options options) {
+  const int64_t depth = options.transpose_a ? a.rows : a.cols;
+  if (c.rows == 0 || c.cols == 0) return;
+  const int64_t step = round_up(ceil_div(depth, ceil_div(depth, kMostDepth)), 16);
+  const Grid grid = choose_grid(c.rows, c.cols, depth, step, options.transpose_a);
+  const int64_t across = ceil_div(c.cols, grid.cols);
+  parallel_for(ceil_div(c.rows, grid.rows) * across, 1, [&](int64_t index, int64_t) {
+    const int64_t row = index / across * grid.rows, rows = std::min(grid.rows, c.rows - row);
+    const int64_t col = index % across * grid.cols, cols = std::min(grid.cols, c.cols - col);
+    const Matrix left = part(a, options.transpose_a, row, rows, 0, depth);
+    const Matrix right = part(b, options.transpose_b, 0, depth, col, cols);
+    const Matrix block = part(c, false, row, rows, col, cols);
+    if (c.dtype == DType::kF32) return multiply_block(left, right, block, options, step);
+    // A narrow result is rounded once.
+    thread_local Scratch scratch;
+    const Matrix wide{scratch.get(rows * cols), DType::kF32, rows, cols, cols};
+    if (options.accumulate) copy_block(block, wide);
+    multiply_block(left, right, wide, options, step);
+    copy_block(wide, block);
+  });
+}
+
+}  // namespace propane::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace propane::kernels {
+
+HWY_EXPORT(blocked_product);
+
+namespace {
+
+class Blocked final : public Gemm::Plan {
+ public:
+  Blocked(const Matrix& a, const Matrix& b, const Matrix& c, Gemm::Options options)
+      : a_(a), b_(b), c_(c), options_(options) {}
+
+  void run(const void* a, const void* b, void* c) override {
+    a_.data = const_cast<void*>(a);
+    b_.data = const_cast<void*>(b);
+    c_.data = c;
+    HWY_DYNAMIC_DISPATCH(blocked_product)(a_, b_, c_, options_);
+  }
+
+ private:
+  Matrix a_, b_, c_;
+  Gemm::Options options_;
+};
+
+}  // namespace
+
+std::shared_ptr<Gemm::Plan> plan_blocked(const Matrix& a, const Matrix& b, const Matrix& c,
+                                         Gemm::Options options) {
+  return std::make_shared<Blocked>(a, b, c, options);
+}
+
+}  // namespace propane::kernels
+#endif

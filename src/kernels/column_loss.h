@@ -1,0 +1,31 @@
+// The loss on logits as the engine holds them: a column a token, in tiles of consecutive words.
+// A negative target takes no loss and gives no gradient.
+#pragma once
+
+#include <vector>
+
+#include "kernels/matrix.h"
+
+namespace propane::kernels {
+
+class ColumnLoss {
+ public:
+  explicit ColumnLoss(int64_t tokens);
+
+  // Give it the tiles in order. The one whose first word is 0 starts a new loss.
+  void add(const Matrix& tile, int64_t first_word, const int32_t* targets);
+  void finish(const int32_t* targets, float* losses, float* log_sums) const;
+
+ private:
+  int64_t tokens_;
+  // For each of a fixed number of parts and each token: the largest logit, and the sum of
+  // exp(logit - largest).
+  std::vector<float> largest_, sums_;
+  std::vector<float> hits_;  // The targets' logits.
+};
+
+// d_tile = seed * (softmax - one_hot(targets)), for this tile's words.
+void column_loss_grad(const Matrix& tile, int64_t first_word, const int32_t* targets,
+                      const float* log_sums, float seed, const Matrix& d_tile);
+
+}  // namespace propane::kernels

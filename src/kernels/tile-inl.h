@@ -1,0 +1,206 @@
+// The heart of every fp32 product: a tile of the result, summed in registers. Highway includes this
+// once for each target.
+#if defined(PROPANE_KERNELS_TILE_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef PROPANE_KERNELS_TILE_INL_H_
+#undef PROPANE_KERNELS_TILE_INL_H_
+#else
+#define PROPANE_KERNELS_TILE_INL_H_
+#endif
+
+#include "base/shape.h"
+#include "kernels/copy-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace propane::kernels::HWY_NAMESPACE {
+
+// The sums take three quarters of the registers, of which AVX2 has half as many as the rest.
+inline constexpr int64_t kTileRows = 6;
+inline constexpr int64_t kTileVectors = HWY_TARGET == HWY_AVX2 || kLanes == 1 ? 2 : 4;
+inline constexpr int64_t kTileCols = kTileVectors * kLanes;
+
+// Asks for a matrix a cache line at a time, so that it arrives while other work is done.
+class Prefetcher {
+ public:
+  Prefetcher() = default;
+  explicit Prefetcher(const Matrix& m)
+      : row_(static_cast<const char*>(m.data)),
+        width_(m.cols * static_cast<int64_t>(size_of(m.dtype))),
+        stride_(m.stride * static_cast<int64_t>(size_of(m.dtype))),
+        left_(m.rows * ceil_div(width_, kLineBytes)) {}
+
+  [[nodiscard]] int64_t left() const { return left_; }
+
+  HWY_INLINE void step() {
+    __builtin_prefetch(row_ + offset_, 0, 2);
+    --left_;
+    offset_ += kLineBytes;
+    if (offset_ < width_) return;
+    offset_ = 0;
+    row_ += stride_;
+  }
+
+ private:
+  static constexpr int64_t kLineBytes = 64;
+  const char* row_ = nullptr;
+  int64_t width_ = 0, stride_ = 0, left_ = 0, offset_ = 0;
+};
+
+// c = a b or c += a b, in fp32, where c is at most kTileCols wide.
+struct Strip {
+  const float* a;
+  int64_t a_stride;
+  const float* b;  // [depth, kTileCols]
+  float* c;
+  int64_t c_stride;
+  int64_t rows, cols, depth;
+  bool accumulate = false;
+  bool cold_c = false;  // It is not in the cache.
+};
+
+// With kTransposed, a is stored [depth, rows], and is read to the end of the last tile.
+template <int64_t kVectors, bool kTransposed>
+HWY_NOINLINE void multiply_tiles(const Strip& p, Prefetcher& ahead) {
+  constexpr int64_t kUnroll = 4;
+  const int64_t depth = p.depth, c_step = p.c_stride, cols = p.cols;
+  const int64_t a_row = kTransposed ? 1 : p.a_stride, a_step = kTransposed ? p.a_stride : 1;
+  for (int64_t row = 0; row < p.rows; row += kTileRows) {
+    const int64_t rows = std::min(kTileRows, p.rows - row);
+    float* c = p.c + row * c_step;
+    const float* b = p.b;
+    const float* a[kTileRows];  // Rows past the end repeat the last.
+    V sums[kTileRows][kVectors];
+#pragma GCC unroll 16
+    for (int64_t r = 0; r < kTileRows; ++r) {
+      a[r] = p.a + (row + (kTransposed ? r : std::min(r, rows - 1))) * a_row;
+#pragma GCC unroll 4
+      for (int64_t v = 0; v < kVectors; ++v) sums[r][v] = splat(0);
+    }
+    int64_t at = 0;
+    const auto steps = [&](auto count) HWY_ATTR __attribute__((always_inline)) {
+#pragma GCC unroll 4
+      for (int64_t k = 0; k < decltype(count)::value; ++k) {
+        V right[kVectors];
+#pragma GCC unroll 4
+        for (int64_t v = 0; v < kVectors; ++v) {
+          right[v] = hn::Load(kD, b + k * kTileCols + v * kLanes);
+        }
+#pragma GCC unroll 16
+        for (int64_t r = 0; r < kTileRows; ++r) {
+          const V left = splat(a[r][at + k * a_step]);
+#pragma GCC unroll 4
+          for (int64_t v = 0; v < kVectors; ++v) {
+            sums[r][v] = hn::MulAdd(left, right[v], sums[r][v]);
+          }
+        }
+      }
+      b += count * kTileCols;
+      at += count * a_step;
+      asm("" : "+r"(at), "+r"(b));  // Or GCC makes more pointers than there are registers.
+    };
+    constexpr std::integral_constant<int64_t, kUnroll> kSeveral;
+    int64_t turns = depth / kUnroll;
+    if (p.cold_c) {
+      const float* line = c;
+      for (int64_t n = std::min(rows, turns); n > 0; --n, --turns, line += c_step) {
+#pragma GCC unroll 4
+        for (int64_t i = 0; i < kVectors * kLanes; i += 16) __builtin_prefetch(line + i, 0, 2);
+        steps(kSeveral);
+      }
+    }
+    if (ahead.left() > 0) {
+      Prefetcher lines = ahead;
+      for (int64_t n = std::min(lines.left(), turns); n > 0; --n, --turns) {
+        lines.step();
+        steps(kSeveral);
+      }
+      ahead = lines;
+    }
+    for (; turns > 0; --turns) steps(kSeveral);
+    for (int64_t n = depth % kUnroll; n > 0; --n) steps(std::integral_constant<int64_t, 1>());
+
+    const bool adds = p.accumulate;
+    if (rows == kTileRows && cols == kVectors * kLanes) {
+#pragma GCC unroll 16
+      for (int64_t r = 0; r < kTileRows; ++r) {
+#pragma GCC unroll 4
+        for (int64_t v = 0; v < kVectors; ++v) {
+          float* to = c + r * c_step + v * kLanes;
+          hn::StoreU(adds ? hn::Add(sums[r][v], hn::LoadU(kD, to)) : sums[r][v], kD, to);
+        }
+      }
+      continue;
+    }
+    HWY_ALIGN float edge[kTileRows][kVectors * kLanes];
+#pragma GCC unroll 16
+    for (int64_t r = 0; r < kTileRows; ++r) {
+#pragma GCC unroll 4
+      for (int64_t v = 0; v < kVectors; ++v) hn::Store(sums[r][v], kD, &edge[r][v * kLanes]);
+    }
+    for (int64_t r = 0; r < rows; ++r) {
+      const Row out(c + r * c_step);
+      each_vector(cols, [&](int64_t i, int64_t n) HWY_ATTR {
+        const V sum = hn::Load(kD, &edge[r][i]);
+        out.store(adds ? hn::Add(sum, out.load(i, n)) : sum, i, n);
+      });
+    }
+  }
+}
+
+template <bool kTransposed, int64_t kVectors = kTileVectors>
+HWY_INLINE void multiply_strip(const Strip& p, Prefetcher& ahead) {
+  if constexpr (kVectors > 1) {
+    if (p.cols <= (kVectors - 1) * kLanes) {
+      return multiply_strip<kTransposed, kVectors - 1>(p, ahead);
+    }
+  }
+  multiply_tiles<kVectors, kTransposed>(p, ahead);
+}
+
+// The right side of a product, as strips of kTileCols columns that are read from end to end.
+class Panel {
+ public:
+  static int64_t size(int64_t rows, int64_t cols) { return rows * round_up(cols, kTileCols); }
+
+  Panel() = default;
+  Panel(float* aligned, int64_t most_rows) : data_(aligned), most_rows_(most_rows) {}
+
+  void pack(const Matrix& from, bool transposed, float factor = 1) const {
+    const int64_t rows = transposed ? from.cols : from.rows;
+    const int64_t cols = transposed ? from.rows : from.cols;
+    for (int64_t col = 0; col < cols; col += kTileCols) {
+      const Matrix to{strip(col), DType::kF32, rows, std::min(kTileCols, cols - col), kTileCols};
+      // Stale lanes could be denormal, and slow.
+      if (to.cols % kLanes != 0) std::fill_n(strip(col), rows * kTileCols, 0.0F);
+      transposed ? transpose_block(from.row_range(col, to.cols), to, factor)
+                 : copy_block(from.col_range(col, to.cols), to, factor);
+    }
+  }
+
+  // c = a times the panel's top left corner, on this thread. a and c are fp32.
+  template <bool kTransposed = false>
+  void multiply(const Matrix& a, const Matrix& c, bool accumulate = false, bool cold_c = false,
+                Prefetcher ahead = {}) const {
+    for (int64_t col = 0; col < c.cols; col += kTileCols) {
+      multiply_strip<kTransposed>(
+          {static_cast<float*>(a.data), a.stride, strip(col), static_cast<float*>(c.data) + col,
+           c.stride, c.rows, std::min(kTileCols, c.cols - col), kTransposed ? a.rows : a.cols,
+           accumulate, cold_c},
+          ahead);
+    }
+  }
+
+ private:
+  [[nodiscard]] float* strip(int64_t col) const { return data_ + col * most_rows_; }
+
+  float* data_ = nullptr;
+  int64_t most_rows_ = 0;
+};
+
+// A stride for rows of so many floats. Rows a multiple of 1 KiB apart would fall in few sets of
+// the cache.
+inline int64_t spread(int64_t cols) { return round_up(cols, 32) + 16; }
+
+}  // namespace propane::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
