@@ -4,9 +4,11 @@
 
 #include "base/error.h"
 #include "compiler/caching.h"
+#include "compiler/classifier.h"
 #include "compiler/memory.h"
 #include "compiler/passes.h"
 #include "compiler/scheduler.h"
+#include "compiler/tiling.h"
 #include "graph/autodiff.h"
 
 namespace propane::compiler {
@@ -25,12 +27,27 @@ constexpr Pass kForwardPasses[] = {stack_linears, tile_linears, drop_dead_nodes}
 constexpr Pass kStepPasses[] = {expand_attention, recompute_values, drop_dead_nodes};
 
 // Padding follows the real tokens, so the causal mask hides it, and it has no target.
-PassShape choose_pass(const Options& options, bool uses_engine) {
-  if (options.cache_capacity > 0) return {1, options.seq};
-  const int64_t seq = uses_engine ? round_up(options.seq, 64) : options.seq;
-  // The tokens are what a weight's gradient contracts over. On the host, this bounds the logits.
-  const int64_t most_rows = std::max<int64_t>(target::kFastContraction / seq, 1);
-  return {ceil_div(options.rows, ceil_div(options.rows, most_rows)), seq};
+int64_t padded_seq(const Options& options, bool uses_engine) {
+  return uses_engine && options.cache_capacity == 0 ? round_up(options.seq, 64) : options.seq;
+}
+
+// The tokens are what a weight's gradient contracts over. On the host, this bounds the activations.
+int64_t most_rows(const Options& options, bool uses_engine) {
+  const int64_t limit = target::kFastContraction / padded_seq(options, uses_engine);
+  return ceil_div(options.rows, ceil_div(options.rows, std::max<int64_t>(limit, 1)));
+}
+
+std::vector<Plan> plans_of(const graph::Model& model, const Options& options) {
+  std::vector<Plan> plans;
+  for (const graph::Call& call : model.calls()) {
+    plans.push_back(options.block_plans.empty() ? options.plan
+                                                : options.block_plans.at(call.block));
+  }
+  return plans;
+}
+
+bool any_on_engine(const std::vector<Plan>& plans) {
+  return std::ranges::count(plans, Plan::kHost) < std::ssize(plans);
 }
 
 void check_sizes(const Graph& graph, const PassContext& context, PassShape pass) {
@@ -57,17 +74,11 @@ void check_sizes(const Graph& graph, const PassContext& context, PassShape pass)
   }
 }
 
-}  // namespace
-
-Schedule compile(const graph::Model& model, const Options& options) {
-  std::vector<Plan> plans;
-  for (const graph::Call& call : model.calls()) {
-    plans.push_back(options.block_plans.empty() ? options.plan
-                                                : options.block_plans.at(call.block));
-  }
-  const bool uses_engine = std::ranges::count(plans, Plan::kHost) < std::ssize(plans);
-  PROPANE_CHECK(!uses_engine || options.chip != nullptr, "an engine's plan needs a chip");
-  const PassContext context{Placement(plans, model, options), options.chip, options.recompute};
+Schedule compile_with(const graph::Model& model, const Options& options, Tiling tiling) {
+  const std::vector<Plan> plans = plans_of(model, options);
+  const bool uses_engine = any_on_engine(plans);
+  const PassContext context{Placement(plans, model, options), options.chip, options.recompute,
+                            tiling.tile_words};
 
   Graph graph = model.inlined();
   for (const Pass pass : kForwardPasses) graph = pass(graph, context);
@@ -78,13 +89,27 @@ Schedule compile(const graph::Model& model, const Options& options) {
   if (options.goal == Goal::kGradients) graph = graph::differentiate(std::move(graph));
   for (const Pass pass : kStepPasses) graph = pass(graph, context);
 
-  const PassShape pass = choose_pass(options, uses_engine);
+  const PassShape pass{tiling.rows, padded_seq(options, uses_engine)};
   check_sizes(graph, context, pass);
   Options settled = options;
   if (uses_engine) settled.precision = DType::kF32;
   Schedule schedule = write_schedule(model, graph, context.placement, pass, settled);
+  chunk_classifier(schedule);
+  take_loss_in_place(schedule);
   plan_memory(schedule);
   return schedule;
+}
+
+}  // namespace
+
+Schedule compile(const graph::Model& model, const Options& options) {
+  const bool uses_engine = any_on_engine(plans_of(model, options));
+  PROPANE_CHECK(!uses_engine || options.chip != nullptr, "an engine's plan needs a chip");
+  Tiling tiling{options.cache_capacity > 0 ? 1 : most_rows(options, uses_engine)};
+  if (uses_engine && options.goal == Goal::kGradients) {
+    tiling = choose_tiling(model, options, tiling, compile_with);
+  }
+  return compile_with(model, options, tiling);
 }
 
 }  // namespace propane::compiler

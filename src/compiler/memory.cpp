@@ -29,6 +29,7 @@ void place_buffers(Schedule& schedule, const std::vector<Life>& lives) {
     return static_cast<size_t>(round_up(static_cast<int64_t>(schedule.buffers[i].size_bytes), 64));
   };
   for (const size_t i : by_birth(lives)) {
+    if (padded(i) == 0) continue;
     std::erase_if(alive,
                   [&](const auto& entry) { return lives[entry.second].last < lives[i].first; });
     size_t offset = 0;

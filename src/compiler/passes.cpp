@@ -15,8 +15,9 @@ const Weight* weight_of(const Graph& graph, const Node& node) {
 }
 
 int64_t most_outputs(const Graph& graph, const Node& linear, const PassContext& context) {
-  return context.placement.on_engine(graph, linear) ? context.chip->max_extent
-                                                    : std::numeric_limits<int64_t>::max();
+  if (!context.placement.on_engine(graph, linear)) return std::numeric_limits<int64_t>::max();
+  const bool chosen = context.tile_words > 0 && context.placement.in_head(linear);
+  return chosen ? context.tile_words : context.chip->max_extent;
 }
 
 }  // namespace
@@ -58,7 +59,8 @@ Graph tile_linears(const Graph& graph, const PassContext& context) {
       return into.add(node.op, inputs);
     }
     const int64_t rows = whole->shape[0], cols = whole->shape[1];
-    const int64_t step = round_up(ceil_div(rows, ceil_div(rows, context.chip->max_extent)), 64);
+    const int64_t count = ceil_div(rows, most_outputs(graph, node, context));
+    const int64_t step = round_up(ceil_div(rows, count), 64);
     Values tiles;
     for (int64_t row = 0; row < rows; row += step) {
       const Weight tile{

@@ -11,6 +11,7 @@ struct PassContext {
   Placement placement;
   const target::Chip* chip;  // Null if nothing is on the engine.
   bool recompute;
+  int64_t tile_words = 0;  // See Tiling.
 };
 
 // Projections of one value whose weights lie end to end become one wider projection.

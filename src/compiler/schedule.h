@@ -41,10 +41,14 @@ struct View {
   bool operator==(const View&) const = default;
 };
 
-// Its views are never in a surface.
+// Its views are never in a surface, but for the loss on the engine's logits
+// (compiler/classifier.h).
 struct HostCall {
   graph::Op op;
   std::vector<View> in, out;
+  bool accumulates = false;    // A matmul adds to what its result holds.
+  bool gradient_only = false;  // It is among the forward steps, and a forward pass skips it.
+  float factor = 1;            // Of the logits' gradient.
 };
 
 // to = factor * from, converting the element type.

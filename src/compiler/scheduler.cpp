@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <optional>
+#include <set>
 
 #include "compiler/lower.h"
 #include "compiler/partition.h"
@@ -58,6 +60,8 @@ class Scheduler {
 
  private:
   void call_host(const Node& node) {
+    // A matmul has added to the other term where it lay.
+    if (is<Add>(node.op) && summed_.contains(node.outputs[0])) return;
     schedule_.host_flops += flops_of(graph_, node, schedule_.pass);
     const bool gemm = is<Linear, LinearInputGrad, LinearWeightGrad>(node.op);
     HostCall call{node.op};
@@ -68,8 +72,31 @@ class Scheduler {
     if (is<Accumulate>(node.op)) return;
     if (is<Split>(node.op)) return split(node, call.in[0]);
     if (is<Concat>(node.op)) return join(call.in, storage_.place_on_host(node.outputs[0]));
-    for (const ValueId id : node.outputs) call.out.push_back(storage_.place_on_host(id));
+    if (is<Rope>(node.op)) storage_.take_over(node.outputs[0], node.inputs[0]);
+    if (const std::optional<ValueId> sum = sum_in_place(node)) {
+      summed_.insert(*sum);
+      call.out = {storage_.on_host(*sum)};
+      call.accumulates = true;
+    } else {
+      for (const ValueId id : node.outputs) call.out.push_back(storage_.place_on_host(id));
+    }
     schedule_.steps.emplace_back(std::move(call));
+  }
+
+  // The sum that a matmul can make by adding to its other term, as an adapter does to its base.
+  std::optional<ValueId> sum_in_place(const Node& node) {
+    if (!is<Linear, LinearInputGrad>(node.op)) return {};
+    const ValueId product = node.outputs[0];
+    if (graph_.consumers(product).size() != 1) return {};
+    const Node& add = graph_.nodes()[graph_.consumers(product)[0]];
+    // A frozen weight may be quantized, and that kernel only assigns.
+    if (!is<Add>(add.op) || placement_.on_engine(graph_, add) ||
+        (is<Linear>(node.op) && storage_.on_host(node.inputs[1]).space == Space::kFrozen)) {
+      return {};
+    }
+    const ValueId other = add.inputs[add.inputs[0] == product ? 1 : 0];
+    if (!storage_.take_over(add.outputs[0], other)) return {};
+    return add.outputs[0];
   }
 
   void split(const Node& node, const View& whole) {
@@ -150,6 +177,7 @@ class Scheduler {
   const Placement& placement_;
   bool scaling_;
   std::vector<bool> gradients_;
+  std::set<ValueId> summed_;
   Schedule schedule_;
   Storage storage_;
 };

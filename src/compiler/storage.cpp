@@ -102,6 +102,28 @@ View Storage::place_on_host(ValueId id) {
   return host_[id] = add_buffer(id, dtype_of(id));
 }
 
+bool Storage::take_over(ValueId id, ValueId spent) {
+  if (host_.contains(id) || !host_.contains(spent) || host_[spent].space != Space::kArena) {
+    return false;
+  }
+  for (ValueId whole = spent;;) {
+    if (graph_.consumers(whole).size() != 1) return false;
+    const Node& maker = graph_.nodes()[graph_.producer(whole)];
+    if (is<Concat>(maker.op)) return false;  // Its parts may have readers of their own.
+    if (!is<Split>(maker.op)) break;
+    whole = maker.inputs[0];
+  }
+  // A part of a Concat has a better place, and the residual stream must not become narrow.
+  if (std::ranges::any_of(graph_.consumers(id), [&](int reader) {
+        const Op& op = graph_.nodes()[reader].op;
+        return is<Concat>(op) || (is<Add>(op) && host_[spent].dtype != DType::kF32);
+      })) {
+    return false;
+  }
+  host_[id] = host_[spent];
+  return true;
+}
+
 int Storage::place_on_engine(ValueId id) {
   return surfaces_[id] = add_surface(engine_shape(graph_.shape(id), schedule_.pass), false);
 }

@@ -28,6 +28,8 @@ class Storage {
 
   // For writing. A weight's gradient goes straight to its place, and so does a part of a Concat.
   View place_on_host(graph::ValueId id);
+  // Gives `id` the memory of `spent` if that is on the host and has no reader but one.
+  bool take_over(graph::ValueId id, graph::ValueId spent);
   int place_on_engine(graph::ValueId id);
   void alias(graph::ValueId id, const View& view) { host_[id] = view; }
 

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "compiler/scaling.h"
+#include "runtime/surface_loss.h"
 #include "runtime/weight_file.h"
 
 namespace propane::runtime {
@@ -65,7 +66,16 @@ Executor::Executor(const compiler::Schedule& schedule, const Workspace& workspac
   };
   for (const compiler::Step& step : schedule.steps) {
     if (const auto* host = std::get_if<compiler::HostCall>(&step)) {
-      tasks_.push_back(host_ops.bind(*host, resolve(host->in), resolve(host->out)));
+      if (host->in.empty() || host->in.back().space != compiler::Space::kSurface) {
+        tasks_.push_back(host_ops.bind(*host, resolve(host->in), resolve(host->out)));
+      } else {
+        // The logits come from the latest call, so nothing is left to overlap with.
+        tasks_.emplace_back([this, before = calls.size(),
+                             loss = bind_surface_loss(*host, workspace)](const PassState& state) {
+          queue_->wait(before);
+          loss(state);
+        });
+      }
     } else if (const auto* copy = std::get_if<compiler::Copy>(&step)) {
       tasks_.push_back(bind(*copy, std::max(calls_before(copy->from), calls_before(copy->to))));
     } else {

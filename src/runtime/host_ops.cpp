@@ -56,6 +56,14 @@ Task HostOps::bind_rope(const Rope& op, Matrix x, Matrix y) {
 }
 
 Task HostOps::bind(const compiler::HostCall& call, const Matrices& in, const Matrices& out) {
+  Task task = bind_op(call, in, out);
+  if (!call.gradient_only) return task;
+  return [task](const PassState& state) {
+    if (state.backward) task(state);
+  };
+}
+
+Task HostOps::bind_op(const compiler::HostCall& call, const Matrices& in, const Matrices& out) {
   if (is<CachedAttention, CacheAppend, CacheMask, RopeFactors>(call.op)) {
     return bind_cache_op(call.op, in, out, *cache_);
   }
@@ -86,10 +94,15 @@ Task HostOps::bind(const compiler::HostCall& call, const Matrices& in, const Mat
         if (compiler::is_int8(call.in[1])) {
           return always([=] { kernels::multiply_int8(in[0], Int8Matrix::at(in[1]), out[0]); });
         }
-        if (in[0].rows == 1) return always([=] { kernels::matvec(in[0], in[1], out[0]); });
-        return multiply(in[0], in[1], out[0], {.transpose_b = true});
+        if (in[0].rows == 1 && !call.accumulates) {
+          return always([=] { kernels::matvec(in[0], in[1], out[0]); });
+        }
+        return multiply(in[0], in[1], out[0],
+                        {.transpose_b = true, .accumulate = call.accumulates});
       },
-      [&](const LinearInputGrad&) { return multiply(in[0], in[1], out[0], {}); },
+      [&](const LinearInputGrad&) {
+        return multiply(in[0], in[1], out[0], {.accumulate = call.accumulates});
+      },
       [&](const LinearWeightGrad&) -> Task {
         const Task assign = multiply(in[0], in[1], out[0], {.transpose_a = true});
         const Task add = multiply(in[0], in[1], out[0], {.transpose_a = true, .accumulate = true});

@@ -17,6 +17,7 @@ namespace propane::runtime {
 struct PassState {
   float seed = 1;          // The gradient of the loss of each token.
   bool first_pass = true;  // Of a step: the gradients are still the last step's.
+  bool backward = false;   // The pass goes on to the gradients.
   int64_t position = 0;    // Of the first token, when decoding.
   int64_t tokens = 0;      // How many are not padding, when decoding.
 
@@ -39,6 +40,7 @@ class HostOps {
   Task bind(const compiler::HostCall& call, const Matrices& in, const Matrices& out);
 
  private:
+  Task bind_op(const compiler::HostCall& call, const Matrices& in, const Matrices& out);
   Task bind_rope(const graph::Rope& op, kernels::Matrix x, kernels::Matrix y);
 
   int64_t seq_;

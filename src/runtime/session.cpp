@@ -66,6 +66,7 @@ struct Session::State {
         batch.tokens.size() == batch.targets.size() && std::ssize(batch.tokens) % seq == 0,
         "a batch is whole rows of {} tokens", seq);
     Loss loss{0, std::ranges::count_if(batch.targets, [](int32_t id) { return id >= 0; })};
+    pass.backward = backward;
     for (size_t first = 0; first < batch.tokens.size(); first += tokens_per_pass()) {
       const Timeline::Scope timed(timeline, Timeline::Section::kPass);
       stage(batch.tokens.subspan(first), workspace.token_ids(), 0);
@@ -180,7 +181,8 @@ void Session::replay_host_work() {
   State& s = *state_;
   for (int64_t i = 0; i < s.passes; ++i) {
     const Timeline::Scope timed(s.timeline, Timeline::Section::kPass);
-    s.executor.run(s.schedule.steps.size(), {.seed = s.pass.seed, .first_pass = i == 0},
+    s.executor.run(s.schedule.steps.size(),
+                   {.seed = s.pass.seed, .first_pass = i == 0, .backward = true},
                    EngineCalls::kSkip);
   }
 }

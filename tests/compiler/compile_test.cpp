@@ -14,6 +14,7 @@
 #include "model/presets.h"
 #include "support/messages.h"
 #include "target/check.h"
+#include "target/cost.h"
 
 namespace propane::compiler {
 namespace {
@@ -46,8 +47,43 @@ TEST(Fused, AllLayersShareOneProgramEachWay) {
   const Summary summary = summarize(schedule, 1);
   EXPECT_EQ(summary.calls, (std::vector<int64_t>{12, 1, 1, 12}));
   EXPECT_EQ(summary.engine_flop_share, 1);
-  // The embedding and the logits, each once in each direction.
-  EXPECT_EQ(summary.host_copy_bytes, 2 * 2 * 256 * (768 + 32000));
+  // Only the embedding, once in each direction.
+  EXPECT_EQ(summary.host_copy_bytes, 2 * 2 * 256 * 768);
+  double traffic_bytes = 0;
+  for (size_t i = 0; i < schedule.programs.size(); ++i) {
+    const mil::Program program = mil::parse(schedule.programs[i].files.text);
+    traffic_bytes += static_cast<double>(summary.calls[i]) *
+                     target::predict(program, target::find_chip("m4")).bytes;
+  }
+  EXPECT_LT(traffic_bytes, 1.5 * 764e6);
+}
+
+TEST(Fused, TheCostModelChoosesPassesWithoutEmptyRows) {
+  // Two passes of five rows would hold it too.
+  EXPECT_EQ(compile_preset("stories110m", Plan::kFused, 9, 256, "m4", 1).pass.rows, 3);
+  EXPECT_EQ(compile_preset("stories110m", Plan::kFused, 4, 256, "m4", 1).pass.rows, 4);
+}
+
+TEST(Fused, TheLargestShapesBreakNoRuleOfAnyChip) {
+  for (const target::Chip& chip : target::chips()) {
+    if (chip.name.size() > 2) continue;  // The rest have their generation's rules.
+    for (const char* preset : {"stories110m", "qwen3-0.6b"}) {
+      for (const Program& program :
+           compile_preset(preset, Plan::kFused, 1, 2048, chip.name, 1).programs) {
+        const auto findings = target::check(mil::parse(program.files.text), chip);
+        EXPECT_EQ(target::first_error(findings), nullptr) << preset << ' ' << chip.name;
+      }
+    }
+  }
+}
+
+TEST(Host, MemoryGrowsNoFasterThanTheTokens) {
+  const auto bytes = [](int64_t rows, int64_t seq) {
+    return planned_bytes(compile_preset("stories110m", Plan::kHost, rows, seq, "m4", 2));
+  };
+  EXPECT_LE(bytes(10, 256), 10 * bytes(1, 256));
+  EXPECT_LE(bytes(1, 2560), 10 * bytes(1, 256));
+  EXPECT_LT(bytes(1, 2560), sizeof(float) * 2560 * (32000 + 2 * 14000)) << "all the logits";
 }
 
 TEST(Fused, TheWeightFileHoldsOnlyTheRotaryTables) {
@@ -139,10 +175,10 @@ TEST(Host, StacksProjectionsAndCopiesNothing) {
 }
 
 TEST(Compile, PadsTheSequenceAndSharesRowsEvenlyAmongPasses) {
-  const Schedule schedule = compile_preset("tiny", Plan::kFused, 9, 200);
+  const Schedule schedule = compile_preset("tiny", Plan::kFused, 10, 200);
   EXPECT_EQ(schedule.pass.seq, 256);
   EXPECT_EQ(schedule.pass.rows, 5);
-  EXPECT_EQ(summarize(schedule, 9).passes, 2);
+  EXPECT_EQ(summarize(schedule, 10).passes, 2);
 }
 
 TEST(Compile, WithoutABackwardPassMemoryDoesNotGrowWithDepth) {

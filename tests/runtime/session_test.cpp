@@ -127,6 +127,21 @@ TEST(Session, ABatchInPassesEqualsABatchAtOnce) {
   expect_close(job.run(two_rows), job.run(job.options()), 1e-6, 1e-5);
 }
 
+TEST(Session, AClassifierInChunksEqualsOneAtOnce) {
+  model::Config config = awkward_config();
+  config.vocab_size = 33000;  // So that 257 tokens are two chunks.
+  config.layers = 1;
+  Job job(model::build_decoder(config), 7, 37);
+  compiler::Options one_row = job.options();
+  one_row.rows = 1;
+  Session session(job.model, job.weights, job.options());
+  const Outcome chunked = job.step(session);
+  expect_close(chunked, job.run(one_row), 1e-6, 1e-5);
+  // A forward pass passes over the chunks' gradients.
+  EXPECT_EQ(session.evaluate(job.batch()).mean(), chunked.loss);
+  EXPECT_EQ(compare(session.gradients(), chunked.gradients).error, 0);
+}
+
 TEST(Session, AStepForgetsTheOneBefore) {
   Job job(model::build_decoder(awkward_config()), 2, 9);
   Session session(job.model, job.weights, job.options());

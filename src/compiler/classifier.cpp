@@ -1,0 +1,163 @@
+#include "compiler/classifier.h"
+
+#include <algorithm>
+
+namespace propane::compiler {
+
+using namespace graph;
+
+namespace {
+
+// A chunk reads the whole weight, so it needs enough tokens for that to hide behind its arithmetic.
+constexpr int64_t kLeastTokens = 256;
+constexpr int64_t kChunkBytes = 32 << 20;
+
+template <class... Kinds>
+const HostCall* call_at(const Schedule& schedule, size_t index) {
+  if (index >= schedule.steps.size()) return nullptr;
+  const auto* call = std::get_if<HostCall>(&schedule.steps[index]);
+  return call != nullptr && is<Kinds...>(call->op) ? call : nullptr;
+}
+
+bool same_buffer(const View& a, const View& b) {
+  return a.space == Space::kArena && b.space == Space::kArena && a.index == b.index;
+}
+
+// The steps that touch the buffer of `view`.
+std::vector<size_t> users_of(const Schedule& schedule, const View& view) {
+  const auto inside = [&](const View& other) { return same_buffer(view, other); };
+  std::vector<size_t> users;
+  for (size_t i = 0; i < schedule.steps.size(); ++i) {
+    const auto* call = std::get_if<HostCall>(&schedule.steps[i]);
+    const auto* copy = std::get_if<Copy>(&schedule.steps[i]);
+    if ((call != nullptr &&
+         (std::ranges::any_of(call->in, inside) || std::ranges::any_of(call->out, inside))) ||
+        (copy != nullptr && (inside(copy->from) || inside(copy->to)))) {
+      users.push_back(i);
+    }
+  }
+  return users;
+}
+
+// The steps that copy `whole` from surfaces, or to them, in the order of its columns.
+// Empty unless those copies cover it, and nothing but they and the loss touches it.
+std::vector<size_t> crossings_of(const Schedule& schedule, const View& whole, bool to_host) {
+  std::vector<size_t> crossings;
+  int64_t col = 0;
+  for (const size_t i : users_of(schedule, whole)) {
+    if (call_at<CrossEntropy, CrossEntropyGrad>(schedule, i) != nullptr) continue;
+    const auto* copy = std::get_if<Copy>(&schedule.steps[i]);
+    if (copy == nullptr || (to_host ? copy->from : copy->to).space != Space::kSurface) return {};
+    crossings.push_back(i);
+  }
+  const auto host_side = [&](size_t i) {
+    const Copy& copy = std::get<Copy>(schedule.steps[i]);
+    return to_host ? copy.to : copy.from;
+  };
+  std::ranges::sort(crossings, {}, [&](size_t i) { return host_side(i).offset; });
+  for (const size_t i : crossings) {
+    if (host_side(i).offset != whole.offset + col) return {};
+    col += host_side(i).cols;
+  }
+  return col == whole.cols ? crossings : std::vector<size_t>();
+}
+
+void erase_steps(Schedule& schedule, std::vector<size_t> indices) {
+  std::ranges::sort(indices, std::greater());
+  for (const size_t i : indices) {
+    schedule.steps.erase(schedule.steps.begin() + static_cast<ptrdiff_t>(i));
+    if (i < schedule.forward_steps) --schedule.forward_steps;
+  }
+}
+
+}  // namespace
+
+void chunk_classifier(Schedule& schedule) {
+  const size_t first = schedule.forward_steps - 2;
+  const HostCall* linear = call_at<Linear>(schedule, first);
+  const HostCall* loss = call_at<CrossEntropy>(schedule, first + 1);
+  if (linear == nullptr || loss == nullptr || linear->accumulates ||
+      linear->out[0] != loss->in[0]) {
+    return;
+  }
+  const View logits = loss->in[0];
+  const HostCall* grad = call_at<CrossEntropyGrad>(schedule, first + 2);
+  const View d_logits = grad != nullptr ? grad->out[0] : logits;
+  size_t end = first + (grad != nullptr ? 3 : 2);
+  while (const HostCall* call = call_at<LinearInputGrad, LinearWeightGrad>(schedule, end)) {
+    if (call->in[0] != d_logits) break;
+    ++end;
+  }
+  for (const View& wide : {logits, d_logits}) {
+    const std::vector<size_t> users = users_of(schedule, wide);
+    if (users.empty() || users.front() < first || users.back() >= end) return;
+  }
+
+  const int64_t row_bytes = logits.stride * static_cast<int64_t>(size_of(logits.dtype));
+  const int64_t most = std::max(kLeastTokens, kChunkBytes / row_bytes);
+  const int64_t tokens = logits.rows, size = ceil_div(tokens, ceil_div(tokens, most));
+  std::vector<Step> chunks;
+  for (int64_t row = 0; row < tokens; row += size) {
+    const int64_t rows = std::min(size, tokens - row);
+    const auto narrow = [&](View& view) {
+      const bool wide = view == logits || view == d_logits;
+      if (wide) {
+        view = logits.part(0, 0, rows, logits.cols);
+      } else if (view.space == Space::kArena || view.space == Space::kTargetIds) {
+        view = view.part(row, 0, rows, view.cols);
+      } else if (row > 0) {
+        view.first_write = false;
+      }
+    };
+    for (size_t i = first; i < end; ++i) {
+      HostCall call = std::get<HostCall>(schedule.steps[i]);
+      std::ranges::for_each(call.in, narrow);
+      std::ranges::for_each(call.out, narrow);
+      call.gradient_only = i > first + 1;
+      chunks.emplace_back(std::move(call));
+    }
+  }
+  schedule.buffers[d_logits.index].size_bytes = 0;
+  schedule.buffers[logits.index].size_bytes = size * row_bytes;
+  // The last chunk's gradients follow the result.
+  schedule.forward_steps = first + chunks.size() - (end - first - 2);
+  const auto at = schedule.steps.erase(schedule.steps.begin() + static_cast<ptrdiff_t>(first),
+                                       schedule.steps.begin() + static_cast<ptrdiff_t>(end));
+  schedule.steps.insert(at, chunks.begin(), chunks.end());
+}
+
+void take_loss_in_place(Schedule& schedule) {
+  const size_t at = schedule.forward_steps - 1;
+  if (call_at<CrossEntropy>(schedule, at) == nullptr) return;
+  auto& loss = std::get<HostCall>(schedule.steps[at]);
+  const View logits = loss.in[0], targets = loss.in[1];
+  std::vector<size_t> copies = crossings_of(schedule, logits, true);
+  if (copies.empty()) return;
+  std::vector<View> tiles;
+  tiles.reserve(copies.size());
+  for (const size_t i : copies) tiles.push_back(std::get<Copy>(schedule.steps[i]).from);
+
+  if (call_at<CrossEntropyGrad>(schedule, at + 1) != nullptr) {
+    auto& grad = std::get<HostCall>(schedule.steps[at + 1]);
+    const std::vector<size_t> back = crossings_of(schedule, grad.out[0], false);
+    const auto copy = [&](size_t i) -> const Copy& { return std::get<Copy>(schedule.steps[i]); };
+    if (!std::ranges::equal(back, tiles, [&](size_t i, const View& tile) {
+          return copy(i).to.rows == tile.rows && copy(i).factor == copy(back[0]).factor;
+        })) {
+      return;
+    }
+    schedule.buffers[grad.out[0].index].size_bytes = 0;
+    grad.in = {targets, loss.out[1]};
+    grad.in.insert(grad.in.end(), tiles.begin(), tiles.end());
+    grad.out.clear();
+    for (const size_t i : back) grad.out.push_back(copy(i).to);
+    grad.factor = copy(back[0]).factor;
+    copies.insert(copies.end(), back.begin(), back.end());
+  }
+  schedule.buffers[logits.index].size_bytes = 0;
+  loss.in = {targets};
+  loss.in.insert(loss.in.end(), tiles.begin(), tiles.end());
+  erase_steps(schedule, copies);
+}
+
+}  // namespace propane::compiler
