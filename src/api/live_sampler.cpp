@@ -41,14 +41,17 @@ LiveSampler::LiveSampler(const TrainOptions& options, const model::Config& confi
 
 std::optional<train::Sample> LiveSampler::sample(const graph::Model& model,
                                                  const runtime::TensorSet& weights,
-                                                 const Frozen& frozen) const {
+                                                 const Frozen& frozen, const Device& device,
+                                                 const runtime::Session& session) const {
   if (hooks_.should_stop()) return std::nullopt;
   train::Sample sample{.prompt = prompt_};
   text::Utf8Stream stream;
   bool starts_text = prompt_.empty();
   try {
-    runtime::DecoderOptions options{.capacity = settings_.capacity_for(std::ssize(prompt_ids_))};
-    options.compiler.frozen_dtype = frozen.dtype;
+    const runtime::DecoderOptions options{
+        .capacity = settings_.capacity_for(std::ssize(prompt_ids_)),
+        .compiler = device.options(),
+        .lender = &session.workspace()};
     runtime::Decoder decoder(model, weights, options, frozen.read);
     generate::Generator(decoder, settings_).run(prompt_ids_, settings_.max_tokens, [&](int32_t id) {
       if (std::ranges::find(end_ids_, id) != end_ids_.end()) return false;

@@ -21,7 +21,8 @@ class LiveSampler {
   // if the run is being stopped, or after a failure, which is only a notice.
   [[nodiscard]] std::optional<train::Sample> sample(const graph::Model& model,
                                                     const runtime::TensorSet& weights,
-                                                    const Frozen& frozen) const;
+                                                    const Frozen& frozen, const Device& device,
+                                                    const runtime::Session& session) const;
 
  private:
   const text::Tokenizer& tokenizer_;

@@ -232,7 +232,7 @@ TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks) {
   }
   Saver saver(folder, recipe, reader.tokenizer_files(), std::move(base), tokens_per_step);
   job.save = [&](const train::State& now) { saver.save(now); };
-  job.sample = [&] { return sampler->sample(model, state.weights, frozen); };
+  job.sample = [&] { return sampler->sample(model, state.weights, frozen, device, *session); };
   const auto meter = device.name() == "ane" ? engine::PowerMeter::open() : nullptr;
   if (meter) job.read_watts = [&] { return meter->read(engine::PowerMeter::Clock::now()); };
 

@@ -81,11 +81,18 @@ std::span<const float> CachedPass::logits() const {
   return {static_cast<const float*>(result.data), static_cast<size_t>(result.cols)};
 }
 
-CachedPasses::CachedPasses(Sequence& sequence, compiler::Options options, engine::Engine* engine)
+CachedPasses::CachedPasses(Sequence& sequence, compiler::Options options, engine::Engine* engine,
+                           const Workspace* lender)
     : sequence_(sequence), options_(std::move(options)), engine_(engine) {
   const Schedule whole = compile(kDecodeLength);
   layout_ = frozen_on_host(whole);
-  frozen_ = Buffer(whole.frozen_bytes);
+  if (lender != nullptr && starts_with(frozen_on_host(lender->schedule()), layout_)) {
+    frozen_ = lender->frozen();
+    filled_bytes_ = whole.frozen_bytes;
+    return;
+  }
+  own_frozen_ = Buffer(whole.frozen_bytes);
+  frozen_ = own_frozen_.as<std::byte>();
 }
 
 int64_t CachedPasses::prefill_length(int64_t tokens) const {
@@ -107,8 +114,8 @@ Schedule CachedPasses::compile(int64_t length) const {
 CachedPass& CachedPasses::load(Schedule schedule) {
   PROPANE_CHECK(starts_with(layout_, frozen_on_host(schedule)),
                 "a pass of {} lays the frozen weights out its own way", schedule.pass.seq);
-  auto pass = std::make_unique<CachedPass>(sequence_, std::move(schedule), engine_,
-                                           frozen_.as<std::byte>(), filled_bytes_);
+  auto pass =
+      std::make_unique<CachedPass>(sequence_, std::move(schedule), engine_, frozen_, filled_bytes_);
   filled_bytes_ = std::max(filled_bytes_, pass->schedule().frozen_bytes);
   const int64_t length = pass->length();
   return *(passes_[length] = std::move(pass));

@@ -60,7 +60,8 @@ class CachedPass {
 class CachedPasses {
  public:
   // `options` has the plan and the cache's capacity. Reads no weights.
-  CachedPasses(Sequence& sequence, compiler::Options options, engine::Engine* engine);
+  CachedPasses(Sequence& sequence, compiler::Options options, engine::Engine* engine,
+               const Workspace* lender = nullptr);
 
   // The length of the pass that should take the first of so many tokens to prefill.
   [[nodiscard]] int64_t prefill_length(int64_t tokens) const;
@@ -79,7 +80,8 @@ class CachedPasses {
   // One copy of the frozen weights for all the passes, laid out as in the one that decodes. The
   // others run only the start of the model, so theirs are the start of the same layout.
   std::vector<compiler::Mirror> layout_;
-  Buffer frozen_;
+  Buffer own_frozen_;
+  std::span<std::byte> frozen_;  // That, or the lender's.
   int64_t filled_bytes_ = 0;
   std::map<int64_t, std::unique_ptr<CachedPass>> passes_;
 };

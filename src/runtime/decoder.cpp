@@ -113,7 +113,7 @@ struct Decoder::State {
     std::optional<CachedPasses>& passes = side == Side::kEngine ? on_engine : on_host;
     if (passes) return *passes;
     return passes.emplace(sequence, options_for(side, sequence.model, options),
-                          side == Side::kEngine ? options.engine : nullptr);
+                          side == Side::kEngine ? options.engine : nullptr, options.lender);
   }
 
   // The cache is the host's to read too, so it can take over at any token.

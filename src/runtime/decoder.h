@@ -15,6 +15,8 @@
 
 namespace propane::runtime {
 
+class Workspace;
+
 enum class Side { kHost, kEngine };
 
 // Decoding takes one token and gives logits. Prefill takes all the tokens of a feed but the last.
@@ -33,6 +35,9 @@ struct DecoderOptions {
   // With these, the engine must first agree with the host, which takes over a side that fails.
   std::optional<VerdictCache> verdicts;
   Notify notify = ignore_notice;
+  // Of a session on the same model. The host reads its frozen weights in place if they are laid out
+  // alike, as they are on the CPU at the same precision. It must outlive the decoder.
+  const Workspace* lender = nullptr;
 };
 
 // Bytes that have moved since a decoder was made.

@@ -175,6 +175,8 @@ TensorSet Session::gradients() const {
 
 const compiler::Schedule& Session::schedule() const { return state_->schedule; }
 
+const Workspace& Session::workspace() const { return state_->workspace; }
+
 Timeline& Session::timeline() { return state_->timeline; }
 
 void Session::replay_host_work() {

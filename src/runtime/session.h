@@ -13,6 +13,8 @@
 
 namespace propane::runtime {
 
+class Workspace;
+
 // Any number of rows of options.seq tokens, each id within the vocabulary.
 struct Batch {
   std::span<const int32_t> tokens;
@@ -79,6 +81,7 @@ class Session {
   [[nodiscard]] TensorSet gradients() const;
 
   [[nodiscard]] const compiler::Schedule& schedule() const;
+  [[nodiscard]] const Workspace& workspace() const;
   // Where the time has gone so far.
   [[nodiscard]] Timeline& timeline();
   // For timing: the latest step's passes again, with every engine call left out. It spoils the

@@ -26,6 +26,8 @@ class Workspace {
   Workspace(const compiler::Schedule& schedule, std::span<float> weights, engine::Engine* engine,
             const Borrowed& borrowed = {});
 
+  [[nodiscard]] const compiler::Schedule& schedule() const { return schedule_; }
+  [[nodiscard]] std::span<std::byte> frozen() const { return borrowed_.frozen; }
   [[nodiscard]] std::span<float> weights() const { return weights_; }
   [[nodiscard]] std::span<float> gradients() const { return gradients_.as<float>(); }
   [[nodiscard]] std::span<int32_t> token_ids() const { return token_ids_.as<int32_t>(); }

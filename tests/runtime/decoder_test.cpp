@@ -213,6 +213,33 @@ TEST_P(Pipelines, FollowLiveWeights) {
   EXPECT_LT(text.feed(decoder, 6), tolerance());
 }
 
+TEST(Decoder, BorrowsTheFrozenWeightsOfASessionOnTheHost) {
+  for (const model::Config& config : {awkward_config(), awkward_gpt2()}) {
+    Text text(config, 20, lora_on_all(config));
+    for (const DType precision : {DType::kF32, DType::kBF16}) {
+      for (const bool recompute : {false, true}) {
+        const Session session(text.model, text.weights,
+                              {.seq = 20, .precision = precision, .recompute = recompute}, nullptr,
+                              text.reader());
+        DecoderOptions options = text.on({});
+        options.compiler.precision = precision;
+        Decoder alone = text.open(options);
+        const double error = text.feed(alone, 20);
+
+        options.lender = &session.workspace();
+        text.values_read = 0;
+        Decoder borrower = text.open(options);
+        EXPECT_EQ(text.feed(borrower, 20), error);
+        EXPECT_EQ(text.values_read, 0);
+
+        options.compiler.precision = precision == DType::kF32 ? DType::kBF16 : DType::kF32;
+        text.open(options);
+        EXPECT_GT(text.values_read, 0);
+      }
+    }
+  }
+}
+
 TEST(Decoder, HandsOverWithoutCopyingTheCache) {
   constexpr int64_t kLayers = 3, kTokenBytes = kLayers * 2 * 2 * 10 * 2;
   for (const Sides sides : {kEngineDecodes, kEnginePrefills}) {
