@@ -6,6 +6,7 @@
 #include "kernels/int8.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "base/int8_layout.h"
@@ -42,13 +43,21 @@ struct Panel {
   Panel(const Int8Matrix& m, int64_t index) {
     std::byte* start = m.data + index * int8_layout::panel_bytes(m.cols);
     scales = reinterpret_cast<float*>(start);
-    values = reinterpret_cast<int8_t*>(scales + kPanelRows);
+    shares = reinterpret_cast<uint8_t*>(scales + kPanelRows);
+    values = reinterpret_cast<int8_t*>(start + int8_layout::header_bytes(m.cols));
+  }
+  [[nodiscard]] uint8_t* share_at(int64_t row, int64_t col) const {
+    return shares + col / kBlockCols * kPanelRows + row;
+  }
+  [[nodiscard]] float scale_at(int64_t row, int64_t col) const {
+    return scales[row] * static_cast<float>(*share_at(row, col));
   }
   [[nodiscard]] int8_t* at(int64_t row, int64_t col) const {
     return values + col / 4 * kQuadBytes + 4 * row + col % 4;
   }
 
   float* scales;
+  uint8_t* shares;
   int8_t* values;
 };
 
@@ -87,10 +96,15 @@ HWY_INLINE float inverse_of(float scale) { return scale >= FLT_MIN ? 1 / scale :
 
 void quantize_weights(const Matrix& from, int64_t r, const Panel& panel, int64_t place) {
   const Row row(from, r);
-  const float scale = panel.scales[place] = scale_for(row, 0, from.cols);
+  const float largest_scale = scale_for(row, 0, from.cols);
+  panel.scales[place] = largest_scale / 255;
   for (int64_t col = 0; col < from.cols; col += kBlockCols) {
+    const int64_t count = std::min(kBlockCols, from.cols - col);
+    // fmin also takes the NaN of a row of zeros.
+    const float share = std::fmin(scale_for(row, col, count) / largest_scale, 1.0F);
+    *panel.share_at(place, col) = static_cast<uint8_t>(std::ceil(255 * share));
     int8_t block[kBlockCols];
-    round_block(row, col, std::min(kBlockCols, from.cols - col), inverse_of(scale), block);
+    round_block(row, col, count, inverse_of(panel.scale_at(place, col)), block);
     for (int64_t i = 0; i < kBlockCols; i += 4) std::memcpy(panel.at(place, col + i), block + i, 4);
   }
 }
@@ -111,10 +125,13 @@ HWY_INLINE void multiply_tile(const Block* x, const Int8Matrix& w, const Matrix&
                               const int64_t (&firsts)[kVectors]) {
   const int64_t blocks = ceil_div(w.cols, kBlockCols);
   const int8_t* columns[kVectors];
+  const uint8_t* shares[kVectors];
   V totals[kTokens][kVectors];
   PROPANE_UNROLL
   for (int v = 0; v < kVectors; ++v) {
-    columns[v] = Panel(w, firsts[v] / kPanelRows).at(firsts[v] % kPanelRows, 0);
+    const Panel panel(w, firsts[v] / kPanelRows);
+    columns[v] = panel.at(firsts[v] % kPanelRows, 0);
+    shares[v] = panel.share_at(firsts[v] % kPanelRows, 0);
     PROPANE_UNROLL
     for (int t = 0; t < kTokens; ++t) totals[t][v] = splat(0);
   }
@@ -141,11 +158,13 @@ HWY_INLINE void multiply_tile(const Block* x, const Int8Matrix& w, const Matrix&
       }
     }
     PROPANE_UNROLL
-    for (int t = 0; t < kTokens; ++t) {
+    for (int v = 0; v < kVectors; ++v) {
+      const auto bytes = hn::LoadU(hn::Rebind<uint8_t, Floats>(), shares[v] + b * kPanelRows);
+      const V share = hn::ConvertTo(kD, hn::PromoteTo(kInts, bytes));
       PROPANE_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        totals[t][v] =
-            hn::MulAdd(hn::ConvertTo(kD, sums[t][v]), splat(block[t * blocks].scale), totals[t][v]);
+      for (int t = 0; t < kTokens; ++t) {
+        const V scale = hn::Mul(share, splat(block[t * blocks].scale));
+        totals[t][v] = hn::MulAdd(hn::ConvertTo(kD, sums[t][v]), scale, totals[t][v]);
       }
     }
   }
@@ -232,7 +251,7 @@ void embed_int8(const Int8Matrix& table, const int32_t* ids, const Matrix& y) {
       for (int64_t i = 0; i < kBlockCols; ++i) wide[i] = *panel.at(place, col + i);
       const int64_t count = std::min(kBlockCols, y.cols - col);
       convert(Matrix::of(std::span(wide).first(count)), y.row_range(r, 1).col_range(col, count),
-              panel.scales[place]);
+              panel.scale_at(place, col));
     }
   });
 }

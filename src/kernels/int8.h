@@ -19,7 +19,8 @@ struct Int8Matrix {
   }
 };
 
-// Rounds `from` into the rows of `to` from `first_row` on. A row's peak becomes 127.
+// Rounds `from` into the rows of `to` from `first_row` on. Each run of 32 weights takes as many
+// 255ths of its row's scale as its peak needs, which contains an outlier for 3% more bytes.
 void quantize_rows(const Matrix& from, const Int8Matrix& to, int64_t first_row);
 
 // y = x w'. Each run of 32 values of x is rounded to int8 with a scale of its own, so an outlier

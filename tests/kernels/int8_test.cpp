@@ -18,18 +18,24 @@ std::vector<int64_t> targets() {
 class Int8 : public OnEachTarget {};
 INSTANTIATE_TEST_SUITE_P(Targets, Int8, testing::ValuesIn(targets()));
 
-// What a value becomes when each run of `width` in its row shares a scale.
-std::vector<double> rounded(const Guarded& m, int64_t width) {
+// What each value becomes. A block's scale is exact for activations, and for weights a whole number
+// of 255ths of the row's.
+std::vector<double> rounded(const Guarded& m, bool is_weight) {
   std::vector<double> values;
   for (int64_t r = 0; r < m->rows; ++r) {
-    for (int64_t first = 0; first < m->cols; first += width) {
-      const int64_t end = std::min(first + width, m->cols);
+    const auto scale_of = [&](int64_t begin, int64_t end) {
       double peak = 0;
-      for (int64_t c = first; c < end; ++c) peak = std::max(peak, std::abs(m(r, c)));
-      const float scale = static_cast<float>(peak) / 127;
+      for (int64_t c = begin; c < end; ++c) peak = std::max(peak, std::abs(m(r, c)));
+      return static_cast<float>(peak) / 127;
+    };
+    const float whole = scale_of(0, m->cols);
+    for (int64_t first = 0; first < m->cols; first += 32) {
+      const int64_t end = std::min<int64_t>(first + 32, m->cols);
+      float scale = scale_of(first, end);
+      if (is_weight && scale > 0) scale = whole / 255 * std::ceil(255 * (scale / whole));
       for (int64_t c = first; c < end; ++c) {
         const auto value = static_cast<float>(m(r, c));
-        values.push_back(peak == 0 ? 0 : double{scale} * std::nearbyint(value * (1 / scale)));
+        values.push_back(scale == 0 ? 0 : double{scale} * std::nearbyint(value * (1 / scale)));
       }
     }
   }
@@ -52,7 +58,7 @@ testing::AssertionResult multiplies(const Guarded& x, const Guarded& w, double s
   const int64_t k = x->cols;
   const Guarded y(x->rows, w->rows, x->dtype);
   multiply_int8(x, Quantized(w).matrix, y);
-  const std::vector<double> a = rounded(x, 32), b = rounded(w, k);
+  const std::vector<double> a = rounded(x, false), b = rounded(w, true);
   return y.is(
       [&](int64_t t, int64_t n) {
         return sum(k, [&](int64_t i) { return a[t * k + i] * b[n * k + i]; });
@@ -96,7 +102,7 @@ TEST_P(Int8, EmbedsTheRoundedRows) {
   for (const int64_t k : kWidths) {
     const Guarded table(rng, 37, k), y(4, k);
     embed_int8(Quantized(table).matrix, ids, y);
-    const std::vector<double> want = rounded(table, k);
+    const std::vector<double> want = rounded(table, true);
     EXPECT_TRUE(y.is([&](int64_t r, int64_t c) { return want[ids[r] * k + c]; }));
   }
 }

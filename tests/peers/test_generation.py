@@ -14,7 +14,7 @@ import torch
 import transformers
 from chats import real_template
 from conftest import Propane
-from families import random_model
+from families import random_model, their_loss, token_file
 from peft import LoraConfig, PeftModel, get_peft_model
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
@@ -80,6 +80,27 @@ def test_streams_whole_characters_and_stops_inside_them(propane: Propane, tmp_pa
     assert (made["text"], made["finish"]) == ("猫\x1b[é", "length")
 
 
+def worst_choice(model: Any, prompt: list[int], ids: list[int]) -> float:
+    """How far below the model's best logit any of `ids` is."""
+    with torch.no_grad():
+        logits = model(torch.tensor([prompt + ids])).logits[0, len(prompt) - 1 : -1]
+    return float((logits.amax(-1) - logits[range(len(ids)), ids]).max())
+
+
+@pytest.mark.parametrize("family", ["smollm2", "qwen3_biases", "gpt2", "gpt2_untied"])
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_int8_on_the_cpu_stays_near_transformers(propane, tmp_path, family, precision):
+    model = random_model(family, eos_token_id=None)
+    model.save_pretrained(tmp_path)
+    flags = ("--model", tmp_path, "--device", "cpu", "--precision", precision, "--quantize", "w8")
+    loss = propane.json("eval", *flags, *ONE, "--data", token_file(tmp_path), "--seq-len", 48)[
+        "loss"
+    ]
+    assert 1e-5 < abs(loss - their_loss(model)) < 0.03
+    made = propane.json("generate", *flags, *GREEDY, "--prompt", PROMPT, "--max-tokens", 20)
+    assert worst_choice(model, made["prompt_ids"], made["ids"]) < 0.25
+
+
 ADAPTERS: dict[str, tuple[str, dict[str, Any]]] = {
     "all": ("qwen3", {"target_modules": "all-linear"}),
     "gpt2": ("gpt2", {"target_modules": ["c_attn", "mlp.c_proj"], "fan_in_fan_out": True}),
@@ -123,9 +144,7 @@ def test_an_adapter_writes_as_in_peft(propane: Propane, tmp_path: Path, case: st
 
     made = propane.json(*command, "--decode-device", "emu")
     assert (made["prefill_device"], made["device"]) == ("cpu", "emu")
-    with torch.no_grad():
-        logits = model(torch.tensor([prompt + made["ids"]])).logits[0, len(prompt) - 1 : -1]
-    assert (logits.amax(-1) - logits[range(20), made["ids"]]).max() < 0.25
+    assert worst_choice(model, prompt, made["ids"]) < 0.25
 
 
 @pytest.mark.parametrize(
