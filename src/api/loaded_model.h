@@ -37,6 +37,7 @@ class LoadedModel {
   LoadedModel& operator=(const LoadedModel&) = delete;
 
   [[nodiscard]] runtime::Decoder& decoder() const { return *decoder_; }
+  [[nodiscard]] const Device& device() const { return device_; }
   // As they are now: the CPU may have taken over.
   [[nodiscard]] DeviceNames devices() const;
 

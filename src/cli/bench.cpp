@@ -106,6 +106,7 @@ Command bench_command() {
   for (const bench::Sweep& sweep : bench::sweeps())
     command.commands.push_back(sweep_command(sweep));
   command.commands.push_back(bench_train_command());
+  command.commands.push_back(bench_generate_command());
   return command;
 }
 

@@ -25,5 +25,6 @@ tools::bench::Subject subject_of(const api::Device& device);
 ExitStatus print_report(const tools::bench::Report& report, const BenchFlags& flags);
 
 Command bench_train_command();
+Command bench_generate_command();
 
 }  // namespace propane::cli

@@ -24,7 +24,6 @@ double rate(int64_t tokens, double seconds) {
 }  // namespace
 
 void add_phase_devices(Command& command, api::LoadOptions& options) {
-  add_device(command, options.device);
   const std::vector<std::pair<std::string, std::optional<DeviceKind>>> kinds = {
       {"auto", DeviceKind::kAuto},
       {"ane", DeviceKind::kAne},
@@ -58,6 +57,7 @@ void add_writing(Command& command, api::WritingOptions& options) {
   command.path("--adapter", options.adapter, "A LoRA adapter for the model, from peft or propane")
       .value_name = "DIR";
   add_tokenizer(command, options.tokenizer);
+  add_device(command, options.device);
   add_phase_devices(command, options);
 }
 

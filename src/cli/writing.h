@@ -10,9 +10,9 @@
 
 namespace propane::cli {
 
-// --prefill-device and --decode-device, and all of add_device.
+// --prefill-device and --decode-device. After add_device.
 void add_phase_devices(Command& command, api::LoadOptions& options);
-// Those, --adapter, --tokenizer and the flags of sampling.
+// All those, --adapter, --tokenizer and the flags of sampling.
 void add_writing(Command& command, api::WritingOptions& options);
 // For a flag's value. Throws Error unless it is UTF-8.
 std::string checked_text(std::string text);

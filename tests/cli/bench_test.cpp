@@ -1,6 +1,8 @@
 // `propane bench`, from the outside.
 #include <gtest/gtest.h>
 
+#include <tuple>
+
 #include "base/json.h"
 #include "support/messages.h"
 #include "support/program.h"
@@ -112,8 +114,27 @@ TEST(Bench, TrainOnTheCpuGivesItsPhasesAndShareOfPeak) {
               report["flops"].number() / step_ms / 1e9, 1e-9);
 }
 
+TEST(Generate, OnlyWhatOwesNothingToTheEmulatorHasARate) {
+  const std::tuple<std::string, bool, bool> cases[] = {{"--device cpu", true, true},
+                                                       {"--device cpu --quantize w8", true, true},
+                                                       {"--prefill-device emu", false, true},
+                                                       {"--device emu", false, false}};
+  for (const auto& [flags, prefill, decode] : cases) {
+    const Json report = bench("generate " + flags);
+    EXPECT_EQ(report["error"].number() < 1e-4, flags == "--device cpu") << flags;
+    EXPECT_GT(row_of(report, "decode")["predicted_ms"].number(), 0);
+    for (const auto& [name, measured] : {std::pair{"prefill", prefill}, {"decode", decode}}) {
+      const Json row = row_of(report, name);
+      ASSERT_EQ(row["tokens_per_s"].is_null(), !measured) << flags;
+      if (!measured) continue;
+      EXPECT_NEAR(row["tokens_per_s"].number() * row["measured_ms"].number() / 1000,
+                  row["workload"]["tokens"].number(), 1e-9);
+    }
+  }
+}
+
 TEST(Bench, BadInputIsRefused) {
-  EXPECT_TRUE(mentions(run("bench", 2).err, "peak, dispatch, sram, matmul, int8, train"));
+  EXPECT_TRUE(mentions(run("bench", 2).err, "peak, dispatch, sram, matmul, int8, train, generate"));
   for (const std::string flag : {"--runs 0", "--plan fused", "--job 3", "--chip m9"}) {
     const test::Exit exit = run("bench peak --device emu " + flag, 2);
     EXPECT_TRUE(mentions(exit.err, flag.substr(2, flag.find(' ') - 2)));

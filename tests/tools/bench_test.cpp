@@ -8,7 +8,9 @@
 #include "engine/emu/emulator.h"
 #include "model/decoder.h"
 #include "model/presets.h"
+#include "model/weights.h"
 #include "tools/bench/counts.h"
+#include "tools/bench/generate.h"
 #include "tools/bench/measure.h"
 #include "tools/bench/runner.h"
 #include "tools/bench/train.h"
@@ -137,6 +139,21 @@ TEST(ScheduleCounts, HostWorkHidesOnlyBehindACallThatIsUnderWay) {
   const ScheduleCounts::Overlap overlap = counts.overlap(spans);
   EXPECT_NEAR(overlap.free_ms, 4.005, 1e-9);
   EXPECT_NEAR(overlap.projected_ms, 2 + 2 * call_ms + 3 + 4, 1e-9);
+}
+
+TEST(Generate, ADecoderOfOtherWeightsHasNoFigures) {
+  const model::Config config = *model::find_preset("tiny");
+  const graph::Model model = model::build_decoder(config, model::Lora{});
+  const runtime::TensorSet none(model.parameters());
+  const GenerateBench bench(model, config.vocab_size, DType::kF32, model::random_weights(config, 1),
+                            5, 7);
+  for (const uint64_t seed : {1, 2}) {
+    // Even the room that int8 gets does not hide it.
+    const compiler::Options options{.chip = &m4(), .baking = {.quantize = Quantize::kW8}};
+    runtime::Decoder decoder(model, none, {.capacity = 12, .compiler = options},
+                             model::random_weights(config, seed));
+    EXPECT_EQ(bench.run(decoder, options, {.chip = &m4()}, 1).failures(), seed == 1 ? 0 : 2);
+  }
 }
 
 }  // namespace

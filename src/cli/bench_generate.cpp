@@ -1,0 +1,86 @@
+// `propane bench generate`
+#include <fmt/format.h>
+
+#include <memory>
+
+#include "api/loaded_model.h"
+#include "api/quantize.h"
+#include "api/tokenizer_source.h"
+#include "cli/bench.h"
+#include "cli/console.h"
+#include "cli/shared_flags.h"
+#include "cli/writing.h"
+#include "model/decoder.h"
+#include "tools/bench/generate.h"
+
+namespace propane::cli {
+namespace {
+
+struct Flags : BenchFlags {
+  std::optional<std::string> model;
+  std::optional<int64_t> prompt_tokens;
+  std::optional<int64_t> new_tokens;
+  api::LoadOptions loading;
+};
+
+ExitStatus run(const Flags& flags) {
+  Console console;
+  const Notify notify = console.notifier();
+  const std::string name = flags.model.value_or(flags.small ? "tiny" : "stories110m");
+  const api::ModelSource source = api::ModelSource::find(name, notify);
+  const int64_t prompt_tokens = flags.prompt_tokens.value_or(flags.small ? 16 : 128);
+  const int64_t new_tokens = flags.new_tokens.value_or(flags.small ? 8 : 64);
+  const int64_t capacity = source.sequence_length(prompt_tokens + new_tokens, notify,
+                                                  "--prompt-tokens plus --max-tokens");
+  const graph::Model model = model::build_decoder(source.config, model::Lora{});
+  const api::Frozen frozen = source.weights(0);
+  const tools::bench::GenerateBench bench(model, source.config.vocab_size, frozen.dtype,
+                                          frozen.read, prompt_tokens, new_tokens);
+
+  api::LoadOptions loading = flags.loading;
+  loading.device = flags.device;
+  api::TokenizerSource tokenizer("", &source, notify);
+  const api::LoadedModel loaded(
+      source, loading, capacity, 0, notify,
+      api::read_calibration(
+          flags.device.calibration, [&]() -> auto& { return tokenizer.get(); }, source));
+  const compiler::Options& options = loaded.device().options();
+  tools::bench::Report report =
+      bench.run(loaded.decoder(), options, subject_of(loaded.device()), flags.runs);
+
+  const api::DeviceNames devices = loaded.devices();
+  const std::string_view weights =
+      flags.device.quantize != Quantize::kNone
+          ? name_of(flags.device.quantize)
+          : name_of(devices.decode != "cpu"             ? DType::kF16
+                    : options.precision == DType::kBF16 ? DType::kBF16
+                                                        : frozen.dtype);
+  report.title =
+      fmt::format("{} in {}: a prompt of {} tokens ({}), then each of {} more ({})", name, weights,
+                  prompt_tokens, devices.prefill, new_tokens, devices.decode);
+  report.workload.add("model", name).add("weights", weights);
+  report.workload.add("prompt_tokens", prompt_tokens).add("max_tokens", new_tokens);
+  report.workload.add("prefill_device", devices.prefill).add("decode_device", devices.decode);
+  return print_report(report, flags);
+}
+
+}  // namespace
+
+Command bench_generate_command() {
+  auto flags = std::make_shared<Flags>();
+  Command command{.name = "generate",
+                  .summary = "Tokens a second, reading a prompt and decoding after it",
+                  .example = "propane bench generate --model openai-community/gpt2 --quantize w8"};
+  command.custom("--model", "MODEL", "As for generate (default: stories110m, or tiny with --small)",
+                 [flags](const std::string& name) { flags->model = name; });
+  command.integer("--prompt-tokens", flags->prompt_tokens, {1, kMaxSequence},
+                  "The prompt's length (default: 128)");
+  command.integer("--max-tokens", flags->new_tokens, {1, kMaxSequence},
+                  "Tokens to decode after it (default: 64)");
+  add_bench_flags(command, *flags);
+  add_phase_devices(command, flags->loading);
+  command.run = [flags] { return run(*flags); };
+  return command;
+}
+
+}  // namespace propane::cli
