@@ -39,7 +39,7 @@ std::map<std::string, std::string> list_settings(const TrainOptions& options, co
   add("device", device);
   add("plan", name_of(how.plan), device != "cpu");
   add("no-scaling", true, !how.scaling);
-  add("quantize", name_of(how.quantize), how.quantize != Quantize::kNone);
+  add("no-bake", true, !how.bake);
   add("recompute", true, how.recompute);
   return flags;
 }

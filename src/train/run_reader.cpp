@@ -58,6 +58,10 @@ JsonObject RunView::as_json() const {
     const History::StepSample& last = h.samples.back();
     sample = JsonObject().add("step", last.step).add("prompt", last.prompt).add("text", last.text);
   }
+  std::optional<int64_t> memory;
+  if (const auto bytes = last_of(h.peak_memory_bytes)) {
+    memory = static_cast<int64_t>(std::clamp(*bytes, 0.0, 1e18));
+  }
   const bool running = info.state == RunState::kRunning;
   return info.as_json()
       .add("name", name)
@@ -73,7 +77,7 @@ JsonObject RunView::as_json() const {
       .add("engine_ms", recent_of(h.engine_ms))
       .add("host_ms", recent_of(h.host_ms))
       .add("optimizer_ms", recent_of(h.optimizer_ms))
-      .add("peak_memory_bytes", last_of(h.peak_memory_bytes))
+      .add("peak_memory_bytes", memory)
       .add("engine_watts", last_of(h.engine_watts))
       .add("seconds_spent", h.seconds_spent())
       .add("seconds_left", running ? h.seconds_left(info.steps) : std::nullopt)

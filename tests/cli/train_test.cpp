@@ -382,6 +382,7 @@ TEST_F(Training, WatchAndReportTellHowRunsEnded) {
   EXPECT_EQ(runs[0]["state"].string(), "finished");
   EXPECT_EQ(runs[0]["val_loss"].dump(), result["val_loss"].dump());
   EXPECT_EQ(runs[0]["settings"]["lr"].string(), "0.01");
+  EXPECT_GT(runs[0]["peak_memory_bytes"].integer(), 0);
   EXPECT_EQ(runs[1]["state"].string(), "killed");
   EXPECT_TRUE(
       mentions(test::read(scratch_ / "out/page.html"), R"(<tr class="differs"><th>--steps)"));
