@@ -32,6 +32,20 @@ DeviceOptions choose_device(const LoadOptions& options) {
   return device;
 }
 
+// Where there is no engine, the error names the flag that asked for one.
+Device open_device(const LoadOptions& options, const Notify& notify) {
+  try {
+    return {choose_device(options), notify};
+  } catch (const Error& error) {
+    constexpr std::string_view kStart = "--device ane: ";
+    const std::string_view message = error.what();
+    if (options.device.kind == DeviceKind::kAne || !message.starts_with(kStart)) throw;
+    throw Error("--{}-device ane: {}; give cpu, or emu to emulate an engine",
+                options.prefill_device == DeviceKind::kAne ? "prefill" : "decode",
+                message.substr(kStart.size(), message.rfind("; use ") - kStart.size()));
+  }
+}
+
 runtime::Sides choose_sides(const LoadOptions& options) {
   const bool emulated = choose_device(options).kind == DeviceKind::kEmu;
   const auto side = [&](std::optional<DeviceKind> asked) {
@@ -75,7 +89,7 @@ std::optional<formats::Adapter> read_adapter(fs::path folder, const ModelSource&
 LoadedModel::LoadedModel(const ModelSource& source, const LoadOptions& options, int64_t capacity,
                          int64_t seed, const Notify& notify,
                          std::vector<int32_t> calibration_tokens)
-    : device_(choose_device(options), notify),
+    : device_(open_device(options, notify)),
       adapter_(read_adapter(options.adapter, source, notify)),
       model_(model::build_decoder(source.config, adapter_ ? adapter_->lora() : model::Lora{})),
       weights_(model_.parameters()) {
