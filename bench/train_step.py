@@ -1,67 +1,83 @@
 """Times a whole training step on the CPU, in propane and in each of PyTorch's modes.
 
 Both train the same architecture on random tokens, with clipping and AdamW. Each runs in a process
-of its own, in alternating rounds, so that a change in the machine's load touches all alike.
+of its own, in alternating rounds, so that a change in the machine's load touches all alike. Peak
+memory is that of the whole process, loading and saving included.
 """
 
 import argparse
-import array
 import json
 import os
-import random
-import statistics
-import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).resolve().parents[1]
-WARM_UP_STEPS = 3
+from runs import PROPANE, Result, random_tokens, run_child, train
 
-
-@dataclass
-class Result:
-    step_ms: list[float] = field(default_factory=list)
-    peak_gb: float = 0.0
-
-    @property
-    def median_ms(self) -> float:
-        return statistics.median(self.step_ms)
+ONLY_AVX2 = {
+    "PROPANE_SIMD": "avx2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+}
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="stories110m", help="a preset or a config.json")
+    parser.add_argument("--model", default="stories110m", help="as for propane")
     parser.add_argument("--batch-size", type=int, default=1)
     parser.add_argument("--seq-len", type=int, default=256)
+    parser.add_argument("--lora-rank", type=int, default=0, help="against peft, on bf16 files")
+    parser.add_argument("--warm-up", type=int, default=2, help="untimed steps in a round")
     parser.add_argument("--steps", type=int, default=6, help="timed steps in a round")
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=os.cpu_count())
+    parser.add_argument("--fp32", action="store_true", help="hold both to fp32")
+    parser.add_argument("--avx2", action="store_true", help="hold both to fp32 and AVX2")
     parser.add_argument("--compile", action="store_true", help="also try torch.compile")
-    parser.add_argument("--propane", default=os.environ.get("PROPANE", ROOT / "build/bin/propane"))
+    parser.add_argument("--propane", default=PROPANE)
     parser.add_argument("--json", action="store_true")
     # For this script's own child processes.
     parser.add_argument("--torch-mode", help=argparse.SUPPRESS)
-    parser.add_argument("--config", help=argparse.SUPPRESS)
+    parser.add_argument("--folder", help=argparse.SUPPRESS)
     return parser.parse_args()
+
+
+def torch_model(args: argparse.Namespace, bf16: bool) -> Any:
+    import torch
+    import transformers
+
+    models: Any = transformers.AutoModelForCausalLM
+    if not args.lora_rank:
+        config = transformers.AutoConfig.from_pretrained(args.folder, use_cache=False)
+        return models.from_config(config, attn_implementation="sdpa", dtype=torch.float32)
+    import peft
+
+    dtype = torch.bfloat16 if bf16 else torch.float32
+    base = models.from_pretrained(args.folder, dtype=dtype, use_cache=False)
+    rank = args.lora_rank
+    lora = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear")
+    return peft.get_peft_model(base, lora)
 
 
 def time_torch(args: argparse.Namespace) -> list[float]:
     """Empty if this CPU has no such mode."""
     import torch
-    import transformers
 
     bf16 = "bf16" in args.torch_mode
-    if bf16 and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+    # AVX-512 without bf16 emulates it, at a third of the speed of fp32.
+    emulated = (
+        torch.backends.cpu.get_cpu_capability() == "AVX512"
+        and not torch.cpu._is_avx512_bf16_supported()
+    )
+    if bf16 and (emulated or not torch.ops.mkldnn._is_mkldnn_bf16_supported()):
         return []
     torch.set_num_threads(args.threads)
-    config = transformers.AutoConfig.from_pretrained(args.config, use_cache=False)
-    models: Any = transformers.AutoModelForCausalLM
-    model = models.from_config(config, attn_implementation="sdpa")
-    optimizer = torch.optim.AdamW(model.parameters(), 3e-4, betas=(0.9, 0.95), fused=True)
+    model = torch_model(args, bf16)
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    optimizer = torch.optim.AdamW(weights, 3e-4, betas=(0.9, 0.95), fused=True)
 
     def find_loss(rows: torch.Tensor) -> Any:
         with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
@@ -70,88 +86,77 @@ def time_torch(args: argparse.Namespace) -> list[float]:
 
     forward = torch.compile(find_loss) if "compiled" in args.torch_mode else find_loss
     times = []
-    for _ in range(WARM_UP_STEPS + args.steps):
-        rows = torch.randint(config.vocab_size, (args.batch_size, args.seq_len + 1))
+    for _ in range(args.warm_up + args.steps):
+        rows = torch.randint(model.config.vocab_size, (args.batch_size, args.seq_len + 1))
         start = time.perf_counter()
         forward(rows).backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
+        torch.nn.utils.clip_grad_norm_(weights, 1.0, foreach=True)
         optimizer.step()
         optimizer.zero_grad()
         times.append(1000 * (time.perf_counter() - start))
-    return times[WARM_UP_STEPS:]
+    return times[args.warm_up :]
 
 
-def run_child(command: list[object], result: Result) -> str:
-    """Returns its standard output, and notes its peak memory."""
-    with subprocess.Popen([str(word) for word in command], stdout=subprocess.PIPE) as child:
-        assert child.stdout is not None
-        output = child.stdout.read().decode()
-        _, status, usage = os.wait4(child.pid, 0)
-    if status != 0:
-        sys.exit(f"{command[0]} failed")
-    unit_bytes = 1 if sys.platform == "darwin" else 1024
-    result.peak_gb = max(result.peak_gb, usage.ru_maxrss * unit_bytes / 1e9)
-    return output
-
-
-def run_propane(args: argparse.Namespace, folder: Path, result: Result) -> None:
-    steps = WARM_UP_STEPS + args.steps
-    # Which rows of the embedding are read makes no difference, and any vocabulary has these.
-    ids = random.choices(range(256), k=steps * args.batch_size * args.seq_len + 1)
-    (folder / "tokens.bin").write_bytes(array.array("H", ids).tobytes())
+def measure(args: argparse.Namespace, folder: Path) -> dict[str, Result]:
+    only_fp32 = args.fp32 or args.avx2
+    peer = "peft" if args.lora_rank else "PyTorch"
+    modes = [f"{peer} fp32"] + ([] if only_fp32 else [f"{peer} bf16"])
+    modes += [f"{mode}, compiled" for mode in modes if args.compile]
+    results = {name: Result() for name in ["propane", *modes]}
+    model, peers_model = args.model, folder / "run"
+    if args.lora_rank:
+        model = peers_model = folder / "base"
+        export = ["export", "--model", args.model, "--format", "hf", "--dtype", "bf16"]
+        run_child([args.propane, *export, "--out", model], Result())
+    steps = args.warm_up + args.steps
     flags = {
-        "--model": args.model,
-        "--data": folder / "tokens.bin",
-        "--out": folder / "run",
+        "--model": model,
+        "--data": random_tokens(folder, steps * args.batch_size * args.seq_len + 1),
         "--steps": steps,
         "--batch-size": args.batch_size,
         "--seq-len": args.seq_len,
+        "--lora-rank": args.lora_rank,
         "--threads": args.threads,
-        "--device": "cpu",
-        "--val-fraction": 0,
+        "--precision": "fp32" if only_fp32 else "auto",
     }
-    words = [word for pair in flags.items() for word in pair]
-    run_child([args.propane, "train", "--overwrite", *words], result)
-    lines = (folder / "run/metrics.jsonl").read_text().splitlines()
-    result.step_ms += [json.loads(line)["step_ms"] for line in lines[WARM_UP_STEPS:]]
-
-
-def measure(args: argparse.Namespace) -> dict[str, Result]:
-    modes = ["PyTorch fp32", "PyTorch bf16 autocast"]
-    modes += [f"{mode}, compiled" for mode in modes if args.compile]
-    results = {name: Result() for name in ["propane", *modes]}
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        for _ in range(args.rounds):
-            run_propane(args, folder, results["propane"])
-            for mode in modes:
-                own_flags = ["--torch-mode", mode, "--config", folder / "run"]
-                output = run_child([sys.executable, *sys.argv, *own_flags], results[mode])
-                results[mode].step_ms += json.loads(output)
-    return {name: result for name, result in results.items() if result.step_ms}
+    for _ in range(args.rounds):
+        train(args.propane, folder / "run", flags, args.warm_up, results["propane"])
+        for mode in list(modes):
+            own_flags = ["--torch-mode", mode, "--folder", peers_model]
+            output = run_child([sys.executable, *sys.argv, *own_flags], results[mode])
+            results[mode].step_ms += json.loads(output)
+            if not results[mode].step_ms:
+                modes.remove(mode)
+                del results[mode]
+    return results
 
 
 def report(args: argparse.Namespace, results: dict[str, Result]) -> None:
     best = min((name for name in results if name != "propane"), key=lambda n: results[n].median_ms)
     ratio = results[best].median_ms / results["propane"].median_ms
+    memory = results["propane"].peak_gb / results[best].peak_gb
     if args.json:
         modes = {n: {"step_ms": r.median_ms, "peak_gb": r.peak_gb} for n, r in results.items()}
-        print(json.dumps({"model": args.model, "modes": modes, "best_peer": best, "ratio": ratio}))
+        figures = {"best_peer": best, "ratio": ratio, "memory_ratio": memory}
+        print(json.dumps({"model": args.model, "modes": modes, **figures}))
         return
     print(f"{args.model}, batch {args.batch_size}, sequence {args.seq_len}, {args.threads} threads")
     print(f"{'':32}{'median ms':>10}{'least':>10}{'most':>10}{'peak GB':>10}")
     for name, r in results.items():
         times = "".join(f"{ms:10.1f}" for ms in (r.median_ms, min(r.step_ms), max(r.step_ms)))
         print(f"{name:32}{times}{r.peak_gb:10.2f}")
-    print(f"propane is {ratio:.2f} times as fast as {best}")
+    print(f"propane is {ratio:.2f} times as fast as {best}, in {memory:.2f} of its memory")
 
 
 def main() -> None:
     args = parse_arguments()
     if args.torch_mode:
         print(json.dumps(time_torch(args)))
-    else:
-        report(args, measure(args))
+        return
+    if args.avx2:
+        os.environ.update(ONLY_AVX2)
+    with tempfile.TemporaryDirectory() as folder:
+        report(args, measure(args, Path(folder)))
 
 
 if __name__ == "__main__":

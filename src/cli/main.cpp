@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "cli/commands.h"
 #include "cli/parser.h"
+#include "kernels/simd_limit.h"
 #include "text/printable.h"
 
 namespace propane::cli {
@@ -45,6 +46,7 @@ ExitStatus fail(ExitStatus status, const char* kind, const char* message) {
 
 ExitStatus run(int argc, const char* const* argv) {
   try {
+    kernels::apply_simd_limit();
     const Command root = all_commands();
     const Command* command = parse(root, argc, argv);
     const ExitStatus status = command != nullptr ? command->run() : kDone;

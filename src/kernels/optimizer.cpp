@@ -35,11 +35,13 @@ float adamw_rows(const AdamW& u, const AdamWSlice& slice, float step_size, float
   const V epsilon = splat(u.epsilon), copy_factor = splat(slice.copy_factor);
   const bool copies = slice.copy.data != nullptr;
   V most = splat(0);
-  for (int64_t r = begin; r < end; ++r) {
+  // Rows with no gaps are one run, which matters where they are narrower than a vector.
+  const int64_t rows = !copies || slice.copy.stride == cols ? end - begin : 1;
+  for (int64_t r = begin; r < end; r += rows) {
     const Row weights(slice.weights + r * cols), gradients(slice.gradients + r * cols);
     const Row firsts(slice.first_moments + r * cols), seconds(slice.second_moments + r * cols);
     const Row copy = copies ? Row(slice.copy, r) : weights;
-    each_vector(cols, [&](int64_t i, int64_t n) HWY_ATTR {
+    each_vector(rows * cols, [&](int64_t i, int64_t n) HWY_ATTR {
       const V g = hn::Mul(gradients.load(i, n), scale);
       const V m = hn::MulAdd(firsts.load(i, n), beta1, hn::Mul(g, rest1));
       const V v = hn::MulAdd(seconds.load(i, n), beta2, hn::Mul(hn::Mul(g, g), rest2));

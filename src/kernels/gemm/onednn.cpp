@@ -7,6 +7,7 @@
 #include "kernels/blocked_gemm.h"
 #include "kernels/gemm/backend.h"
 #include "kernels/scratch.h"
+#include "kernels/simd_limit.h"
 
 namespace propane::kernels {
 namespace {
@@ -79,6 +80,7 @@ class Primitive final : public Gemm::Plan {
 }  // namespace
 
 bool has_fast_bf16() {
+  if (held_to_avx2()) return false;
   const auto wanted = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
   return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
 }
