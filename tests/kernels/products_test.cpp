@@ -49,6 +49,20 @@ TEST(Gemm, SeveralBlocksEachWay) {
   expect_every_layout_and_type(rng, 701, 3, 381);
 }
 
+TEST(Gemm, ANarrowResultTooLargeToSumAtOnce) {
+  Rng rng(7);
+  constexpr int64_t kM = 256, kN = 8200;
+  const Guarded a(rng, kM, 2, DType::kBF16), c(kM, kN, DType::kBF16);
+  for (const bool transposed : {false, true}) {
+    const Guarded b(rng, transposed ? kN : 2, transposed ? 2 : kN, DType::kBF16);
+    Gemm(a, b, c, {.transpose_b = transposed}).run(a->data, b->data, c->data);
+    EXPECT_TRUE(c.is([&](int64_t i, int64_t j) {
+      return a(i, 0) * (transposed ? b(j, 0) : b(0, j)) +
+             a(i, 1) * (transposed ? b(j, 1) : b(1, j));
+    }));
+  }
+}
+
 TEST(Gemm, TheSameBitsWithAnyNumberOfThreads) {
   Rng rng(7);
   const Guarded a(rng, 100, 500), b(rng, 500, 200), one(100, 200), five(100, 200);
