@@ -17,8 +17,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace propane::kernels::HWY_NAMESPACE {
 
-constexpr int64_t kTile = 64;  // Keys at a time: their values stay in the first-level cache.
-
 // The rows of one key head.
 struct Head {
   Head(const Matrix& cache, int64_t capacity, int64_t index)
@@ -34,66 +32,146 @@ HWY_INLINE Row row_of(const Matrix& m, int64_t r) {
   return {Matrix{static_cast<std::byte*>(m.data) + r * m.stride * kBytes, kType}, 0};
 }
 
-// One query: a vector holds channels.
+// to[k] = the sum of the lanes of the k-th vector. Together they need a third of the shuffles.
+HWY_INLINE void sum_four(V a, V b, V c, V d, float* to) {
+#if HWY_TARGET == HWY_SCALAR
+  to[0] = sum_of(a);
+  to[1] = sum_of(b);
+  to[2] = sum_of(c);
+  to[3] = sum_of(d);
+#else
+  const auto fold = [](V x, V y) HWY_ATTR {
+    return hn::Add(hn::InterleaveLower(kD, x, y), hn::InterleaveUpper(kD, x, y));
+  };
+  HWY_ALIGN float blocks[kLanes];
+  hn::Store(fold(fold(a, c), fold(b, d)), kD, blocks);
+  const hn::CappedTag<float, 4> four;
+  auto sum = hn::Load(four, blocks);
+  for (int64_t i = 4; i < kLanes; i += 4) sum = hn::Add(sum, hn::Load(four, blocks + i));
+  hn::StoreU(sum, four, to);
+#endif
+}
+
+// One token: a vector holds channels. Its keys are taken in stretches, so that even a few key heads
+// keep every thread busy, and each key is fetched once for all the queries that share it.
+constexpr int64_t kStretch = 128;
+
+// What a query makes of one stretch: its largest score, the sum of the exponentials, and the values
+// mixed by those.
+struct Partial {
+  static int64_t size(int64_t dim) { return round_up(round_up(dim, kLanes) + 2, 16); }
+  Partial(float* all, int64_t index, int64_t dim)
+      : mixed(all + index * size(dim)), most(mixed + size(dim) - 2), total(most + 1) {}
+  float *mixed, *most, *total;
+};
+
+// `queries` are scaled, and each is padded with zeros to whole vectors.
 template <DType kType>
-HWY_FLATTEN void attend_alone(Row query, const Head& head, int64_t seen, Row out) {
+HWY_FLATTEN void attend_stretch(const float* queries, int64_t group, const Head& head,
+                                int64_t first, int64_t count, float* partials) {
   const int64_t dim = head.keys.cols, wide = round_up(dim, kLanes);
   thread_local Scratch scratch;
-  float* q = scratch.get(2 * wide + head.keys.rows + 4);
-  float *sums = q + wide, *p = sums + wide;
-  const V scale = splat(1 / std::sqrt(static_cast<float>(dim)));
-  each_vector(dim, [&](int64_t i, int64_t n) HWY_ATTR {
-    hn::StoreU(hn::Mul(query.load(i, n), scale), kD, q + i);
-    hn::StoreU(splat(0), kD, sums + i);
-  });
-
+  float* scores = scratch.get(group * kStretch);
   // Four keys at once hide the latency of the multiply-add. Past the end, the last stands in.
-  const auto four = [&](const Matrix& m, int64_t t, int64_t k)
-                        HWY_ATTR { return row_of<kType>(m, std::min(t + k, seen - 1)); };
-  for (int64_t t = 0; t < seen; t += 4) {
-    const Row k0 = four(head.keys, t, 0), k1 = four(head.keys, t, 1);
-    const Row k2 = four(head.keys, t, 2), k3 = four(head.keys, t, 3);
-    V s0 = splat(0), s1 = s0, s2 = s0, s3 = s0;
-    each_vector(dim, [&](int64_t i, int64_t n) HWY_ATTR {
-      const V x = hn::LoadU(kD, q + i);
-      s0 = hn::MulAdd(x, k0.load(i, n), s0);
-      s1 = hn::MulAdd(x, k1.load(i, n), s1);
-      s2 = hn::MulAdd(x, k2.load(i, n), s2);
-      s3 = hn::MulAdd(x, k3.load(i, n), s3);
-    });
-    p[t] = sum_of(s0);
-    p[t + 1] = sum_of(s1);
-    p[t + 2] = sum_of(s2);
-    p[t + 3] = sum_of(s3);
+  const auto row = [&](const Matrix& m, int64_t t)
+                       HWY_ATTR { return row_of<kType>(m, first + std::min(t, count - 1)); };
+  for (int64_t t = 0; t < count; t += 4) {
+    const Row k0 = row(head.keys, t), k1 = row(head.keys, t + 1);
+    const Row k2 = row(head.keys, t + 2), k3 = row(head.keys, t + 3);
+    for (int64_t g = 0; g < group; ++g) {
+      V s0 = splat(0), s1 = s0, s2 = s0, s3 = s0;
+      each_vector(dim, [&](int64_t i, int64_t n) HWY_ATTR {
+        const V x = hn::LoadU(kD, queries + g * wide + i);
+        s0 = hn::MulAdd(x, k0.load(i, n), s0);
+        s1 = hn::MulAdd(x, k1.load(i, n), s1);
+        s2 = hn::MulAdd(x, k2.load(i, n), s2);
+        s3 = hn::MulAdd(x, k3.load(i, n), s3);
+      });
+      sum_four(s0, s1, s2, s3, scores + g * kStretch + t);
+    }
   }
 
-  const Row scores(p);
-  const V most = splat(largest(scores, seen));
-  V total = splat(0);
-  each_vector(seen, [&](int64_t i, int64_t n) HWY_ATTR {
-    const V e = first_lanes(exp_of(hn::Sub(scores.load(i, n), most)), n, splat(0));
-    total = hn::Add(total, e);
-    scores.store(e, i, n);
+  for (int64_t g = 0; g < group; ++g) {
+    const Partial partial(partials, g, dim);
+    float* p = scores + g * kStretch;
+    std::fill(p + count, p + kStretch, -FLT_MAX);
+    const int64_t length = round_up(count, std::max<int64_t>(kLanes, 4));
+    *partial.most = largest(Row(p), length);
+    V total = splat(0);
+    for (int64_t i = 0; i < length; i += kLanes) {
+      const V e = exp_of(hn::Sub(hn::LoadU(kD, p + i), splat(*partial.most)));
+      total = hn::Add(total, e);
+      hn::StoreU(e, kD, p + i);
+    }
+    *partial.total = sum_of(total);
+    std::fill_n(partial.mixed, wide, 0.0F);
+  }
+
+  for (int64_t t = 0; t < count; t += 4) {
+    const Row r0 = row(head.values, t), r1 = row(head.values, t + 1);
+    const Row r2 = row(head.values, t + 2), r3 = row(head.values, t + 3);
+    each_vector(dim, [&](int64_t i, int64_t n) HWY_ATTR {
+      const V v0 = r0.load(i, n), v1 = r1.load(i, n), v2 = r2.load(i, n), v3 = r3.load(i, n);
+      for (int64_t g = 0; g < group; ++g) {
+        const float* p = scores + g * kStretch + t;
+        float* mixed = Partial(partials, g, dim).mixed + i;
+        const V a = hn::MulAdd(splat(p[1]), v1, hn::Mul(splat(p[0]), v0));
+        const V b = hn::MulAdd(splat(p[3]), v3, hn::MulAdd(splat(p[2]), v2, a));
+        hn::StoreU(hn::Add(hn::LoadU(kD, mixed), b), kD, mixed);
+      }
+    });
+  }
+}
+
+void attend_token(const Matrix& q, const Matrix& cache, int64_t capacity, int64_t seen,
+                  const Matrix& y) {
+  const int64_t dim = cache.cols, wide = round_up(dim, kLanes), heads = q.cols / dim;
+  const int64_t key_heads = cache.rows / capacity / 2, group = heads / key_heads;
+  const int64_t stretches = ceil_div(seen, kStretch);
+  thread_local Scratch scratch;
+  float* queries = scratch.get(heads * (wide + ceil_div(capacity, kStretch) * Partial::size(dim)));
+  float* partials = queries + heads * wide;  // By stretch, then by query head.
+  const V scale = splat(1 / std::sqrt(static_cast<float>(dim)));
+  for (int64_t h = 0; h < heads; ++h) {
+    each_vector(dim, [&](int64_t i, int64_t n) HWY_ATTR {
+      hn::StoreU(hn::Mul(Row(q, 0, h * dim).load(i, n), scale), kD, queries + h * wide + i);
+    });
+  }
+
+  const auto attend =
+      cache.dtype == DType::kF32 ? attend_stretch<DType::kF32> : attend_stretch<DType::kF16>;
+  // Waking the other threads costs more than a short sequence does.
+  const int64_t grain = seen * q.cols < (1 << 14) ? key_heads * stretches : 1;
+  parallel_for(key_heads * stretches, grain, [&](int64_t begin, int64_t end) HWY_ATTR {
+    for (int64_t i = begin; i < end; ++i) {
+      const int64_t h = i / stretches, stretch = i % stretches, first = stretch * kStretch;
+      attend(queries + h * group * wide, group, Head(cache, capacity, h), first,
+             std::min(kStretch, seen - first),
+             Partial(partials, stretch * heads + h * group, dim).mixed);
+    }
   });
-  std::fill_n(p + seen, 3, 0.0F);
 
-  for (int64_t t = 0; t < seen; t += 4) {
-    const Row v0 = four(head.values, t, 0), v1 = four(head.values, t, 1);
-    const Row v2 = four(head.values, t, 2), v3 = four(head.values, t, 3);
-    const V p0 = splat(p[t]), p1 = splat(p[t + 1]), p2 = splat(p[t + 2]), p3 = splat(p[t + 3]);
+  for (int64_t h = 0; h < heads; ++h) {
+    const auto of = [&](int64_t s) HWY_ATTR { return Partial(partials, s * heads + h, dim); };
+    float most = -FLT_MAX, total = 0;
+    for (int64_t s = 0; s < stretches; ++s) most = std::max(most, *of(s).most);
+    for (int64_t s = 0; s < stretches; ++s) {
+      *of(s).most = std::exp(*of(s).most - most);  // From here on, the stretch's weight.
+      total += *of(s).most * *of(s).total;
+    }
     each_vector(dim, [&](int64_t i, int64_t n) HWY_ATTR {
-      const V a = hn::MulAdd(p1, v1.load(i, n), hn::Mul(p0, v0.load(i, n)));
-      const V b = hn::MulAdd(p3, v3.load(i, n), hn::MulAdd(p2, v2.load(i, n), a));
-      hn::StoreU(hn::Add(hn::LoadU(kD, sums + i), b), kD, sums + i);
+      V sum = splat(0);
+      for (int64_t s = 0; s < stretches; ++s) {
+        sum = hn::MulAdd(splat(*of(s).most), hn::LoadU(kD, of(s).mixed + i), sum);
+      }
+      Row(y, 0, h * dim).store(hn::Mul(sum, splat(1 / total)), i, n);
     });
   }
-  const V share = splat(1 / sum_of(total));
-  each_vector(dim, [&](int64_t i, int64_t n)
-                       HWY_ATTR { out.store(hn::Mul(hn::LoadU(kD, sums + i), share), i, n); });
 }
 
 // Many queries: a vector holds queries, so that no sum crosses lanes.
 constexpr int64_t kQueries = 2 * kLanes;
+constexpr int64_t kTile = 64;  // Keys at a time, which stay in the first-level cache.
 
 // out[i] += the sum over j of a[i * a_i + j * a_j] * b[j], where rows of out and b are kQueries
 // wide. It goes on to a multiple of four rows.
@@ -199,21 +277,9 @@ void attend_many(const Matrix& q, const Head& head, int64_t first_col, int64_t g
 
 void attend_to_cache(const Matrix& q, const Matrix& cache, int64_t capacity, int64_t position,
                      const Matrix& y) {
-  const int64_t dim = cache.cols, heads = q.cols / dim, key_heads = cache.rows / capacity / 2;
-  const int64_t group = heads / key_heads;
-  if (q.rows == 1) {
-    const auto attend =
-        cache.dtype == DType::kF32 ? attend_alone<DType::kF32> : attend_alone<DType::kF16>;
-    // Waking the other threads costs more than a short sequence does.
-    const int64_t grain = std::max<int64_t>((1 << 14) / ((position + 1) * dim), 1);
-    parallel_for(heads, grain, [&](int64_t begin, int64_t end) HWY_ATTR {
-      for (int64_t h = begin; h < end; ++h) {
-        attend(Row(q, 0, h * dim), Head(cache, capacity, h / group), position + 1,
-               Row(y, 0, h * dim));
-      }
-    });
-    return;
-  }
+  if (q.rows == 1) return attend_token(q, cache, capacity, position + 1, y);
+  const int64_t dim = cache.cols, key_heads = cache.rows / capacity / 2;
+  const int64_t group = q.cols / dim / key_heads;
   const int64_t blocks = ceil_div(q.rows * group, kQueries);
   parallel_for(key_heads * blocks, 1, [&](int64_t i, int64_t /*end*/) HWY_ATTR {
     const int64_t h = i / blocks;
