@@ -96,10 +96,8 @@ CachedPasses::CachedPasses(Sequence& sequence, compiler::Options options, engine
 }
 
 int64_t CachedPasses::prefill_length(int64_t tokens) const {
-  if (engine_ == nullptr) return std::min(round_up(tokens, kHostStep), kLongestOnHost);
-  // A pass is bound by reading its weights, so a long one costs no more than two short ones.
-  const auto [shorter, longer] = kEnginePrefillLengths;
-  return tokens > 2 * shorter ? longer : shorter;
+  return engine_ != nullptr ? engine_prefill_length(tokens)
+                            : std::min(round_up(tokens, kHostStep), kLongestOnHost);
 }
 
 CachedPass* CachedPasses::find(int64_t length) const {

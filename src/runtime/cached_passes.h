@@ -17,6 +17,10 @@ namespace propane::runtime {
 // The length of the pass that decodes. It alone gives logits; longer ones only fill the cache.
 inline constexpr int64_t kDecodeLength = 1;
 
+// For the first of so many tokens to prefill. There are only two, as each holds the weights again.
+// The long one is predicted to cost up to four short ones, so it must be nearly full.
+constexpr int64_t engine_prefill_length(int64_t tokens) { return tokens > 192 ? 256 : 64; }
+
 // `options` for a pass of this length.
 compiler::Options options_for_pass(compiler::Options options, int64_t length);
 
@@ -85,8 +89,5 @@ class CachedPasses {
   int64_t filled_bytes_ = 0;
   std::map<int64_t, std::unique_ptr<CachedPass>> passes_;
 };
-
-// The engine's passes for prefill. Each holds the baked weights again, so there are few.
-inline constexpr int64_t kEnginePrefillLengths[] = {64, 256};
 
 }  // namespace propane::runtime

@@ -5,11 +5,9 @@
 #include <utility>
 
 #include "base/error.h"
-#include "compiler/caching.h"
-#include "compiler/compile.h"
 #include "runtime/cached_passes.h"
 #include "runtime/decoder_check.h"
-#include "runtime/memory_need.h"
+#include "runtime/decoder_plan.h"
 
 namespace propane::runtime {
 namespace {
@@ -17,103 +15,28 @@ namespace {
 constexpr std::string_view kOutOfRange =
     "the model's activations are too large for the engine's fp16";
 
-bool uses(Sides sides, Side side) { return sides.prefill == side || sides.decode == side; }
-
-// The slots are the width of the engine's scores, which it wants in whole multiples of 64.
-int64_t slots_of(const DecoderOptions& options) {
-  return uses(options.sides, Side::kEngine) ? round_up(options.capacity, 64) : options.capacity;
-}
-
-compiler::Options options_for(Side side, const graph::Model& model, const DecoderOptions& asked) {
-  compiler::Options options = asked.compiler;
-  options.plan = side == Side::kEngine ? compiler::Plan::kFused : compiler::Plan::kHost;
-  options.block_plans.clear();
-  options.recompute = false;
-  options.cache_capacity = slots_of(asked);
-  // Weights that are read in place have no narrow copy.
-  if (model.frozen().empty()) options.precision = DType::kF32;
-  options.baking.on = side == Side::kEngine;
-  options.baking.most_programs /= std::ssize(kEnginePrefillLengths) + 1;
-  return options;
-}
-
-DType cache_dtype(const graph::Model& model, const DecoderOptions& options) {
-  const bool exact = !uses(options.sides, Side::kEngine) &&
-                     options_for(Side::kHost, model, options).precision == DType::kF32;
-  return exact ? DType::kF32 : DType::kF16;
-}
-
-// Throws Error if the chip cannot take the model or the cache.
-uint64_t bytes_for_passes(Side side, const graph::Model& model, const DecoderOptions& options) {
-  if (side == Side::kEngine && slots_of(options) > options.compiler.chip->max_extent) {
-    throw Error(
-        "a context of {} tokens is more than the {} that {} takes; use a smaller --context, "
-        "or --device cpu",
-        options.capacity, options.compiler.chip->max_extent, options.compiler.chip->name);
-  }
-  const compiler::Schedule schedule =
-      compiler::compile(model, options_for_pass(options_for(side, model, options), kDecodeLength));
-  const uint64_t shared = sizeof(float) * total_elements(model.parameters());
-  const uint64_t own = memory_need_bytes(model, schedule) - shared;
-  // Each pass on the engine has the weights again, but for the host's share.
-  int64_t passes = 1;
-  if (side == Side::kEngine) {
-    const auto [shorter, longer] = kEnginePrefillLengths;
-    const int64_t for_prefill = options.capacity > 2 * shorter ? 2 : 1;
-    passes =
-        (options.sides.prefill == side ? for_prefill : 0) + (options.sides.decode == side ? 1 : 0);
-  }
-  return own + (passes - 1) * (own - schedule.frozen_bytes);
-}
-
-// The options that will hold: with verdicts, the host takes a model that the chip cannot.
-DecoderOptions fit(const graph::Model& model, DecoderOptions options) {
-  PROPANE_CHECK(options.capacity > 0, "a cache of {} tokens", options.capacity);
-  uint64_t need = sizeof(float) * total_elements(model.parameters());
-  if (uses(options.sides, Side::kEngine)) {
-    PROPANE_CHECK(options.engine != nullptr && options.compiler.chip != nullptr,
-                  "a side on the engine needs an engine and its chip");
-    try {
-      need += bytes_for_passes(Side::kEngine, model, options);
-    } catch (const Error& error) {
-      if (!options.verdicts) throw;
-      options.notify(fmt::format("generation will run on the CPU: {}", error.what()));
-      options.sides = {};
-    }
-  }
-  if (!uses(options.sides, Side::kEngine)) options.engine = nullptr;
-  if (uses(options.sides, Side::kHost)) need += bytes_for_passes(Side::kHost, model, options);
-  const uint64_t cache = KvCache::size_bytes(
-      compiler::cache_shapes(model.inlined(), slots_of(options)), cache_dtype(model, options));
-  if (const uint64_t have = usable_memory_bytes(); need + cache > have) {
-    throw Error(
-        "generating needs {:.1f} GB of memory for the model and {:.1f} for a context of {} tokens, "
-        "and may have {:.1f}; try {}",
-        static_cast<double>(need) / 1e9, static_cast<double>(cache) / 1e9, options.capacity,
-        static_cast<double>(have) / 1e9,
-        need < have ? "a smaller --context" : "--quantize w8, or a smaller model");
-  }
-  return options;
-}
-
 }  // namespace
 
 struct Decoder::State {
   State(const graph::Model& model, const TensorSet& weights, const DecoderOptions& asked,
         ReadFrozen read_frozen)
-      : options(fit(model, asked)),
-        sides(options.sides),
+      : options(asked),
+        plan(plan_decoder(model, asked)),
+        sides(plan.sides),
         sequence{model, weights, std::move(read_frozen),
-                 KvCache(compiler::cache_shapes(model.inlined(), slots_of(options)),
-                         cache_dtype(model, options), options.engine)} {}
+                 KvCache(plan.cache_shapes, plan.cache_dtype,
+                         uses(sides, Side::kEngine) ? options.engine : nullptr)} {
+    PROPANE_CHECK(options.engine != nullptr || !uses(sides, Side::kEngine), "there is no engine");
+  }
 
   Side& side_for(bool decodes) { return decodes ? sides.decode : sides.prefill; }
 
   CachedPasses& passes_on(Side side) {
     std::optional<CachedPasses>& passes = side == Side::kEngine ? on_engine : on_host;
     if (passes) return *passes;
-    return passes.emplace(sequence, options_for(side, sequence.model, options),
-                          side == Side::kEngine ? options.engine : nullptr, options.lender);
+    const bool host = side == Side::kHost;
+    return passes.emplace(sequence, host ? plan.host : plan.engine, host ? nullptr : options.engine,
+                          options.lender);
   }
 
   // The cache is the host's to read too, so it can take over at any token.
@@ -188,6 +111,7 @@ struct Decoder::State {
   }
 
   const DecoderOptions options;
+  const DecoderPlan plan;
   Sides sides;
   Sequence sequence;
   std::optional<CachedPasses> on_host, on_engine;

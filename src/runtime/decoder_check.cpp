@@ -14,8 +14,8 @@ namespace {
 // Tokens to put before the trial in an empty cache, so that reading the cache is tried too.
 constexpr int64_t kLead = 5;
 
-// Of a result's size. Rounding stays well under these; a wrong op, binding or stride lands above.
-double tolerance_of(Quantize quantize) { return quantize == Quantize::kNone ? 0.05 : 0.25; }
+// Of a result's size. fp16 reaches 0.03 on GPT-2's logits; a wrong op, binding or stride is near 1.
+double tolerance_of(Quantize quantize) { return quantize == Quantize::kNone ? 0.1 : 0.25; }
 
 using Results = std::vector<std::vector<float>>;
 

@@ -12,6 +12,7 @@
 #include "mil/parser.h"
 #include "model/decoder.h"
 #include "runtime/cached_passes.h"
+#include "runtime/decoder_plan.h"
 #include "runtime/job.h"
 #include "support/files.h"
 #include "support/messages.h"
@@ -109,7 +110,7 @@ struct Text : Job {
   DecoderOptions on(Sides sides) {
     return {.capacity = seq,
             .sides = sides,
-            .compiler = {.chip = &target::find_chip("m4")},
+            .compiler = {.chip = &target::find_chip("m4"), .baking = {.on = true}},
             .engine = &engine,
             .notify = [this](const std::string& notice) { notices += notice + "\n"; }};
   }
@@ -189,6 +190,18 @@ TEST_P(Pipelines, EqualAfreshWithAdaptersBiasesAndScaledRope) {
   config.rope_scaling = {.factor = 4, .original_positions = 16};
   Text text(config, 23, lora_on_all(config));
   expect_same(text, {20, 1, 2});
+}
+
+TEST_P(Pipelines, StayNearAfreshInInt8) {
+  Text text(small(model::Architecture::kQwen3), 23);
+  DecoderOptions options = text.on(GetParam());
+  options.compiler.baking.quantize = Quantize::kW8;
+  Decoder decoder = text.open(options);
+  for (const int64_t count : {20, 1, 2}) {
+    const double error = text.feed(decoder, count);
+    EXPECT_LT(error, 0.15);
+    EXPECT_GT(error, kHalf / 2);  // It is int8.
+  }
 }
 
 TEST_P(Pipelines, ForgetWhatTheyRewindOver) {
@@ -291,6 +304,60 @@ TEST(Decoder, RefusesWhatCannotFit) {
   options.capacity = int64_t{1} << 40;
   EXPECT_TRUE(test::refuses([&] { text.open(options); }, "a smaller --context"));
   EXPECT_EQ(text.values_read, 0);
+}
+
+// Every pass that a decoder with both sides on the engine could load.
+std::vector<compiler::Schedule> passes_of(const graph::Model& model, const target::Chip& chip,
+                                          Quantize quantize = Quantize::kNone) {
+  const DecoderPlan plan = plan_decoder(
+      model, {.capacity = 1000,
+              .sides = kOnEngine,
+              .compiler = {.chip = &chip, .baking = {.on = true, .quantize = quantize}}});
+  std::vector<compiler::Schedule> passes;
+  for (const int64_t length : {1, 64, 256}) {
+    passes.push_back(compiler::compile(model, options_for_pass(plan.engine, length)));
+  }
+  return passes;
+}
+
+TEST(Decoder, BreaksNoRuleOfAnyChip) {
+  for (const auto architecture : {model::Architecture::kQwen3, model::Architecture::kGpt2}) {
+    model::Config config = small(architecture);
+    config.layers = 2;
+    config.vocab_size = 50257;
+    const graph::Model model = model::build_decoder(config, model::Lora{});
+    for (const char* name : {"m1", "m2", "m3", "m4", "m5"}) {
+      const target::Chip& chip = target::find_chip(name);
+      for (const compiler::Schedule& pass : passes_of(model, chip)) {
+        for (const compiler::Program& program : pass.programs) {
+          for (const target::Finding& finding :
+               target::check(mil::parse(program.files.text, program.name), chip)) {
+            // Rows are padded (R13), and large scores are only slow (R40).
+            EXPECT_TRUE(finding.rule == "R13" || finding.rule == "R40") << describe(finding);
+          }
+        }
+      }
+    }
+  }
+}
+
+TEST(Decoder, KeepsDeepModelsInsideTheRation) {
+  model::Config config = small(model::Architecture::kQwen3);
+  config.layers = 32;
+  const auto programs = [&](const model::Lora& lora) {
+    std::vector<size_t> counts;
+    const graph::Model model = model::build_decoder(config, lora);
+    for (const compiler::Schedule& pass : passes_of(model, target::find_chip("m4"))) {
+      counts.push_back(pass.programs.size());
+    }
+    return counts;
+  };
+  // Three of 11 layers or fewer, as each layer's cache is an input, and the head for decoding.
+  EXPECT_EQ(programs({}), (std::vector<size_t>{4, 3, 3}));
+  for (const size_t count : programs(lora_on_all(config))) EXPECT_LE(count, 30);
+  const graph::Model adapted = model::build_decoder(config, lora_on_all(config));
+  EXPECT_TRUE(test::refuses([&] { passes_of(adapted, target::find_chip("m4"), Quantize::kW8); },
+                            "merge any adapter"));
 }
 
 class CheckedDecoder : public testing::Test {

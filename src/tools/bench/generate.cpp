@@ -9,6 +9,7 @@
 #include "compiler/baking.h"
 #include "compiler/compile.h"
 #include "runtime/cached_passes.h"
+#include "runtime/decoder_plan.h"
 #include "runtime/session.h"
 #include "tools/doctor/doctor.h"
 
@@ -41,12 +42,11 @@ double tolerance_of(const compiler::Options& options, runtime::Sides sides) {
 // Of the engine's calls alone. Empty if the chip would refuse the model.
 std::optional<double> predict_decode_ms(const graph::Model& model, compiler::Options options,
                                         int64_t capacity) {
-  options.plan = compiler::Plan::kFused;
-  options.block_plans.clear();
-  options.cache_capacity = round_up(capacity, 64);
   options.baking.on = true;
   try {
-    const compiler::Options pass = runtime::options_for_pass(options, runtime::kDecodeLength);
+    const compiler::Options pass = runtime::options_for_pass(
+        runtime::plan_engine_side(model, {capacity, {Side::kEngine, Side::kEngine}, options}),
+        runtime::kDecodeLength);
     return compiler::predict_ms(compiler::compile(model, pass), *options.chip);
   } catch (const Error&) {
     return std::nullopt;

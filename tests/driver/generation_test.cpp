@@ -1,0 +1,56 @@
+// `propane generate --device ane` through the stand-in: the tokens of `emu`, or else the CPU's.
+#include "base/json.h"
+#include "driver/program_fixture.h"
+
+namespace propane::test {
+namespace {
+
+class Generation : public ProgramOnStandIn {
+ protected:
+  struct Made {
+    std::string ids, prefill, decode, notices;
+  };
+
+  void SetUp() override {
+    ProgramOnStandIn::SetUp();
+    // The weights are large, so that the next token depends on far more than the last.
+    scratch_.write("config.json", R"({"model_type": "qwen3", "vocab_size": 256, "hidden_size": 24,
+        "intermediate_size": 40, "num_hidden_layers": 2, "num_attention_heads": 4,
+        "num_key_value_heads": 2, "head_dim": 6, "initializer_range": 0.3})");
+  }
+
+  Made generate(const std::string& flags) {
+    const Exit exit = run(
+        "generate --model config.json --prompt thecatsat --max-tokens 12 --temperature 0 --json " +
+        flags);
+    EXPECT_EQ(exit.status, 0) << exit.err;
+    EXPECT_FALSE(left_files());
+    const Json json = Json::parse(exit.out, flags, "");
+    return {json["ids"].dump(), json["prefill_device"].string(), json["device"].string(), exit.err};
+  }
+};
+
+TEST_F(Generation, EachPipelineGivesTheTokensOfEmu) {
+  for (const std::string sides : {"", " --prefill-device cpu", " --decode-device cpu"}) {
+    const Made made = generate("--device ane" + sides);
+    EXPECT_EQ(made.ids, generate("--device emu" + sides).ids);
+    EXPECT_EQ(made.prefill, sides == " --prefill-device cpu" ? "cpu" : "ane");
+    EXPECT_EQ(made.decode, sides == " --decode-device cpu" ? "cpu" : "ane");
+    EXPECT_FALSE(mentions(made.notices, "failed"));
+  }
+}
+
+TEST_F(Generation, AWrongOrRefusingEngineLeavesItToTheCpu) {
+  const std::string want = generate("--device cpu").ids;
+  for (const auto& [fault, words] : {std::pair{"CORRUPT", "wrong by"}, {"REFUSE", "InvalidMIL"}}) {
+    set("XDG_CACHE_HOME", scratch_ / fault);
+    inject(fault, "exp");
+    const Made made = generate("--device auto");
+    EXPECT_EQ(made.ids, want);
+    EXPECT_EQ(made.prefill + " " + made.decode, "cpu cpu");
+    EXPECT_TRUE(mentions(made.notices, words));
+  }
+}
+
+}  // namespace
+}  // namespace propane::test
