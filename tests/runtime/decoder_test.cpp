@@ -271,7 +271,7 @@ TEST(Decoder, HandsOverWithoutCopyingTheCache) {
       EXPECT_EQ(decoder.traffic().cache_bytes, (prompt + 1) * kTokenBytes);
       // In: the embedding, the mask and RoPE's factors. Out: the logits, and one token's keys.
       EXPECT_EQ(decoder.traffic().crossing_bytes - before,
-                sides.decode == Side::kHost ? 0 : 2 * (36 + 128 + 20 + 53) + kTokenBytes);
+                sides.decode == Side::kHost ? 0 : int64_t{2} * (36 + 128 + 20 + 53) + kTokenBytes);
     }
     EXPECT_EQ(crossing[0], crossing[1]);
   }
