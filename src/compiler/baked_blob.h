@@ -18,13 +18,9 @@ struct BakedMatrix {
   bool transposed = false;  // For an input's gradient; only in fp16.
   float boost = 1;
   Quantize mode = Quantize::kNone;
-  std::vector<float> ranges;  // As in Calibrated.
+  std::vector<float> ranges, steering;  // As in Calibrated.
   bool operator==(const BakedMatrix&) const = default;
 };
-
-// An activation of this magnitude, once it has met kInputScales, is the largest int8.
-inline constexpr float kActivationStep = 0x1p-7F;
-inline constexpr float kActivationRange = 127 * kActivationStep;
 
 struct BakedBlob {
   enum class Kind {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "target/chip.h"
+#include "compiler/scaling.h"
 
 namespace propane::compiler {
 namespace {
@@ -21,7 +21,7 @@ Tensor filters(MilBuilder& builder, int matrix, const BakedMatrix& w, BakedBlob:
 
 Tensor convolve(Tensor x, int matrix, const BakedMatrix& w) {
   const int64_t depth = x.shape()[1], outputs = w.transposed ? w.cols : w.rows;
-  const int64_t depth_step = piece_size(depth, target::kFastContraction);
+  const int64_t depth_step = x.builder->cut(depth);
   const int64_t output_step = piece_size(outputs, kMostOutputs);
   std::vector<Tensor> tiles;
   for (int64_t row = 0; row < outputs; row += output_step) {
@@ -31,7 +31,7 @@ Tensor convolve(Tensor x, int matrix, const BakedMatrix& w) {
                                      std::min(depth_step, depth - col)};
       Tensor part = slice(x, 1, col, window.cols);
       // After the slice: the engine multiplies in int8 only straight from a `dequantize`.
-      if (w.mode == Quantize::kW8A8) part = through_int8(part, kActivationStep);
+      if (w.mode == Quantize::kW8A8) part = through_int8(part, 1.0F / 127);
       const Tensor piece = conv(part, filters(*x.builder, matrix, w, window));
       sum = sum ? *sum + piece : piece;
     }
@@ -46,12 +46,16 @@ Tensor project_baked(Tensor x, const BakedMatrix& w, float factor, bool limited,
   MilBuilder& builder = *x.builder;
   const int matrix = builder.declare(w);
   if (w.mode == Quantize::kW8A8) {
-    // Inputs saturate, so each row's worst sum is known beforehand, and no limiter is needed.
     const Tensor before =
         builder.baked({Kind::kInputScales, matrix, {0, 1, 0, w.cols}}, {1, w.cols, 1, 1});
     const Tensor after =
         builder.baked({Kind::kOutputScales, matrix, {0, w.rows, 0, 1}}, {1, w.rows, 1, 1});
-    return convolve(x * before, matrix, w) * after * factor;
+    // Each token is brought to a peak of 1: with a fixed scale, text unlike the calibration's
+    // saturates. Each row's worst sum is then known beforehand, so this is the limiter too.
+    x = x * before;
+    const Tensor peak = binary("maximum", reduce("reduce_max", unary("abs", x), 1), 0x1p-10F);
+    gauge.watch_magnitudes(peak, kOnlyFinite);
+    return convolve(x / peak, matrix, w) * after * (peak * factor);
   }
   if (!limited) return convolve(x, matrix, w) * factor;
   const Tensor bound = builder.baked({Kind::kBound, matrix, {0, 1, 0, 1}}, {1, 1, 1, 1});

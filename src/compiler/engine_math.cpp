@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "compiler/scaling.h"
-#include "target/chip.h"
 
 namespace propane::compiler {
 namespace {
@@ -87,21 +86,17 @@ void Gauge::watch_magnitudes(Tensor x, float safe) {
   worst_ = worst_ ? binary("maximum", *worst_, x) : x;
 }
 
-int64_t piece_size(int64_t size, int64_t most) {
-  return round_up(ceil_div(size, ceil_div(size, most)), 64);
-}
-
 Tensor token_limiter(Tensor x, Tensor bound, Gauge& gauge) {
   return limiter(reduce("reduce_l1_norm", x * kLimiterBeforeSum, 1) * bound, gauge);
 }
 
 Tensor contract(Tensor x, bool transpose_x, Tensor y, bool transpose_y) {
   const int64_t depth = x.shape()[transpose_x ? 2 : 3];
-  if (depth <= target::kFastContraction) return matmul(x, transpose_x, y, transpose_y);
+  const int64_t step = x.builder->cut(depth);
+  if (depth <= step) return matmul(x, transpose_x, y, transpose_y);
   // The pieces are cut along the height: a slice along the width corrupts large values.
   if (!transpose_x) x = transpose(x);
   if (transpose_y) y = transpose(y);
-  const int64_t step = piece_size(depth, target::kFastContraction);
   std::optional<Tensor> sum;
   for (int64_t begin = 0; begin < depth; begin += step) {
     const int64_t size = std::min(step, depth - begin);

@@ -24,9 +24,6 @@ class Gauge {
   std::optional<Tensor> worst_;
 };
 
-// The size of the fewest pieces, all but the last alike, that keep to `most` each.
-int64_t piece_size(int64_t size, int64_t most);
-
 // What each token of x is divided by, so that no sum overflows against a weight of this `bound`.
 Tensor token_limiter(Tensor x, Tensor bound, Gauge& gauge);
 

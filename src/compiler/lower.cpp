@@ -8,6 +8,8 @@
 #include "compiler/cache_math.h"
 #include "compiler/engine_math.h"
 #include "compiler/scaling.h"
+#include "mil/parser.h"
+#include "target/cost.h"
 
 namespace propane::compiler {
 
@@ -44,6 +46,7 @@ void choose_width(const Baking& baking, BakedMatrix& w) {
   for (const Calibrated& known : baking.calibration) {
     if (!known.holds(w.offset)) continue;
     w.mode = std::min(baking.quantize, known.mode);
+    if (w.mode != Quantize::kNone) w.steering = known.steering;
     if (w.mode != Quantize::kW8A8) continue;
     w.ranges = known.ranges;
     w.boost = 1;  // Each row has a scale of its own.
@@ -52,8 +55,15 @@ void choose_width(const Baking& baking, BakedMatrix& w) {
 
 class Lowering {
  public:
-  Lowering(const Graph& graph, const std::vector<bool>& gradients, const LowerOptions& options)
-      : graph_(graph), gradients_(gradients), options_(options), pass_(options.pass) {}
+  Lowering(const Graph& graph, const std::vector<bool>& gradients, const LowerOptions& options,
+           int64_t most_terms)
+      : graph_(graph),
+        gradients_(gradients),
+        options_(options),
+        pass_(options.pass),
+        builder_(most_terms) {}
+
+  [[nodiscard]] int64_t longest_piece() const { return builder_.longest_piece(); }
 
   Lowered run(const Region& region) {
     list_inputs(region);
@@ -265,7 +275,27 @@ Shape engine_shape(const Shape& shape, PassShape pass) {
 
 Lowered lower(const Graph& graph, const std::vector<bool>& gradients, const Region& region,
               const LowerOptions& options) {
-  return Lowering(graph, gradients, options).run(region);
+  // A shorter contraction lets the chip hold more rows, and so read the other operand less often,
+  // but its pieces must be added up. The cost model weighs the two, over the whole program.
+  constexpr int64_t kFewestTerms = 512;
+  const auto cost_of = [&](const Lowered& lowered) {
+    return target::predict(mil::parse(lowered.files.text), *options.placement.options().chip);
+  };
+  Lowering first(graph, gradients, options, target::kFastContraction);
+  Lowered best = first.run(region);
+  if (first.longest_piece() <= kFewestTerms) return best;
+  target::Cost least = cost_of(best);
+  for (int64_t most = target::kFastContraction / 2;
+       most >= kFewestTerms && least.bound == target::Bound::kBandwidth; most /= 2) {
+    if (most >= first.longest_piece()) continue;
+    Lowered other = Lowering(graph, gradients, options, most).run(region);
+    const target::Cost cost = cost_of(other);
+    // A smaller gain is not worth the fp16 sums.
+    if (cost.predicted_ms > 0.98 * least.predicted_ms) break;
+    best = std::move(other);
+    least = cost;
+  }
+  return best;
 }
 
 }  // namespace propane::compiler

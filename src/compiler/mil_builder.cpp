@@ -44,6 +44,16 @@ uint64_t ProgramFiles::weight_file_bytes() const {
 
 Shape Tensor::shape() const { return builder->shape(*this); }
 
+int64_t piece_size(int64_t size, int64_t most) {
+  return round_up(ceil_div(size, ceil_div(size, most)), 64);
+}
+
+int64_t MilBuilder::cut(int64_t terms) {
+  const int64_t piece = piece_size(terms, most_terms_);
+  longest_piece_ = std::max(longest_piece_, piece);
+  return piece;
+}
+
 Tensor MilBuilder::intern(const std::string& key, Node node) {
   const auto [entry, is_new] = known_.try_emplace(key, static_cast<int>(nodes_.size()));
   if (is_new) nodes_.push_back(std::move(node));

@@ -10,6 +10,7 @@
 
 #include "compiler/baked_blob.h"
 #include "mil/program.h"
+#include "target/chip.h"
 
 namespace propane::compiler {
 
@@ -23,6 +24,9 @@ struct ProgramFiles {
   [[nodiscard]] uint64_t weight_file_bytes() const;
   bool operator==(const ProgramFiles&) const = default;
 };
+
+// The size of the fewest pieces, all but the last alike, that keep to `most` each.
+int64_t piece_size(int64_t size, int64_t most);
 
 class MilBuilder;
 
@@ -40,6 +44,13 @@ class MilBuilder {
     std::vector<Tensor> operands;
     bool variadic = false;
   };
+
+  // No matmul or convolution is to sum more terms than `most_terms`.
+  explicit MilBuilder(int64_t most_terms = target::kFastContraction) : most_terms_(most_terms) {}
+  // The length of the pieces that a contraction is to be cut into; if it is not, no less than its
+  // own.
+  int64_t cut(int64_t terms);
+  [[nodiscard]] int64_t longest_piece() const { return longest_piece_; }
 
   // Inputs are named i00, i01, ... and outputs o00, o01, ...: the engine binds them in name order.
   Tensor input(const Shape& shape);
@@ -74,6 +85,7 @@ class MilBuilder {
   };
   Tensor intern(const std::string& key, Node node);
 
+  int64_t most_terms_, longest_piece_ = 0;
   std::vector<Node> nodes_;
   std::vector<BakedMatrix> matrices_;
   std::map<std::string, int> known_;

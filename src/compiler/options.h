@@ -50,8 +50,9 @@ struct Calibrated {
   int64_t outputs = 0;
   int64_t inputs = 0;
   Quantize mode = Quantize::kNone;
-  // For kW8A8, the magnitude at which each input channel saturates.
+  // For kW8A8, the magnitude that each input channel is measured against.
   std::vector<float> ranges;
+  std::vector<float> steering;  // For rounding the weights; with none, each goes to the nearest.
 
   [[nodiscard]] bool holds(int64_t at) const {
     return at >= offset && at < offset + outputs * inputs;

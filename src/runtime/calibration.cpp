@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <limits>
+#include <numbers>
 #include <numeric>
 
 #include "base/error.h"
@@ -10,7 +12,7 @@
 #include "kernels/convert.h"
 #include "kernels/gemm.h"
 #include "runtime/executor.h"
-#include "runtime/int8_row.h"
+#include "runtime/int8_rounding.h"
 #include "runtime/updater.h"
 
 namespace propane::runtime {
@@ -22,11 +24,9 @@ using kernels::Matrix;
 using Floats = std::vector<float>;
 
 constexpr int64_t kSampledOutputs = 256;
-// Other text reaches further than the sample did.
-constexpr float kHeadroom = 1.5F;
 // How much of the channels' unevenness moves from the activations into the weights: the alpha of
 // SmoothQuant (Xiao et al., 2022).
-constexpr float kSmoothings[] = {0.35F, 0.5F, 0.65F, 0.8F};
+constexpr float kSmoothings[] = {0.25F, 0.5F, 0.75F};
 
 // A frozen projection, and where a copy of its input is left.
 struct Tap {
@@ -68,7 +68,7 @@ void raise_peaks(std::span<const float> rows, Floats& peaks) {
 }
 
 // One projection's inputs, and a sample of its output channels. Ranges are fitted to the first half
-// of the tokens and errors measured on the second, so that saturation counts.
+// of the tokens and errors measured on the second, as on text unseen.
 class Probe {
  public:
   Probe(const Tap& tap, const Matrix& inputs, const FrozenSource& frozen, bool is_classifier)
@@ -104,7 +104,8 @@ class Probe {
         if (found < least) best = smoothing;
         least = std::min(least, found);
       }
-      if (least < tolerance) {
+      // The weights and the activations each have that allowance.
+      if (least < tolerance * std::numbers::sqrt2) {
         choice.mode = Quantize::kW8A8;
         choice.ranges = ranges(all_peaks_, best);
         return;
@@ -151,20 +152,19 @@ class Probe {
                 std::pow(std::max(w_peaks_[c], w_floor), smoothing - 1);
       reach = std::max(reach, peaks[c] / made[c]);
     }
-    for (float& range : made) range *= kHeadroom * reach;
+    for (float& range : made) range *= reach;
     return made;
   }
 
   // The root mean square over the tokens. With no ranges, only the weights are rounded.
   [[nodiscard]] double error_with(const Floats& ranges) const {
-    Floats x = x_, w = w_, scales;
-    std::ranges::transform(ranges, std::back_inserter(scales), input_scale);
+    Floats x = x_, w = w_;
+    const Floats scales = input_scales(ranges);
     for (int64_t t = 0; !scales.empty() && t < tokens_; ++t) {
-      for (int64_t c = 0; c < depth_; ++c) {
-        float& value = x[t * depth_ + c];
-        value =
-            nearest_int8(value * scales[c] / compiler::kActivationStep) * compiler::kActivationStep;
-      }
+      const std::span<float> token = std::span(x).subspan(t * depth_, depth_);
+      for (int64_t c = 0; c < depth_; ++c) token[c] *= scales[c];
+      const float step = round_row(token, {});
+      for (float& value : token) value *= step;
     }
     for (int64_t r = 0; r < outputs_; ++r) {
       const std::span<float> row = std::span(w).subspan(r * depth_, depth_);
@@ -223,9 +223,13 @@ std::vector<Calibrated> calibrate(const graph::Model& model, const TensorSet& we
   const FrozenSource frozen{&model.frozen(), read};
   std::vector<Calibrated> choices;
   for (const Tap& tap : taps) {
-    choices.push_back({tap.offset, tap.outputs, tap.input.cols});
-    Probe(tap, workspace.resolve(tap.input), frozen, &tap == &taps.back())
-        .choose(most, tolerance, choices.back());
+    const Matrix inputs = workspace.resolve(tap.input);
+    Calibrated& choice = choices.emplace_back(Calibrated{tap.offset, tap.outputs, inputs.cols});
+    Probe(tap, inputs, frozen, &tap == &taps.back()).choose(most, tolerance, choice);
+    if (choice.mode == Quantize::kNone) continue;
+    Floats wide(inputs.rows * inputs.cols);
+    kernels::convert(inputs, Matrix::of(wide, inputs.rows));
+    choice.steering = fit_steering(std::move(wide), inputs.rows, input_scales(choice.ranges));
   }
   return choices;
 }

@@ -12,7 +12,7 @@ const graph::Parameter& FrozenSource::holding(int64_t offset) const {
 }
 
 void FrozenSource::scan(int64_t offset, int64_t rows, int64_t cols, const Visit& visit) const {
-  constexpr int64_t kElementsAtOnce = 1 << 20;
+  constexpr int64_t kElementsAtOnce = 1 << 22;
   std::vector<float> values;
   for (int64_t row = 0, count = 0; row < rows; row += count) {
     const graph::Parameter& parameter = holding(offset + row * cols);

@@ -23,8 +23,10 @@ namespace {
 // fp16 stays ten times under both; a wrong op, binding or stride lands far above.
 constexpr double kLossTolerance = 0.02;  // Root mean square, over the tokens.
 constexpr double kGradientTolerance = 0.05;
-// The rounding to int8 alone comes to a third of this.
-constexpr double kInt8LossTolerance = 0.15;
+// The rounding to int8 alone comes to about a third of these, through 31 layers or through the
+// head.
+constexpr double kInt8LayersTolerance = 0.15;
+constexpr double kInt8HeadTolerance = 0.04;
 
 double squared_distance(std::span<const float> a, std::span<const float> b) {
   double sum = 0;
@@ -241,7 +243,9 @@ class Ladder {
               return w.mode != Quantize::kNone;
             });
           });
-      verdict = trial_->judge(session, options.scaling, int8 ? kInt8LossTolerance : kLossTolerance);
+      const double for_int8 =
+          block + 1 == model_.blocks().size() ? kInt8HeadTolerance : kInt8LayersTolerance;
+      verdict = trial_->judge(session, options.scaling, int8 ? for_int8 : kLossTolerance);
     } catch (const DeviceError& error) {
       verdict = error.what();
       if (loaded) return verdict;  // A failed evaluation may not fail again.

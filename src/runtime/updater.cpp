@@ -43,8 +43,7 @@ Updater::Updater(const std::vector<graph::Parameter>& parameters,
 
 void Updater::load_frozen(const std::vector<graph::Parameter>& frozen, const ReadFrozen& read,
                           int64_t filled_bytes) {
-  constexpr int64_t kElementsAtOnce = 1 << 22;
-  std::vector<float> values;
+  const FrozenSource source{&frozen, read};
   for (size_t i = 0; i < schedule_.mirrors.size(); ++i) {
     const compiler::Mirror& mirror = schedule_.mirrors[i];
     if (!mirror.frozen) continue;
@@ -52,22 +51,15 @@ void Updater::load_frozen(const std::vector<graph::Parameter>& frozen, const Rea
     if (mirror.to.space == compiler::Space::kFrozen && first_byte < filled_bytes) continue;
     const Opened to(workspace_, mirror.to, Access::kWrite);
     const int64_t cols = mirror.to.cols;
-    for (int64_t row = 0, rows = 0; row < mirror.to.rows; row += rows) {
-      const int64_t offset = mirror.offset + row * cols;
-      const graph::Parameter& parameter =
-          *std::prev(std::ranges::upper_bound(frozen, offset, {}, &graph::Parameter::offset));
-      const int64_t first = (offset - parameter.offset) / cols;
-      rows = std::min(
-          {mirror.to.rows - row, parameter.shape.rows() - first, ceil_div(kElementsAtOnce, cols)});
-      values.resize(rows * cols);
-      read(parameter, first, values);
+    source.scan(mirror.offset, mirror.to.rows, cols, [&](int64_t row, std::span<float> values) {
+      const int64_t rows = std::ssize(values) / cols;
       if (compiler::is_int8(mirror.to)) {
         kernels::quantize_rows(Matrix::of(values, rows), kernels::Int8Matrix::at(*to), row);
-        continue;
+        return;
       }
       kernels::convert(Matrix::of(values, rows), (*to).row_range(row, rows), mirror.factor);
       largest_[i] = std::max(largest_[i], kernels::measure(values).largest);
-    }
+    });
   }
 }
 

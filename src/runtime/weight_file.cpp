@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 
 #include "base/error.h"
 #include "base/parallel.h"
@@ -9,7 +10,7 @@
 #include "kernels/convert.h"
 #include "kernels/optimizer.h"
 #include "mil/weight_file.h"
-#include "runtime/int8_row.h"
+#include "runtime/int8_rounding.h"
 
 namespace propane::runtime {
 namespace {
@@ -23,10 +24,9 @@ using Kind = BakedBlob::Kind;
 class Baker {
  public:
   Baker(const compiler::ProgramFiles& files, int matrix, std::span<std::byte> file)
-      : w_(files.matrices[matrix]), file_(file) {
+      : w_(files.matrices[matrix]), file_(file), input_scales_(input_scales(w_.ranges)) {
     std::ranges::copy_if(files.blobs, std::back_inserter(blobs_),
                          [&](const BakedBlob& blob) { return blob.matrix == matrix; });
-    std::ranges::transform(w_.ranges, std::back_inserter(input_scales_), input_scale);
   }
 
   void run(const FrozenSource& frozen) {
@@ -56,7 +56,7 @@ class Baker {
     output_scales_.resize(rows);
     parallel_for(rows, 1, [&](int64_t r, int64_t /*end*/) {
       const std::span<float> row = values.subspan(r * w_.cols, w_.cols);
-      steps_[r] = round_row(row, input_scales_) * w_.boost;
+      steps_[r] = round_row(row, input_scales_, w_.steering) * w_.boost;
       if (w_.mode != Quantize::kW8A8) return;
       // No input is above 1. A power of two lifts the row's worst sum to just under the safe one.
       float worst = 0;

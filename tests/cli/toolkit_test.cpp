@@ -115,6 +115,50 @@ TEST_F(Toolkit, PlanNeedsNeitherWeightsNorTheMemoryForThem) {
   EXPECT_GT(json("plan --model large --seq-len 64")["dispatches"].integer(), 120);
 }
 
+TEST_F(Toolkit, PlanTellsWhetherItBakes) {
+  const std::string lora = "plan --model tiny --seq-len 64 --lora-rank 2";
+  const Json baked = json(lora + " --emit out"), inputs = json(lora + " --no-bake");
+  EXPECT_TRUE(baked["baked"].boolean());
+  EXPECT_FALSE(inputs["baked"].boolean());
+  EXPECT_DOUBLE_EQ(baked["predicted_input_ms"].number(), inputs["predicted_ms"].number());
+  EXPECT_LT(baked["predicted_ms"].number(), inputs["predicted_ms"].number());
+  EXPECT_GT(file_size(scratch_ / "out/head_backward/weights/weight.bin"), 2 * 256 * 128);
+  EXPECT_TRUE(mentions(run(lora).out, "baked in: as inputs"));
+}
+
+TEST_F(Toolkit, Int8IsPlannedCheckedAndEvaluated) {
+  std::string text;
+  while (text.size() < 130) text += "Some words, and then " + std::to_string(text.size()) + ". ";
+  scratch_.write("text.txt", text);
+  const std::string int8 = " --model tiny --seq-len 64 --quantize w8a8 --calibration text.txt";
+  const test::Exit old = run("plan --chip m1 --emit out" + int8);
+  EXPECT_TRUE(mentions(old.err, "m1 multiplies int8 no faster than fp16"));
+  EXPECT_TRUE(mentions(test::read(scratch_ / "out/layer_forward/model.mil"), "= dequantize("));
+  run("mil check --chip m1 out/layer_forward");
+
+  const std::string eval = "eval --device emu --data text.txt";
+  const Json narrow = json(eval + int8), wide = json(eval + " --model tiny --seq-len 64");
+  EXPECT_GT(narrow["int8_activation_share"].number(), 0.5);
+  EXPECT_NE(narrow["loss"].number(), wide["loss"].number());
+  EXPECT_NEAR(narrow["loss"].number(), wide["loss"].number(), 0.01);
+}
+
+TEST_F(Toolkit, Int8FlagsThatCannotWorkAreRefused) {
+  scratch_.write("short.txt", "Too short.");
+  scratch_.write("long.txt", std::string(400, 'a'));
+  const auto before = test::snapshot(scratch_.path());
+  for (const auto& [arguments, words] : std::vector<std::pair<std::string, std::string>>{
+           {"train --data long.txt --seq-len 8 --out run --quantize w8", "--quantize: training"},
+           {"plan --quantize w8 --lora-rank 2", "--lora-rank is for training"},
+           {"plan --quantize w8 --no-bake", "--no-bake"},
+           {"plan --calibration long.txt", "add --quantize"},
+           {"generate --device emu --quantize w8 --calibration short.txt", "has 10 tokens"},
+           {"eval --data long.txt --device emu --quantize w8 --calibration no.txt", "no.txt"}}) {
+    EXPECT_TRUE(mentions(run(arguments + " --model tiny", 2).err, words));
+  }
+  EXPECT_EQ(test::snapshot(scratch_.path()), before);
+}
+
 TEST_F(Toolkit, APlanThatFailsWritesNothing) {
   const auto before = test::snapshot(scratch_.path());
   EXPECT_TRUE(mentions(run("plan --model tiny --seq-len 100000 --emit out", 2).err, "--seq-len"));

@@ -92,6 +92,29 @@ TEST(Fused, TheWeightFileHoldsOnlyTheRotaryTables) {
   EXPECT_TRUE(schedule.programs[1].files.weights.empty());
 }
 
+TEST(Compile, AContractionIsCutShorterWhereThatIsPredictedToPay) {
+  const graph::Model model = model::build_decoder({.vocab_size = 256,
+                                                   .dim = 2048,
+                                                   .hidden = 8192,
+                                                   .layers = 1,
+                                                   .heads = 16,
+                                                   .kv_heads = 8,
+                                                   .head_dim = 128});
+  const auto matmuls = [&](int64_t rows) {
+    const Options options{
+        .plan = Plan::kClassic, .rows = rows, .seq = 256, .chip = &target::find_chip("m4-max")};
+    int64_t count = 0;
+    for (const Program& program : compile(model, options).programs) {
+      const mil::Program tree = mil::parse(program.files.text);
+      count += std::ranges::count(tree.functions[0].operations, "matmul", &mil::Operation::op);
+    }
+    return count;
+  };
+  // Few tokens stay on the chip however long the contraction; 2,048 do not.
+  EXPECT_EQ(matmuls(2), matmuls(1));
+  EXPECT_GT(matmuls(8), matmuls(1));
+}
+
 TEST(Compile, NoPlanBreaksARuleOfAnyChip) {
   for (const char* chip : {"m1", "m3", "m5"}) {
     for (const char* preset : {"tiny", "stories110m", "qwen3-0.6b"}) {

@@ -7,12 +7,16 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/rng.h"
 #include "compiler/compile.h"
 #include "mil/parser.h"
+#include "mil/weight_file.h"
 #include "model/decoder.h"
 #include "model/presets.h"
 #include "runtime/calibration.h"
+#include "runtime/int8_rounding.h"
 #include "runtime/job.h"
+#include "runtime/weight_file.h"
 #include "target/check.h"
 #include "target/cost.h"
 
@@ -91,7 +95,7 @@ TEST(Baking, LoraGradientsAreThoseOfInputWeights) {
 
 TEST(Baking, LayersShareAProgramAndLeaveNoCopy) {
   model::Config wide = awkward_gpt2();
-  wide.vocab_size = 33001;  // More than one convolution takes, and than is read at once.
+  wide.vocab_size = 33001;  // More than one convolution takes.
   wide.dim = 36;
   wide.head_dim = 4;
   Job job = frozen_job(wide, 5);
@@ -103,6 +107,41 @@ TEST(Baking, LayersShareAProgramAndLeaveNoCopy) {
   EXPECT_EQ(schedule.programs.size(), 3);
   EXPECT_EQ(schedule.mirrors.size(), 2);  // The tables of tokens and of positions.
   EXPECT_EQ(losses(job, options), losses(job, forward(job, Plan::kFused)));
+}
+
+TEST(Baking, AMatrixThatIsReadInPartsLandsWhole) {
+  constexpr int64_t kRows = 5000, kCols = 1000, kCut = 4200;
+  const std::vector<graph::Parameter> parameters = {{"w", {kRows, kCols}, 0, true}};
+  const auto value = [](int64_t row, int64_t col) {
+    return static_cast<float>((row * 7 + col) % 255 - 127);
+  };
+  const FrozenSource frozen{&parameters,
+                            [&](const auto& /*parameter*/, int64_t first, std::span<float> to) {
+                              for (int64_t i = 0; i < std::ssize(to); ++i)
+                                to[i] = value(first + i / kCols, i % kCols);
+                            }};
+  using Kind = compiler::BakedBlob::Kind;
+  compiler::MilBuilder builder;
+  const compiler::BakedBlob::Window window{kCut - 100, 200, 3, 5};
+  const compiler::Tensor turned = builder.baked(
+      {Kind::kHalves, builder.declare({0, kRows, kCols, true}), window}, {5, 200, 1, 1});
+  const compiler::Tensor narrow = builder.baked(
+      {Kind::kIntegers, builder.declare({0, kRows, kCols, false, 1, Quantize::kW8}), window},
+      {200, 5, 1, 1});
+  const compiler::ProgramFiles files = builder.finish({turned, narrow});
+  const std::vector<std::byte> file = make_weight_file(files, frozen);
+  EXPECT_EQ(file.size(), files.weight_file_bytes());
+  const auto data = [&](size_t i) {
+    return mil::read_blob(file, files.blobs.at(i).record_offset).data.data();
+  };
+  for (int64_t r = 0; r < window.rows; ++r) {
+    EXPECT_EQ(from_f16(reinterpret_cast<const uint16_t*>(data(2))[r]), 1);
+    for (int64_t c = 0; c < window.cols; ++c) {
+      const float want = value(window.row + r, window.col + c);
+      ASSERT_EQ(from_f16(reinterpret_cast<const uint16_t*>(data(0))[c * window.rows + r]), want);
+      ASSERT_EQ(static_cast<int8_t>(data(1)[r * window.cols + c]), want);
+    }
+  }
 }
 
 TEST(Baking, TheLimiterAndTheGaugeStillWork) {
@@ -180,6 +219,36 @@ TEST(Int8, WeightsAreRoundedRowByRow) {
     for (float& w : row) w = std::round(w / step) * step;
   });
   EXPECT_LT(distance(got, losses(job, forward(job, Plan::kHost))), distance(got, unrounded) / 5);
+}
+
+TEST(Int8, SteeringCancelsErrorsAlongTheUsualInputs) {
+  constexpr int64_t kDepth = 200, kTokens = 100;
+  Rng rng(3);
+  std::vector<float> first(kDepth), second(kDepth), inputs;
+  for (float& value : first) value = rng.normal();
+  for (float& value : second) value = rng.normal();
+  for (int64_t t = 0; t < 2 * kTokens; ++t) {
+    const float a = rng.normal(), b = rng.normal();
+    for (int64_t c = 0; c < kDepth; ++c)
+      inputs.push_back(a * first[c] + b * second[c] + 0.1F * rng.normal());
+  }
+  const auto steering =
+      fit_steering({inputs.begin(), inputs.begin() + kTokens * kDepth}, kTokens, {});
+  double nearest = 0, steered = 0;  // Squared errors, on the tokens that were not fitted.
+  for (int row = 0; row < 50; ++row) {
+    std::vector<float> w(kDepth);
+    for (float& value : w) value = rng.normal();
+    for (const bool steers : {false, true}) {
+      std::vector<float> q = w;
+      const float step = steers ? round_row(q, {}, steering) : round_row(q, {});
+      for (int64_t t = kTokens; t < 2 * kTokens; ++t) {
+        double off = 0;
+        for (int64_t c = 0; c < kDepth; ++c) off += (q[c] * step - w[c]) * inputs[t * kDepth + c];
+        (steers ? steered : nearest) += off * off;
+      }
+    }
+  }
+  EXPECT_LT(steered, nearest / 10);
 }
 
 TEST(Int8, ActivationsKeepTheLossAndRunAtTheInt8Rate) {
