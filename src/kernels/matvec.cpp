@@ -30,7 +30,7 @@ HWY_INLINE void dot_rows_of(const float* x, const Matrix& w, float* y, int64_t b
     each_vector(w.cols, [&](int64_t i, int64_t n) HWY_ATTR {
       if (i % kLine == 0) {
         PROPANE_UNROLL
-        for (int s = 0; s < kStreams; ++s) prefetch_after(Matrix{rows[s], kType}.at(0, i));
+        for (void* row : rows) prefetch_after(Matrix{row, kType}.at(0, i));
       }
       const V input = Row(x).load(i, n);
       PROPANE_UNROLL

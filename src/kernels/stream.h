@@ -16,9 +16,9 @@ namespace propane::kernels {
 // The hardware's own prefetcher starts afresh at each page.
 inline void prefetch_after(const void* data) {
   constexpr uintptr_t kAheadBytes = 512;
+  const uintptr_t address = reinterpret_cast<uintptr_t>(data) + kAheadBytes;
   // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the end of the array.
-  __builtin_prefetch(
-      reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(data) + kAheadBytes));
+  __builtin_prefetch(reinterpret_cast<const void*>(address));
 }
 
 // Cuts [begin, end) into `count` runs, to be read side by side.

@@ -59,7 +59,7 @@ std::string draw_curve(const Axes& axes, const train::Series& series, const std:
   if (points.front().count > 1) {
     svg += R"(<polygon class="band" points=")";
     for (const Stretch& s : fine) svg += axes.point(s, s.high);
-    for (auto s = fine.rbegin(); s != fine.rend(); ++s) svg += axes.point(*s, s->low);
+    for (size_t i = fine.size(); i-- > 0;) svg += axes.point(fine[i], fine[i].low);
     svg += R"("/>)";
   }
   svg += R"(<polyline class="line" points=")";
