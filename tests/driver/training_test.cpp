@@ -114,6 +114,19 @@ TEST_F(Training, ARefusedCompileFallsToClassic) {
   expect_fall_to("classic", "InvalidMILProgram");
 }
 
+TEST_F(Training, BakedWeightsThatAreRefusedBecomeInputs) {
+  train_small("baked", "--lora-rank 2 --device ane");
+  inject("REFUSE", "conv");
+  // The self-check has passed, and is remembered, so the run's own programs meet the refusal.
+  const Exit late = train_small("late", "--lora-rank 2 --device ane");
+  EXPECT_TRUE(mentions(late.err, "the engine refused the baked weights"));
+  remove_all(scratch_ / "cache");
+  const Exit early = train_small("early", "--lora-rank 2 --device ane");
+  EXPECT_TRUE(mentions(early.err, "failed its self-check with its weights baked in"));
+  expect_same_runs("late", "baked");
+  expect_same_runs("early", "baked");
+}
+
 TEST_F(Training, SilentlyWrongOutputFallsToClassic) {
   inject("CORRUPT", "pow");
   expect_fall_to("classic", "wrong by");
