@@ -40,13 +40,22 @@ propane_library(tools propane_train)
 set_source_files_properties(src/tools/doctor/cpu.cpp PROPERTIES COMPILE_DEFINITIONS
   "PROPANE_GEMM_BACKEND=\"${PROPANE_GEMM_BACKEND}\";PROPANE_THREAD_BACKEND=\"${PROPANE_THREAD_BACKEND}\"")
 propane_library(api propane_train propane_generate)
+propane_library(flags propane_api)
+propane_library(public propane_flags)
+target_include_directories(propane_public PUBLIC include)
+target_compile_definitions(propane_public PRIVATE PROPANE_VERSION="${PROJECT_VERSION}")
+include(cmake/shared_library.cmake)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 if(cli_sources)
   add_executable(propane ${cli_sources})
-  target_link_libraries(propane PRIVATE propane_api propane_tools CLI11::CLI11)
+  target_link_libraries(propane PRIVATE propane_flags propane_tools CLI11::CLI11)
   target_compile_definitions(propane PRIVATE PROPANE_VERSION="${PROJECT_VERSION}")
   target_compile_options(propane PRIVATE -O1) # Nothing hot here, and CLI11 is slow to optimize.
+endif()
+
+if(NOT SKBUILD) # A wheel has a layout of its own.
+  include(cmake/install.cmake)
 endif()
 
 if(PROPANE_TESTS)

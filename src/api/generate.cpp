@@ -1,6 +1,7 @@
 #include "api/generate.h"
 
 #include <algorithm>
+#include <array>
 
 #include "api/quantize.h"
 #include "api/tokenizer_source.h"
@@ -8,6 +9,11 @@
 #include "text/utf8.h"
 
 namespace propane::api {
+
+std::string_view name_of(Finish finish) {
+  constexpr std::array<std::string_view, 4> kFinishes = {"length", "end", "stop", "interrupted"};
+  return kFinishes[static_cast<size_t>(finish)];
+}
 
 Writer::Writer(const ModelSource& source, const WritingOptions& options, int64_t capacity,
                const text::Tokenizer& tokenizer, std::vector<int64_t> end_ids, const Notify& notify)

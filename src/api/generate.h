@@ -4,6 +4,7 @@
 #include <functional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "api/loaded_model.h"
@@ -31,6 +32,8 @@ struct WritingHooks {
 };
 
 enum class Finish { kLength, kEndToken, kStopText, kInterrupted };
+
+std::string_view name_of(Finish finish);
 
 struct GenerateResult : generate::Continuation {
   std::vector<int32_t> prompt_ids;

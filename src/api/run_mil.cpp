@@ -75,13 +75,11 @@ std::map<std::string, fs::path> input_paths(const std::vector<std::string>& give
 
 void require_integers(const fs::path& path, const engine::Port& port,
                       const std::vector<double>& values) {
-  const mil::ElementType& element = *mil::find_element_type(port.type.dtype);
-  const double count = element.kind == Kind::kBool ? 2 : std::ldexp(1, element.bits);
-  const double low = element.kind == Kind::kSigned ? -count / 2 : 0;
+  const auto [low, high] = engine::integer_range(port.type);
   for (const double value : values) {
-    if (value != std::trunc(value) || value < low || value >= low + count) {
+    if (value != std::trunc(value) || value < low || value > high) {
       throw Error("{}: it holds {}, and `{}` is {}; save whole numbers from {} to {}",
-                  path.string(), value, port.name, port.type.dtype, low, low + count - 1);
+                  path.string(), value, port.name, port.type.dtype, low, high);
     }
   }
 }

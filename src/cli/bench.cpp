@@ -7,8 +7,8 @@
 #include "base/error.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "cli/shared_flags.h"
 #include "engine/ane/machine.h"
+#include "flags/shared.h"
 #include "tools/bench/sweeps.h"
 
 namespace propane::cli {

@@ -8,8 +8,9 @@
 #include "api/tokenizer_source.h"
 #include "cli/bench.h"
 #include "cli/console.h"
-#include "cli/shared_flags.h"
 #include "cli/writing.h"
+#include "flags/shared.h"
+#include "flags/writing.h"
 #include "model/decoder.h"
 #include "tools/bench/generate.h"
 
@@ -73,9 +74,9 @@ Command bench_generate_command() {
                   .example = "propane bench generate --model openai-community/gpt2 --quantize w8"};
   command.custom("--model", "MODEL", "As for generate (default: stories110m, or tiny with --small)",
                  [flags](const std::string& name) { flags->model = name; });
-  command.integer("--prompt-tokens", flags->prompt_tokens, {1, kMaxSequence},
+  command.integer("--prompt-tokens", flags->prompt_tokens, {1, flags::kMaxSequence},
                   "The prompt's length (default: 128)");
-  command.integer("--max-tokens", flags->new_tokens, {1, kMaxSequence},
+  command.integer("--max-tokens", flags->new_tokens, {1, flags::kMaxSequence},
                   "Tokens to decode after it (default: 64)");
   add_bench_flags(command, *flags);
   add_phase_devices(command, flags->loading);

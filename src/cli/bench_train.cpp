@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "cli/bench.h"
 #include "cli/console.h"
-#include "cli/shared_flags.h"
+#include "flags/shared.h"
 #include "model/decoder.h"
 #include "tools/bench/train.h"
 #include "train/adapters.h"
@@ -102,7 +102,7 @@ Command bench_train_command() {
                   .example = "propane bench train --model stories110m --batch-size 4"};
   command.custom("--model", "MODEL", "As for train (default: stories110m, or tiny with --small)",
                  [flags](const std::string& name) { flags->model = name; });
-  command.integer("--batch-size", flags->batch_size, kBatchSizes, "Rows in the batch");
+  command.integer("--batch-size", flags->batch_size, flags::kBatchSizes, "Rows in the batch");
   add_seq_len(command, flags->seq_len);
   add_lora(command, flags->lora);
   add_recompute(command, flags->device.recompute);

@@ -9,9 +9,10 @@
 
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "cli/shared_flags.h"
 #include "cli/signals.h"
 #include "cli/writing.h"
+#include "flags/shared.h"
+#include "flags/writing.h"
 
 namespace propane::cli {
 namespace {
@@ -123,13 +124,13 @@ Command chat_command() {
   add_model(command, options->model);
   command.custom(
       "--system", "TEXT", "The system message (default: the template's own, if any)",
-      [&system = options->system](const std::string& text) { system = checked_text(text); });
+      [&system = options->system](const std::string& text) { system = flags::checked_text(text); });
   command
       .text("--chat-template", options->chat_template,
             "A Jinja file (default: the tokenizer's own)")
       .value_name = "FILE";
   command
-      .integer("--context", options->settings.context, {0, kMaxSequence},
+      .integer("--context", options->settings.context, {0, flags::kMaxSequence},
                "The most tokens that the model sees; past them it forgets the oldest turns")
       .default_text =
       fmt::format("{}, or the model's limit if that is lower", api::kDefaultChatContext);

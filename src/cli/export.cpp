@@ -7,8 +7,8 @@
 #include "base/json.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "cli/shared_flags.h"
 #include "cli/signals.h"
+#include "flags/shared.h"
 
 namespace propane::cli {
 namespace {

@@ -6,9 +6,10 @@
 
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "cli/shared_flags.h"
 #include "cli/signals.h"
 #include "cli/writing.h"
+#include "flags/shared.h"
+#include "flags/writing.h"
 
 namespace propane::cli {
 namespace {
@@ -43,12 +44,7 @@ Command generate_command() {
   Command command{.name = "generate",
                   .summary = "Continue a text",
                   .example = "propane generate --model run --prompt 'Once upon a time'"};
-  add_model(command, options->model);
-  command.text("--prompt", options->prompt,
-               "The text to continue (default: the model's BOS, or else a line end)");
-  command.integer("--context", options->settings.context, {0, kMaxSequence},
-                  "The most tokens that the model sees, such as its --seq-len; 0 for all");
-  add_writing(command, *options);
+  add_generate_flags(command, *options);
   add_json(command, options->json);
   command.run = [options] { return run(*options); };
   return command;

@@ -8,8 +8,9 @@
 #include "base/json.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "cli/shared_flags.h"
 #include "cli/signals.h"
+#include "flags/shared.h"
+#include "flags/training.h"
 
 namespace propane::cli {
 namespace {
@@ -51,14 +52,7 @@ Command eval_command() {
   Command command{.name = "eval",
                   .summary = "Measure a model's mean loss on some data",
                   .example = "propane eval --model run --data held-out.txt --seq-len 256"};
-  add_model(command, options->model);
-  add_data(command, options->data, options->reading);
-  add_tokenizer(command, options->tokenizer);
-  add_seq_len(command, options->seq_len);
-  command.integer("--batch-size", options->batch_size, kBatchSizes,
-                  "Rows in a pass (default: enough for 1024 tokens)");
-  add_device(command, options->device);
-  add_seed(command, options->seed);
+  add_eval_flags(command, *options);
   add_json(command, options->json);
   command.run = [options] { return run(*options); };
   return command;

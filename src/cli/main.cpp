@@ -14,7 +14,9 @@ namespace propane::cli {
 namespace {
 
 Command all_commands() {
-  Command mil{.name = "mil", .summary = "Work with programs in MIL, the Neural Engine's language"};
+  Command mil{.name = "mil",
+              .summary = "Work with programs in MIL, the Neural Engine's language",
+              .example = "propane mil check model.mil --chip m1"};
   mil.commands.push_back(mil_fmt_command());
   mil.commands.push_back(mil_check_command());
   mil.commands.push_back(mil_cost_command());

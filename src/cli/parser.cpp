@@ -5,14 +5,11 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <numeric>
 
 #include "base/error.h"
 
 namespace propane::cli {
 namespace {
-
-std::vector<std::string> names_of(const Flag& flag) { return CLI::detail::split(flag.names, ','); }
 
 // Mistakes are left for parse() to find: it can word them better than CLI11.
 void declare(const Command& command, CLI::App& app) {
@@ -36,19 +33,6 @@ void declare(const Command& command, CLI::App& app) {
   }
 }
 
-size_t edit_distance(std::string_view a, std::string_view b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : a) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 1; j < row.size(); ++j) {
-      const size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
-      diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
-    }
-  }
-  return row.back();
-}
-
 [[noreturn]] void refuse_word(const Command& command, const std::string& line, std::string word) {
   const bool is_flag = word.starts_with('-');
   std::vector<std::string> known;
@@ -60,16 +44,7 @@ size_t edit_distance(std::string_view a, std::string_view b) {
   } else {
     for (const Command& child : command.commands) known.push_back(child.name);
   }
-  std::string hint;
-  size_t least = std::max<size_t>(2, word.size() / 4) + 1;
-  for (const std::string& name : known) {
-    const bool shortened = word.size() > 3 && name.starts_with(word);
-    const size_t distance = shortened ? 1 : edit_distance(word, name);
-    if (distance < least) {
-      least = distance;
-      hint = fmt::format("did you mean {}? Otherwise ", name);
-    }
-  }
+  const std::string hint = flags::suggest(word, known);
   const std::string_view kind = is_flag ? "a flag" : known.empty() ? "an argument" : "a command";
   throw Error("{}: is not {} of `{}`; {}see `{} --help`", word, kind, line, hint, line);
 }

@@ -9,7 +9,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/cost_text.h"
-#include "cli/shared_flags.h"
+#include "flags/shared.h"
 
 namespace propane::cli {
 namespace {
@@ -112,7 +112,7 @@ Command plan_command() {
                   .summary = "Compile a training pass for the engine, and predict its time",
                   .example = "propane plan --model stories110m --batch-size 4 --seq-len 256"};
   add_model(command, options->model);
-  command.integer("--batch-size", options->batch_size, kBatchSizes, "Rows in the batch");
+  command.integer("--batch-size", options->batch_size, flags::kBatchSizes, "Rows in the batch");
   add_seq_len(command, options->seq_len);
   add_lora(command, options->lora);
   add_recompute(command, options->recompute);

@@ -8,8 +8,8 @@
 #include "base/json.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "cli/shared_flags.h"
 #include "cli/signals.h"
+#include "flags/shared.h"
 #include "text/printable.h"
 
 namespace propane::cli {

@@ -10,8 +10,8 @@
 #include "base/json.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "cli/shared_flags.h"
 #include "cli/signals.h"
+#include "flags/shared.h"
 #include "text/utf8.h"
 
 namespace propane::cli {

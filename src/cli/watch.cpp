@@ -10,8 +10,8 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/dashboard.h"
-#include "cli/shared_flags.h"
 #include "cli/signals.h"
+#include "flags/shared.h"
 #include "text/printable.h"
 #include "tools/figures.h"
 

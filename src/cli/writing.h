@@ -1,4 +1,4 @@
-// What `generate` and `chat` share: their flags, and how they show what a model wrote.
+// How `generate` and `chat` show what a model wrote.
 #pragma once
 
 #include <string>
@@ -6,16 +6,8 @@
 
 #include "api/generate.h"
 #include "base/json.h"
-#include "cli/command.h"
 
 namespace propane::cli {
-
-// --prefill-device and --decode-device. After add_device.
-void add_phase_devices(Command& command, api::LoadOptions& options);
-// All those, --adapter, --tokenizer and the flags of sampling.
-void add_writing(Command& command, api::WritingOptions& options);
-// For a flag's value. Throws Error unless it is UTF-8.
-std::string checked_text(std::string text);
 
 // Writes whole characters to standard output. Controls are spelt out unless that is a file, since a
 // pipe may end at a terminal.

@@ -1,10 +1,12 @@
 #include "engine/arrays.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/dtype.h"
 #include "base/error.h"
 #include "engine/emu/kernels/boundary.h"
+#include "mil/values.h"
 
 namespace propane::engine {
 namespace {
@@ -19,7 +21,17 @@ void for_each_row(const TensorType& type, std::byte* data, const Visit& visit) {
   }
 }
 
-void write(const TensorType& type, const float* values, Surface& surface) {
+}  // namespace
+
+std::pair<double, double> integer_range(const TensorType& type) {
+  using Kind = mil::ElementType::Kind;
+  const mil::ElementType& element = *mil::find_element_type(type.dtype);
+  const double count = element.kind == Kind::kBool ? 2 : std::ldexp(1, element.bits);
+  const double low = element.kind == Kind::kSigned ? -count / 2 : 0;
+  return {low, low + count - 1};
+}
+
+void write_floats(const TensorType& type, const float* values, Surface& surface) {
   const Mapping mapping(surface, Access::kWrite);
   if (type.dtype != "fp16") return emu::store_rows(emu::rows_of(type), values, mapping.data());
   for_each_row<uint16_t>(type, mapping.data(), [&](std::span<uint16_t> row, int64_t first) {
@@ -27,7 +39,7 @@ void write(const TensorType& type, const float* values, Surface& surface) {
   });
 }
 
-void read(const TensorType& type, Surface& surface, float* values) {
+void read_floats(const TensorType& type, Surface& surface, float* values) {
   const Mapping mapping(surface, Access::kRead);
   if (type.dtype == "fp16") {
     for_each_row<uint16_t>(type, mapping.data(), [&](std::span<uint16_t> row, int64_t first) {
@@ -42,8 +54,6 @@ void read(const TensorType& type, Surface& surface, float* values) {
   }
 }
 
-}  // namespace
-
 BoundProgram::BoundProgram(Engine& engine, Program& program, const Arrays& inputs)
     : program_(program) {
   const auto allocate = [&](const Port& port) {
@@ -54,7 +64,7 @@ BoundProgram::BoundProgram(Engine& engine, Program& program, const Arrays& input
     if (found == inputs.end() || std::ssize(found->second) != port.type.shape.elements()) {
       throw Error("the input `{}` needs an array of {}", port.name, port.type.shape.str());
     }
-    write(port.type, found->second.data(), *in_.emplace_back(allocate(port)));
+    write_floats(port.type, found->second.data(), *in_.emplace_back(allocate(port)));
   }
   std::ranges::transform(program.outputs(), std::back_inserter(out_), allocate);
 }
@@ -65,7 +75,7 @@ Arrays BoundProgram::outputs() const {
     const Port& port = program_.outputs()[i];
     std::vector<float>& values = results[port.name];
     values.resize(port.type.shape.elements());
-    read(port.type, *out_[i], values.data());
+    read_floats(port.type, *out_[i], values.data());
   }
   return results;
 }

@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "engine/engine.h"
@@ -13,6 +14,13 @@ namespace propane::engine {
 
 // By port name. Each is dense and row-major, and is converted to or from its port's element type.
 using Arrays = std::map<std::string, std::vector<float>>;
+
+// The least and the greatest value of a type of integers or bools.
+std::pair<double, double> integer_range(const TensorType& type);
+
+// One such array. An integer type must be able to hold every value.
+void write_floats(const TensorType& type, const float* values, Surface& surface);
+void read_floats(const TensorType& type, Surface& surface, float* values);
 
 // A program with surfaces of its own, to run many times. The program must outlive it.
 class BoundProgram {

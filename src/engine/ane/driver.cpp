@@ -152,7 +152,7 @@ std::chrono::milliseconds back_off() {
   const char* text = std::getenv("PROPANE_ANE_BACK_OFF");
   if (text == nullptr || *text == '\0') return std::chrono::seconds(15);
   char* end = nullptr;
-  const double seconds = std::strtod(text, &end);
+  const double seconds = read_double(text, &end);
   const bool allowed = *end == '\0' && seconds >= 0 && seconds <= 60;
   if (!allowed)
     throw Error("PROPANE_ANE_BACK_OFF: '{}' is not allowed; give 0 to 60 seconds", text);

@@ -1,4 +1,4 @@
-#include "cli/shared_flags.h"
+#include "flags/shared.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/parallel.h"
 
-namespace propane::cli {
+namespace propane::flags {
 
 void add_json(Command& command, bool& json) {
   command.toggle("--json", json, "Print the result as one JSON object");
@@ -144,4 +144,4 @@ void add_device(Command& command, api::DeviceOptions& device) {
   add_threads(command);
 }
 
-}  // namespace propane::cli
+}  // namespace propane::flags

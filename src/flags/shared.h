@@ -6,10 +6,10 @@
 #include "api/data_options.h"
 #include "api/device.h"
 #include "api/lora_options.h"
-#include "cli/command.h"
 #include "engine/emu/emulator.h"
+#include "flags/command.h"
 
-namespace propane::cli {
+namespace propane::flags {
 
 inline constexpr int64_t kMaxSequence = 1 << 20;
 inline constexpr Range<int64_t> kBatchSizes = {1, 1 << 16};
@@ -37,4 +37,4 @@ void add_quantize(Command& command, Quantize& quantize, std::filesystem::path& c
 // Those three, --device, --chip, --plan, --numerics, --precision and --threads.
 void add_device(Command& command, api::DeviceOptions& device);
 
-}  // namespace propane::cli
+}  // namespace propane::flags

@@ -1,4 +1,4 @@
-#include "cli/command.h"
+#include "flags/command.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -6,12 +6,13 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <cstdlib>
 #include <memory>
+#include <numeric>
 
 #include "base/error.h"
+#include "base/read_double.h"
 
-namespace propane::cli {
+namespace propane::flags {
 namespace {
 
 template <class T>
@@ -26,7 +27,46 @@ template <class T>
   throw Error("'{}' is not allowed; give {}{}", text, kind, bounds);
 }
 
+size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j < row.size(); ++j) {
+      const size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
+      diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
 }  // namespace
+
+std::vector<std::string> names_of(const Flag& flag) {
+  std::vector<std::string> names(1);
+  for (const char letter : flag.names) {
+    if (letter == ',') {
+      names.emplace_back();
+    } else {
+      names.back() += letter;
+    }
+  }
+  return names;
+}
+
+std::string suggest(const std::string& word, const std::vector<std::string>& known) {
+  std::string hint;
+  size_t least = std::max<size_t>(2, word.size() / 4) + 1;
+  for (const std::string& name : known) {
+    const bool shortened = word.size() > 3 && name.starts_with(word);
+    const size_t distance = shortened ? 1 : edit_distance(word, name);
+    if (distance < least) {
+      least = distance;
+      hint = fmt::format("did you mean {}? Otherwise ", name);
+    }
+  }
+  return hint;
+}
 
 int64_t parse_integer(std::string_view text, Range<int64_t> range) {
   int64_t value = 0;
@@ -41,7 +81,7 @@ int64_t parse_integer(std::string_view text, Range<int64_t> range) {
 
 double parse_number(const std::string& text, Range<double> range) {
   char* end = nullptr;
-  const double value = std::strtod(text.c_str(), &end);  // libc++ has no from_chars for doubles.
+  const double value = read_double(text.c_str(), &end);
   if (text.empty() || *end != '\0' || std::isnan(value) || value < range.low ||
       value > range.high) {
     refuse(text, "a number", range);
@@ -129,4 +169,4 @@ Flag& Command::one_of(std::string names, const std::vector<std::string>& words, 
                 });
 }
 
-}  // namespace propane::cli
+}  // namespace propane::flags

@@ -1,0 +1,190 @@
+// propane/propane.h, on the commands' own flags and functions.
+#include "propane/propane.h"
+
+#include <fmt/format.h>
+
+#include <exception>
+
+#include "base/error.h"
+#include "base/parallel.h"
+#include "flags/by_name.h"
+#include "flags/training.h"
+#include "flags/writing.h"
+#include "public/entry.h"
+
+namespace propane {
+inline namespace v1 {
+namespace {
+
+// Holds what a callback throws until the work has come to an orderly stop.
+class Relay {
+ public:
+  // No callback is called once there is an exception. One that returns false asks for a stop.
+  template <class Result, class... Parameters, class... Arguments>
+  void call(const std::function<Result(Parameters...)>& callback, const Arguments&... arguments) {
+    if (!callback || thrown_) return;
+    try {
+      if constexpr (std::same_as<Result, bool>) {
+        if (!callback(arguments...)) stopping_ = true;
+      } else {
+        callback(arguments...);
+      }
+    } catch (...) {
+      thrown_ = std::current_exception();
+      stopping_ = true;
+    }
+  }
+
+  bool poll(const ShouldStop& should_stop) {
+    if (should_stop && !stopping_) call(ShouldStop([&] { return !should_stop(); }));
+    return stopping_;
+  }
+
+  Notify notifier(const OnNotice& on_notice) {
+    return [this, &on_notice](const std::string& notice) { call(on_notice, notice); };
+  }
+
+  [[nodiscard]] bool stopping() const { return stopping_; }
+  void rethrow() const {
+    if (thrown_) std::rethrow_exception(thrown_);
+  }
+
+ private:
+  bool stopping_ = false;
+  std::exception_ptr thrown_;
+};
+
+// Thrown through work that has nothing to save.
+struct Abandoned {};
+
+// "threads" holds for one call.
+class KeptThreadCount {
+ public:
+  KeptThreadCount() = default;
+  ~KeptThreadCount() {
+    if (thread_count() != before_) set_thread_count(before_);
+  }
+  KeptThreadCount(const KeptThreadCount&) = delete;
+  KeptThreadCount& operator=(const KeptThreadCount&) = delete;
+
+ private:
+  int before_ = thread_count();
+};
+
+// Reads `options` as the flags that `declare` adds, and gives them to `work`.
+template <class Settings, class Work>
+void run_command(const char* name, void (*declare)(flags::Command&, Settings&),
+                 const Options& options, const Relay& relay, const Work& work) {
+  const KeptThreadCount threads;
+  try {
+    entry::prepare_process();
+    Settings settings;
+    flags::Command command{.name = name};
+    declare(command, settings);
+    std::vector<std::pair<std::string, std::string>> values;
+    values.reserve(options.size());
+    for (const Option& option : options) values.emplace_back(option.name, option.value);
+    flags::set_by_name(command, values);
+    work(settings);
+  } catch (const Abandoned&) {
+    relay.rethrow();
+  } catch (const Error& error) {
+    throw Exception(Exception::Kind::kInvalid, error.what());
+  } catch (const std::filesystem::filesystem_error& error) {
+    throw Exception(Exception::Kind::kInvalid,
+                    fmt::format("{}: {}; check the path and its permissions",
+                                error.path1().string(), error.code().message()));
+  } catch (const DeviceError& error) {
+    throw Exception(Exception::Kind::kDevice, error.what());
+  }
+  relay.rethrow();
+}
+
+Step step_of(const train::StepRecord& record, int64_t steps) {
+  return {.step = record.step,
+          .steps = steps,
+          .loss = record.loss,
+          .learning_rate = record.learning_rate,
+          .grad_norm = record.grad_norm,
+          .step_ms = record.step_ms,
+          .tokens_per_s = record.tokens_per_s,
+          .val_loss = record.val_loss,
+          .loss_scale = record.loss_scale,
+          .sample = record.sample ? std::optional(record.sample->text) : std::nullopt};
+}
+
+}  // namespace
+
+Exception::~Exception() = default;
+
+Option::Option(std::string key, const char* text) : name(std::move(key)) {
+  if (text == nullptr) throw Exception(Exception::Kind::kInvalid, name + ": is null; give a value");
+  value = text;
+}
+
+Option::Option(std::string key, const std::filesystem::path& path)
+    : Option(std::move(key), path.string()) {}
+
+Option::Option(std::string key, double number) : Option(std::move(key), fmt::to_string(number)) {}
+
+TrainResult train(const Options& options, const TrainCallbacks& callbacks) {
+  Relay relay;
+  TrainResult result;
+  int64_t steps = 0;
+  api::TrainHooks hooks;
+  hooks.notify = relay.notifier(callbacks.on_notice);
+  hooks.should_stop = [&] { return relay.poll(callbacks.should_stop); };
+  hooks.on_start = [&](const api::TrainStart& start) {
+    steps = start.steps;
+    if (!hooks.should_stop()) return;
+    // The folder is as it was, which matters under "overwrite".
+    result = {.steps = start.steps_done,
+              .device = start.device.substr(0, start.device.find(' ')),
+              .stopped = true};
+    throw Abandoned{};
+  };
+  hooks.on_step = [&](const train::StepRecord& record) {
+    relay.call(callbacks.on_step, step_of(record, steps));
+  };
+  run_command("train", flags::add_train_flags, options, relay, [&](const auto& settings) {
+    const api::TrainResult done = api::train_model(settings, hooks);
+    result = {done.progress.step, done.progress.loss, done.progress.val_loss, done.device,
+              done.stopped};
+  });
+  return result;
+}
+
+EvaluateResult evaluate(const Options& options, const EvaluateCallbacks& callbacks) {
+  Relay relay;
+  EvaluateResult result;
+  const auto on_progress = [&](int64_t done, int64_t total) {
+    relay.call(callbacks.on_progress, done, total);
+    if (relay.stopping()) throw Abandoned{};
+  };
+  run_command("eval", flags::add_eval_flags, options, relay, [&](const auto& settings) {
+    const api::EvalResult done =
+        api::evaluate_model(settings, relay.notifier(callbacks.on_notice), on_progress);
+    result = {done.loss, done.tokens, done.device};
+  });
+  return result;
+}
+
+GenerateResult generate(const Options& options, const GenerateCallbacks& callbacks) {
+  Relay relay;
+  GenerateResult result;
+  api::WritingHooks hooks;
+  hooks.on_text = [&](const std::string& piece) {
+    if (!piece.empty() && !relay.stopping()) relay.call(callbacks.on_text, piece);
+  };
+  hooks.should_stop = [&] { return relay.poll(callbacks.should_stop); };
+  run_command("generate", flags::add_generate_flags, options, relay, [&](const auto& settings) {
+    const api::GenerateResult done =
+        api::generate_text(settings, relay.notifier(callbacks.on_notice), hooks);
+    result = {done.text, done.ids, done.prompt_ids, std::string(name_of(done.finish)),
+              done.devices.decode};
+  });
+  return result;
+}
+
+}  // namespace v1
+}  // namespace propane
