@@ -77,10 +77,11 @@ struct Step {
 };
 
 // To stop, by either means or by throwing from on_step, saves a checkpoint that "resume" continues.
+// A stop during set-up leaves the folder as it was, and the result empty but for `stopped`.
 struct TrainCallbacks {
   std::function<bool(const Step&)> on_step = {};  // Returns whether to go on.
   OnNotice on_notice = {};
-  ShouldStop should_stop = {};  // Polled between the passes of a step and of a validation.
+  ShouldStop should_stop = {};  // Polled between passes, and with each notice of set-up.
 };
 
 struct TrainResult {
@@ -114,7 +115,7 @@ struct GenerateCallbacks {
   // Gets the new text as it is made, in whole characters. Returns whether to go on.
   std::function<bool(const std::string&)> on_text = {};
   OnNotice on_notice = {};
-  ShouldStop should_stop = {};  // Polled after each token.
+  ShouldStop should_stop = {};  // Polled after each token, and with each notice of set-up.
 };
 
 struct GenerateResult {

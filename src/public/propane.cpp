@@ -16,6 +16,9 @@ namespace propane {
 inline namespace v1 {
 namespace {
 
+// Thrown through work that has nothing to save.
+struct Abandoned {};
+
 // Holds what a callback throws until the work has come to an orderly stop.
 class Relay {
  public:
@@ -40,9 +43,14 @@ class Relay {
     return stopping_;
   }
 
-  Notify notifier(const OnNotice& on_notice) {
-    return [this, &on_notice](const std::string& notice) { call(on_notice, notice); };
+  // Set-up has nothing to lose, and a download in it may be long: there, any notice can end it.
+  Notify notifier(const OnNotice& on_notice, const ShouldStop& should_stop) {
+    return [this, &on_notice, should_stop](const std::string& notice) {
+      call(on_notice, notice);
+      if (setting_up_ && poll(should_stop)) throw Abandoned{};
+    };
   }
+  void end_set_up() { setting_up_ = false; }
 
   [[nodiscard]] bool stopping() const { return stopping_; }
   void rethrow() const {
@@ -50,12 +58,10 @@ class Relay {
   }
 
  private:
+  bool setting_up_ = true;
   bool stopping_ = false;
   std::exception_ptr thrown_;
 };
-
-// Thrown through work that has nothing to save.
-struct Abandoned {};
 
 // "threads" holds for one call.
 class KeptThreadCount {
@@ -129,19 +135,15 @@ Option::Option(std::string key, double number) : Option(std::move(key), fmt::to_
 
 TrainResult train(const Options& options, const TrainCallbacks& callbacks) {
   Relay relay;
-  TrainResult result;
+  TrainResult result{.stopped = true};
   int64_t steps = 0;
   api::TrainHooks hooks;
-  hooks.notify = relay.notifier(callbacks.on_notice);
+  hooks.notify = relay.notifier(callbacks.on_notice, callbacks.should_stop);
   hooks.should_stop = [&] { return relay.poll(callbacks.should_stop); };
   hooks.on_start = [&](const api::TrainStart& start) {
     steps = start.steps;
-    if (!hooks.should_stop()) return;
-    // The folder is as it was, which matters under "overwrite".
-    result = {.steps = start.steps_done,
-              .device = start.device.substr(0, start.device.find(' ')),
-              .stopped = true};
-    throw Abandoned{};
+    if (hooks.should_stop()) throw Abandoned{};  // Before "overwrite" has removed anything.
+    relay.end_set_up();
   };
   hooks.on_step = [&](const train::StepRecord& record) {
     relay.call(callbacks.on_step, step_of(record, steps));
@@ -163,7 +165,7 @@ EvaluateResult evaluate(const Options& options, const EvaluateCallbacks& callbac
   };
   run_command("eval", flags::add_eval_flags, options, relay, [&](const auto& settings) {
     const api::EvalResult done =
-        api::evaluate_model(settings, relay.notifier(callbacks.on_notice), on_progress);
+        api::evaluate_model(settings, relay.notifier(callbacks.on_notice, {}), on_progress);
     result = {done.loss, done.tokens, done.device};
   });
   return result;
@@ -171,15 +173,16 @@ EvaluateResult evaluate(const Options& options, const EvaluateCallbacks& callbac
 
 GenerateResult generate(const Options& options, const GenerateCallbacks& callbacks) {
   Relay relay;
-  GenerateResult result;
+  GenerateResult result{.finish = std::string(name_of(api::Finish::kInterrupted))};
   api::WritingHooks hooks;
   hooks.on_text = [&](const std::string& piece) {
+    relay.end_set_up();
     if (!piece.empty() && !relay.stopping()) relay.call(callbacks.on_text, piece);
   };
   hooks.should_stop = [&] { return relay.poll(callbacks.should_stop); };
   run_command("generate", flags::add_generate_flags, options, relay, [&](const auto& settings) {
-    const api::GenerateResult done =
-        api::generate_text(settings, relay.notifier(callbacks.on_notice), hooks);
+    const api::GenerateResult done = api::generate_text(
+        settings, relay.notifier(callbacks.on_notice, callbacks.should_stop), hooks);
     result = {done.text, done.ids, done.prompt_ids, std::string(name_of(done.finish)),
               done.devices.decode};
   });

@@ -10,7 +10,6 @@
 #include "mil/weight_file.h"
 #include "propane/engine.h"
 #include "public/entry.h"
-#include "runtime/int8_row.h"
 
 struct propane_weights : propane::mil::WeightWriter {};
 
@@ -58,10 +57,10 @@ uint16_t quantize_row(std::span<const float> row, int8_t* rounded) {
     largest = std::max(largest, std::abs(weight));
   }
   uint16_t bits = to_f16(largest / 127);
-  if (largest >= 127.5F * from_f16(bits)) ++bits;  // It was 0, or a coarse subnormal.
+  if (largest >= 127.5 * from_f16(bits)) ++bits;  // It was 0, or a coarse subnormal.
   const float scale = from_f16(bits);
   std::ranges::transform(row, rounded, [&](float weight) {
-    return static_cast<int8_t>(runtime::nearest_int8(weight / scale));
+    return static_cast<int8_t>(std::round(double{weight} / scale));
   });
   return bits;
 }

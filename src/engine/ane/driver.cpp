@@ -7,6 +7,7 @@
 #include <mutex>
 #include <thread>
 
+#include "base/read_double.h"
 #include "engine/ane/executable.h"
 #include "engine/ane/machine.h"
 #include "mil/parser.h"
