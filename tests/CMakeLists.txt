@@ -51,6 +51,8 @@ propane_test(cli propane_formats)
 add_dependencies(cli_test propane)
 target_compile_definitions(cli_test PRIVATE PROPANE_PROGRAM="$<TARGET_FILE:propane>")
 propane_test(tools propane_tools propane_model)
+add_test(NAME layers
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/layers.cmake)
 
 option(PROPANE_STANDIN "Allow for building the stand-in framework, which needs GNUstep" OFF)
 if(PROPANE_STANDIN)
