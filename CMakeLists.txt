@@ -62,4 +62,7 @@ if(PROPANE_TESTS)
   enable_testing()
   add_subdirectory(tests)
   add_subdirectory(bench)
+  # `make test-install` builds it against the installed package. This tells clang-tidy its flags.
+  add_executable(cpp_example EXCLUDE_FROM_ALL examples/cpp/train_and_generate.cpp)
+  target_link_libraries(cpp_example PRIVATE propane::propane)
 endif()

@@ -8,17 +8,26 @@ MACOS_TOOLS ?= $(HOME)/.cache/propane/macos
 ARM_ROOT ?= $(HOME)/.cache/propane/arm64
 LLAMA_CPP ?= $(HOME)/.cache/propane/llama
 FUZZ_SECONDS ?= 60
+PREFIX ?= /usr/local
 export PEERS LLAMA_CPP MACOS_TOOLS ARM_ROOT
 
 .PHONY: build configure demo test test-slow test-peers test-models test-all bench lint format clean
-.PHONY: fuzz test-driver check-macos test-arm
+.PHONY: fuzz test-driver check-macos test-arm install package test-install
 
 build: configure
-	cmake --build $(BUILD) -j $(JOBS) --target propane
+	cmake --build $(BUILD) -j $(JOBS) --target propane propane_shared
 
 configure:
 	@scripts/setup.sh build
 	@cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
+
+install: build
+	cmake --install $(BUILD) --prefix $(PREFIX)
+
+package: build
+	@scripts/setup.sh package
+	rm -rf $(BUILD)/package
+	cpack --config $(BUILD)/CPackConfig.cmake
 
 demo: build
 	@scripts/demo.sh $(PROPANE) $(BUILD)/demo
@@ -41,6 +50,14 @@ test-models: build
 	@scripts/setup.sh peers llama
 	cmake --build $(BUILD) -j $(JOBS) --target run_tokenizer
 	PROPANE=$(abspath $(PROPANE)) $(PEERS)/bin/python -m pytest -q tests/models
+
+ifeq ($(shell uname),Linux)
+test-install: package
+	tests/install/run.sh $(BUILD) $(BUILD)/package/*.deb
+else
+test-install: build
+	tests/install/run.sh $(BUILD)
+endif
 
 test-driver: configure
 	@scripts/setup.sh driver
@@ -65,7 +82,7 @@ fuzz:
 	@scripts/setup.sh build fuzz
 	$(MAKE) -f fuzz/fuzz.mk -j $(JOBS) --no-print-directory OUT=$(BUILD)/fuzz FUZZ_SECONDS=$(FUZZ_SECONDS)
 
-test-all: test test-peers test-slow test-models
+test-all: test test-install test-peers test-slow test-models
 ifeq ($(shell uname),Linux)
 test-all: fuzz test-driver check-macos test-arm
 endif

@@ -13,12 +13,12 @@ fi
 files() { git ls-files --cached --others --exclude-standard -- "$@"; }
 
 if [[ ${1:-} == --fix ]]; then
-  files '*.h' '*.cpp' '*.m' '*.mm' | xargs "clang-format$suffix" -i
+  files '*.h' '*.c' '*.cpp' '*.m' '*.mm' | xargs "clang-format$suffix" -i
   "$PEERS/bin/ruff" format -q .
   exit
 fi
 
-files '*.h' '*.cpp' '*.m' '*.mm' | xargs "clang-format$suffix" --dry-run -Werror
+files '*.h' '*.c' '*.cpp' '*.m' '*.mm' | xargs "clang-format$suffix" --dry-run -Werror
 "$PEERS/bin/ruff" check -q .
 "$PEERS/bin/ruff" format -q --check .
 files '*.py' ':!tests/peers' ':!tests/models' ':!tests/support' | xargs "$PEERS/bin/mypy"

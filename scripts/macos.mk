@@ -1,7 +1,8 @@
 # For `make check-macos`: compiles every source file for arm64 macOS, and links the driver.
 # zig has Apple's C and libdispatch headers but no frameworks, so OpenBLAS lends its cblas.h.
 LINUX_ONLY := src/kernels/gemm/onednn.cpp src/base/parallel/openmp.cpp
-SOURCES := $(filter-out $(LINUX_ONLY),$(shell find src -name '*.cpp')) tests/macos/open_driver.cpp
+SOURCES := $(filter-out $(LINUX_ONLY),$(shell find src -name '*.cpp')) tests/macos/open_driver.cpp \
+           $(wildcard examples/cpp/*.cpp)
 OBJECTS := $(SOURCES:%.cpp=$(OUT)/%.o)
 DRIVER := $(filter $(addprefix $(OUT)/,src/base/% src/mil/% src/target/% src/engine/ane/% \
             src/engine/engine.o tests/%),$(filter-out %/threads.o %/json.o,$(OBJECTS)))
@@ -10,7 +11,7 @@ ZIG := $(MACOS_TOOLS)/bin/zig c++ -target aarch64-macos.14.0
 # zig's shared cache would hand one checkout the precompiled header of another, paths and all.
 export ZIG_LOCAL_CACHE_DIR := $(abspath $(OUT))/cache
 FLAGS := -std=c++20 -O0 -g0 -fno-sanitize=all -Wall -Wextra -Wshadow -Werror \
-         -Wno-missing-field-initializers -Wno-nullability-completeness -Isrc \
+         -Wno-missing-field-initializers -Wno-nullability-completeness -Isrc -Iinclude \
          -isystem $(MACOS_TOOLS)/include -isystem $(OUT)/include \
          -DPROPANE_VERSION='"0"' -DPROPANE_GEMM_BACKEND='"cblas"' \
          -DPROPANE_THREAD_BACKEND='"dispatch"'

@@ -52,6 +52,11 @@ setup_build() {
   fi
 }
 
+setup_package() {
+  ! on_macos || fail "this builds a Debian package; on a Mac, see packaging/homebrew"
+  apt_install dpkg-dev file
+}
+
 setup_lint() {
   if on_macos; then
     brew_install llvm@19

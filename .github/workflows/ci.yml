@@ -42,7 +42,7 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
-      - run: make test
+      - run: make test test-install
       - name: Run the doctor (status 1 is findings, and not a failure)
         run: build/bin/propane doctor --json >doctor.json || [ $? -eq 1 ]
       - uses: actions/upload-artifact@v4
