@@ -12,7 +12,7 @@ PREFIX ?= /usr/local
 export PEERS LLAMA_CPP MACOS_TOOLS ARM_ROOT
 
 .PHONY: build configure demo test test-slow test-peers test-models test-all bench lint format clean
-.PHONY: fuzz test-driver check-macos test-arm install package test-install
+.PHONY: fuzz test-driver check-macos test-arm install package test-install test-python test-pip
 
 build: configure
 	cmake --build $(BUILD) -j $(JOBS) --target propane propane_shared
@@ -59,6 +59,16 @@ test-install: build
 	tests/install/run.sh $(BUILD)
 endif
 
+test-python: build
+	@scripts/setup.sh python
+	scripts/test_python.sh wheel $(BUILD)
+
+# Compiles everything twice more.
+test-pip:
+	@scripts/setup.sh build python
+	scripts/test_python.sh source
+	scripts/test_python.sh git
+
 test-driver: configure
 	@scripts/setup.sh driver
 	@cmake -S . -B $(BUILD) --log-level=WARNING -DPROPANE_STANDIN=ON
@@ -82,13 +92,13 @@ fuzz:
 	@scripts/setup.sh build fuzz
 	$(MAKE) -f fuzz/fuzz.mk -j $(JOBS) --no-print-directory OUT=$(BUILD)/fuzz FUZZ_SECONDS=$(FUZZ_SECONDS)
 
-test-all: test test-install test-peers test-slow test-models
+test-all: test test-install test-python test-peers test-slow test-models test-pip
 ifeq ($(shell uname),Linux)
 test-all: fuzz test-driver check-macos test-arm
 endif
 
 lint: configure
-	@scripts/setup.sh lint peers
+	@scripts/setup.sh lint python
 	scripts/lint.sh $(BUILD) $(JOBS)
 
 format:

@@ -75,7 +75,8 @@ setup_fuzz() {
 
 # The outside references, in an environment of their own. The product never needs them.
 setup_peers() {
-  local conda packages=(transformers peft safetensors numpy coremltools pytest ruff mypy)
+  local conda packages=(transformers peft safetensors numpy coremltools pytest ruff mypy
+    nanobind)
   local templates=trl==1.20.0 # For the chat templates among its files; it is never imported.
   [[ $(cat "$PEERS/installed" 2>/dev/null) != "${packages[*]} $templates" ]] || return 0
   if [[ ! -x $PEERS/bin/python ]]; then
@@ -90,6 +91,12 @@ setup_peers() {
   "$PEERS/bin/python" -m pip install -q torch "${packages[@]}"
   "$PEERS/bin/python" -m pip install -q --no-deps "$templates"
   echo "${packages[*]} $templates" >"$PEERS/installed"
+}
+
+# The Python package is tested on the peers' interpreter, beside their PyTorch.
+setup_python() {
+  setup_peers
+  on_macos || [[ -d $PEERS/conda-meta ]] || apt_install python3-dev
 }
 
 # llama.cpp, which judges the GGUF files that propane writes.

@@ -10,10 +10,13 @@ import re
 import shlex
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import nanobind
 
 BATCH_FILES = 30
 # One SIMD target is enough: they all share one source.
@@ -26,6 +29,12 @@ def flags_by_file(build: Path) -> dict[Path, tuple[str, ...]]:
         words = shlex.split(entry["command"])
         flags[Path(entry["file"]).resolve()] = tuple(words[1 : words.index("-o")])
     return flags
+
+
+def binding_flags() -> tuple[str, ...]:
+    """For python/, which pip builds and so no compile_commands.json knows."""
+    headers = [nanobind.include_dir(), sysconfig.get_path("include")]
+    return ("-std=c++20", "-Iinclude", *(f"-isystem{folder}" for folder in headers))
 
 
 def run_on(
@@ -66,6 +75,9 @@ def main() -> None:
     known = flags_by_file(args.build)
     groups = defaultdict(list)
     for file in map(Path.resolve, args.files):
+        if file.is_relative_to(Path("python").resolve()):
+            groups[binding_flags()].append(file)
+            continue
         # A file that this build leaves out borrows the flags of its nearest neighbour.
         near = next(f for up in (file, *file.parents) for f in known if f.is_relative_to(up))
         groups[known[near]].append(file)
