@@ -1,6 +1,4 @@
 // propane/propane.h, on the commands' own flags and functions.
-#include "propane/propane.h"
-
 #include <fmt/format.h>
 
 #include <exception>
@@ -11,6 +9,8 @@
 #include "flags/training.h"
 #include "flags/writing.h"
 #include "public/entry.h"
+// Last: clang will not open the namespaces `train` and `generate` once it has seen the functions.
+#include "propane/propane.h"
 
 namespace propane {
 inline namespace v1 {
