@@ -1,6 +1,9 @@
 // The program from the outside: mil fmt, check and cost, and plan.
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <sstream>
+
 #include "base/json.h"
 #include "model/config_json.h"
 #include "support/messages.h"
@@ -33,6 +36,34 @@ class Toolkit : public testing::Test {
 
   test::Scratch scratch_;
 };
+
+TEST_F(Toolkit, EveryCommandsHelpHasAnExampleOfItsOwnFlags) {
+  std::vector<std::string> commands = {""};
+  for (size_t i = 0; i < commands.size(); ++i) {
+    const std::string command = commands[i];
+    const std::string help = run(command + "--help").out;
+    const size_t example = help.find("Example:");
+    ASSERT_NE(example, std::string::npos) << command;
+    EXPECT_TRUE(mentions(help.substr(example), "propane " + command));
+
+    std::istringstream lines(help.substr(0, example));
+    bool has_commands = false;
+    for (std::string line; std::getline(lines, line);) {
+      if (has_commands && line.starts_with("  ") && line.size() > 2 && line[2] != ' ') {
+        commands.push_back(command + line.substr(2, line.find(' ', 2) - 2) + " ");
+      }
+      has_commands |= line == "Subcommands:" || line == "SUBCOMMANDS:";  // By CLI11's version.
+    }
+    std::istringstream words(help.substr(example));
+    for (std::string word; !has_commands && words >> word;) {
+      if (!word.starts_with("--")) continue;
+      EXPECT_LT(help.find(word), example) << command << word;
+    }
+  }
+  for (const char* command : {"train ", "mil run ", "bench generate "}) {
+    EXPECT_EQ(std::ranges::count(commands, command), 1) << command;
+  }
+}
 
 TEST_F(Toolkit, FormattingTwiceChangesNothing) {
   const std::string once = run("mil fmt net/model.mil").out;
