@@ -1,6 +1,7 @@
 // Trains a small model on a text until its loss is low enough, measures it, and lets it write.
 #include <propane/propane.h>
 
+#include <iomanip>
 #include <iostream>
 #include <string>
 
@@ -11,6 +12,7 @@ int main(int argc, char** argv) {
   }
   const char* data = argv[1];
   const char* out = argv[2];
+  std::cout << std::fixed << std::setprecision(4);
 
   const auto on_step = [](const propane::Step& step) {
     std::cout << "step " << step.step << " of " << step.steps << ": loss " << step.loss << '\n';

@@ -45,6 +45,10 @@ expect '^y \(fp16\): 38 44 50 56 3.5 3 2.5 2$' c/build/projection
 cpp/build/train_and_generate text.txt example >example.txt 2>&1 || fail "$(<example.txt)"
 expect '^stopped at step' cat example.txt
 expect '^wrote 40 tokens' cat example.txt
+# The library and the program have the same defaults, so they measure the same.
+read -r _ loss _ tokens _ < <(grep '^loss ' example.txt)
+expect "^loss $loss, .* over $tokens tokens" \
+  prefix/bin/propane eval --model example --data text.txt --seq-len 64
 # An exception from the library is caught by its type.
 cpp/build/train_and_generate missing.txt other 2>error.txt && fail "trained on a missing file"
 expect '^error: .*missing.txt' cat error.txt
