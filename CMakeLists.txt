@@ -55,6 +55,7 @@ if(cli_sources)
 endif()
 
 if(NOT SKBUILD) # A wheel has a layout of its own.
+  include(cmake/mpi.cmake)
   include(cmake/install.cmake)
 endif()
 

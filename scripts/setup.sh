@@ -43,12 +43,12 @@ find_conda() { command -v micromamba || command -v mamba || command -v conda; }
 setup_build() {
   if on_macos; then
     brew_install cmake ninja pkgconf highway fmt nlohmann-json cli11 xxhash googletest \
-      google-benchmark pcre2 utf8proc openssl@3 fortune
+      google-benchmark pcre2 utf8proc openssl@3 fortune open-mpi
   else
     apt_install g++ make cmake ninja-build pkg-config mold libdnnl-dev libhwy-dev libfmt-dev \
       nlohmann-json3-dev libcli11-dev libxxhash-dev libgtest-dev libgmock-dev librapidcheck-dev \
       libbenchmark-dev libpcre2-dev libutf8proc-dev libcurl4-openssl-dev libssl-dev \
-      fortunes fortunes-min
+      fortunes fortunes-min libopenmpi-dev openmpi-bin
   fi
 }
 
