@@ -12,19 +12,27 @@
 namespace propane {
 namespace {
 
-// The parser does not recurse, but printing a value does.
-int nesting_of(std::string_view text) {
+// A value of two bytes can take a hundred in memory.
+constexpr int64_t kMaxValues = 5'000'000;
+
+struct Extent {
+  int depth = 0;  // The parser does not recurse, but printing a value does.
+  int64_t values = 0;
+};
+
+Extent extent_of(std::string_view text) {
+  Extent extent;
   int depth = 0;
-  int deepest = 0;
   bool quoted = false;
   for (size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
     if (c == '\\') ++i;
     if (c == '"') quoted = !quoted;
-    if (!quoted && (c == '[' || c == '{')) deepest = std::max(deepest, ++depth);
+    if (!quoted && (c == '[' || c == '{')) extent.depth = std::max(extent.depth, ++depth);
+    if (!quoted && (c == '[' || c == '{' || c == ',')) ++extent.values;
     if (!quoted && (c == ']' || c == '}')) --depth;
   }
-  return deepest;
+  return extent;
 }
 
 // "[json.exception.parse_error.101] parse error at line 1, column 2: ...; last read: '...'"
@@ -59,7 +67,9 @@ Json Json::parse(std::string_view text, std::string source, std::string remedy) 
   if (text.find('\0') != std::string_view::npos) {
     throw Error("{}: is not UTF-8 text; save it as UTF-8, or {}", source, remedy);
   }
-  if (nesting_of(text) > kMaxDepth) throw refuse("is nested more than 64 deep");
+  const Extent extent = extent_of(text);
+  if (extent.depth > kMaxDepth) throw refuse("is nested more than 64 deep");
+  if (extent.values > kMaxValues) throw refuse("holds more than 5,000,000 values");
   nlohmann::json root;
   try {
     root = nlohmann::json::parse(text);

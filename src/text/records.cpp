@@ -13,6 +13,8 @@ namespace {
 
 using jinja::Value;
 
+constexpr int64_t kMaxValues = 1'000'000;  // In a row.
+
 // Past the brace that closes the object at `begin`, or as far as it is worth parsing.
 size_t end_of_object(std::string_view text, size_t begin) {
   int64_t depth = 0;
@@ -100,12 +102,14 @@ class ValueBuilder {
     return last;
   }
   bool add(Value value) {
+    if (++values_ > kMaxValues) throw Error("holds more than 1,000,000 values; remove this row");
     (open_.empty() ? result : open_.back().values.emplace_back()) = std::move(value);
     return true;
   }
 
   std::string_view text_;
   int64_t line_;
+  int64_t values_ = 0;
   std::vector<Open> open_;
 };
 

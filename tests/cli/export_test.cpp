@@ -39,7 +39,8 @@ class Export : public testing::Test {
                       std::optional<rlim_t> file_size_limit = {}) {
     SCOPED_TRACE(arguments);
     const auto before = test::snapshot(scratch_.path());
-    const test::Exit exit = test::Process(scratch_.path(), arguments, file_size_limit).wait();
+    const test::Exit exit =
+        test::Process(scratch_.path(), arguments, {.file_size_limit = file_size_limit}).wait();
     EXPECT_EQ(exit.status, 2);
     EXPECT_TRUE(mentions(exit.err, words));
     EXPECT_TRUE(before == test::snapshot(scratch_.path()));

@@ -30,7 +30,8 @@ class Trace : public testing::Test {
            flags;
   }
   test::Exit run(const std::string& flags, std::optional<rlim_t> file_size_limit = {}) {
-    return test::Process(scratch_.path(), train(flags), file_size_limit).wait();
+    return test::Process(scratch_.path(), train(flags), {.file_size_limit = file_size_limit})
+        .wait();
   }
   [[nodiscard]] std::vector<Json> events(const char* file, const char* name) const {
     std::vector<Json> all =

@@ -1,6 +1,7 @@
 // The program from the outside: train, eval, generate and tokenize.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <cstring>
@@ -266,7 +267,8 @@ TEST_F(Training, AFullDiskLeavesThePreviousCheckpointWhole) {
   // Full in the log, and then in the checkpoint.
   for (const rlim_t limit : {before["metrics.jsonl"].size() + 200, size_t{50'000}}) {
     const test::Exit exit =
-        test::Process(scratch_.path(), train(flags + "6 --out a"), limit).wait();
+        test::Process(scratch_.path(), train(flags + "6 --out a"), {.file_size_limit = limit})
+            .wait();
     EXPECT_EQ(exit.status, 2);
     EXPECT_TRUE(mentions(exit.err, "free some disk space"));
     auto after = snapshot(scratch_ / "a");
@@ -293,18 +295,76 @@ TEST_F(Training, TheEmulatorResumesWithItsLossScale) {
   EXPECT_EQ(test::read_metrics(scratch_ / "b").back()["loss_scale"].number(), 512);
 }
 
-// Step 5 of this very run, as version 1 of the format saved it. The file must never be made again.
-TEST_F(Training, ACheckpointOfVersionOneResumes) {
+// Step 5 of these very runs, as version 1 of the format saved it. Never make the files again.
+TEST_F(Training, CheckpointsOfVersionOneResume) {
   scratch_.write("least.json", R"({"model_type": "llama", "vocab_size": 128, "hidden_size": 4,
       "intermediate_size": 4, "num_hidden_layers": 1, "num_attention_heads": 2,
       "tie_word_embeddings": true})");
-  scratch_.write("old/checkpoint/step-00000005.ckpt",
-                 test::read(PROPANE_SOURCE_DIR "/tests/cli/version1.ckpt"));
-  const std::string flags = "--model least.json --precision fp32 --steps 6 --resume --out ";
-  EXPECT_NEAR(json(train(flags + "old"))["val_loss"].number(),
-              json(train(flags + "new"))["val_loss"].number(), 1e-5);
-  EXPECT_EQ(test::read_metrics(scratch_ / "old").at(0)["step"].integer(), 6);
+  const std::filesystem::path fixtures = PROPANE_SOURCE_DIR "/tests/fixtures";
+  for (const auto& [file, rank] : {std::pair{"version1.ckpt", 0}, {"version1-lora.ckpt", 2}}) {
+    for (const char* out : {"old", "new"}) remove_all(scratch_ / out);
+    scratch_.write("old/checkpoint/step-00000005.ckpt", test::read(fixtures / file));
+    const std::string flags = fmt::format(
+        "--model least.json --precision fp32 --steps 6 --lora-rank {} --resume --out ", rank);
+    EXPECT_NEAR(json(train(flags + "old"))["val_loss"].number(),
+                json(train(flags + "new"))["val_loss"].number(), 1e-5);
+    const Json resumed = test::read_metrics(scratch_ / "old").at(0);
+    const double norm = test::read_metrics(scratch_ / "new").back()["grad_norm"].number();
+    EXPECT_EQ(resumed["step"].integer(), 6) << file;
+    EXPECT_NEAR(resumed["grad_norm"].number(), norm, 1e-4 * norm) << file;
+  }
 }
+
+TEST_F(Training, ResumingWithAnotherTokenizerIsRefusedByName) {
+  run(train("--out run --steps 1"));
+  scratch_.write("other/tokenizer.json", test::read(scratch_ / "run/tokenizer.json") + "\n");
+  EXPECT_TRUE(mentions(run(train("--out run --steps 2 --resume --tokenizer other"), 2).err,
+                       R"(--tokenizer was "bytes" and is now)"));
+}
+
+TEST_F(Training, ASecondRunCannotWriteToALiveOnesFolder) {
+  test::Process first(scratch_.path(), train("--out run --steps 1000000000"));
+  wait_for_log(first, "run", 0);
+  for (const std::string flag : {"--resume", "--overwrite"}) {
+    EXPECT_TRUE(mentions(run(train("--out run " + flag), 2).err, "another run is writing"));
+  }
+  EXPECT_TRUE(first.running());
+}
+
+#if defined(__linux__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+using SlowTraining = Training;
+
+TEST_F(SlowTraining, MemoryAndDescriptorsAreFlatOverTenThousandSteps) {
+  model::Config config = test::small_config();
+  config.layers = 1;
+  scratch_.write("least.json", model::print_config(config));
+  for (const std::string flags : {"--device cpu", "--device emu --lora-rank 2"}) {
+    remove_all(scratch_ / "run");
+    test::Process process(
+        scratch_.path(),
+        train(flags + " --model least.json --out run --steps 10000 --batch-size 1 --lr 0.001 "
+                      "--save-every 50 --eval-every 20 --sample-every 50 --sample-tokens 4"));
+    std::vector<int64_t> counts;
+    for (wait_for_log(process, "run", 0); process.running(); std::this_thread::sleep_for(5ms)) {
+      std::error_code ended;
+      int64_t count = 0;
+      for (std::filesystem::directory_iterator fd(fmt::format("/proc/{}/fd", process.id()), ended);
+           fd != std::filesystem::directory_iterator(); fd.increment(ended)) {
+        ++count;
+      }
+      counts.push_back(count);
+    }
+    ASSERT_EQ(process.wait().status, 0) << flags;
+    // A save has a file and a folder open. One left open at each would make 200.
+    EXPECT_LE(std::ranges::max(counts), counts.at(0) + 2) << flags;
+
+    const std::vector<Json> lines = test::read_metrics(scratch_ / "run");
+    ASSERT_EQ(lines.size(), 10000);
+    const auto peak = [&](int step) { return lines[step - 1]["peak_memory_bytes"].integer(); };
+    EXPECT_LE(peak(10000) - peak(1000), 256 << 10) << flags;  // Under 30 bytes a step.
+  }
+}
+#endif
 
 TEST_F(Training, DivergenceStopsTheRunAndSavesNothing) {
   EXPECT_TRUE(mentions(run(train("--out run --steps 50 --lr 1e30"), 2).err, "diverged"));

@@ -19,13 +19,18 @@ struct Exit {
   std::string err;
 };
 
+struct Launch {
+  std::string program = PROPANE_PROGRAM;  // Or a name on the PATH.
+  std::optional<rlim_t> file_size_limit;
+  std::optional<rlim_t> memory_limit;
+};
+
 class Process {
  public:
   // `arguments` are parted by spaces.
-  Process(const std::filesystem::path& folder, const std::string& arguments,
-          std::optional<rlim_t> file_size_limit = {}) {
+  Process(const std::filesystem::path& folder, const std::string& arguments, Launch launch = {}) {
     std::string line = " " + arguments;
-    std::string program = PROPANE_PROGRAM;
+    std::string& program = launch.program;
     std::vector<char*> argv = {program.data()};
     for (char& c : line) {
       if (c != ' ') continue;
@@ -42,9 +47,13 @@ class Process {
     if (id_ == 0) {
       dup2(out, STDOUT_FILENO);
       dup2(err, STDERR_FILENO);
-      const rlimit limit{file_size_limit.value_or(0), file_size_limit.value_or(0)};
-      if (file_size_limit) setrlimit(RLIMIT_FSIZE, &limit);
-      if (chdir(folder.c_str()) == 0) execv(argv[0], argv.data());
+      const auto restrict_to = [](auto resource, std::optional<rlim_t> most) {
+        const rlimit limit{most.value_or(0), most.value_or(0)};
+        if (most) setrlimit(resource, &limit);
+      };
+      restrict_to(RLIMIT_FSIZE, launch.file_size_limit);
+      restrict_to(RLIMIT_AS, launch.memory_limit);
+      if (chdir(folder.c_str()) == 0) execvp(argv[0], argv.data());
       _exit(127);
     }
     close(out);
@@ -57,6 +66,7 @@ class Process {
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
 
+  [[nodiscard]] pid_t id() const { return id_; }
   bool running() { return !reap(WNOHANG); }
   void send(int signal) const {
     if (!status_) kill(id_, signal);
