@@ -77,6 +77,9 @@ struct TrainResult {
 };
 
 TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks = {});
+// One rank's part of a run. Only rank 0 touches `out` or calls on_folder_ready, and a failure on
+// any rank is thrown on all.
+TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks, train::Ranks& ranks);
 
 struct EvalOptions {
   std::string model;

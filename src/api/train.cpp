@@ -6,6 +6,7 @@
 #include "api/data_source.h"
 #include "api/live_sampler.h"
 #include "api/model_source.h"
+#include "api/rank_checks.h"
 #include "api/run_settings.h"
 #include "api/saver.h"
 #include "api/tokenizer_source.h"
@@ -14,7 +15,9 @@
 #include "engine/ane/power.h"
 #include "model/decoder.h"
 #include "train/adapters.h"
+#include "train/agreement.h"
 #include "train/checksum.h"
+#include "train/ranks.h"
 #include "train/run_folder.h"
 
 namespace propane::api {
@@ -72,11 +75,15 @@ void protect_inputs(const TrainOptions& options, const ModelSource& source,
   }
 }
 
-int64_t count_steps(const TrainOptions& options, const text::Windows& windows) {
-  const auto rows = static_cast<double>(options.settings.batch_size * options.settings.accum);
-  const double steps = options.epochs
-                           ? std::ceil(*options.epochs * static_cast<double>(windows.size()) / rows)
-                           : static_cast<double>(options.steps.value_or(kDefaultSteps));
+int64_t rows_per_step(const train::Job& job) {
+  return job.settings.batch_size * job.settings.accum * job.ranks->size();
+}
+
+int64_t count_steps(const TrainOptions& options, const train::Job& job) {
+  const auto rows = static_cast<double>(rows_per_step(job));
+  const double steps =
+      options.epochs ? std::ceil(*options.epochs * static_cast<double>(job.train.size()) / rows)
+                     : static_cast<double>(options.steps.value_or(kDefaultSteps));
   if (steps * rows > kMaxRows) {
     throw Error("--steps: a run of {} rows would never end; ask for fewer", steps * rows);
   }
@@ -113,7 +120,7 @@ train::Recipe describe(const TrainOptions& options, const ModelSource& source,
       .add("data", data.fingerprint)
       .add("val-fraction", options.val_fraction)
       .add("seq-len", job.train.seq())
-      .add("batch-size times accum", settings.batch_size * settings.accum)
+      .add("batch-size times accum", rows_per_step(job))
       .add("no-shuffle", !settings.shuffle)
       .add("seed", settings.seed)
       .add("residual-scale", options.residual_scale)
@@ -151,19 +158,20 @@ void record_end(const train::RunFolder& folder, const train::RunInfo& info, cons
   }
 }
 
-}  // namespace
-
-TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks) {
+TrainResult train_rank(const TrainOptions& options, const TrainHooks& hooks, train::Ranks& ranks) {
   check_flags(options);
   ModelSource source = ModelSource::find(options.model, hooks.notify);
   source.config.residual_scale = static_cast<float>(options.residual_scale);
   const std::optional<model::Lora> lora = options.lora.resolve(source.config);
   TokenizerSource tokenizer(options.tokenizer, &source, hooks.notify);
-  protect_inputs(options, source, tokenizer);
-  check_trace(options);
-  train::RunFolder folder(options.out, options.resume      ? train::Existing::kResume
-                                       : options.overwrite ? train::Existing::kOverwrite
-                                                           : train::Existing::kRefuse);
+  std::optional<train::RunFolder> folder;
+  if (ranks.leads()) {
+    protect_inputs(options, source, tokenizer);
+    check_trace(options);
+    folder.emplace(options.out, options.resume      ? train::Existing::kResume
+                                : options.overwrite ? train::Existing::kOverwrite
+                                                    : train::Existing::kRefuse);
+  }
 
   const int64_t seq = source.sequence_length(options.seq_len, hooks.notify);
   train::Rows::check_size(options.settings.batch_size, seq);
@@ -175,16 +183,22 @@ TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks) {
 
   DataSource reader(options.data, options.reading, tokenizer, &source, hooks.notify);
   const TrainingData data = reader.for_training(seq, options.val_fraction);
-  train::Job job{.settings = options.settings, .train = data.train, .validation = data.validation};
-  job.steps = count_steps(options, job.train);
+  train::Job job{.settings = options.settings,
+                 .train = data.train,
+                 .validation = data.validation,
+                 .ranks = &ranks};
+  job.steps = count_steps(options, job);
   job.settings.schedule.peak = choose_learning_rate(options, source);
 
   std::optional<LiveSampler> sampler;
-  if (job.settings.sample_every > 0) sampler.emplace(options, source.config, seq, tokenizer, hooks);
+  if (ranks.leads() && job.settings.sample_every > 0) {
+    sampler.emplace(options, source.config, seq, tokenizer, hooks);
+  }
 
   const train::Recipe recipe = describe(options, source, lora, tokenizer, data, job);
+  check_same_run(options, recipe, job);
   train::State state(model.parameters());
-  if (!folder.restore(recipe, state, hooks.notify)) {
+  if (ranks.leads() && !folder->restore(recipe, state, hooks.notify)) {
     if (lora) {
       train::initialize_adapters(job.settings.seed, state.weights);
     } else {
@@ -195,16 +209,20 @@ TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks) {
     throw Error("{}: is at step {}, past the {} asked for; raise --steps, or choose another --out",
                 options.out.string(), state.progress.step, job.steps);
   }
+  train::share_state(ranks, state);
 
   if (lora && source.is_random()) {
     hooks.notify(fmt::format("{} has random weights, which LoRA leaves as they are", source.name));
   }
   const auto session = device.open(model, state.weights, compiler::Goal::kGradients,
                                    job.settings.batch_size, seq, frozen);
+  check_same_device(ranks, device, *session, hooks.notify);
   choose_loss_scale(options, device, *session, state.progress, hooks.notify);
 
-  const int64_t tokens_per_step = job.settings.batch_size * job.settings.accum * seq;
-  hooks.on_start({.device = device.description(),
+  const int64_t tokens_per_step = rows_per_step(job) * seq;
+  const std::string description =
+      device.description() + (ranks.size() > 1 ? fmt::format(", {} ranks", ranks.size()) : "");
+  hooks.on_start({.device = description,
                   .parameters = std::ssize(state.weights.all()),
                   .frozen_parameters = total_elements(model.frozen()),
                   .learning_rate = job.settings.schedule.peak,
@@ -213,15 +231,20 @@ TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks) {
                   .tokens_per_step = tokens_per_step,
                   .steps_done = state.progress.step,
                   .steps = job.steps});
-  folder.begin(state.progress.step);
+  if (!ranks.leads()) {
+    const bool stopped = train::follow(job, *session, state, hooks) == train::Outcome::kStopped;
+    return {state.progress, device.name(), stopped};
+  }
+
+  folder->begin(state.progress.step);
   start_trace(options, device, *session, hooks.notify);
   train::RunInfo info{.model = options.model,
                       .device = device.name(),
-                      .description = device.description(),
+                      .description = description,
                       .parameters = std::ssize(state.weights.all()),
                       .steps = job.steps,
                       .settings = list_settings(options, job, lora, device.name())};
-  folder.write_info(info);
+  folder->write_info(info);
   hooks.on_folder_ready();
 
   std::optional<Base> base;
@@ -230,25 +253,38 @@ TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks) {
             .parameters = model.frozen(),
             .read = frozen.read};
   }
-  Saver saver(folder, recipe, reader.tokenizer_files(), std::move(base), tokens_per_step);
+  Saver saver(*folder, recipe, reader.tokenizer_files(), std::move(base), tokens_per_step);
   job.save = [&](const train::State& now) { saver.save(now); };
   job.sample = [&] { return sampler->sample(model, state.weights, frozen, device, *session); };
   const auto meter = device.name() == "ane" ? engine::PowerMeter::open() : nullptr;
   if (meter) job.read_watts = [&] { return meter->read(engine::PowerMeter::Clock::now()); };
 
   try {
-    const train::Outcome outcome = train::run(job, *session, state, folder.metrics(), hooks);
+    const train::Outcome outcome = train::run(job, *session, state, folder->metrics(), hooks);
     saver.finish(state);
     const bool stopped = outcome == train::Outcome::kStopped;
     info.state = stopped ? train::RunState::kInterrupted : train::RunState::kFinished;
-    record_end(folder, info, hooks.notify);
+    record_end(*folder, info, hooks.notify);
     return {state.progress, device.name(), stopped};
   } catch (const std::exception& failure) {
     info.state = train::RunState::kFailed;
     info.error = failure.what();
-    record_end(folder, info, ignore_notice);
+    record_end(*folder, info, ignore_notice);
     throw;
   }
+}
+
+}  // namespace
+
+TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks) {
+  train::Ranks alone;
+  return train_model(options, hooks, alone);
+}
+
+TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks, train::Ranks& ranks) {
+  TrainResult result;
+  ranks.together([&] { result = train_rank(options, hooks, ranks); });
+  return result;
 }
 
 }  // namespace propane::api

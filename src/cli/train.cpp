@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <exception>
 #include <memory>
 #include <optional>
 #include <string>
@@ -16,6 +17,7 @@
 #include "flags/shared.h"
 #include "flags/training.h"
 #include "text/printable.h"
+#include "train/ranks.h"
 
 namespace propane::cli {
 namespace {
@@ -74,8 +76,23 @@ std::string summary(const Options& options, const api::TrainResult& result) {
   return text::printable_line(text);
 }
 
+// Rank 0 reports how the run ended, and its status is the job's. Any other status from here would
+// have mpirun kill rank 0 before it had.
+ExitStatus follow(const Options& options, train::Ranks& ranks) {
+  api::TrainHooks hooks;
+  hooks.should_stop = stop_requested;
+  hooks.on_start = [](const api::TrainStart& /*start*/) { defer_signals(); };
+  try {
+    api::train_model(options, hooks, ranks);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): rank 0 has it too.
+  }
+  return kDone;
+}
+
 ExitStatus run(const Options& options) {
-  exit_on_signal(Screen::step_aside);
+  exit_on_signal(Screen::step_aside);  // First, so that MPI's threads block the signals too.
+  train::Ranks ranks = train::Ranks::join();
+  if (!ranks.leads()) return follow(options, ranks);
   Console console(/*plain=*/true);
   std::optional<Dashboard> dashboard;
   std::vector<std::string> early_notes;
@@ -99,7 +116,7 @@ ExitStatus run(const Options& options) {
   hooks.on_step = [&](const train::StepRecord& record) {
     if (!dashboard || !dashboard->is_visible()) show_step(console, start, record);
   };
-  const api::TrainResult result = api::train_model(options, hooks);
+  const api::TrainResult result = api::train_model(options, hooks, ranks);
   dashboard.reset();
   if (result.stopped) console.print("interrupted; to go on, give the same flags and --resume");
   print_result(summary(options, result) + "\n");

@@ -16,7 +16,8 @@ void add_length_flags(Command& command, api::TrainOptions& options) {
       .default_text = to_json(api::kDefaultSteps);
   command.number("--epochs", options.epochs, {1e-9, 1e9},
                  "Passes over the data, instead of --steps");
-  command.integer("--batch-size", options.settings.batch_size, kBatchSizes, "Rows in a pass");
+  command.integer("--batch-size", options.settings.batch_size, kBatchSizes,
+                  "Rows in a pass, on each rank under mpirun");
   add_seq_len(command, options.seq_len);
   command.integer("--accum,--grad-accumulation-steps", options.settings.accum, {1, 1 << 20},
                   "Passes in a step");

@@ -105,13 +105,15 @@ Task Executor::bind(const compiler::Copy& copy, size_t calls_before) const {
   };
 }
 
-void Executor::run(size_t steps, const PassState& state, EngineCalls calls) {
+void Executor::run(size_t steps, const PassState& state, EngineCalls calls,
+                   const OnProgress& on_progress) {
   if (queue_) queue_->set_mode(calls);
   const auto rewind = [](EngineQueue* queue) { queue->rewind(); };
   const std::unique_ptr<EngineQueue, decltype(rewind)> running(queue_.get(), rewind);
   for (size_t i = 0; i < steps; ++i) {
     if (timeline_ != nullptr) timeline_->begin_task(i);
     tasks_[i](state);
+    if (on_progress) on_progress(i + 1);
   }
   if (timeline_ != nullptr) timeline_->end_tasks();
   if (queue_) queue_->wait(calls_within_[steps]);

@@ -1,6 +1,7 @@
 // Runs a schedule on the host and an engine. The one executor, for every device.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -13,12 +14,15 @@ namespace propane::runtime {
 
 class Executor {
  public:
+  using OnProgress = std::function<void(size_t steps_done)>;
+
   // Compiles the programs: throws DeviceError if the engine refuses one. Baked ones need `frozen`.
   Executor(const compiler::Schedule& schedule, const Workspace& workspace, engine::Engine* engine,
            KvCache* cache = nullptr, Timeline* timeline = nullptr, const FrozenSource& frozen = {});
 
   // Runs the first `steps` steps. The engine is idle again when this returns or throws.
-  void run(size_t steps, const PassState& state, EngineCalls calls = EngineCalls::kRun);
+  void run(size_t steps, const PassState& state, EngineCalls calls = EngineCalls::kRun,
+           const OnProgress& on_progress = {});
 
  private:
   Task bind(const compiler::Copy& copy, size_t calls_before) const;

@@ -61,7 +61,7 @@ struct Session::State {
     return worst;
   }
 
-  Loss run(const Batch& batch, bool backward) {
+  Loss run(const Batch& batch, bool backward, const Executor::OnProgress& on_progress = {}) {
     PROPANE_CHECK(
         batch.tokens.size() == batch.targets.size() && std::ssize(batch.tokens) % seq == 0,
         "a batch is whole rows of {} tokens", seq);
@@ -71,7 +71,9 @@ struct Session::State {
       const Timeline::Scope timed(timeline, Timeline::Section::kPass);
       stage(batch.tokens.subspan(first), workspace.token_ids(), 0);
       stage(batch.targets.subspan(first), workspace.target_ids(), graph::kNoTarget);
-      executor.run(backward ? schedule.steps.size() : schedule.forward_steps, pass);
+      const bool is_last = first + tokens_per_pass() >= batch.tokens.size();
+      executor.run(backward ? schedule.steps.size() : schedule.forward_steps, pass,
+                   EngineCalls::kRun, is_last ? on_progress : nullptr);
       const std::span<const float> losses = token_losses();
       loss.sum = std::accumulate(losses.begin(), losses.end(), loss.sum);
       if (uses_engine() && (read_pressure(false) >= 1 || !std::isfinite(loss.sum))) {
@@ -135,17 +137,21 @@ void Session::begin_step(float loss_scale) {
   s.timeline.begin_step();
 }
 
-Loss Session::accumulate(const Batch& batch) {
-  const Loss loss = state_->run(batch, true);
+Loss Session::accumulate(const Batch& batch, const std::function<void(size_t)>& on_progress) {
+  const Loss loss = state_->run(batch, true, on_progress);
   state_->targets += loss.targets;
   return loss;
 }
 
-GradientReport Session::finish_step() {
+GradientReport Session::finish_step(const std::optional<Summed>& summed) {
   State& s = *state_;
   PROPANE_CHECK(s.passes > 0, "a step needs a batch");
   const Timeline::Scope timed(s.timeline, Timeline::Section::kGradientNorm);
-  const kernels::Magnitudes found = s.updater.measure_gradients();
+  kernels::Magnitudes found = s.updater.measure_gradients();
+  if (summed) {
+    s.targets = summed->targets;
+    found.largest = summed->largest;
+  }
   s.norm = std::sqrt(found.sum_of_squares) * s.unscale();
   if (!s.uses_engine()) return {s.norm, 0};
   if (!std::isfinite(s.norm)) return {s.norm, kInfinity};

@@ -1,7 +1,9 @@
 // A model compiled for one device and batch shape, with all its memory, ready to train or evaluate.
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "compiler/options.h"
@@ -44,6 +46,12 @@ struct GradientReport {
   [[nodiscard]] bool overflowed() const { return pressure >= 1; }
 };
 
+// For a gradient that has been summed in place with those of other sessions.
+struct Summed {
+  int64_t targets = 0;  // Of all of them.
+  float largest = 0;    // Of what this session's engine computed, before the sum.
+};
+
 struct Update {
   int64_t step = 1;  // From 1, for Adam's bias correction.
   float learning_rate = 0;
@@ -73,8 +81,9 @@ class Session {
   // A power of two to start from; 1 where nothing needs scaling.
   [[nodiscard]] float initial_loss_scale() const;
   void begin_step(float loss_scale);
-  Loss accumulate(const Batch& batch);
-  GradientReport finish_step();
+  // In the batch's last pass, `on_progress` hears how many of the schedule's steps have run.
+  Loss accumulate(const Batch& batch, const std::function<void(size_t)>& on_progress = {});
+  GradientReport finish_step(const std::optional<Summed>& summed = {});
   // After finish_step: one pass of clipping and AdamW over the weights and both moments.
   void apply(const Update& update, TensorSet& first_moments, TensorSet& second_moments);
   // After finish_step: a copy of the gradient, free of every scale factor.

@@ -61,6 +61,7 @@ void MetricsLog::append(const StepRecord& record) {
   if (record.engine_ms) fmt::format_to(out, R"(, "engine_ms": {:.3f})", *record.engine_ms);
   fmt::format_to(out, R"(, "host_ms": {:.3f}, "optimizer_ms": {:.3f}, "pause_ms": {:.3f})",
                  record.host_ms, record.optimizer_ms, record.pause_ms);
+  if (record.network_ms) fmt::format_to(out, R"(, "network_ms": {:.3f})", *record.network_ms);
   fmt::format_to(out, R"(, "peak_memory_bytes": {})", record.peak_memory_bytes);
   if (record.engine_watts) fmt::format_to(out, R"(, "engine_watts": {:.3f})", *record.engine_watts);
   if (record.loss_scale) {

@@ -25,7 +25,8 @@ struct StepRecord {
   std::optional<double> engine_ms;
   double host_ms = 0;
   double optimizer_ms = 0;
-  double pause_ms = 0;  // Since the last record, outside step_ms.
+  std::optional<double> network_ms;  // Waiting for the other ranks' gradients.
+  double pause_ms = 0;               // Since the last record, outside step_ms.
   int64_t peak_memory_bytes = 0;
   std::optional<double> engine_watts;
   std::optional<double> loss_scale;  // At which the step was applied.

@@ -26,9 +26,11 @@ class Rows {
   // Rows `first` on of a run, as text::draw orders them. Valid until the next call.
   runtime::Batch draw(const text::Windows& windows, std::optional<uint64_t> seed, int64_t first);
 
-  // The loss over `count` windows, evenly spread. Empty if it was stopped.
+  // The loss over `count` windows, evenly spread, or over one rank's share of their batches. Empty
+  // if it was stopped.
   std::optional<runtime::Loss> evaluate(runtime::Session& session, const text::Windows& windows,
-                                        int64_t count, const ShouldStop& should_stop);
+                                        int64_t count, const ShouldStop& should_stop, int rank = 0,
+                                        int ranks = 1);
 
   // So far, without padding.
   [[nodiscard]] int64_t tokens_read() const { return tokens_read_; }

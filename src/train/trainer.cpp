@@ -9,6 +9,9 @@
 
 #include "base/error.h"
 #include "model/weights.h"
+#include "train/agreement.h"
+#include "train/gradient_sum.h"
+#include "train/ranks.h"
 
 namespace propane::train {
 namespace {
@@ -43,7 +46,7 @@ auto run_passes(const Passes& passes) {
 
 class Trainer {
  public:
-  Trainer(const Job& job, runtime::Session& session, State& state, MetricsLog& metrics,
+  Trainer(const Job& job, runtime::Session& session, State& state, MetricsLog* metrics,
           const Hooks& hooks)
       : job_(job),
         settings_(job.settings),
@@ -52,9 +55,13 @@ class Trainer {
         progress_(state.progress),
         metrics_(metrics),
         hooks_(hooks),
-        rows_(settings_.batch_size, job.train.seq()) {}
+        ranks_(job.ranks != nullptr ? *job.ranks : alone_),
+        rows_(settings_.batch_size, job.train.seq()) {
+    if (ranks_.size() > 1) sum_.emplace(ranks_, session);
+  }
 
   Outcome run() {
+    if (!ranks_.leads()) return take_steps();
     try {
       const Outcome outcome = take_steps();
       save();
@@ -67,23 +74,17 @@ class Trainer {
   }
 
  private:
-  struct Gradient {
-    runtime::Loss loss;
-    runtime::GradientReport report;
-    int64_t tokens;
-  };
-
   Outcome take_steps() {
     if (awaits_validation()) {
       if (!validate()) return Outcome::kStopped;
-      metrics_.add_val_loss(progress_.step, *progress_.val_loss);
+      if (ranks_.leads()) metrics_->add_val_loss(progress_.step, *progress_.val_loss);
     }
     while (progress_.step < job_.steps) {
       std::optional<StepRecord> record = take_step();
       if (!record) return Outcome::kStopped;
       try {
         if (awaits_validation() && validate()) record->val_loss = progress_.val_loss;
-        if (settings_.sample_every > 0 && is_due(settings_.sample_every)) {
+        if (ranks_.leads() && settings_.sample_every > 0 && is_due(settings_.sample_every)) {
           record->sample = job_.sample();
         }
       } catch (...) {
@@ -93,24 +94,38 @@ class Trainer {
       log(*record);
       hooks_.on_step(*record);
       if (awaits_validation()) return Outcome::kStopped;
-      if (is_due(settings_.save_every)) save();
+      if (!is_due(settings_.save_every)) continue;
+      if (ranks_.leads()) save();
+      if (ranks_.size() > 1) realign();
     }
     return Outcome::kFinished;
   }
 
+  void realign() {
+    if (have_same_weights(ranks_, state_)) return;
+    hooks_.notify(
+        fmt::format("step {}: the ranks' weights have drifted apart, as on unlike processors; all "
+                    "take rank 0's",
+                    progress_.step));
+    share_state(ranks_, state_);
+    session_.refresh();
+  }
+
   void log(StepRecord& record) {
+    if (!ranks_.leads()) return;
     const Clock::time_point now = Clock::now();
     const std::chrono::duration<double, std::milli> elapsed = now - std::exchange(logged_, now);
     record.pause_ms = std::max(elapsed.count() - record.step_ms, 0.0);
     record.peak_memory_bytes = peak_memory_bytes();
     if (job_.read_watts) record.engine_watts = job_.read_watts();
-    metrics_.append(record);
+    metrics_->append(record);
   }
 
   // Empty, with nothing changed, if it was stopped.
   std::optional<StepRecord> take_step() {
     const auto start = Clock::now();
     const runtime::Times before = session_.timeline().times();
+    const double waited_ms = sum_ ? sum_->waited_ms() : 0;
     StepRecord record{.step = progress_.step + 1};
     std::optional<LossScale> scale = progress_.loss_scale;
     const std::optional<Gradient> gradient = find_sound_gradient(scale, record);
@@ -139,6 +154,7 @@ class Trainer {
     if (times.engine_ms > 0) record.engine_ms = times.engine_ms;
     record.host_ms = times.host_ms;
     record.optimizer_ms = times.optimizer_ms;
+    if (sum_) record.network_ms = sum_->waited_ms() - waited_ms;
     return record;
   }
 
@@ -171,10 +187,14 @@ class Trainer {
     const int64_t tokens_before = rows_.tokens_read();
     session_.begin_step(loss_scale);
     for (int64_t pass = (step - 1) * settings_.accum; pass < step * settings_.accum; ++pass) {
-      if (hooks_.should_stop()) return std::nullopt;
-      loss += session_.accumulate(rows_.draw(job_.train, seed, pass * settings_.batch_size));
+      const int64_t first_row = (pass * ranks_.size() + ranks_.rank()) * settings_.batch_size;
+      const runtime::Batch batch = rows_.draw(job_.train, seed, first_row);
+      if (ranks_.any(hooks_.should_stop())) return std::nullopt;
+      const bool is_last = pass + 1 == step * settings_.accum;
+      loss += sum_ && is_last ? sum_->accumulate(batch) : session_.accumulate(batch);
     }
-    return Gradient{loss, session_.finish_step(), rows_.tokens_read() - tokens_before};
+    const int64_t tokens = rows_.tokens_read() - tokens_before;
+    return sum_ ? sum_->finish_step(loss, tokens) : Gradient{loss, session_.finish_step(), tokens};
   }
 
   [[nodiscard]] bool is_due(int64_t every) const {
@@ -193,11 +213,17 @@ class Trainer {
     if (settings_.val_tokens > 0) {
       count = std::clamp<int64_t>(settings_.val_tokens / windows.seq(), 1, count);
     }
-    const auto loss =
-        run_passes([&] { return rows_.evaluate(session_, windows, count, hooks_.should_stop); });
-    if (!loss) return false;
-    if (!std::isfinite(loss->sum)) diverge("the validation loss is", progress_.step);
-    progress_.val_loss = loss->mean();
+    const auto shares = run_passes([&] {
+      return ranks_.gather(rows_.evaluate(session_, windows, count, hooks_.should_stop,
+                                          ranks_.rank(), ranks_.size()));
+    });
+    runtime::Loss loss;
+    for (const std::optional<runtime::Loss>& share : shares) {
+      if (!share) return false;
+      loss += *share;
+    }
+    if (!std::isfinite(loss.sum)) diverge("the validation loss is", progress_.step);
+    progress_.val_loss = loss.mean();
     return true;
   }
 
@@ -233,9 +259,12 @@ class Trainer {
   runtime::Session& session_;
   State& state_;
   Progress& progress_;
-  MetricsLog& metrics_;
+  MetricsLog* metrics_;  // Rank 0's.
   const Hooks& hooks_;
+  Ranks alone_;
+  Ranks& ranks_;
   Rows rows_;
+  std::optional<GradientSum> sum_;
   std::optional<Progress> saved_;
   bool applying_ = false;
   Clock::time_point logged_ = Clock::now();
@@ -245,7 +274,11 @@ class Trainer {
 
 Outcome run(const Job& job, runtime::Session& session, State& state, MetricsLog& metrics,
             const Hooks& hooks) {
-  return Trainer(job, session, state, metrics, hooks).run();
+  return Trainer(job, session, state, &metrics, hooks).run();
+}
+
+Outcome follow(const Job& job, runtime::Session& session, State& state, const Hooks& hooks) {
+  return Trainer(job, session, state, nullptr, hooks).run();
 }
 
 }  // namespace propane::train

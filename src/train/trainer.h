@@ -12,8 +12,10 @@
 
 namespace propane::train {
 
+class Ranks;
+
 struct Settings {
-  int64_t batch_size = 4;
+  int64_t batch_size = 4;  // Of each rank.
   int64_t accum = 1;
   Schedule schedule;
   double weight_decay = 0.1;
@@ -42,6 +44,7 @@ struct Job {
   // From the weights as they are, which it must not change. Empty if it was stopped or has failed.
   std::function<std::optional<Sample>()> sample;
   std::function<std::optional<double>()> read_watts;  // Of the engine. May be null.
+  Ranks* ranks = nullptr;                             // Null for this process alone.
 };
 
 enum class Outcome { kFinished, kStopped };
@@ -51,5 +54,7 @@ enum class Outcome { kFinished, kStopped };
 // the loss is scaled if state.progress.loss_scale is set.
 Outcome run(const Job& job, runtime::Session& session, State& state, MetricsLog& metrics,
             const Hooks& hooks);
+// The part of every rank but rank 0: the same steps, with no log, sample or save.
+Outcome follow(const Job& job, runtime::Session& session, State& state, const Hooks& hooks);
 
 }  // namespace propane::train

@@ -1,0 +1,59 @@
+#include "api/rank_checks.h"
+
+#include <fmt/format.h>
+
+#include "compiler/schedule.h"
+#include "model/config_json.h"
+#include "train/agreement.h"
+#include "train/launcher.h"
+
+namespace propane::api {
+namespace {
+
+// Changes whenever what the ranks send each other does.
+constexpr int kProtocol = 1;
+
+void add_fields(JsonObject& facts, const std::string& prefix, const std::string& text) {
+  const Json fields = Json::parse(text, "the flags", "report this");
+  for (const std::string& key : fields.keys()) facts.add_raw(prefix + key, fields[key].dump());
+}
+
+}  // namespace
+
+void check_same_run(const TrainOptions& options, const train::Recipe& recipe,
+                    const train::Job& job) {
+  if (job.ranks->size() == 1) return;
+  const train::Settings& settings = job.settings;
+  JsonObject facts;
+  facts.add("the version of propane's protocol", kProtocol)
+      .add("--batch-size", settings.batch_size)
+      .add("--eval-every", settings.eval_every)
+      .add("--save-every", settings.save_every)
+      .add("--val-tokens", settings.val_tokens)
+      .add("--loss-scale", options.loss_scale)
+      .add("--no-scaling", !options.device.scaling);
+  add_fields(facts, "--", recipe.fixed.line());
+  add_fields(facts, "--", recipe.adjustable.line());
+  add_fields(facts, "the model's ", model::print_config(recipe.config));
+  if (job.validation) facts.add("the validation data", train::fingerprint_windows(*job.validation));
+  train::require_same(*job.ranks, facts);
+}
+
+void check_same_device(train::Ranks& ranks, const Device& device, const runtime::Session& session,
+                       const Notify& notify) {
+  if (ranks.size() == 1) return;
+  train::require_same(ranks, JsonObject().add("--device", device.name()));
+  // Gradients carry a factor of 1 / rows until the update, so only equal ones can be summed.
+  JsonObject facts;
+  facts.add("the number of rows that --plan takes at once", session.schedule().pass.rows);
+  if (device.name() == "cpu") facts.add("--precision", name_of(device.options().precision));
+  train::require_same(ranks, facts);
+
+  const std::vector<std::string> advice = ranks.gather_text(
+      train::advise_on_cores(train::Cores::read(), train::Launch::read().ranks_here));
+  for (size_t rank = 0; rank < advice.size(); ++rank) {
+    if (!advice[rank].empty()) return notify(fmt::format("rank {}: {}", rank, advice[rank]));
+  }
+}
+
+}  // namespace propane::api

@@ -1,0 +1,24 @@
+// Cuts the gradient into the pieces in which it is summed over ranks.
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "compiler/schedule.h"
+
+namespace propane::train {
+
+// Of the parameter vector, in elements.
+struct Bucket {
+  int64_t begin = 0;
+  int64_t end = 0;
+  size_t final_after = 0;  // So many of the schedule's steps; no later one touches it.
+  std::set<std::pair<int64_t, int64_t>> from_engine;  // The ranges in it that the engine computes.
+};
+
+// The cuts depend on `elements` alone, so ranks whose schedules differ still agree on them.
+std::vector<Bucket> plan_buckets(const compiler::Schedule& schedule, int64_t elements);
+
+}  // namespace propane::train
