@@ -16,6 +16,7 @@ class Propane < Formula
   depends_on "pcre2"
   depends_on "utf8proc"
   depends_on "xxhash"
+  depends_on "open-mpi" => :recommended
 
   uses_from_macos "curl"
 

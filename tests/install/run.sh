@@ -62,6 +62,7 @@ diff <(grep '^propane_' <<<"$symbols" | sort) \
   <(grep -Eo 'propane_[a-z0-9_]+\(' prefix/include/propane/engine.h | tr -d '(' | sort) ||
   fail "libpropane's C functions are not those of engine.h"
 
+rm -rf prefix/lib/propane # The module for MPI, which the package leaves out.
 dpkg-deb --extract "$deb" package
 diff <(cd prefix && find . | sort) <(cd package/usr && find . | sort) ||
   fail "the package does not hold what cmake --install gives"
@@ -70,6 +71,7 @@ LD_LIBRARY_PATH=$(dirname package/usr/lib*/libpropane.so) \
   expect 'package/usr/lib.*libpropane' ldd c/build/projection
 
 depends=$(dpkg-deb --field "$deb" Depends)
+[[ $depends != *mpi* ]] || fail "the package depends on MPI: $depends"
 for library in $(objdump -p package/usr/bin/propane package/usr/lib*/libpropane.so |
   awk '$1 == "NEEDED" { print $2 }' | sort -u); do
   owner=$(dpkg-query --search "*-linux-gnu/$library" | sed -n '1s/:.*//p')
