@@ -8,6 +8,7 @@ from typing import Literal, TypeVar, Unpack
 from . import _core
 from ._errors import Stop
 from ._options import EvaluateOptions, GenerateOptions, Path, TrainOptions, flag, flags
+from ._shutdown import native_call, user_callback
 
 _T = TypeVar("_T")
 _notify = logging.getLogger("propane").warning
@@ -63,6 +64,7 @@ def _check_callable(name: str, callback: object) -> None:
         raise TypeError(f"{name}: must be a function, not {callback!r}")
 
 
+@user_callback()
 def _goes_on(callback: Callable[[_T], object] | None, value: _T) -> bool:
     try:
         if callback is not None:
@@ -72,6 +74,7 @@ def _goes_on(callback: Callable[[_T], object] | None, value: _T) -> bool:
     return True
 
 
+@native_call()
 def train(
     model: Path,
     data: Path,
@@ -92,6 +95,7 @@ def train(
     return TrainResult(*result)
 
 
+@native_call()
 def evaluate(
     model: Path,
     data: Path,
@@ -102,10 +106,16 @@ def evaluate(
     """Measures the loss, as `propane eval` does. `on_progress` gets windows done, and in all."""
     _check_callable("on_progress", on_progress)
     given = flag("model", model) + flag("data", data) + flags("evaluate", EvaluateOptions, options)
-    report = on_progress if on_progress is not None else lambda done, total: None
+
+    @user_callback()
+    def report(done: int, total: int) -> None:
+        if on_progress is not None:
+            on_progress(done, total)
+
     return EvaluateResult(*_core.evaluate(given, report, _notify))
 
 
+@native_call()
 def generate(
     model: Path,
     prompt: str = "",

@@ -3,12 +3,13 @@
 import difflib
 import numbers
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias, TypedDict, get_args, get_origin
 
 import numpy as np
 
 Path: TypeAlias = str | os.PathLike[str]
+Texts: TypeAlias = str | list[str] | tuple[str, ...]
 Device: TypeAlias = Literal["auto", "ane", "emu", "cpu"]
 
 
@@ -53,7 +54,7 @@ class TrainOptions(EvaluateOptions, total=False):
     no_scaling: bool | None
     lora_rank: int | None
     lora_alpha: float | None
-    lora_targets: Sequence[str] | None
+    lora_targets: Texts | None
     recompute: bool | None
     val_fraction: float | None
     val_tokens: int | None
@@ -76,7 +77,7 @@ class GenerateOptions(_CommonOptions, total=False):
     temperature: float | None
     top_k: int | None
     top_p: float | None
-    stop: Sequence[str] | None
+    stop: Texts | None
     adapter: Path | None
     prefill_device: Device | None
     decode_device: Device | None
@@ -109,10 +110,10 @@ def _spell(name: str, value: Any, hint: object) -> list[str]:
             if "\0" in (path := os.fsdecode(value)):
                 raise ValueError(f"{name}: a path cannot hold a null character")
             return [path]
-    elif Sequence in kinds:
+    elif list in kinds:
         wanted = "a str or a list of str"
         items = [value] if isinstance(value, str) else value
-        if isinstance(items, Sequence) and all(isinstance(item, str) for item in items):
+        if isinstance(items, list | tuple) and all(isinstance(item, str) for item in items):
             return list(items) if name == "stop" else [",".join(items)]
     else:
         wanted = "a str"

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _core
 from ._errors import Error
+from ._shutdown import native_call
 
 __all__ = ["WEIGHT_PATH", "Engine", "Finding", "Port", "Program", "Weights", "check"]
 
@@ -39,6 +40,7 @@ def _bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
 class Weights:
     """A weight file in the making. `bytes(weights)` is the file."""
 
+    @native_call()
     def __init__(self) -> None:
         self._file = _core.new_weights()
 
@@ -104,6 +106,7 @@ class Program:
     def outputs(self) -> dict[str, Port]:
         return dict(self._outputs)
 
+    @native_call()
     def run(self, /, **inputs: ArrayLike) -> dict[str, NDArray[Any]]:
         """Takes every input by name, in exactly its dtype and shape, and returns new arrays."""
         if inputs.keys() != self._inputs.keys():
@@ -134,6 +137,7 @@ class Program:
 class Engine:
     """The Neural Engine ("ane"), or its emulator ("emu") of a `chip`, by default "m4"."""
 
+    @native_call()
     def __init__(
         self,
         device: Literal["emu", "ane"],
@@ -152,6 +156,7 @@ class Engine:
         """The programs that it has compiled, unloaded ones included."""
         return self._engine.compile_count()
 
+    @native_call()
     def compile(
         self, text: str, weights: _WeightFile | Mapping[str, _WeightFile] | None = None
     ) -> Program:
@@ -182,6 +187,7 @@ class Finding:
     grade: str  # Of the evidence.
 
 
+@native_call()
 def check(text: str, *, chip: str = "m4") -> list[Finding]:
     """What `chip` would refuse, get wrong or run slowly, as `propane mil check` lists it."""
     findings = _core.check(_checked_text("text", text), _checked_text("chip", chip))

@@ -162,6 +162,29 @@ def test_threads_may_train_at_once(model, book, tmp_path):
     assert results == [results[-1]] * 3
 
 
+@pytest.mark.parametrize("stuck", [False, True])
+def test_exits_cleanly_with_calls_in_daemon_threads(model, book, tmp_path, stuck):
+    script = f"""
+import sys, threading, propane
+begun = threading.Event()
+def on_step(step):
+    begun.set()
+    if {stuck}:
+        threading.Event().wait()
+def train():
+    propane.train(*sys.argv[1:], steps=10**9, seq_len=8, device="cpu", threads=1, on_step=on_step)
+def open_engines():
+    while True:
+        propane.mil.Engine("emu")
+for work in [train, open_engines]:
+    threading.Thread(target=work, daemon=True).start()
+begun.wait()
+"""
+    result = run_python("-c", script, model, book, tmp_path / "run")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert (tmp_path / "run/model.safetensors").exists() != stuck
+
+
 BESIDE_TORCH = """
 import sys
 for name in sys.argv[4:]:
