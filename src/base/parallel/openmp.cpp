@@ -4,8 +4,6 @@
 #include <omp.h>
 
 #include <algorithm>
-#include <array>
-#include <atomic>
 
 #include "base/shape.h"
 
@@ -28,24 +26,10 @@ void detail::run_ranges(int64_t count, int64_t grain, RangeBody body, const void
     for (int64_t i = 0; i < ranges; ++i) run(i);
     return;
   }
-  // A thread starts on its own share, so that it meets the same rows from kernel to kernel and
-  // finds them in its cache. Then it helps the others, since cores seldom run at one speed.
-  struct alignas(64) Share {
-    std::atomic<int64_t> next;
-    int64_t end;
-  };
-  constexpr int kMostShares = 32;
-  std::array<Share, kMostShares> shares;
-  const int64_t used = std::min(thread_count(), kMostShares);
-  for (int64_t s = 0; s < used; ++s) {
-    shares[s].next.store(ceil_div(s * ranges, used), std::memory_order_relaxed);
-    shares[s].end = ceil_div((s + 1) * ranges, used);
-  }
-#pragma omp parallel
-  for (int64_t turn = 0; turn < used; ++turn) {
-    Share& share = shares[(omp_get_thread_num() + turn) % used];
-    for (int64_t i = share.next++; i < share.end; i = share.next++) run(i);
-  }
+  // Static: a thread meets the same rows from kernel to kernel, and finds them in its cache.
+  // It also has all the scratch memory that it will need after one step.
+#pragma omp parallel for schedule(static)
+  for (int64_t i = 0; i < ranges; ++i) run(i);
 }
 
 }  // namespace propane
