@@ -2,7 +2,7 @@
 """Fits the cost model's constants to published timings, and reports its error.
 
 Each row of the timings file becomes a MIL program, whose work `propane mil cost` counts. Only the
-rates are fitted here. docs/mil.md describes the file and the method.
+rates are fitted here. docs/emulator.md describes the file and the method.
 """
 
 import argparse
@@ -24,7 +24,7 @@ ROOT = Path(__file__).resolve().parents[1]
 RATES_HEADER = ROOT / "src/target/rates.h"
 
 # Where the fit starts, and what holds where no row bears on a constant: dispatch in ms, TFLOP/s and
-# weight GB/s. They are published peaks and floors (docs/mil.md), a relative's if there is none.
+# weight GB/s. They are published peaks and floors (docs/emulator.md), or else a relative's.
 CHIPS = {
     "m1": (0.21, 12.0, 51.0),
     "m2-pro": (0.21, 12.0, 51.0),
@@ -280,7 +280,7 @@ def main() -> None:
     try:
         rows = read_rows(args.timings, args.propane)
     except (OSError, ValueError, KeyError, subprocess.CalledProcessError) as error:
-        sys.exit(f"{args.timings}: {error!r}; see docs/mil.md for the format, and run `make build`")
+        sys.exit(f"{args.timings}: {error!r}; see docs/emulator.md, and run `make build`")
 
     logs = fit(rows, rows.weight)
     args.out.write_text(header_text(logs))

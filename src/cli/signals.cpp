@@ -40,8 +40,8 @@ void await_signals(sigset_t signals, StepAside step_aside) {
 
 }  // namespace
 
-// A thread waits for them, and there is no handler: oneDNN's fp32 GEMM points the stack at the
-// heap while it runs, so a handler's frame would overwrite whatever lies below.
+// A thread waits for them, and there is no handler: stepping aside takes locks and writes to the
+// terminal, which a handler could not safely do.
 void exit_on_signal(StepAside step_aside) {
   sigset_t signals;
   sigemptyset(&signals);

@@ -22,7 +22,7 @@ std::string_view name_of(Severity severity);
 std::string_view name_of(Grade grade);
 
 struct Finding {
-  std::string_view rule;  // "R2": the table in docs/mil.md lists them.
+  std::string_view rule;  // "R2": the table in docs/emulator.md lists them.
   Severity severity;
   int line;                // 0 in a tree that was built rather than parsed.
   std::string_view chips;  // Where it was seen: "M1-M3".

@@ -1,4 +1,4 @@
-// The faults that the stand-in injects, each chosen by an environment variable. docs/driver.md
+// The faults that the stand-in injects, each chosen by an environment variable. CONTRIBUTING.md
 // lists them. They are read at each call, so a test can change them as it goes.
 #pragma once
 
