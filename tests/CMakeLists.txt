@@ -53,6 +53,8 @@ target_compile_definitions(cli_test PRIVATE PROPANE_PROGRAM="$<TARGET_FILE:propa
 propane_test(tools propane_tools propane_model)
 add_test(NAME layers
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/layers.cmake)
+add_test(NAME links
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/links.cmake)
 
 option(PROPANE_STANDIN "Allow for building the stand-in framework, which needs GNUstep" OFF)
 if(PROPANE_STANDIN)
