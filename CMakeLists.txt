@@ -5,6 +5,7 @@ option(PROPANE_TESTS "Build the tests and benchmarks" ON)
 option(PROPANE_WERROR "Treat warnings as errors" OFF)
 
 include(cmake/toolchain.cmake)
+include(cmake/sanitizers.cmake)
 include(cmake/dependencies.cmake)
 
 # One library a folder of src/. Its link list is the folders that it may use.
@@ -67,3 +68,5 @@ if(PROPANE_TESTS)
   add_executable(cpp_example EXCLUDE_FROM_ALL examples/cpp/train_and_generate.cpp)
   target_link_libraries(cpp_example PRIVATE propane::propane)
 endif()
+
+propane_sanitize()

@@ -13,6 +13,7 @@ export PEERS LLAMA_CPP MACOS_TOOLS ARM_ROOT
 
 .PHONY: build configure demo test test-slow test-peers test-models test-all bench lint format clean
 .PHONY: fuzz test-driver check-macos test-arm install package test-install test-python test-pip
+.PHONY: test-sanitizers test-asan test-tsan
 
 build: configure
 	cmake --build $(BUILD) -j $(JOBS) --target propane propane_shared
@@ -61,12 +62,11 @@ endif
 
 test-python: build
 	@scripts/setup.sh python
-	scripts/test_python.sh wheel $(BUILD)
+	for way in wheel source git; do scripts/test_python.sh $$way $(BUILD) || exit; done
 
-# Compiles everything twice more.
+# Compiles everything again, as pip does for a user.
 test-pip:
 	@scripts/setup.sh build python
-	scripts/test_python.sh source
 	scripts/test_python.sh git
 
 test-driver: configure
@@ -88,13 +88,29 @@ test-arm:
 	cmake --build $(BUILD)/arm -j $(JOBS) --target base_test kernels_test
 	ctest --test-dir $(BUILD)/arm --output-on-failure -R '^(base|kernels)$$'
 
+test-sanitizers: test-asan test-tsan
+
+test-asan:
+	@scripts/setup.sh build
+	@cmake -S . -B $(BUILD)/asan -G Ninja --log-level=WARNING -DPROPANE_SANITIZE=address,undefined
+	cmake --build $(BUILD)/asan -j $(JOBS)
+	ctest --test-dir $(BUILD)/asan --output-on-failure -LE slow
+
+# On plain threads, since TSan cannot see how OpenMP synchronizes. It also needs a fixed layout.
+test-tsan:
+	@scripts/setup.sh build
+	@cmake -S . -B $(BUILD)/tsan -G Ninja --log-level=WARNING -DPROPANE_SANITIZE=thread \
+	  -DPROPANE_THREAD_BACKEND=threads
+	cmake --build $(BUILD)/tsan -j $(JOBS) --target base_test kernels_test runtime_test text_test cli_test
+	setarch -R tests/threads.sh $(BUILD)/tsan/bin
+
 fuzz:
 	@scripts/setup.sh build fuzz
 	$(MAKE) -f fuzz/fuzz.mk -j $(JOBS) --no-print-directory OUT=$(BUILD)/fuzz FUZZ_SECONDS=$(FUZZ_SECONDS)
 
 test-all: test test-install test-python test-peers test-slow test-models test-pip
 ifeq ($(shell uname),Linux)
-test-all: fuzz test-driver check-macos test-arm
+test-all: fuzz test-driver check-macos test-arm test-sanitizers
 endif
 
 lint: configure
