@@ -66,15 +66,20 @@ def grow_data(args: argparse.Namespace, folder: Path) -> Growth:
         "".join(random.choices(string.ascii_lowercase, k=random.randint(2, 9)))
         for _ in range(20_000)
     ]
+    # So small that the data is most of the cost, with room for any tokenizer's ids.
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+    config = {"model_type": "llama", "num_hidden_layers": 1, "vocab_size": 160_000, **sizes}
+    model = folder / "config.json"
+    model.write_text(json.dumps(config))
     results = []
     for megabytes in (args.data_mb, 10 * args.data_mb):
         with (folder / "text.txt").open("w") as text:
             while text.tell() < megabytes * 1e6:
                 text.write(" ".join(random.choices(words, k=100)) + "\n")
-        flags = {"--model": "tiny", "--tokenizer": args.tokenizer, "--data": folder / "text.txt"}
+        flags = {"--model": model, "--tokenizer": args.tokenizer, "--data": folder / "text.txt"}
         results.append(Result())
         start = time.perf_counter()
-        train(args.propane, folder / "run", {**flags, "--steps": 1}, 1, results[-1])
+        train(args.propane, folder / "run", {**flags, "--steps": 1, "--seq-len": 8}, 1, results[-1])
         results[-1].step_ms.append(1000 * (time.perf_counter() - start))
     return growth(10, *results)
 

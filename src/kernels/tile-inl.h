@@ -45,6 +45,17 @@ class Prefetcher {
   int64_t width_ = 0, stride_ = 0, left_ = 0, offset_ = 0;
 };
 
+// sum + a b. Left to itself, GCC moves and spills the sums where there are only 16 registers.
+HWY_INLINE V add_product(V sum, V a, V b) {
+#if HWY_TARGET == HWY_AVX2
+  __m256 bits = sum.raw;
+  asm volatile("vfmadd231ps %2, %1, %0" : "+x"(bits) : "x"(a.raw), "x"(b.raw));
+  return V{bits};
+#else
+  return hn::MulAdd(a, b, sum);
+#endif
+}
+
 // c = a b or c += a b, in fp32, where c is at most kTileCols wide.
 struct Strip {
   const float* a;
@@ -89,7 +100,7 @@ HWY_NOINLINE void multiply_tiles(const Strip& p, Prefetcher& ahead) {
           const V left = splat(a[r][at + k * a_step]);
 #pragma GCC unroll 4
           for (int64_t v = 0; v < kVectors; ++v) {
-            sums[r][v] = hn::MulAdd(left, right[v], sums[r][v]);
+            sums[r][v] = add_product(sums[r][v], left, right[v]);
           }
         }
       }
