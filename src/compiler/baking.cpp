@@ -3,21 +3,8 @@
 #include "base/error.h"
 #include "compiler/compile.h"
 #include "compiler/summary.h"
-#include "mil/parser.h"
-#include "target/cost.h"
 
 namespace propane::compiler {
-
-double predict_ms(const Schedule& schedule, const target::Chip& chip) {
-  const Summary summary = summarize(schedule, schedule.pass.rows);
-  double total = 0;
-  for (size_t i = 0; i < schedule.programs.size(); ++i) {
-    const Program& program = schedule.programs[i];
-    total += static_cast<double>(summary.calls[i]) *
-             target::predict(mil::parse(program.files.text, program.name), chip).predicted_ms;
-  }
-  return total;
-}
 
 uint64_t baked_bytes(const Schedule& schedule) {
   uint64_t total = 0;

@@ -9,9 +9,6 @@
 
 namespace propane::compiler {
 
-// The engine's predicted time for one pass.
-double predict_ms(const Schedule& schedule, const target::Chip& chip);
-
 // The weight files that the engine holds for a schedule's baked programs.
 uint64_t baked_bytes(const Schedule& schedule);
 

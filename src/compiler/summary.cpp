@@ -1,5 +1,7 @@
 #include "compiler/summary.h"
 
+#include "mil/parser.h"
+
 namespace propane::compiler {
 
 Summary summarize(const Schedule& schedule, int64_t batch_rows) {
@@ -19,6 +21,25 @@ Summary summarize(const Schedule& schedule, int64_t batch_rows) {
         schedule.engine_flops / (schedule.engine_flops + schedule.host_flops);
   }
   return summary;
+}
+
+std::vector<target::Cost> predict_programs(const Schedule& schedule, const target::Chip& chip) {
+  std::vector<target::Cost> costs;
+  costs.reserve(schedule.programs.size());
+  for (const Program& program : schedule.programs) {
+    costs.push_back(target::predict(mil::parse(program.files.text, program.name), chip));
+  }
+  return costs;
+}
+
+double predict_ms(const Schedule& schedule, const target::Chip& chip) {
+  const Summary summary = summarize(schedule, schedule.pass.rows);
+  const std::vector<target::Cost> costs = predict_programs(schedule, chip);
+  double total = 0;
+  for (size_t i = 0; i < costs.size(); ++i) {
+    total += static_cast<double>(summary.calls[i]) * costs[i].predicted_ms;
+  }
+  return total;
 }
 
 }  // namespace propane::compiler

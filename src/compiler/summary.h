@@ -1,9 +1,10 @@
-// What a schedule costs, counted from its steps.
+// What a schedule costs: counted from its steps, and predicted from its programs.
 #pragma once
 
 #include <vector>
 
 #include "compiler/schedule.h"
+#include "target/cost.h"
 
 namespace propane::compiler {
 
@@ -20,5 +21,11 @@ struct Summary {
 };
 
 Summary summarize(const Schedule& schedule, int64_t batch_rows);
+
+// For one call of each of the schedule's programs.
+std::vector<target::Cost> predict_programs(const Schedule& schedule, const target::Chip& chip);
+
+// The engine's time for one pass.
+double predict_ms(const Schedule& schedule, const target::Chip& chip);
 
 }  // namespace propane::compiler

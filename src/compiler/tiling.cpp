@@ -1,6 +1,6 @@
 #include "compiler/tiling.h"
 
-#include "compiler/baking.h"
+#include "compiler/summary.h"
 
 namespace propane::compiler {
 

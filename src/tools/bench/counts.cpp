@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "compiler/summary.h"
-#include "mil/parser.h"
 #include "target/cost.h"
 
 namespace propane::tools::bench {
@@ -16,11 +15,7 @@ ScheduleCounts::ScheduleCounts(const compiler::Schedule& schedule, int64_t batch
       batch_rows_(batch_rows),
       passes_(static_cast<double>(compiler::summarize(schedule, batch_rows).passes)),
       chip_(chip) {
-  std::vector<target::Cost> costs;
-  costs.reserve(schedule.programs.size());
-  for (const compiler::Program& program : schedule.programs) {
-    costs.push_back(target::predict(mil::parse(program.files.text, program.name), chip));
-  }
+  const std::vector<target::Cost> costs = compiler::predict_programs(schedule, chip);
   for (const compiler::Step& step : schedule.steps) {
     const auto* call = std::get_if<compiler::EngineCall>(&step);
     if (call == nullptr) continue;

@@ -6,8 +6,8 @@
 
 #include "base/error.h"
 #include "base/rng.h"
-#include "compiler/baking.h"
 #include "compiler/compile.h"
+#include "compiler/summary.h"
 #include "runtime/cached_passes.h"
 #include "runtime/decoder_plan.h"
 #include "runtime/session.h"
