@@ -44,11 +44,4 @@ Continuation Generator::run(std::span<const int32_t> prompt, int64_t max_tokens,
   return made;
 }
 
-Continuation continue_tokens(const graph::Model& model, const runtime::TensorSet& weights,
-                             std::span<const int32_t> prompt, const Settings& settings,
-                             const OnToken& on_token) {
-  runtime::Decoder decoder(model, weights, settings.capacity_for(std::ssize(prompt)));
-  return Generator(decoder, settings).run(prompt, settings.max_tokens, on_token);
-}
-
 }  // namespace propane::generate

@@ -6,9 +6,7 @@
 #include <vector>
 
 #include "generate/sampler.h"
-#include "graph/model.h"
 #include "runtime/decoder.h"
-#include "runtime/tensor_set.h"
 
 namespace propane::generate {
 
@@ -49,10 +47,5 @@ class Generator {
   Sampler sampler_;
   std::vector<int32_t> cached_;
 };
-
-// One prompt on the host, from weights that are read in place, such as a trainer's.
-Continuation continue_tokens(const graph::Model& model, const runtime::TensorSet& weights,
-                             std::span<const int32_t> prompt, const Settings& settings,
-                             const OnToken& on_token);
 
 }  // namespace propane::generate

@@ -148,9 +148,11 @@ TEST(Generation, GreedyEqualsTransformers) {
   for (const char* name : kCases) {
     const Reference reference(name);
     const Json want = reference.json["greedy"];
-    const generate::Continuation made = generate::continue_tokens(
-        reference.model, reference.weights, std::span(reference.tokens).first(kSeq),
-        {.max_tokens = std::ssize(want.items()), .temperature = 0}, [](int32_t) { return true; });
+    const int64_t count = std::ssize(want.items());
+    runtime::Decoder decoder(reference.model, reference.weights, kSeq + count);
+    generate::Generator generator(decoder, {.temperature = 0});
+    const generate::Continuation made =
+        generator.run(std::span(reference.tokens).first(kSeq), count, [](int32_t) { return true; });
     std::vector<int32_t> ids;
     for (const Json& id : want.items()) ids.push_back(static_cast<int32_t>(id.integer()));
     EXPECT_EQ(made.ids, ids) << name;

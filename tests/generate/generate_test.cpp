@@ -70,7 +70,9 @@ class Decoding : public testing::Test {
   Decoding() { model::initialize(config(), model_.parameters(), 1, weights_.all()); }
 
   Ids run(const Ids& prompt, const Settings& settings) {
-    return continue_tokens(model_, weights_, prompt, settings, [](int32_t) { return true; }).ids;
+    runtime::Decoder decoder(model_, weights_, settings.capacity_for(std::ssize(prompt)));
+    Generator generator(decoder, settings);
+    return generator.run(prompt, settings.max_tokens, [](int32_t) { return true; }).ids;
   }
 
   int32_t next_afresh(std::span<const int32_t> tokens) {
