@@ -6,8 +6,8 @@
 
 #include "base/error.h"
 #include "compiler/compile.h"
-#include "compiler/scaling.h"
 #include "compiler/summary.h"
+#include "runtime/pressure.h"
 
 namespace propane::runtime {
 
@@ -67,13 +67,8 @@ bool CachedPass::run(std::span<const int32_t> tokens, int64_t position) {
 }
 
 bool CachedPass::stayed_in_range() const {
-  for (const compiler::Pressure& gauge : schedule_.pressures) {
-    const Opened opened(workspace_, schedule_.view_of(gauge.surface), engine::Access::kRead);
-    if (!(from_f16(*static_cast<const uint16_t*>((*opened).data)) < compiler::kFullPressure)) {
-      return false;
-    }
-  }
-  return std::ranges::all_of(logits(), [](float x) { return std::isfinite(x); });
+  return read_pressure(workspace_, false) < 1 &&
+         std::ranges::all_of(logits(), [](float x) { return std::isfinite(x); });
 }
 
 std::span<const float> CachedPass::logits() const {

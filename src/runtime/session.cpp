@@ -10,14 +10,10 @@
 #include "compiler/scaling.h"
 #include "runtime/executor.h"
 #include "runtime/memory_need.h"
+#include "runtime/pressure.h"
 #include "runtime/updater.h"
 
 namespace propane::runtime {
-namespace {
-
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
-
-}  // namespace
 
 struct Session::State {
   State(const graph::Model& model, TensorSet& weights, const compiler::Options& options,
@@ -50,17 +46,6 @@ struct Session::State {
     }
   }
 
-  [[nodiscard]] float read_pressure(bool backward) const {
-    float worst = 0;
-    for (const compiler::Pressure& gauge : schedule.pressures) {
-      if (gauge.backward != backward) continue;
-      const Opened opened(workspace, schedule.view_of(gauge.surface), engine::Access::kRead);
-      const float reading = from_f16(*static_cast<const uint16_t*>((*opened).data));
-      worst = std::max(worst, std::isnan(reading) ? kInfinity : reading / compiler::kFullPressure);
-    }
-    return worst;
-  }
-
   Loss run(const Batch& batch, bool backward, const Executor::OnProgress& on_progress = {}) {
     PROPANE_CHECK(
         batch.tokens.size() == batch.targets.size() && std::ssize(batch.tokens) % seq == 0,
@@ -76,13 +61,13 @@ struct Session::State {
                    EngineCalls::kRun, is_last ? on_progress : nullptr);
       const std::span<const float> losses = token_losses();
       loss.sum = std::accumulate(losses.begin(), losses.end(), loss.sum);
-      if (uses_engine() && (read_pressure(false) >= 1 || !std::isfinite(loss.sum))) {
+      if (uses_engine() && (read_pressure(workspace, false) >= 1 || !std::isfinite(loss.sum))) {
         throw Error(
             "the model's activations are too large for the engine's fp16; use --device cpu, or a "
             "lower --lr if training made them so");
       }
       if (!backward) continue;
-      pressure = std::max(pressure, read_pressure(true));
+      pressure = std::max(pressure, read_pressure(workspace, true));
       pass.first_pass = false;
       ++passes;
     }
@@ -154,7 +139,7 @@ GradientReport Session::finish_step(const std::optional<Summed>& summed) {
   }
   s.norm = std::sqrt(found.sum_of_squares) * s.unscale();
   if (!s.uses_engine()) return {s.norm, 0};
-  if (!std::isfinite(s.norm)) return {s.norm, kInfinity};
+  if (!std::isfinite(s.norm)) return {s.norm, std::numeric_limits<float>::infinity()};
   const float seen_by_host =
       std::max(found.largest / static_cast<float>(s.passes), compiler::kBoost * s.pass.seed);
   return {s.norm, std::max(s.pressure, seen_by_host / compiler::kSafeValue)};
