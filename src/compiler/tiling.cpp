@@ -1,5 +1,8 @@
 #include "compiler/tiling.h"
 
+#include <limits>
+
+#include "base/error.h"
 #include "compiler/summary.h"
 
 namespace propane::compiler {
@@ -13,8 +16,13 @@ Tiling choose_tiling(const graph::Model& model, const Options& options, Tiling l
         .rows = options.rows, .seq = options.seq, .chip = options.chip, .scaling = options.scaling};
     fused.block_plans.assign(sample.blocks().size(), of_head ? Plan::kHost : Plan::kFused);
     fused.block_plans[head] = of_head ? Plan::kFused : Plan::kHost;
-    return static_cast<double>(ceil_div(options.rows, tiling.rows)) *
-           predict_ms(compile(sample, fused, tiling), *options.chip);
+    try {
+      return static_cast<double>(ceil_div(options.rows, tiling.rows)) *
+             predict_ms(compile(sample, fused, tiling), *options.chip);
+    } catch (const Error&) {
+      // A block that is too large for the chip may be on the host, beside others that are not.
+      return std::numeric_limits<double>::infinity();
+    }
   };
   Tiling best = largest;
   const auto try_each = [&](const std::vector<Tiling>& others, bool of_head) {

@@ -64,6 +64,21 @@ TEST(Fused, TheCostModelChoosesPassesWithoutEmptyRows) {
   EXPECT_EQ(compile_preset("stories110m", Plan::kFused, 4, 256, "m4", 1).pass.rows, 4);
 }
 
+TEST(Fused, ALayerTooWideForTheChipLeavesItTheHead) {
+  const graph::Model model = model::build_decoder({.vocab_size = 256,
+                                                   .dim = 64,
+                                                   .hidden = 18944,
+                                                   .layers = 1,
+                                                   .heads = 2,
+                                                   .kv_heads = 2,
+                                                   .head_dim = 32});
+  Options options{.plan = Plan::kFused, .rows = 4, .seq = 64, .chip = &target::find_chip("m1")};
+  EXPECT_THROW(compile(model, options), Error);
+  options.block_plans = {Plan::kHost, Plan::kHost, Plan::kFused};
+  EXPECT_EQ(names_of(compile(model, options)),
+            (std::vector<std::string>{"head_forward", "head_backward"}));
+}
+
 TEST(Fused, TheLargestShapesBreakNoRuleOfAnyChip) {
   for (const target::Chip& chip : target::chips()) {
     if (chip.name.size() > 2) continue;  // The rest have their generation's rules.
