@@ -115,9 +115,13 @@ class Ladder {
     }
 
     options.frozen_dtype = DType::kF32;
-    options.rows = schedule.pass.rows;
     options.seq = schedule.pass.seq;
-    if (!trial_) trial_.emplace(model_, options);
+    if (!trial_) {
+      // The engine's session keeps the whole batch's rows: given fewer, it might tile them anew.
+      Options one_pass = options;
+      one_pass.rows = schedule.pass.rows;
+      trial_.emplace(model_, one_pass);
+    }
     std::string verdict;
     bool loaded = false;
     try {

@@ -2,9 +2,11 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <fstream>
 
 #include "base/error.h"
+#include "compiler/compile.h"
 #include "model/decoder.h"
 #include "runtime/calibration.h"
 #include "runtime/job.h"
@@ -94,6 +96,21 @@ TEST_F(SelfCheck, ASoundEngineKeepsItsPlanAndIsCheckedOnceAMachine) {
   options.seq = 100;
   check();
   EXPECT_EQ(engine.compiles, 12);
+}
+
+TEST_F(SelfCheck, ABatchOfSeveralPassesIsCheckedOnTheRunsOwnPrograms) {
+  options.rows = 33;
+  std::vector<std::string> loaded;
+  engine.refuses = [&](std::string_view text) {
+    loaded.emplace_back(text);
+    return false;
+  };
+  EXPECT_EQ(check(), std::pair(Plan::kFused, Plan::kFused));
+  const compiler::Schedule run = compiler::compile(job.model, checked);
+  EXPECT_LT(run.pass.rows, options.rows);
+  for (const compiler::Program& program : run.programs) {
+    EXPECT_EQ(std::ranges::count(loaded, program.files.text), 1) << program.name;
+  }
 }
 
 TEST_F(SelfCheck, ASoundEnginePassesWithFrozenWeightsOnEveryRung) {
