@@ -77,9 +77,10 @@ std::vector<StepPart> parts_of_a_step(const train::RunView& run) {
   };
   const std::string& device = run.info.device;
   add(StepPart::kEngine,
-      device == "ane"   ? "engine"
-      : device == "emu" ? "emulator"
-                        : "ane or emu",
+      device == "ane"        ? "engine"
+      : device == "emu"      ? "emulator"
+      : device == "stand-in" ? "stand-in"
+                             : "ane or emu",
       h.engine_ms);
   add(StepPart::kHost, "host", h.host_ms);
   add(StepPart::kOptimizer, "optimizer", h.optimizer_ms);

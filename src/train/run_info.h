@@ -27,7 +27,7 @@ struct RunInfo {
   RunState state = RunState::kRunning;
   std::string error;  // Why it failed.
   std::string model;
-  std::string device;       // "cpu", "emu" or "ane".
+  std::string device;       // "cpu", "emu", "ane" or "stand-in".
   std::string description;  // Of the device, for people.
   int64_t parameters = 0;   // That are trained.
   int64_t steps = 0;        // Of the whole run.

@@ -19,7 +19,9 @@ struct RunView {
   History history;
   std::vector<std::string> problems;  // With the files, a sentence each.
 
-  [[nodiscard]] bool is_emulated() const { return info.device == "emu"; }
+  [[nodiscard]] bool is_emulated() const {
+    return info.device == "emu" || info.device == "stand-in";
+  }
   // The latest figures, with null for those that the run lacks.
   [[nodiscard]] JsonObject as_json() const;
 };

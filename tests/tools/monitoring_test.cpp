@@ -127,6 +127,9 @@ TEST(Frame, ShowsEveryFigureAndNeverCallsTheEmulatorTheEngine) {
     EXPECT_FALSE(mentions(text, "█ engine"));
   }
   EXPECT_TRUE(mentions(picture(run, 30, 2), "loss 2.003"));
+  run.info.device = "stand-in";
+  EXPECT_TRUE(mentions(picture(run, 79, 24), "█ stand-in"));
+  EXPECT_TRUE(mentions(picture(run, 79, 24), "emulated"));
   run.info.device = "ane";
   EXPECT_TRUE(mentions(picture(run, 79, 24), "█ engine"));
 }
