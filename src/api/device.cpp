@@ -14,8 +14,14 @@
 #include "runtime/self_check.h"
 
 namespace propane::api {
+namespace {
 
 using compiler::Plan;
+
+// Whose programs are not trusted until they pass the self-check.
+bool is_driver(const std::string& name) { return name == "ane" || name == "stand-in"; }
+
+}  // namespace
 
 Device::Device(const DeviceOptions& options, const Notify& notify)
     : notify_(notify), automatic_(options.kind == DeviceKind::kAuto), may_bake_(options.bake) {
@@ -49,7 +55,7 @@ void Device::open_driver() {
     throw Error("--device ane: {}; use --device cpu, or --device emu to emulate an engine",
                 error.what());
   }
-  name_ = "ane";
+  name_ = machine.stand_in ? "stand-in" : "ane";
   machine_ = fmt::format("{}, {}, {}, {}", machine.processor, machine.os_build, name_of(route),
                          machine.stand_in ? "stand-in" : "real");
 }
@@ -62,7 +68,7 @@ void Device::choose_baking(const graph::Model& model) {
     baking.on = compiler::choose_baking(model, options_).bakes;
   } catch (const Error&) {
     // A block that is too large for the chip is the self-check's to move.
-    if (name_ != "ane" || baking.quantize != Quantize::kNone) throw;
+    if (!is_driver(name_) || baking.quantize != Quantize::kNone) throw;
   }
   // A backward pass holds each weight a second time, transposed.
   if (baking.on && baking.quantize == Quantize::kNone) {
@@ -93,7 +99,7 @@ void Device::check_engine(const graph::Model& model) {
         fmt::format("{} cpu: no block passed its self-check on the engine; see `propane doctor`",
                     automatic_ ? "--device auto took" : "--device ane fell back to"));
   } else if (automatic_) {
-    notify_("--device auto took ane");
+    notify_("--device auto took " + description());
   }
 }
 
@@ -102,8 +108,8 @@ std::string Device::description() const {
     return fmt::format("cpu ({}, {} thread{})", name_of(options_.precision), thread_count(),
                        thread_count() == 1 ? "" : "s");
   }
-  const bool stand_in = name_ == "ane" && engine::stand_in_path() != nullptr;
-  return fmt::format("{} ({}{})", name_, stand_in ? "stand-in for " : "", options_.chip->name);
+  if (name_ == "stand-in") return fmt::format("ane (stand-in for {})", options_.chip->name);
+  return fmt::format("{} ({})", name_, options_.chip->name);
 }
 
 void Device::set_up(compiler::Goal goal, int64_t rows, int64_t seq, DType frozen_dtype) {
@@ -131,7 +137,7 @@ void Device::check_fit(const graph::Model& model, compiler::Goal goal, int64_t r
   }
   set_up(goal, rows, seq, frozen_dtype);
   compiler::Options options = options_;
-  if (name_ == "ane") options.plan = Plan::kHost;  // Where a block too large for the chip falls.
+  if (is_driver(name_)) options.plan = Plan::kHost;  // Where a block too large for the chip falls.
   options.baking.on = options.baking.quantize != Quantize::kNone;
   runtime::compile_to_fit(model, options);
 }
@@ -143,13 +149,13 @@ std::unique_ptr<runtime::Session> Device::open(const graph::Model& model,
   choose_baking(model);
   if (options_.baking.on) calibrate(model, weights, frozen);
   for (;;) {
-    if (name_ == "ane") check_engine(model);
+    if (is_driver(name_)) check_engine(model);
     try {
       return std::make_unique<runtime::Session>(model, weights, options_, engine_.get(),
                                                 frozen.read);
     } catch (const DeviceError& error) {
       // The self-check loaded fewer baked programs than this does.
-      if (name_ != "ane" || !options_.baking.on) throw;
+      if (!is_driver(name_) || !options_.baking.on) throw;
       notify_(fmt::format("the engine refused the baked weights: {}; trying them as fp16 inputs",
                           error.what()));
       options_.baking.on = false;
@@ -169,7 +175,7 @@ std::unique_ptr<runtime::Decoder> Device::open_decoder(const graph::Model& model
                                   .engine = engine_.get(),
                                   .notify = notify_};
   options.compiler.frozen_dtype = frozen.dtype;
-  if (name_ == "ane") options.verdicts.emplace(runtime::VerdictCache::default_folder(), machine_);
+  if (is_driver(name_)) options.verdicts.emplace(runtime::VerdictCache::default_folder(), machine_);
   return std::make_unique<runtime::Decoder>(model, weights, options, frozen.read);
 }
 

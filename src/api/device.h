@@ -48,7 +48,7 @@ class Device {
   // Throws Error if there is no such device.
   Device(const DeviceOptions& options, const Notify& notify);
 
-  // "cpu", "emu" or "ane". The engine gives way to "cpu" in open() if no block passes its check.
+  // "cpu", "emu", "ane" or "stand-in". The last two become "cpu" in open() if no block passes.
   [[nodiscard]] const std::string& name() const { return name_; }
   // For people: "cpu (bf16, 2 threads)".
   [[nodiscard]] std::string description() const;

@@ -7,7 +7,6 @@
 #include <cstring>
 
 #include "base/error.h"
-#include "engine/ane/machine.h"
 #include "runtime/trace_file.h"
 #include "train/run_folder.h"
 
@@ -29,7 +28,7 @@ bool is_within(const fs::path& path, const fs::path& folder) {
 std::string engine_track(const Device& device) {
   if (device.name() == "cpu") return "";
   if (device.name() == "emu") return "emulator";
-  return engine::stand_in_path() != nullptr ? "stand-in" : "Neural Engine";
+  return device.name() == "ane" ? "Neural Engine" : device.name();
 }
 
 }  // namespace

@@ -7,7 +7,6 @@
 #include "base/error.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "engine/ane/machine.h"
 #include "flags/shared.h"
 #include "tools/bench/sweeps.h"
 
@@ -40,7 +39,8 @@ ExitStatus run(const bench::Sweep& sweep, const SweepFlags& flags) {
   std::vector<std::string>& words = options.job_arguments;
   words.insert(words.end(), flags.typed.begin(), flags.typed.end());
   // So that a child cannot settle on another device than the one in the report.
-  words.insert(words.end(), {"--device", device.name(), "--job"});
+  const std::string kind = device.name() == "stand-in" ? "ane" : device.name();
+  words.insert(words.end(), {"--device", kind, "--job"});
   options.on_progress = [&](int64_t done, int64_t total) {
     console.progress("program", done, total, "");
   };
@@ -82,10 +82,10 @@ void add_bench_flags(Command& command, BenchFlags& flags) {
 
 bench::Subject subject_of(const api::Device& device) {
   using enum bench::Subject::Kind;
-  const auto kind = device.name() == "cpu"               ? kCpu
-                    : device.name() == "emu"             ? kEmu
-                    : engine::stand_in_path() != nullptr ? kStandIn
-                                                         : kAne;
+  const auto kind = device.name() == "cpu"        ? kCpu
+                    : device.name() == "emu"      ? kEmu
+                    : device.name() == "stand-in" ? kStandIn
+                                                  : kAne;
   return {kind, device.description(), device.options().chip,
           kind == kCpu ? nullptr : device.engine(), device.options().precision};
 }

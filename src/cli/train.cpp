@@ -49,7 +49,9 @@ void show_step(Console& console, const api::TrainStart& start, const train::Step
   fmt::format_to(out, "loss {:.3f}", record.loss);
   if (record.val_loss) fmt::format_to(out, "  val_loss {:.3f}", *record.val_loss);
   fmt::format_to(out, "  {:.0f} tokens/s", record.tokens_per_s);
-  if (start.device.starts_with("emu")) fmt::format_to(out, " (emulated)");
+  if (start.device.starts_with("emu") || start.device.find("stand-in") != std::string::npos) {
+    fmt::format_to(out, " (emulated)");
+  }
   const bool keep =
       record.val_loss || record.step == start.steps_done + 1 || record.step == start.steps;
   console.progress("step", record.step, start.steps, {text.data(), text.size()}, keep);

@@ -14,6 +14,8 @@ double rate(int64_t tokens, double seconds) {
   return tokens > 0 && seconds > 0 ? static_cast<double>(tokens) / seconds : 0;
 }
 
+bool is_emulated(std::string_view device) { return device == "emu" || device == "stand-in"; }
+
 }  // namespace
 
 void print_text(std::string_view text) {
@@ -45,7 +47,8 @@ std::string summarize(const api::GenerateResult& result) {
       "{} token{}, {:.1f} tokens/s on {}{}", result.ids.size(), result.ids.size() == 1 ? "" : "s",
       rate(std::ssize(result.ids), result.seconds),
       prefill == decode ? decode : fmt::format("{}, after prefill on {}", decode, prefill),
-      prefill == "emu" || decode == "emu" ? " (the emulator's speed, not the engine's)" : "");
+      is_emulated(prefill) || is_emulated(decode) ? " (the emulator's speed, not the engine's)"
+                                                  : "");
 }
 
 }  // namespace propane::cli

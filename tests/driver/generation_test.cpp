@@ -34,8 +34,8 @@ TEST_F(Generation, EachPipelineGivesTheTokensOfEmu) {
   for (const std::string sides : {"", " --prefill-device cpu", " --decode-device cpu"}) {
     const Made made = generate("--device ane" + sides);
     EXPECT_EQ(made.ids, generate("--device emu" + sides).ids);
-    EXPECT_EQ(made.prefill, sides == " --prefill-device cpu" ? "cpu" : "ane");
-    EXPECT_EQ(made.decode, sides == " --decode-device cpu" ? "cpu" : "ane");
+    EXPECT_EQ(made.prefill, sides == " --prefill-device cpu" ? "cpu" : "stand-in");
+    EXPECT_EQ(made.decode, sides == " --decode-device cpu" ? "cpu" : "stand-in");
     EXPECT_FALSE(mentions(made.notices, "failed"));
   }
 }

@@ -91,6 +91,17 @@ TEST_F(Training, AutoTakesTheEngineAndSaysSo) {
   EXPECT_TRUE(mentions(train_small("auto", "--device auto").err, "took ane"));
 }
 
+TEST_F(Training, NoResultPassesForTheRealEngines) {
+  const Exit trained = train_small("run", "--device auto --json");
+  EXPECT_TRUE(mentions(trained.err, "took ane (stand-in for m4)"));
+  EXPECT_TRUE(mentions(trained.err, "tokens/s (emulated)"));
+  EXPECT_EQ(Json::parse(trained.out, "train", "")["device"].string(), "stand-in");
+  EXPECT_EQ(Json::parse(run("watch run --json").out, "watch", "")["device"].string(), "stand-in");
+  EXPECT_TRUE(mentions(run("eval --model run --data data.txt --seq-len 16").out, "on stand-in"));
+  EXPECT_TRUE(mentions(run("generate --model run --max-tokens 2 --device ane").err,
+                       "on stand-in (the emulator's speed"));
+}
+
 TEST_F(Training, ABadSettingIsAnErrorEvenForAuto) {
   for (const char* name : {"PROPANE_ANE_BACK_OFF", "PROPANE_ANE_ROUTE"}) {
     set(name, "x");
