@@ -59,7 +59,9 @@ std::string suggest(const std::string& word, const std::vector<std::string>& kno
   size_t least = std::max<size_t>(2, word.size() / 4) + 1;
   for (const std::string& name : known) {
     const bool shortened = word.size() > 3 && name.starts_with(word);
-    const size_t distance = shortened ? 1 : edit_distance(word, name);
+    const bool lengthened = name.size() > 4 && word.starts_with(name);  // --output for --out.
+    const size_t distance =
+        shortened ? 1 : std::min(edit_distance(word, name), lengthened ? size_t{2} : least);
     if (distance < least) {
       least = distance;
       hint = fmt::format("did you mean {}? Otherwise ", name);
