@@ -83,11 +83,17 @@ class Export {
  private:
   [[nodiscard]] Staging stage(const fs::path& folder, std::vector<std::string> names,
                               GgmlType type) const {
-    std::vector<fs::path> inputs = source_.paths();
-    inputs.push_back(tokenizer_.path());
+    Staging::check(folder, names, inputs(), options_.overwrite);
     check_disk_space(folder, type);
+    source_.download_weights();  // While Ctrl-C still ends the program at once.
     hooks_.on_start();
-    return {folder, std::move(names), inputs, options_.overwrite};
+    return {folder, std::move(names), inputs(), options_.overwrite};
+  }
+
+  [[nodiscard]] std::vector<fs::path> inputs() const {
+    std::vector<fs::path> paths = source_.paths();
+    paths.push_back(tokenizer_.path());
+    return paths;
   }
 
   // A config.json can ask for any amount.

@@ -19,7 +19,7 @@ constexpr int64_t kTokensPerPass = 1024;  // Enough to keep matmuls efficient.
 std::optional<ModelSource> find_tokenizers_model(const std::string& model,
                                                  const std::string& tokenizer,
                                                  const Notify& notify) {
-  if (!model.empty()) return ModelSource::find(model, notify, ModelSource::Need::kTokenizer);
+  if (!model.empty()) return ModelSource::find(model, notify);
   if (tokenizer.empty()) throw Error("--model: is required, unless --tokenizer is given");
   return std::nullopt;
 }
@@ -40,13 +40,13 @@ EvalResult evaluate_model(const EvalOptions& options, const Notify& notify,
   train::Rows::check_size(batch_size, seq);
 
   const graph::Model model = model::build_decoder(source.config, model::Lora{});
-  const Frozen frozen = source.weights(options.seed);
-  source.warn_if_random(notify);
   runtime::TensorSet none(model.parameters());
   Device device(options.device, notify);
   device.calibrate_on(read_calibration(
       options.device.calibration, [&]() -> auto& { return tokenizer.get(); }, source));
-  device.check_fit(model, compiler::Goal::kLoss, batch_size, seq, frozen.dtype);
+  device.check_fit(model, compiler::Goal::kLoss, batch_size, seq, source.least_dtype());
+  const Frozen frozen = source.weights(options.seed);
+  source.warn_if_random(notify);
   const auto session = device.open(model, none, compiler::Goal::kLoss, batch_size, seq, frozen);
 
   train::Rows rows(batch_size, seq);

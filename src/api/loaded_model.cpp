@@ -101,6 +101,8 @@ LoadedModel::LoadedModel(const ModelSource& source, const LoadOptions& options, 
   source.warn_if_random(notify);
 }
 
+void LoadedModel::check_devices(const LoadOptions& options) { open_device(options, ignore_notice); }
+
 DeviceNames LoadedModel::devices() const {
   const auto name = [&](Side side) { return side == Side::kHost ? "cpu" : device_.name(); };
   return {name(decoder_->sides().prefill), name(decoder_->sides().decode)};

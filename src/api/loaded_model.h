@@ -22,7 +22,7 @@ struct LoadOptions {
   std::filesystem::path adapter;  // Or empty.
 };
 
-// Each is "cpu", "emu" or "ane".
+// Each is a Device::name().
 struct DeviceNames {
   std::string prefill;
   std::string decode;
@@ -35,6 +35,9 @@ class LoadedModel {
               const Notify& notify, std::vector<int32_t> calibration_tokens = {});
   LoadedModel(const LoadedModel&) = delete;  // The decoder refers to the other members.
   LoadedModel& operator=(const LoadedModel&) = delete;
+
+  // Throws the Error that the constructor would for want of a device.
+  static void check_devices(const LoadOptions& options);
 
   [[nodiscard]] runtime::Decoder& decoder() const { return *decoder_; }
   [[nodiscard]] const Device& device() const { return device_; }

@@ -28,11 +28,16 @@ Shape write_logits(const LogitsOptions& options, const OutputHooks& hooks) {
   std::vector<int32_t> ids(tokens.size());
   tokens.copy(0, ids);
 
-  std::vector<std::filesystem::path> inputs = source.paths();
-  inputs.insert(inputs.end(), {tokenizer.path(), options.file});
+  const auto inputs = [&] {
+    std::vector<std::filesystem::path> paths = source.paths();
+    paths.insert(paths.end(), {tokenizer.path(), options.file});
+    return paths;
+  };
   const std::string name = output_file_name(options.out);
+  Staging::check(options.out.parent_path(), {name}, inputs(), options.overwrite);
+  source.download_weights();  // While Ctrl-C still ends the program at once.
   hooks.on_start();
-  Staging staging(options.out.parent_path(), {name}, inputs, options.overwrite);
+  Staging staging(options.out.parent_path(), {name}, inputs(), options.overwrite);
   const LoadedModel model(source, {.device = {.kind = DeviceKind::kCpu}}, tokens.size(),
                           options.seed, hooks.notify);
   runtime::Decoder& decoder = model.decoder();

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "formats/adapter.h"
 #include "formats/hub/repository.h"
 #include "formats/llama2c_tokenizer.h"
 #include "formats/model_file.h"
@@ -23,8 +24,21 @@ namespace fs = std::filesystem;
 constexpr int64_t kDefaultSequenceLength = 256;
 
 [[noreturn]] void refuse_missing(const std::string& name) {
-  throw Error("--model {}: is no file, folder or preset; check the path, or choose from {}", name,
-              fmt::join(model::preset_names(), ", "));
+  throw Error(
+      "--model {}: is no file, folder or preset; check the path, give a hub name in full "
+      "(owner/name), or choose from {}",
+      name, fmt::join(model::preset_names(), ", "));
+}
+
+[[noreturn]] void refuse_folder(const std::string& name) {
+  if (exists(fs::path(name) / formats::kAdapterConfigFile)) {
+    throw Error(
+        "{}: is a LoRA adapter, not a whole model; give the run's folder, which has it merged in, "
+        "or to generate or chat, give its base as --model and this as --adapter",
+        name);
+  }
+  throw Error("{}: has no {}; give a Hugging Face folder, or a run that has saved", name,
+              formats::kConfigFile);
 }
 
 model::Config read_config(const fs::path& path, const Notify& notify) {
@@ -35,16 +49,17 @@ model::Config read_config(const fs::path& path, const Notify& notify) {
 
 // The config comes first, so that a model which propane cannot run costs no more than that.
 ModelSource download(const std::string& name, const Notify& notify, ModelSource::Need need) {
-  formats::hub::Repository repository(name, notify);
-  const fs::path folder = repository.fetch_config();
+  const auto repository = std::make_shared<formats::hub::Repository>(name, notify);
+  const fs::path folder = repository->fetch_config();
   ModelSource source{name, read_config(folder / formats::kConfigFile, notify), folder};
-  if (need >= ModelSource::Need::kTokenizer) repository.fetch_tokenizer();
-  if (need >= ModelSource::Need::kWeights) repository.fetch_weights();
+  if (need == ModelSource::Need::kTokenizer) repository->fetch_tokenizer();
+  source.pending_download = [repository] { repository->fetch_weights(); };
   return source;
 }
 
 std::shared_ptr<const formats::StoredWeights> stored_weights(const ModelSource& source) {
   if (source.stored) return source.stored;
+  source.download_weights();
   const graph::Model model = model::build_decoder(source.config);
   return source.stored = std::make_shared<formats::StoredWeights>(
              formats::open_hf_weights(source.folder.value(), source.config, model.parameters()));
@@ -67,10 +82,7 @@ ModelSource ModelSource::find(const std::string& name, const Notify& notify, Nee
   if (!exists(path) && formats::hub::is_repository_name(name)) return download(name, notify, need);
   if (!exists(path)) refuse_missing(name);
   if (is_directory(path)) {
-    if (!exists(path / formats::kConfigFile)) {
-      throw Error("{}: has no {}; give a Hugging Face folder, or a run that has saved", name,
-                  formats::kConfigFile);
-    }
+    if (!exists(path / formats::kConfigFile)) refuse_folder(name);
     return {name, read_config(path / formats::kConfigFile, notify), path};
   }
   if (text::extension_of(path) == ".json") return {name, read_config(path, notify)};
@@ -94,6 +106,10 @@ Frozen ModelSource::weights(uint64_t seed) const {
           }};
 }
 
+DType ModelSource::least_dtype() const {
+  return pending_download ? DType::kBF16 : weights(0).dtype;
+}
+
 std::string ModelSource::fingerprint() const {
   if (is_random()) return "random weights";
   train::Checksum checksum;
@@ -106,11 +122,17 @@ std::string ModelSource::fingerprint() const {
   return fmt::format("{} bytes, checksum {:016x}", size, checksum.value());
 }
 
+void ModelSource::download_weights() const {
+  if (pending_download) pending_download();
+  pending_download = nullptr;
+}
+
 std::vector<fs::path> ModelSource::paths() const {
   std::vector<fs::path> all = {name, tokenizer_path()};
   if (!folder) return all;
   all.push_back(*folder / formats::kShardIndexFile);
   for (const std::string_view part : formats::hf_file_names()) all.push_back(*folder / part);
+  if (pending_download) return all;
   const auto weights = stored_weights(*this);
   for (const formats::WeightFile& shard : weights->files) all.emplace_back(shard.name());
   return all;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -22,22 +23,28 @@ struct ModelSource {
   std::optional<std::filesystem::path> file;    // A llama2.c model or a maderix/ANE checkpoint.
   // Mapped and checked when they are first needed. Not for callers.
   mutable std::shared_ptr<const formats::StoredWeights> stored;
+  mutable std::function<void()> pending_download;
 
-  // What to download of a hub model. Each takes in those before it.
-  enum class Need { kConfig, kTokenizer, kWeights };
+  // What to download of a hub model at once; the tokenizer takes in the config. The weights wait
+  // until they are needed, so that a mistake elsewhere is found without them.
+  enum class Need { kConfig, kTokenizer };
 
   // Reads the config alone. Throws Error.
   static ModelSource find(const std::string& name, const Notify& notify,
-                          Need need = Need::kWeights);
+                          Need need = Need::kTokenizer);
 
   [[nodiscard]] bool is_random() const { return !folder && !file; }
   // The weights of build_decoder(config), with config.residual_scale taken out of trained ones so
   // that the model computes what it did. The reader outlives this, and holds next to no memory.
   // Throws Error if the files are not those of the config.
   [[nodiscard]] Frozen weights(uint64_t seed) const;
+  // That of weights(), or the narrowest that it could be if they have yet to be downloaded.
+  [[nodiscard]] DType least_dtype() const;
   // Of the weights' files, or "random weights".
   [[nodiscard]] std::string fingerprint() const;
-  // Every file that the model may be read from.
+  // Brings a hub model's weights now. The members that read them do so themselves.
+  void download_weights() const;
+  // Every file that the model may be read from, but for shards that are yet to be downloaded.
   [[nodiscard]] std::vector<std::filesystem::path> paths() const;
   // Where the model's own tokenizer is, or would be; empty if there is no such place.
   [[nodiscard]] std::filesystem::path tokenizer_path() const;

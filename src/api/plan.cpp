@@ -2,6 +2,7 @@
 
 #include "api/model_source.h"
 #include "api/quantize.h"
+#include "api/staging.h"
 #include "api/tokenizer_source.h"
 #include "base/atomic_file.h"
 #include "base/error.h"
@@ -35,6 +36,7 @@ void emit(const compiler::ProgramFiles& files, const runtime::FrozenSource& froz
 
 void check_flags(const PlanOptions& options) {
   check_int8_flags(options.quantize, options.calibration, options.bake);
+  if (!options.emit.empty()) check_writable_folder(options.emit, "--emit");
   if (options.quantize != Quantize::kNone && (options.lora.rank > 0 || options.recompute)) {
     throw Error("--quantize: plans a forward pass, and {} is for training; give one of them",
                 options.recompute ? "--recompute" : "--lora-rank");
@@ -46,9 +48,10 @@ void check_flags(const PlanOptions& options) {
 PlanResult plan_model(const PlanOptions& options, const Notify& notify) {
   check_flags(options);
   const target::Chip& chip = target::find_chip(options.chip);
-  const ModelSource source = ModelSource::find(options.model, notify, ModelSource::Need::kConfig);
-  const int64_t seq = source.sequence_length(options.seq_len, notify);
   const bool int8 = options.quantize != Quantize::kNone;
+  const ModelSource source = ModelSource::find(
+      options.model, notify, int8 ? ModelSource::Need::kTokenizer : ModelSource::Need::kConfig);
+  const int64_t seq = source.sequence_length(options.seq_len, notify);
   const std::optional<model::Lora> lora = options.lora.resolve(source.config);
   const graph::Model model = model::build_decoder(source.config, int8 ? model::Lora{} : lora);
   compiler::Options chosen{.goal = int8 ? compiler::Goal::kLoss : compiler::Goal::kGradients,
@@ -63,17 +66,15 @@ PlanResult plan_model(const PlanOptions& options, const Notify& notify) {
   chosen.baking.on = baking && baking->bakes;
 
   Frozen frozen;
-  if (int8 || (chosen.baking.on && !options.emit.empty())) {
-    const ModelSource whole = ModelSource::find(options.model, notify);
-    frozen = whole.weights(0);
-    if (int8) {
-      TokenizerSource tokenizer("", &whole, notify);
-      chosen.baking.calibration = calibrate_for_engine(
-          model, runtime::TensorSet({}), frozen,
-          read_calibration(
-              options.calibration, [&]() -> auto& { return tokenizer.get(); }, whole),
-          chosen, notify);
-    }
+  if (int8) {
+    TokenizerSource tokenizer("", &source, notify);
+    const std::vector<int32_t> tokens =
+        read_calibration(options.calibration, [&]() -> auto& { return tokenizer.get(); }, source);
+    frozen = source.weights(0);
+    chosen.baking.calibration =
+        calibrate_for_engine(model, runtime::TensorSet({}), frozen, tokens, chosen, notify);
+  } else if (chosen.baking.on && !options.emit.empty()) {
+    frozen = source.weights(0);
   }
   const compiler::Schedule schedule = compiler::compile(model, chosen);
 

@@ -45,7 +45,7 @@ void check_same_device(train::Ranks& ranks, const Device& device, const runtime:
   train::require_same(ranks, JsonObject().add("--device", device.name()));
   // Gradients carry a factor of 1 / rows until the update, so only equal ones can be summed.
   JsonObject facts;
-  facts.add("the number of rows that --plan takes at once", session.schedule().pass.rows);
+  facts.add("the number of rows that the chip takes at once", session.schedule().pass.rows);
   if (device.name() == "cpu") facts.add("--precision", name_of(device.options().precision));
   train::require_same(ranks, facts);
 

@@ -37,7 +37,7 @@ void check_replaceable(const fs::path& target, const std::vector<fs::path>& inpu
 Staging::Staging(fs::path folder, std::vector<std::string> names,
                  const std::vector<fs::path>& inputs, bool overwrite)
     : folder_(std::move(folder)), names_(std::move(names)) {
-  for (const std::string& name : names_) check_replaceable(folder_ / name, inputs, overwrite);
+  check(folder_, names_, inputs, overwrite);
   // On the file system that the output will be on, so that a rename moves it.
   const fs::path above = nearest_existing(folder_);
   std::string root = above / ".propane-XXXXXX";
@@ -47,6 +47,12 @@ Staging::Staging(fs::path folder, std::vector<std::string> names,
   }
   root_ = root;
   make_folder(path());
+}
+
+void Staging::check(const fs::path& folder, const std::vector<std::string>& names,
+                    const std::vector<fs::path>& inputs, bool overwrite) {
+  for (const std::string& name : names) check_replaceable(folder / name, inputs, overwrite);
+  check_writable_folder(folder, "--out");
 }
 
 Staging::~Staging() {
@@ -81,6 +87,19 @@ fs::path nearest_existing(const fs::path& folder) {
   fs::path above = absolute(folder / "x").parent_path();
   while (!exists(above)) above = above.parent_path();
   return above;
+}
+
+void check_writable_folder(const fs::path& folder, std::string_view flag) {
+  const fs::path above = nearest_existing(folder);
+  const std::string name = folder.empty() ? "." : folder.string();
+  if (!is_directory(above)) {
+    throw Error("{}: cannot be made a folder, since {} is a file; choose another {}", name,
+                above.filename().string(), flag);
+  }
+  if (access(above.c_str(), W_OK | X_OK) != 0) {
+    throw Error("{}: cannot be written in ({}); choose another {}", name, std::strerror(errno),
+                flag);
+  }
 }
 
 std::string output_file_name(const fs::path& out) {

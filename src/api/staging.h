@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace propane::api {
@@ -18,6 +19,10 @@ class Staging {
   Staging(const Staging&) = delete;
   Staging& operator=(const Staging&) = delete;
 
+  // Throws what the constructor would, and changes nothing on disk.
+  static void check(const std::filesystem::path& folder, const std::vector<std::string>& names,
+                    const std::vector<std::filesystem::path>& inputs, bool overwrite);
+
   // An empty folder to write in.
   [[nodiscard]] std::filesystem::path path() const { return root_ / "new"; }
   // Moves its files into place, and returns their paths.
@@ -31,6 +36,9 @@ class Staging {
 
 // `folder`, or the first above it that exists.
 std::filesystem::path nearest_existing(const std::filesystem::path& folder);
+
+// Throws an Error that names `flag` unless `folder` can be written in, or else made.
+void check_writable_folder(const std::filesystem::path& folder, std::string_view flag);
 
 // The name of the one file that `--out` gives. Throws Error if it gives a folder.
 std::string output_file_name(const std::filesystem::path& out);

@@ -9,6 +9,7 @@
 #include "api/rank_checks.h"
 #include "api/run_settings.h"
 #include "api/saver.h"
+#include "api/staging.h"
 #include "api/tokenizer_source.h"
 #include "api/trace.h"
 #include "base/error.h"
@@ -25,7 +26,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr double kMaxRows = 1e18;  // Of a whole run, so that a row's number fits.
+constexpr double kMaxRows = 1e18;         // Of a whole run, so that a row's number fits.
+constexpr int64_t kMostQuietEpochs = 10;  // Fine-tuning usually takes one to three.
 
 void check_flags(const TrainOptions& options) {
   const auto refuse_both = [](bool both, const char* flags) {
@@ -88,6 +90,22 @@ int64_t count_steps(const TrainOptions& options, const train::Job& job) {
     throw Error("--steps: a run of {} rows would never end; ask for fewer", steps * rows);
   }
   return static_cast<int64_t>(steps);
+}
+
+void warn_of_length(const TrainOptions& options, const ModelSource& source, const train::Job& job,
+                    const Notify& notify) {
+  const int64_t epochs = job.steps * rows_per_step(job) / job.train.size();
+  if (!options.steps && !options.epochs && !source.is_random() && epochs > kMostQuietEpochs) {
+    notify(
+        fmt::format("the default of {} steps reads the data {} times, so the model may learn it by "
+                    "heart; to fine-tune, try --epochs 3",
+                    job.steps, epochs));
+  }
+  if (job.settings.schedule.warmup > job.steps) {
+    notify(fmt::format(
+        "--warmup {} is longer than the run, which ends at step {} without reaching --lr",
+        job.settings.schedule.warmup, job.steps));
+  }
 }
 
 double choose_learning_rate(const TrainOptions& options, const ModelSource& source) {
@@ -171,15 +189,15 @@ TrainResult train_rank(const TrainOptions& options, const TrainHooks& hooks, tra
     folder.emplace(options.out, options.resume      ? train::Existing::kResume
                                 : options.overwrite ? train::Existing::kOverwrite
                                                     : train::Existing::kRefuse);
+    check_writable_folder(options.out, "--out");
   }
 
   const int64_t seq = source.sequence_length(options.seq_len, hooks.notify);
   train::Rows::check_size(options.settings.batch_size, seq);
   const graph::Model model = model::build_decoder(source.config, lora);
   Device device(options.device, hooks.notify);
-  const Frozen frozen = lora ? source.weights(options.settings.seed) : Frozen{};
   device.check_fit(model, compiler::Goal::kGradients, options.settings.batch_size, seq,
-                   frozen.dtype);
+                   lora ? source.least_dtype() : DType::kF32);
 
   DataSource reader(options.data, options.reading, tokenizer, &source, hooks.notify);
   const TrainingData data = reader.for_training(seq, options.val_fraction);
@@ -195,6 +213,7 @@ TrainResult train_rank(const TrainOptions& options, const TrainHooks& hooks, tra
     sampler.emplace(options, source.config, seq, tokenizer, hooks);
   }
 
+  const Frozen frozen = lora ? source.weights(options.settings.seed) : Frozen{};
   const train::Recipe recipe = describe(options, source, lora, tokenizer, data, job);
   check_same_run(options, recipe, job);
   train::State state(model.parameters());
@@ -211,6 +230,7 @@ TrainResult train_rank(const TrainOptions& options, const TrainHooks& hooks, tra
   }
   train::share_state(ranks, state);
 
+  warn_of_length(options, source, job, hooks.notify);
   if (lora && source.is_random()) {
     hooks.notify(fmt::format("{} has random weights, which LoRA leaves as they are", source.name));
   }

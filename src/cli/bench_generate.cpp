@@ -33,18 +33,19 @@ ExitStatus run(const Flags& flags) {
   const int64_t new_tokens = flags.new_tokens.value_or(flags.small ? 8 : 64);
   const int64_t capacity = source.sequence_length(prompt_tokens + new_tokens, notify,
                                                   "--prompt-tokens plus --max-tokens");
+  api::LoadOptions loading = flags.loading;
+  loading.device = flags.device;
+  api::LoadedModel::check_devices(loading);
+  api::TokenizerSource tokenizer("", &source, notify);
+  const std::vector<int32_t> calibration = api::read_calibration(
+      flags.device.calibration, [&]() -> auto& { return tokenizer.get(); }, source);
+
+  // First, so that the reference's copy of the weights is gone before the decoder makes its own.
   const graph::Model model = model::build_decoder(source.config, model::Lora{});
   const api::Frozen frozen = source.weights(0);
   const tools::bench::GenerateBench bench(model, source.config.vocab_size, frozen.dtype,
                                           frozen.read, prompt_tokens, new_tokens);
-
-  api::LoadOptions loading = flags.loading;
-  loading.device = flags.device;
-  api::TokenizerSource tokenizer("", &source, notify);
-  const api::LoadedModel loaded(
-      source, loading, capacity, 0, notify,
-      api::read_calibration(
-          flags.device.calibration, [&]() -> auto& { return tokenizer.get(); }, source));
+  const api::LoadedModel loaded(source, loading, capacity, 0, notify, calibration);
   const compiler::Options& options = loaded.device().options();
   tools::bench::Report report =
       bench.run(loaded.decoder(), options, subject_of(loaded.device()), flags.runs);

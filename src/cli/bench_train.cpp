@@ -65,8 +65,8 @@ ExitStatus run(const Flags& flags) {
   train::Rows::check_size(rows, seq);
   const graph::Model model = model::build_decoder(source.config, lora);
   api::Device device(flags.device, notify);
+  device.check_fit(model, kGoal, rows, seq, lora ? source.least_dtype() : DType::kF32);
   const api::Frozen frozen = lora ? source.weights(0) : api::Frozen{};
-  device.check_fit(model, kGoal, rows, seq, frozen.dtype);
   runtime::TensorSet weights(model.parameters());
   if (lora) {
     train::initialize_adapters(0, weights);

@@ -176,6 +176,17 @@ TEST_F(Training, BadInputExitsTwoAndChangesNothing) {
       {train("--out new --model texts"), "texts: has no config.json"},
       {train("--out new --tokenizer small.json"), "not a tokenizer"},
       {train("--out new --stpes 3"), "did you mean --steps"},
+      {train("--output new"), "did you mean --out?"},
+      {train("--out --resume"), "--out: has no value, since --resume is a flag"},
+      {train("--out --steps=3"), "--out: has no value, since --steps=3 is a flag"},
+      {train("--out"), "--out: has no value"},
+      {train("--out= --resume"), "--out: is empty"},
+      {train("--out new --resume true"), "--resume takes no value"},
+      {"generate --model old --prompt Once upon", "part of --prompt, put that in quotes"},
+      {"generate --model gpt2", "hub name in full"},
+      {"export --model old --out old.gguf", "--format: is required; choose from hf, gguf, llama2c"},
+      {"bench --small", "`propane bench` needs a command (peak, "},
+      {"--json watch old", "doctor) before --json"},
       {train("--out new --steps 0"), "--steps: '0' is not allowed"},
       {train("--out new --batch-size 65536 --seq-len 512"), "--accum makes up"},
       {train("--out new --lr nan"), "--lr"},
@@ -225,6 +236,36 @@ TEST_F(Training, BadInputExitsTwoAndChangesNothing) {
     EXPECT_EQ(exit.out, "") << arguments;
     ASSERT_TRUE(snapshot(scratch_.path()) == before) << arguments;
   }
+}
+
+TEST_F(Training, SaysWhenTheLengthLooksLikeAnOversight) {
+  EXPECT_TRUE(mentions(run(train("--out a --steps 2 --warmup 3")).err, "without reaching --lr"));
+  EXPECT_FALSE(mentions(run(train("--out b --steps 2 --warmup 2")).err, "note:"));
+  scratch_.write("five.txt", "abcdefghijk");  // Five windows.
+  const std::string tune = "--model a --data five.txt --seq-len 2 --val-fraction 0 ";
+  EXPECT_TRUE(mentions(run(train(tune + "--out c")).err, "reads the data 400 times"));
+  EXPECT_FALSE(mentions(run(train(tune + "--out d --epochs 20")).err, "note:"));
+}
+
+TEST_F(Training, AnAdapterGivenAsTheModelIsNamedAsOne) {
+  run(train("--out run --steps 1 --lora-rank 1"));
+  EXPECT_TRUE(mentions(run("generate --model run/adapter", 2).err, "this as --adapter"));
+}
+
+TEST_F(Training, HelpIsAlsoACommand) {
+  EXPECT_EQ(run("help").out, run("--help").out);
+  EXPECT_EQ(run("help mil check").out, run("mil check --help").out);
+  EXPECT_TRUE(mentions(run("mil help check").out, "propane mil check [OPTIONS] FILE\n"));
+}
+
+TEST_F(Training, AValueMayBeEmptyOrLookLikeAFlag) {
+  const auto prompt_of = [&](const std::string& flag) {
+    return json("generate --model small.json " + flag + " --max-tokens 1")["prompt_ids"].dump();
+  };
+  EXPECT_EQ(prompt_of("--prompt=--json"), "[45,45,106,115,111,110]");
+  EXPECT_EQ(prompt_of("--prompt --x"), "[45,45,120]");
+  EXPECT_EQ(prompt_of("--prompt help"), "[104,101,108,112]");
+  EXPECT_EQ(prompt_of("--prompt="), "[10]");
 }
 
 TEST_F(Training, OverwritingEqualsStartingAfresh) {

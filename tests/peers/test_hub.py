@@ -103,6 +103,57 @@ def test_downloads_what_is_needed_once(propane, hub, evaluate, expected, local):
     assert hub.downloads()[3:] == [WEIGHTS]
 
 
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("train --data typo.txt --out run", "typo.txt: does not exist"),
+        ("train --data broken.jsonl --out run --lora-rank 2", "broken.jsonl"),
+        ("train --data story.txt --out story.txt/run --seq-len 8", "story.txt is a file"),
+        ("train --data story.txt --out taken --seq-len 8", "already holds"),
+        ("train --data story.txt --out run --lora-rank 2 --quantize w8", "--quantize"),
+        ("eval --data typo.txt", "typo.txt: does not exist"),
+        ("eval --data story.txt --seq-len 8 --chip m9", "m9"),
+        ("generate --adapter typo", "--adapter typo"),
+        ("chat", "has no chat template"),
+        ("export --format gguf --out story.txt", "is there already"),
+        ("export --format hf --out story.txt/hf", "story.txt is a file"),
+        ("logits story.txt --out story.txt", "would overwrite"),
+        ("plan --lora-rank 2 --emit story.txt", "story.txt is a file"),
+        ("plan --quantize w8 --calibration typo.txt", "typo.txt"),
+        ("bench generate --small --chip m9", "m9"),
+    ],
+)
+def test_a_mistake_is_found_before_the_weights_come(
+    propane, hub, tmp_path, monkeypatch, line, words
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "story.txt").write_text("the cat sat on the mat. " * 8)
+    (tmp_path / "broken.jsonl").write_text('{"text": "the cat"}\n{"text": \n')
+    (tmp_path / "taken").mkdir()
+    (tmp_path / "taken/config.json").write_text("{}")
+    assert words in propane.run(*line.split(), "--model", NAME, status=2).stderr
+    assert WEIGHTS not in hub.downloads()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "train --data story.txt --out run --seq-len 8 --steps 1",
+        "train --data story.txt --out run --seq-len 8 --steps 1 --lora-rank 2",
+        "generate --max-tokens 1",
+        "export --format hf --out hf",
+        "logits story.txt --out logits.npy",
+        "plan --quantize w8 --calibration story.txt --seq-len 32",
+    ],
+)
+def test_the_weights_come_when_they_are_needed(propane, hub, tmp_path, monkeypatch, line):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "story.txt").write_text("the cat sat on the mat. " * 8)
+    shard(hub, ["a.safetensors", "b.safetensors"])
+    propane.run(*line.split(), "--model", NAME)
+    assert hub.downloads()[-2:] == ["a.safetensors", "b.safetensors"]
+
+
 def test_huggingface_hub_reads_our_cache(hub, evaluate, monkeypatch):
     evaluate()
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
