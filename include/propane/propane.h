@@ -88,7 +88,7 @@ struct TrainResult {
   int64_t steps = 0;  // Done, those before resuming included.
   std::optional<double> loss;
   std::optional<double> val_loss;
-  std::string device;  // "cpu", "emu" or "ane".
+  std::string device;  // "cpu", "emu" or "ane"; in propane's own tests, also "stand-in".
   bool stopped = false;
 };
 

@@ -8,8 +8,6 @@ namespace propane {
 // Set it before anything is planned: kernels size their scratch memory by it. 0 is every core.
 void set_thread_count(int threads);
 int thread_count();
-// Inside parallel_for, a number below thread_count() that no other running body has.
-int thread_index();
 // For a thread that others wait on: macOS may otherwise move it to the efficiency cores.
 void prefer_fast_cores();
 

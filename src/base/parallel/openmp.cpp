@@ -16,8 +16,6 @@ void set_thread_count(int threads) {
 
 int thread_count() { return omp_get_max_threads(); }
 
-int thread_index() { return omp_get_thread_num(); }
-
 void detail::run_ranges(int64_t count, int64_t grain, RangeBody body, const void* context) {
   grain = std::max<int64_t>(grain, 1);
   const int64_t ranges = ceil_div(count, grain);

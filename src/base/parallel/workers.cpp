@@ -12,7 +12,7 @@ namespace propane {
 namespace {
 
 std::atomic<int> chosen_threads = 0;
-thread_local int worker_index = -1;  // Outside parallel_for.
+thread_local bool in_loop = false;
 
 struct Loop {
   int64_t count;
@@ -29,10 +29,10 @@ struct Loop {
   }
 };
 
-void work(void* loop, size_t worker) {
-  worker_index = static_cast<int>(worker);
+void work(void* loop, size_t /*worker*/) {
+  in_loop = true;
   static_cast<Loop*>(loop)->drain();
-  worker_index = -1;
+  in_loop = false;
 }
 
 }  // namespace
@@ -45,12 +45,10 @@ int thread_count() {
   return chosen > 0 ? chosen : kCores;
 }
 
-int thread_index() { return std::max(worker_index, 0); }
-
 void detail::run_ranges(int64_t count, int64_t grain, RangeBody body, const void* context) {
   Loop loop{count, std::max<int64_t>(grain, 1), body, context};
   const int64_t workers = std::min<int64_t>(thread_count(), ceil_div(count, loop.grain));
-  if (workers <= 1 || worker_index >= 0) {
+  if (workers <= 1 || in_loop) {
     loop.drain();
   } else {
     run_workers(workers, work, &loop);
