@@ -143,7 +143,7 @@ std::vector<Calibrated> calibrate_for_engine(const graph::Model& model,
   notify(fmt::format("calibrating int8 on the CPU, with {}",
                      tokens.empty() ? "text that the model writes" : "the text of --calibration"));
   int64_t seq = longest_row(model);
-  if (!tokens.empty()) seq = std::min(seq, std::ssize(tokens) / 2);
+  if (!tokens.empty()) seq = std::min<int64_t>(seq, std::ssize(tokens) / 2);
   const std::vector<int32_t> rows =
       tokens.empty() ? write_rows(model, weights, frozen, seq) : pick_rows(tokens, seq);
   std::vector<Calibrated> all = runtime::calibrate(model, weights, frozen.read, rows, seq, mode,
