@@ -114,8 +114,9 @@ void quantize_activations(const Matrix& x, int64_t r, Block* block) {
   for (int64_t col = 0; col < x.cols; col += kBlockCols, ++block) {
     const int64_t count = std::min(kBlockCols, x.cols - col);
     block->scale = scale_for(row, col, count);
-    block->start =
-        -kWeightBias * round_block(row, col, count, inverse_of(block->scale), block->values);
+    // Wide, since a NaN rounds to any integer. Its scale then spoils the result, as it should.
+    const int64_t sum = round_block(row, col, count, inverse_of(block->scale), block->values);
+    block->start = static_cast<int32_t>(-kWeightBias * sum);
   }
 }
 

@@ -1,7 +1,8 @@
 // After its first step, a session allocates nothing.
 #include <gtest/gtest.h>
 
-#ifdef __linux__
+// A sanitizer brings its own operator new.
+#if defined(__linux__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 #include <atomic>
 #include <cstdlib>
 #include <new>
