@@ -13,11 +13,14 @@ namespace propane::kernels::HWY_NAMESPACE {
 
 void convert_rows(const Matrix& from, const Matrix& to, float factor, Write write, int64_t begin,
                   int64_t end) {
+  if (write == Write::kAssign) {
+    return copy_block(from.row_range(begin, end - begin), to.row_range(begin, end - begin), factor);
+  }
   for (int64_t r = begin; r < end; ++r) {
     const Row in(from, r), out(to, r);
     each_vector(from.cols, [&](int64_t i, int64_t n) HWY_ATTR {
       const V v = hn::Mul(in.load(i, n), splat(factor));
-      out.store(write == Write::kAdd ? hn::Add(v, out.load(i, n)) : v, i, n);
+      out.store(hn::Add(v, out.load(i, n)), i, n);
     });
   }
 }
