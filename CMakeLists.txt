@@ -68,5 +68,3 @@ if(PROPANE_TESTS)
   add_executable(cpp_example EXCLUDE_FROM_ALL examples/cpp/train_and_generate.cpp)
   target_link_libraries(cpp_example PRIVATE propane::propane)
 endif()
-
-propane_sanitize()

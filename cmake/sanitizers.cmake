@@ -1,28 +1,10 @@
-# For `make test-sanitizers`. Include it before any target, and call propane_sanitize() after all.
+# For `make test-sanitizers`. Include it before any target.
 set(PROPANE_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
 
 if(PROPANE_SANITIZE)
+  # As quick to compile as -O0, which gives the sanitizers more code to instrument.
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
   add_compile_options(-fsanitize=${PROPANE_SANITIZE} -fno-sanitize-recover=all -g1)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${PROPANE_SANITIZE})
 endif()
-
-# Optimizing instrumented code takes several times as long, and pays only for the arithmetic.
-function(propane_sanitize)
-  if(NOT PROPANE_SANITIZE)
-    return()
-  endif()
-  foreach(folder . tests)
-    get_directory_property(targets DIRECTORY ${folder} BUILDSYSTEM_TARGETS)
-    foreach(target ${targets})
-      get_target_property(type ${target} TYPE)
-      if(target MATCHES "^propane_(kernels|base)$")
-        target_compile_options(${target} PRIVATE -O1)
-      elseif(type MATCHES "^(STATIC_LIBRARY|EXECUTABLE)$")
-        target_compile_options(${target} PRIVATE -O0)
-      endif()
-    endforeach()
-  endforeach()
-  file(GLOB emulated src/engine/emu/kernels/*.cpp)
-  set_source_files_properties(${emulated} PROPERTIES COMPILE_OPTIONS -O1)
-endfunction()
