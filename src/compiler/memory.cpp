@@ -4,6 +4,7 @@
 #include <limits>
 #include <map>
 #include <numeric>
+#include <optional>
 
 namespace propane::compiler {
 namespace {
@@ -22,6 +23,38 @@ std::vector<size_t> by_birth(const std::vector<Life>& lives) {
   return order;
 }
 
+// The input buffer that a call reads for the last time as it writes the same places of its result.
+// Writing there saves fetching other lines into the cache.
+std::optional<size_t> spent_by(const Schedule& schedule, const std::vector<Life>& lives,
+                               size_t buffer) {
+  using namespace graph;
+  const size_t now = lives[buffer].first;
+  const auto* call =
+      now < schedule.steps.size() ? std::get_if<HostCall>(&schedule.steps[now]) : nullptr;
+  // These kernels read all that an element needs before they write it.
+  if (call == nullptr || !is<Add, SwiGluGrad, GeluGrad, RmsNormGrad>(call->op)) return {};
+  const auto places = [](const std::vector<View>& views, size_t index) {
+    std::vector<View> found;
+    for (View view : views) {
+      if (view.space != Space::kArena || view.index != static_cast<int>(index)) continue;
+      view.index = 0;
+      found.push_back(view);
+    }
+    return found;
+  };
+  if (places({call->out[0]}, buffer).empty()) return {};
+  for (size_t i = call->in.size(); i-- > 0;) {  // The later ones were made later.
+    if (call->in[i].space != Space::kArena) continue;
+    const auto input = static_cast<size_t>(call->in[i].index);
+    if (lives[input].last == now &&
+        schedule.buffers[input].size_bytes == schedule.buffers[buffer].size_bytes &&
+        places(call->in, input) == places(call->out, buffer)) {
+      return input;
+    }
+  }
+  return {};
+}
+
 // First fit, which tends to reuse what was just freed and is still in the cache.
 void place_buffers(Schedule& schedule, const std::vector<Life>& lives) {
   std::map<size_t, size_t> alive;  // From an offset to the buffer there.
@@ -37,6 +70,8 @@ void place_buffers(Schedule& schedule, const std::vector<Life>& lives) {
       if (offset + padded(i) <= start) break;
       offset = start + padded(other);
     }
+    if (const auto spent = spent_by(schedule, lives, i))
+      offset = schedule.buffers[*spent].offset_bytes;
     alive[offset] = i;
     schedule.buffers[i].offset_bytes = offset;
     schedule.arena_bytes = std::max(schedule.arena_bytes, offset + padded(i));

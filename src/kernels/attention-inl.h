@@ -32,7 +32,7 @@ inline void softmax_row(float* row, int64_t visible, int64_t length) {
 }
 
 // ds = p * (dp - p . dp). ds may be dp.
-inline void softmax_grad_row(Row p, Row dp, Row ds, int64_t length) {
+inline HWY_FLATTEN void softmax_grad_row(Row p, Row dp, Row ds, int64_t length) {
   const V along = splat(dot(p, dp, length));
   each_vector(length, [&](int64_t i, int64_t n) HWY_ATTR {
     ds.store(hn::Mul(p.load(i, n), hn::Sub(dp.load(i, n), along)), i, n);

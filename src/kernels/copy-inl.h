@@ -75,7 +75,7 @@ inline void transpose_block(const Matrix& from, const Matrix& to, float factor =
 }
 
 // to = factor * from, on this thread.
-inline void copy_block(const Matrix& from, const Matrix& to, float factor = 1) {
+inline HWY_FLATTEN void copy_block(const Matrix& from, const Matrix& to, float factor = 1) {
   const int64_t from_stride = from.stride, to_stride = to.stride, cols = from.cols;
   const auto copy = [&](Row in, Row out) HWY_ATTR __attribute__((always_inline)) {
     for (int64_t r = 0, rows = from.rows; r < rows; ++r) {

@@ -27,7 +27,7 @@ HWY_INLINE V gelu_gate(V x) {
   return sigmoid(hn::Mul(x, hn::MulAdd(hn::Mul(x, x), splat(kGeluCubic), splat(kGeluLinear))));
 }
 
-void gelu_row(const Matrix& x, const Matrix& y, int64_t r) {
+HWY_FLATTEN void gelu_row(const Matrix& x, const Matrix& y, int64_t r) {
   const Row in(x, r), out(y, r);
   each_vector(y.cols, [&](int64_t i, int64_t n) HWY_ATTR {
     const V v = in.load(i, n);
@@ -35,7 +35,7 @@ void gelu_row(const Matrix& x, const Matrix& y, int64_t r) {
   });
 }
 
-void gelu_grad_row(const Matrix& x, const Matrix& dy, const Matrix& dx, int64_t r) {
+HWY_FLATTEN void gelu_grad_row(const Matrix& x, const Matrix& dy, const Matrix& dx, int64_t r) {
   const Row in(x, r), d_out(dy, r), d_in(dx, r);
   each_vector(x.cols, [&](int64_t i, int64_t n) HWY_ATTR {
     const V v = in.load(i, n), s = gelu_gate(v);
@@ -46,7 +46,7 @@ void gelu_grad_row(const Matrix& x, const Matrix& dy, const Matrix& dx, int64_t 
   });
 }
 
-void swiglu_row(const Matrix& gate, const Matrix& up, const Matrix& y, int64_t r) {
+HWY_FLATTEN void swiglu_row(const Matrix& gate, const Matrix& up, const Matrix& y, int64_t r) {
   const Row gates(gate, r), ups(up, r), out(y, r);
   each_vector(y.cols, [&](int64_t i, int64_t n) HWY_ATTR {
     const V g = gates.load(i, n);
@@ -54,8 +54,8 @@ void swiglu_row(const Matrix& gate, const Matrix& up, const Matrix& y, int64_t r
   });
 }
 
-void swiglu_grad_row(const Matrix& gate, const Matrix& up, const Matrix& dy, const Matrix& d_gate,
-                     const Matrix& d_up, int64_t r) {
+HWY_FLATTEN void swiglu_grad_row(const Matrix& gate, const Matrix& up, const Matrix& dy,
+                                 const Matrix& d_gate, const Matrix& d_up, int64_t r) {
   const Row gates(gate, r), ups(up, r), dys(dy, r), d_gates(d_gate, r), d_ups(d_up, r);
   each_vector(dy.cols, [&](int64_t i, int64_t n) HWY_ATTR {
     const V g = gates.load(i, n), d = dys.load(i, n);

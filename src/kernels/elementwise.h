@@ -1,4 +1,4 @@
-// Kernels that treat each element alone.
+// Kernels that treat each element alone. A result may take an input's place.
 #pragma once
 
 #include "kernels/matrix.h"

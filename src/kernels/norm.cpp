@@ -38,8 +38,8 @@ void norm_row(const Matrix& x, const Matrix& gain, float epsilon, const Matrix& 
   }
 }
 
-void norm_grad_row(const Matrix& x, const Matrix& gain, float epsilon, const Matrix& dy,
-                   const Matrix& dx, float* gain_sum, int64_t r) {
+HWY_FLATTEN void norm_grad_row(const Matrix& x, const Matrix& gain, float epsilon, const Matrix& dy,
+                               const Matrix& dx, float* gain_sum, int64_t r) {
   const Row w(gain, 0), d_gain(gain_sum);
   for (int64_t col = 0; col < x.cols; col += gain.cols) {
     const Row in(x, r, col), d_out(dy, r, col), d_in(dx, r, col);

@@ -14,7 +14,7 @@ void sum_rows(const Matrix& x, const Matrix& sum, Write write);
 // The gain is one row; if it is narrower than x, each run of that width is normed alone.
 void rms_norm(const Matrix& x, const Matrix& gain, float epsilon, const Matrix& y);
 
-// `write` applies to d_gain.
+// `write` applies to d_gain. dx may be x or dy.
 void rms_norm_grad(const Matrix& x, const Matrix& gain, float epsilon, const Matrix& dy,
                    const Matrix& dx, const Matrix& d_gain, Write write);
 

@@ -26,8 +26,8 @@ Magnitudes measure_run(const float* values, int64_t count) {
 // The moments of a row that no token reaches decay into denormals, which some CPUs run slowly.
 HWY_INLINE V flushed(V v) { return hn::IfThenZeroElse(hn::Lt(hn::Abs(v), splat(1e-36F)), v); }
 
-float adamw_rows(const AdamW& u, const AdamWSlice& slice, float step_size, float spread,
-                 int64_t begin, int64_t end) {
+HWY_FLATTEN float adamw_rows(const AdamW& u, const AdamWSlice& slice, float step_size, float spread,
+                             int64_t begin, int64_t end) {
   const int64_t cols = slice.copy.cols;
   const V scale = splat(u.gradient_scale), keep = splat(1 - u.learning_rate * u.weight_decay);
   const V beta1 = splat(u.beta1), rest1 = splat(1 - u.beta1);

@@ -212,6 +212,18 @@ TEST(Host, StacksProjectionsAndCopiesNothing) {
   EXPECT_EQ(schedule.pass.seq, 50);
 }
 
+TEST(Host, ElementwiseCallsOverwriteAnInputThatIsSpent) {
+  const Schedule schedule = compile_preset("tiny", Plan::kHost, 3, 50);
+  const auto place = [&](const View& view) { return schedule.buffers[view.index].offset_bytes; };
+  int in_place = 0;
+  for (const Step& step : schedule.steps) {
+    if (!is_host_call<graph::Add>(step) && !is_host_call<graph::SwiGluGrad>(step)) continue;
+    const auto& call = std::get<HostCall>(step);
+    in_place += place(call.out[0]) == place(call.in[0]) || place(call.out[0]) == place(call.in[1]);
+  }
+  EXPECT_EQ(in_place, 4 * (2 + 2 + 1));
+}
+
 TEST(Compile, PadsTheSequenceAndSharesRowsEvenlyAmongPasses) {
   const Schedule schedule = compile_preset("tiny", Plan::kFused, 10, 200);
   EXPECT_EQ(schedule.pass.seq, 256);
