@@ -20,7 +20,7 @@ class _CommonOptions(TypedDict, total=False):
     chip: str | None
     plan: str | None
     numerics: Literal["faithful", "wide"] | None
-    precision: Literal["auto", "fp32", "bf16"] | None
+    precision: Literal["auto", "fp32", "bf16", "int16"] | None
     no_bake: bool | None
     quantize: Literal["none", "w8", "w8a8"] | None
     calibration: Path | None

@@ -28,8 +28,7 @@ Device::Device(const DeviceOptions& options, const Notify& notify)
   check_int8_flags(options.quantize, options.calibration, options.bake);
   options_.baking.quantize = options.quantize;
   options_.chip = &target::find_chip(options.chip);
-  options_.precision =
-      options.precision.value_or(kernels::has_fast_bf16() ? DType::kBF16 : DType::kF32);
+  options_.precision = options.precision.value_or(kernels::fastest_precision());
   options_.scaling = options.scaling;
   options_.recompute = options.recompute;
   if (options.kind == DeviceKind::kEmu) {

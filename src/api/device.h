@@ -22,7 +22,7 @@ struct DeviceOptions {
   std::string chip = "m4";
   compiler::Plan plan = compiler::Plan::kFused;
   engine::Numerics numerics = engine::Numerics::kFaithful;
-  std::optional<DType> precision;  // Empty for bf16 where the CPU has it.
+  std::optional<Precision> precision;  // Empty for the fastest on this CPU.
   bool scaling = true;
   bool recompute = false;
   bool bake = true;  // Frozen weights, where that is predicted to be faster.

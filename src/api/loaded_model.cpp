@@ -28,7 +28,7 @@ DeviceOptions choose_device(const LoadOptions& options) {
     if (wants(kind)) device.kind = kind;
   }
   // A token waits on its weights, so narrower arithmetic alone would gain nothing.
-  device.precision = device.precision.value_or(DType::kF32);
+  device.precision = device.precision.value_or(Precision::kF32);
   return device;
 }
 

@@ -54,9 +54,9 @@ ExitStatus run(const Flags& flags) {
   const std::string_view weights =
       flags.device.quantize != Quantize::kNone
           ? name_of(flags.device.quantize)
-          : name_of(devices.decode != "cpu"             ? DType::kF16
-                    : options.precision == DType::kBF16 ? DType::kBF16
-                                                        : frozen.dtype);
+          : name_of(devices.decode != "cpu"                 ? DType::kF16
+                    : options.precision == Precision::kBF16 ? DType::kBF16
+                                                            : frozen.dtype);
   report.title =
       fmt::format("{} in {}: a prompt of {} tokens ({}), then each of {} more ({})", name, weights,
                   prompt_tokens, devices.prefill, new_tokens, devices.decode);

@@ -92,8 +92,9 @@ Schedule compile_with(const graph::Model& model, const Options& options, Tiling 
   const PassShape pass{tiling.rows, padded_seq(options, uses_engine)};
   check_sizes(graph, context, pass);
   Options settled = options;
-  if (uses_engine) settled.precision = DType::kF32;
+  if (uses_engine) settled.precision = Precision::kF32;
   Schedule schedule = write_schedule(model, graph, context.placement, pass, settled);
+  schedule.precision = settled.precision;
   chunk_classifier(schedule);
   take_loss_in_place(schedule);
   plan_memory(schedule);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "base/precision.h"
 #include "base/quantize.h"
 #include "target/chip.h"
 
@@ -81,8 +82,8 @@ struct Options {
   int64_t seq = 1;
   // Unless it is 0, the one row continues a sequence that is in a cache of so many tokens.
   int64_t cache_capacity = 0;
-  DType precision = DType::kF32;       // Of the host's matmuls: bf16 holds only with no engine.
-  const target::Chip* chip = nullptr;  // Unless the plan is kHost.
+  Precision precision = Precision::kF32;  // Of the host's matmuls. Always fp32 beside an engine.
+  const target::Chip* chip = nullptr;     // Unless the plan is kHost.
   // Off, the engine's matmuls get their operands as they are, and small gradients vanish.
   bool scaling = true;
   // Unless it is empty, a plan for each of the model's blocks, in place of `plan`.

@@ -19,7 +19,7 @@ DType Storage::dtype_of(ValueId id) const {
       id == graph_.result || is<Embedding, Add, CrossEntropy>(graph_.producing_op(id)) ||
       std::ranges::any_of(graph_.consumers(id),
                           [&](int reader) { return is<Add>(graph_.nodes()[reader].op); });
-  return wide ? DType::kF32 : precision_;
+  return wide ? DType::kF32 : operands_;
 }
 
 View Storage::layout(ValueId id, Space space, int64_t offset, DType dtype) const {
@@ -45,7 +45,7 @@ int Storage::add_surface(const Shape& shape, bool lasting) {
 }
 
 View Storage::place_frozen(ValueId id) {
-  DType matrices = precision_ == DType::kBF16 ? precision_ : frozen_dtype_;
+  DType matrices = operands_ == DType::kBF16 ? operands_ : frozen_dtype_;
   if (quantizes_) matrices = quantized_dtype(graph_, placement_, id, matrices);
   const DType dtype = graph_.shape(id).rank() == 1 ? DType::kF32 : matrices;
   const auto element_bytes = static_cast<int64_t>(size_of(dtype));
@@ -73,7 +73,7 @@ int Storage::mirror_of(ValueId id, bool on_engine) {
     mirror.factor = boost_of(graph_, id, scaling_);
   } else {
     mirror.to = weight.frozen ? place_frozen(id)
-                              : layout(id, Space::kNarrowWeights, weight.offset, precision_);
+                              : layout(id, Space::kNarrowWeights, weight.offset, operands_);
   }
   mirrors.push_back(mirror);
   return static_cast<int>(mirrors.size()) - 1;
@@ -148,10 +148,10 @@ View Storage::on_host(ValueId id) {
 View Storage::gemm_operand(ValueId id) {
   const View view = on_host(id);
   // GEMM widens a narrow weight as it goes.
-  if (view.dtype == precision_ || view.space == Space::kFrozen) return view;
+  if (view.dtype == operands_ || view.space == Space::kFrozen) return view;
   if (view.space == Space::kWeights) return schedule_.mirrors[mirror_of(id, false)].to;
   if (!narrowed_.contains(id)) {
-    narrowed_[id] = add_buffer(id, precision_);
+    narrowed_[id] = add_buffer(id, operands_);
     schedule_.steps.emplace_back(Copy{view, narrowed_[id]});
   }
   return narrowed_[id];

@@ -15,7 +15,7 @@ class Storage {
           Schedule& schedule)
       : graph_(graph),
         placement_(placement),
-        precision_(options.precision),
+        operands_(operand_type(options.precision)),
         frozen_dtype_(options.frozen_dtype),
         quantizes_(options.baking.quantize != Quantize::kNone),
         scaling_(options.scaling),
@@ -46,7 +46,7 @@ class Storage {
 
   const graph::Graph& graph_;
   const Placement& placement_;
-  DType precision_, frozen_dtype_;
+  DType operands_, frozen_dtype_;
   bool quantizes_;
   bool scaling_;
   Schedule& schedule_;

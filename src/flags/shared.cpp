@@ -135,10 +135,13 @@ void add_device(Command& command, api::DeviceOptions& device) {
   add_chip(command, device.chip);
   add_plan(command, device.plan);
   add_numerics(command, device.numerics);
-  command.choice<std::optional<DType>>(
+  command.choice<std::optional<Precision>>(
       "--precision", device.precision,
-      {{"auto", std::nullopt}, {"fp32", DType::kF32}, {"bf16", DType::kBF16}},
-      "Of the CPU's matmuls; auto is bf16 where the CPU has it");
+      {{"auto", std::nullopt},
+       {"fp32", Precision::kF32},
+       {"bf16", Precision::kBF16},
+       {"int16", Precision::kInt16}},
+      "Of the CPU's matmuls; auto is bf16, or else int16, where the CPU has it");
   add_no_bake(command, device.bake);
   add_quantize(command, device.quantize, device.calibration);
   add_threads(command);

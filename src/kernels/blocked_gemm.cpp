@@ -1,6 +1,12 @@
 // In a training step one operand, the weight or its gradient, comes from memory and is used for
 // only a few hundred tokens. A library packs it and then multiplies, so the two take turns; here
 // each panel is fetched during the product of the one before.
+
+// Highway 1.0 makes code for VNNI only on request.
+#ifndef HWY_WANT_AVX3_DL
+#define HWY_WANT_AVX3_DL
+#endif
+
 #include "kernels/blocked_gemm.h"
 
 #include <limits>
@@ -12,15 +18,12 @@
 #define HWY_TARGET_INCLUDE "kernels/blocked_gemm.cpp"
 #include <hwy/foreach_target.h>
 // Must follow foreach_target.h.
-#include "kernels/tile-inl.h"
+#include "kernels/int16-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace propane::kernels::HWY_NAMESPACE {
 
-// A block of a stays in the second cache, beside two panels of b.
-constexpr int64_t kMostDepth = 384;
-constexpr int64_t kBlockElements = 1 << 17;
-constexpr int64_t kPanelCols = 64;
+constexpr int64_t kBlockFloats = 1 << 17;  // Of a, which stays in the second cache.
 
 // The rows and columns of an operand as the product sees it, whichever way it is stored.
 Matrix part(const Matrix& m, bool transposed, int64_t row, int64_t rows, int64_t col,
@@ -29,32 +32,59 @@ Matrix part(const Matrix& m, bool transposed, int64_t row, int64_t rows, int64_t
                     : m.row_range(row, rows).col_range(col, cols);
 }
 
+// PairProduct's counterpart in fp32.
+class FloatProduct {
+ public:
+  static constexpr int64_t kCols = 64;
+  static constexpr int64_t kMostDepth = 384;
+
+  static int64_t size(int64_t rows, int64_t depth) { return depth * kCols + rows * spread(depth); }
+
+  FloatProduct(float* aligned, int64_t /*rows*/, int64_t most_depth)
+      : b_(aligned, most_depth),
+        packed_(aligned + most_depth * kCols),
+        stride_(spread(most_depth)) {}
+
+  void set_a(const Matrix& a, bool transposed) {
+    a_ = a;
+    if (!transposed && a.dtype == DType::kF32) return;
+    a_ = {packed_, DType::kF32, transposed ? a.cols : a.rows, transposed ? a.rows : a.cols,
+          stride_};
+    transposed ? transpose_block(a, a_) : copy_block(a, a_);
+  }
+  void set_b(const Matrix& b, bool transposed) const { b_.pack(b, transposed); }
+  void multiply(const Matrix& c, bool accumulate, Prefetcher ahead) const {
+    b_.multiply(a_, c, accumulate, true, ahead);
+  }
+
+ private:
+  Matrix a_;
+  Panel b_;
+  float* packed_;
+  int64_t stride_;
+};
+
 // On this thread, `step` of the contraction at a time. c is fp32.
+template <class Product>
 void multiply_block(const Matrix& a, const Matrix& b, const Matrix& c, Gemm::Options options,
                     int64_t step) {
   const int64_t depth = options.transpose_a ? a.rows : a.cols;
   thread_local Scratch scratch;
-  float* memory = scratch.get(step * kPanelCols + c.rows * spread(step));
-  const Panel panel(memory, step);
+  Product product(scratch.get(Product::size(c.rows, step)), c.rows, step);
   const auto part_of_b = [&](int64_t k, int64_t col) {
     return part(b, options.transpose_b, k, std::min(step, depth - k), col,
-                std::min(kPanelCols, c.cols - col));
+                std::min(Product::kCols, c.cols - col));
   };
   for (int64_t k = 0; k < depth; k += step) {
-    const int64_t rows = std::min(step, depth - k);
-    Matrix left = part(a, options.transpose_a, 0, c.rows, k, rows);
-    if (options.transpose_a || a.dtype != DType::kF32) {
-      const Matrix packed{memory + step * kPanelCols, DType::kF32, c.rows, rows, spread(step)};
-      options.transpose_a ? transpose_block(left, packed) : copy_block(left, packed);
-      left = packed;
-    }
-    for (int64_t col = 0; col < c.cols; col += kPanelCols) {
-      const int64_t end = std::min(col + kPanelCols, c.cols);
+    product.set_a(part(a, options.transpose_a, 0, c.rows, k, std::min(step, depth - k)),
+                  options.transpose_a);
+    for (int64_t col = 0; col < c.cols; col += Product::kCols) {
+      const int64_t end = std::min(col + Product::kCols, c.cols);
       const Prefetcher next = end < c.cols       ? Prefetcher(part_of_b(k, end))
                               : k + step < depth ? Prefetcher(part_of_b(k + step, 0))
                                                  : Prefetcher();
-      panel.pack(part_of_b(k, col), options.transpose_b);
-      panel.multiply(left, c.col_range(col, end - col), options.accumulate || k > 0, true, next);
+      product.set_b(part_of_b(k, col), options.transpose_b);
+      product.multiply(c.col_range(col, end - col), options.accumulate || k > 0, next);
     }
   }
 }
@@ -64,11 +94,11 @@ struct Grid {
 };
 
 // Every block packs its own operands, so few are best, but each thread needs an equal share.
-Grid choose_grid(int64_t m, int64_t n, int64_t depth, int64_t step, bool packs_a) {
+Grid choose_grid(int64_t m, int64_t n, int64_t depth, int64_t row_floats, bool packs_a) {
   constexpr int64_t kLeastWork = 1 << 18;  // Multiply-adds that are worth waking a thread for.
   constexpr double kPackCost = 16;         // Of an element, in multiply-adds.
   const int64_t threads = std::clamp<int64_t>(m * n * depth / kLeastWork, 1, thread_count());
-  const int64_t fewest = ceil_div(m * step, kBlockElements);
+  const int64_t fewest = ceil_div(m * row_floats, kBlockFloats);
   Grid best{};
   double least = std::numeric_limits<double>::infinity();
   for (int64_t down = fewest; down < fewest + threads; ++down) {
@@ -90,8 +120,11 @@ Grid choose_grid(int64_t m, int64_t n, int64_t depth, int64_t step, bool packs_a
 void blocked_product(const Matrix& a, const Matrix& b, const Matrix& c, Gemm::Options options) {
   const int64_t depth = options.transpose_a ? a.rows : a.cols;
   if (c.rows == 0 || c.cols == 0) return;
-  const int64_t step = round_up(ceil_div(depth, ceil_div(depth, kMostDepth)), 16);
-  const Grid grid = choose_grid(c.rows, c.cols, depth, step, options.transpose_a);
+  const int64_t most = options.int16 ? PairProduct::kMostDepth : FloatProduct::kMostDepth;
+  const int64_t step = round_up(ceil_div(depth, ceil_div(depth, most)), 32);
+  const Grid grid = choose_grid(c.rows, c.cols, depth, options.int16 ? step / 2 : step,
+                                options.transpose_a || options.int16);
+  const auto multiply = options.int16 ? multiply_block<PairProduct> : multiply_block<FloatProduct>;
   const int64_t across = ceil_div(c.cols, grid.cols);
   parallel_for(ceil_div(c.rows, grid.rows) * across, 1, [&](int64_t index, int64_t) {
     const int64_t row = index / across * grid.rows, rows = std::min(grid.rows, c.rows - row);
@@ -99,15 +132,17 @@ void blocked_product(const Matrix& a, const Matrix& b, const Matrix& c, Gemm::Op
     const Matrix left = part(a, options.transpose_a, row, rows, 0, depth);
     const Matrix right = part(b, options.transpose_b, 0, depth, col, cols);
     const Matrix block = part(c, false, row, rows, col, cols);
-    if (c.dtype == DType::kF32) return multiply_block(left, right, block, options, step);
+    if (c.dtype == DType::kF32) return multiply(left, right, block, options, step);
     // A narrow result is rounded once.
     thread_local Scratch scratch;
     const Matrix wide{scratch.get(rows * cols), DType::kF32, rows, cols, cols};
     if (options.accumulate) copy_block(block, wide);
-    multiply_block(left, right, wide, options, step);
+    multiply(left, right, wide, options, step);
     copy_block(wide, block);
   });
 }
+
+bool multiplies_pairs() { return HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL; }
 
 }  // namespace propane::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -116,6 +151,9 @@ HWY_AFTER_NAMESPACE();
 namespace propane::kernels {
 
 HWY_EXPORT(blocked_product);
+HWY_EXPORT(multiplies_pairs);
+
+bool has_fast_int16() { return HWY_DYNAMIC_DISPATCH(multiplies_pairs)(); }
 
 namespace {
 

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/shape.h"
+#include "kernels/blocked_gemm.h"
 #include "kernels/gemm/backend.h"
 
 namespace propane::kernels {
@@ -40,11 +41,28 @@ class Sliced final : public Gemm::Plan {
   std::vector<Slice> slices_;
 };
 
+// Rounding an operand costs about as much as using each of its elements a few dozen times.
+bool int16_pays(const Matrix& a, const Matrix& c, const Gemm::Options& options) {
+  constexpr int64_t kLeast = 64;
+  // The rows of a plain `a` are left out, so that a token's result is the same in any batch.
+  return a.cols >= kLeast && c.cols >= kLeast && (!options.transpose_a || a.rows >= kLeast);
+}
+
 }  // namespace
+
+Precision fastest_precision() {
+  if (has_fast_bf16()) return Precision::kBF16;
+  return has_fast_int16() ? Precision::kInt16 : Precision::kF32;
+}
 
 Gemm::Gemm(const Matrix& a, const Matrix& b, const Matrix& c, Options options) {
   PROPANE_CHECK(a.dtype == DType::kF32 ? c.dtype == a.dtype : b.dtype == a.dtype,
                 "gemm of {} by {} into {}", name_of(a.dtype), name_of(b.dtype), name_of(c.dtype));
+  options.int16 = options.int16 && int16_pays(a, c, options);
+  if (options.int16) {
+    plan_ = plan_blocked(a, b, c, options);
+    return;
+  }
   const bool sliced = c.dtype != DType::kF32 && c.rows * c.cols > Sliced::kMostElements;
   plan_ = sliced ? std::make_shared<Sliced>(a, b, c, options) : plan_in_backend(a, b, c, options);
 }

@@ -3,12 +3,13 @@
 
 #include <memory>
 
+#include "base/precision.h"
 #include "kernels/matrix.h"
 
 namespace propane::kernels {
 
-// Whether this CPU multiplies bf16 in hardware.
-bool has_fast_bf16();
+// bf16, or else int16, if this CPU multiplies pairs of them in one instruction.
+Precision fastest_precision();
 
 // c = a b or c += a b, on all cores, with fp32 sums. Either a and c are fp32 and b is of any float
 // type, or a and b are bf16 and c is bf16 or fp32. What the CPU cannot multiply is widened first.
@@ -18,6 +19,8 @@ class Gemm {
     bool transpose_a = false;  // a is stored [k, m].
     bool transpose_b = false;  // b is stored [n, k].
     bool accumulate = false;
+    // a and b may be rounded to int16, to about 2e-4 of a typical element: see int16-inl.h.
+    bool int16 = false;
   };
 
   // Reads the types, sizes and strides of the matrices, not their data.

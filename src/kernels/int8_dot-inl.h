@@ -14,9 +14,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace propane::kernels::HWY_NAMESPACE {
 
-inline constexpr hn::RebindToSigned<Floats> kInts;
-using Ints = hn::Vec<hn::RebindToSigned<Floats>>;
-
 HWY_INLINE Ints splat_quad(const int8_t* quad) {
   int32_t word = 0;
   std::memcpy(&word, quad, sizeof(word));

@@ -21,6 +21,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 using Floats = hn::ScalableTag<float>;
 using V = hn::Vec<Floats>;
 inline constexpr Floats kD;
+using Ints = hn::Vec<hn::RebindToSigned<Floats>>;
+inline constexpr hn::RebindToSigned<Floats> kInts;
 // SVE, whose width is not known when compiling, is turned off in cmake/dependencies.cmake.
 inline constexpr int64_t kLanes = hn::MaxLanes(kD);
 
@@ -32,6 +34,7 @@ HWY_INLINE float max_of(V v) { return hn::GetLane(hn::MaxOfLanes(kD, v)); }
 class Row {
  public:
   Row(const Matrix& m, int64_t row, int64_t col = 0) : data_(m.at(row, col)), dtype_(m.dtype) {}
+  Row(void* data, DType dtype) : data_(data), dtype_(dtype) {}
   explicit Row(const float* data) : data_(const_cast<float*>(data)), dtype_(DType::kF32) {}
 
   [[nodiscard]] HWY_INLINE V load(int64_t i, int64_t count = kLanes) const {
@@ -101,6 +104,7 @@ class Row {
 };
 
 // Calls body(i, count) for each vector of [0, length). Only the last count may be under kLanes.
+// GCC inlines a long body only if the caller is marked HWY_FLATTEN.
 template <class Body>
 HWY_INLINE HWY_FLATTEN void each_vector(int64_t length, const Body& body) {
   int64_t i = 0;

@@ -1,5 +1,5 @@
-// The heart of every fp32 product: a tile of the result, summed in registers. Highway includes this
-// once for each target.
+// The heart of every fp32 or int16 product: a tile of the result, summed in registers. Highway
+// includes this once for each target.
 #if defined(PROPANE_KERNELS_TILE_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef PROPANE_KERNELS_TILE_INL_H_
 #undef PROPANE_KERNELS_TILE_INL_H_
@@ -56,6 +56,28 @@ HWY_INLINE V add_product(V sum, V a, V b) {
 #endif
 }
 
+// The same for lanes that hold an int32 and two pairs of int16.
+HWY_INLINE V add_pair_products(V sum, V a, V b) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL
+  // Not the intrinsic: Highway 1.0 tests for this instruction, but enables its 256-bit twin.
+  __m512 bits = sum.raw;
+  asm volatile("vpdpwssd %2, %1, %0" : "+v"(bits) : "v"(a.raw), "v"(b.raw));
+  return V{bits};
+#else
+  const auto x = hn::BitCast(kInts, a), y = hn::BitCast(kInts, b);
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  const Ints products{_mm512_madd_epi16(x.raw, y.raw)};
+#elif HWY_TARGET == HWY_AVX2
+  const Ints products{_mm256_madd_epi16(x.raw, y.raw)};
+#else
+  const auto low = [](Ints v) HWY_ATTR { return hn::ShiftRight<16>(hn::ShiftLeft<16>(v)); };
+  const Ints products =
+      hn::Add(hn::Mul(low(x), low(y)), hn::Mul(hn::ShiftRight<16>(x), hn::ShiftRight<16>(y)));
+#endif
+  return hn::BitCast(kD, hn::Add(hn::BitCast(kInts, sum), products));
+#endif
+}
+
 // c = a b or c += a b, in fp32, where c is at most kTileCols wide.
 struct Strip {
   const float* a;
@@ -66,12 +88,23 @@ struct Strip {
   int64_t rows, cols, depth;
   bool accumulate = false;
   bool cold_c = false;  // It is not in the cache.
+  // For pairs: what 1 stands for in each row of a and each column of b, to the end of the last
+  // tile.
+  const float* a_units = nullptr;
+  const float* b_units = nullptr;
 };
 
-// With kTransposed, a is stored [depth, rows], and is read to the end of the last tile.
-template <int64_t kVectors, bool kTransposed>
+enum class Operands {
+  kFloats,
+  kTransposedFloats,  // a is stored [depth, rows], and is read to the end of the last tile.
+  kPairs,             // Each float's bits are two int16, so a step of the depth takes two products.
+};
+
+template <int64_t kVectors, Operands kOperands>
 HWY_NOINLINE void multiply_tiles(const Strip& p, Prefetcher& ahead) {
   constexpr int64_t kUnroll = 4;
+  constexpr bool kTransposed = kOperands == Operands::kTransposedFloats;
+  constexpr bool kPairs = kOperands == Operands::kPairs;
   const int64_t depth = p.depth, c_step = p.c_stride, cols = p.cols;
   const int64_t a_row = kTransposed ? 1 : p.a_stride, a_step = kTransposed ? p.a_stride : 1;
   for (int64_t row = 0; row < p.rows; row += kTileRows) {
@@ -100,7 +133,8 @@ HWY_NOINLINE void multiply_tiles(const Strip& p, Prefetcher& ahead) {
           const V left = splat(a[r][at + k * a_step]);
 #pragma GCC unroll 4
           for (int64_t v = 0; v < kVectors; ++v) {
-            sums[r][v] = add_product(sums[r][v], left, right[v]);
+            sums[r][v] = kPairs ? add_pair_products(sums[r][v], left, right[v])
+                                : add_product(sums[r][v], left, right[v]);
           }
         }
       }
@@ -129,6 +163,17 @@ HWY_NOINLINE void multiply_tiles(const Strip& p, Prefetcher& ahead) {
     for (; turns > 0; --turns) steps(kSeveral);
     for (int64_t n = depth % kUnroll; n > 0; --n) steps(std::integral_constant<int64_t, 1>());
 
+    if constexpr (kPairs) {
+#pragma GCC unroll 16
+      for (int64_t r = 0; r < kTileRows; ++r) {
+        const V a_unit = splat(p.a_units[row + r]);
+#pragma GCC unroll 4
+        for (int64_t v = 0; v < kVectors; ++v) {
+          const V whole = hn::ConvertTo(kD, hn::BitCast(kInts, sums[r][v]));
+          sums[r][v] = hn::Mul(hn::Mul(whole, hn::Load(kD, p.b_units + v * kLanes)), a_unit);
+        }
+      }
+    }
     const bool adds = p.accumulate;
     if (rows == kTileRows && cols == kVectors * kLanes) {
 #pragma GCC unroll 16
@@ -157,14 +202,14 @@ HWY_NOINLINE void multiply_tiles(const Strip& p, Prefetcher& ahead) {
   }
 }
 
-template <bool kTransposed, int64_t kVectors = kTileVectors>
+template <Operands kOperands, int64_t kVectors = kTileVectors>
 HWY_INLINE void multiply_strip(const Strip& p, Prefetcher& ahead) {
   if constexpr (kVectors > 1) {
     if (p.cols <= (kVectors - 1) * kLanes) {
-      return multiply_strip<kTransposed, kVectors - 1>(p, ahead);
+      return multiply_strip<kOperands, kVectors - 1>(p, ahead);
     }
   }
-  multiply_tiles<kVectors, kTransposed>(p, ahead);
+  multiply_tiles<kVectors, kOperands>(p, ahead);
 }
 
 // The right side of a product, as strips of kTileCols columns that are read from end to end.
@@ -192,7 +237,7 @@ class Panel {
   void multiply(const Matrix& a, const Matrix& c, bool accumulate = false, bool cold_c = false,
                 Prefetcher ahead = {}) const {
     for (int64_t col = 0; col < c.cols; col += kTileCols) {
-      multiply_strip<kTransposed>(
+      multiply_strip<kTransposed ? Operands::kTransposedFloats : Operands::kFloats>(
           {static_cast<float*>(a.data), a.stride, strip(col), static_cast<float*>(c.data) + col,
            c.stride, c.rows, std::min(kTileCols, c.cols - col), kTransposed ? a.rows : a.cols,
            accumulate, cold_c},

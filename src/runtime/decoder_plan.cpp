@@ -109,13 +109,15 @@ DecoderPlan plan_decoder(const graph::Model& model, const DecoderOptions& option
   plan.host.baking.on = false;
   plan.host.cache_capacity = surfaces ? plan.engine.cache_capacity : options.capacity;
   // Weights that are read in place have no narrow copy.
-  if (model.frozen().empty()) plan.host.precision = DType::kF32;
+  if (model.frozen().empty() && plan.host.precision == Precision::kBF16) {
+    plan.host.precision = Precision::kF32;
+  }
   if (uses(plan.sides, Side::kHost)) {
     need += memory_need_bytes(model, compile_decoding(model, plan.host)) - live_bytes(model);
   }
 
   plan.cache_shapes = compiler::cache_shapes(model.inlined(), plan.host.cache_capacity);
-  if (surfaces || plan.host.precision != DType::kF32) plan.cache_dtype = DType::kF16;
+  if (surfaces || plan.host.precision == Precision::kBF16) plan.cache_dtype = DType::kF16;
   const uint64_t cache = KvCache::size_bytes(plan.cache_shapes, plan.cache_dtype);
   if (const uint64_t have = usable_memory_bytes(); need + cache > have) {
     const auto gigabytes = [](uint64_t bytes) { return static_cast<double>(bytes) / 1e9; };

@@ -38,10 +38,6 @@ Task always(const Body& body) {
   return [body](const PassState& /*state*/) { body(); };
 }
 
-Task multiply(Matrix a, Matrix b, Matrix c, Gemm::Options options) {
-  return always([=, gemm = Gemm(a, b, c, options)] { gemm.run(a.data, b.data, c.data); });
-}
-
 }  // namespace
 
 Task HostOps::bind_rope(const Rope& op, Matrix x, Matrix y) {
@@ -69,6 +65,12 @@ Task HostOps::bind_op(const compiler::HostCall& call, const Matrices& in, const 
   }
   const compiler::View last = call.out.back();
   const int64_t seq = seq_;
+  const auto multiply = [&](Gemm::Options options) {
+    options.int16 = precision_ == Precision::kInt16;
+    return always([a = in[0], b = in[1], c = out[0], gemm = Gemm(in[0], in[1], out[0], options)] {
+      gemm.run(a.data, b.data, c.data);
+    });
+  };
   const Overloaded cases{
       [&](const Positions& op) -> Task {
         return [=](const PassState& state) {
@@ -97,15 +99,12 @@ Task HostOps::bind_op(const compiler::HostCall& call, const Matrices& in, const 
         if (in[0].rows == 1 && !call.accumulates) {
           return always([=] { kernels::matvec(in[0], in[1], out[0]); });
         }
-        return multiply(in[0], in[1], out[0],
-                        {.transpose_b = true, .accumulate = call.accumulates});
+        return multiply({.transpose_b = true, .accumulate = call.accumulates});
       },
-      [&](const LinearInputGrad&) {
-        return multiply(in[0], in[1], out[0], {.accumulate = call.accumulates});
-      },
+      [&](const LinearInputGrad&) { return multiply({.accumulate = call.accumulates}); },
       [&](const LinearWeightGrad&) -> Task {
-        const Task assign = multiply(in[0], in[1], out[0], {.transpose_a = true});
-        const Task add = multiply(in[0], in[1], out[0], {.transpose_a = true, .accumulate = true});
+        const Task assign = multiply({.transpose_a = true});
+        const Task add = multiply({.transpose_a = true, .accumulate = true});
         return [=](const PassState& state) {
           (state.write_for(last) == Write::kAdd ? add : assign)(state);
         };

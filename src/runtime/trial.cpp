@@ -56,7 +56,7 @@ Trial::Trial(const graph::Model& model, Options options)
     targets_.push_back(static_cast<int32_t>(rng.below(vocabulary)));
   }
   options.block_plans.assign(model.blocks().size(), Plan::kHost);
-  options.precision = DType::kF32;
+  options.precision = Precision::kF32;
   if (options.baking.quantize == Quantize::kW8A8) {
     calibration_ = calibrate(model, weights_, draw_weights, tokens_, options.seq, Quantize::kW8A8,
                              std::numeric_limits<double>::infinity());

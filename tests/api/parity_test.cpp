@@ -75,8 +75,9 @@ struct Variant {
 
 std::vector<Variant> variants() {
   std::vector<Variant> all = {
-      {"fp32", {.kind = DeviceKind::kCpu, .precision = DType::kF32}, 1e-3, 1e-3},
-      {"bf16", {.kind = DeviceKind::kCpu, .precision = DType::kBF16}},
+      {"fp32", {.kind = DeviceKind::kCpu, .precision = Precision::kF32}, 1e-3, 1e-3},
+      {"bf16", {.kind = DeviceKind::kCpu, .precision = Precision::kBF16}},
+      {"int16", {.kind = DeviceKind::kCpu, .precision = Precision::kInt16}, 1e-3, 2e-3},
   };
   for (int i = 0; i < static_cast<int>(compiler::Plan::kHost); ++i) {
     std::string name = fmt::format("emu_{}", compiler::kPlanNames[i]);

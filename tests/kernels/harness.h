@@ -87,6 +87,12 @@ inline double sum(int64_t count, const std::function<double(int64_t)>& term) {
 class OnEachTarget : public testing::TestWithParam<int64_t> {
  public:
   static auto all() { return testing::ValuesIn(hwy::SupportedAndGeneratedTargets()); }
+  // Highway 1.0 leaves VNNI's target out of a file that does not ask for it, as the tests do not.
+  static auto all_and_vnni() {
+    std::vector<int64_t> targets = hwy::SupportedAndGeneratedTargets();
+    if ((hwy::SupportedTargets() & ~HWY_TARGETS & HWY_AVX3_DL) != 0) targets.push_back(HWY_AVX3_DL);
+    return testing::ValuesIn(targets);
+  }
 
  protected:
   void SetUp() override { hwy::SetSupportedTargetsForTest(GetParam()); }

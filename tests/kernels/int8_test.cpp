@@ -8,15 +8,8 @@
 namespace propane::kernels {
 namespace {
 
-// Highway 1.0 leaves VNNI's target out of a file that does not ask for it, as this one does not.
-std::vector<int64_t> targets() {
-  std::vector<int64_t> all = hwy::SupportedAndGeneratedTargets();
-  if ((hwy::SupportedTargets() & ~HWY_TARGETS & HWY_AVX3_DL) != 0) all.push_back(HWY_AVX3_DL);
-  return all;
-}
-
 class Int8 : public OnEachTarget {};
-INSTANTIATE_TEST_SUITE_P(Targets, Int8, testing::ValuesIn(targets()));
+INSTANTIATE_TEST_SUITE_P(Targets, Int8, OnEachTarget::all_and_vnni());
 
 // What each value becomes. A block's scale is exact for activations, and for weights a whole number
 // of 255ths of the row's.

@@ -11,7 +11,7 @@ namespace propane::kernels {
 namespace {
 
 class Products : public OnEachTarget {};
-INSTANTIATE_TEST_SUITE_P(Targets, Products, OnEachTarget::all());
+INSTANTIATE_TEST_SUITE_P(Targets, Products, OnEachTarget::all_and_vnni());
 
 void expect_every_layout_and_type(Rng& rng, int64_t m, int64_t n, int64_t depth) {
   const std::pair<DType, DType> types[] = {

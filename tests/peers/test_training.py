@@ -29,6 +29,7 @@ PLANS = (
 DEVICES = {
     "fp32": (FP32, 1e-3, 1e-3),
     "bf16": (("--device", "cpu", "--precision", "bf16"), 0.02, 0.05),
+    "int16": (("--device", "cpu", "--precision", "int16"), 1e-3, 2e-3),
     **{f"emu-{plan}": (("--device", "emu", "--plan", plan), 0.02, 0.05) for plan in PLANS},
 }
 

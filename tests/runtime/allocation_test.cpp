@@ -38,7 +38,7 @@ TEST(Allocation, NoneAfterTheFirstStep) {
   for (const Plan plan : {Plan::kHost, Plan::kFused, Plan::kClassicPackedHostSoftmax}) {
     Job job(model::build_decoder(awkward_config()), 2, 40);
     compiler::Options options = job.options(plan);
-    options.precision = DType::kBF16;
+    options.precision = Precision::kBF16;
     const auto engine = engine::make_emulator(*options.chip, engine::Numerics::kFaithful);
     const int64_t at_start = allocations;
     Session session(job.model, job.weights, options, engine.get());

@@ -229,7 +229,7 @@ TEST_P(Pipelines, FollowLiveWeights) {
 TEST(Decoder, BorrowsTheFrozenWeightsOfASessionOnTheHost) {
   for (const model::Config& config : {awkward_config(), awkward_gpt2()}) {
     Text text(config, 20, lora_on_all(config));
-    for (const DType precision : {DType::kF32, DType::kBF16}) {
+    for (const Precision precision : {Precision::kF32, Precision::kBF16}) {
       for (const bool recompute : {false, true}) {
         const Session session(text.model, text.weights,
                               {.seq = 20, .precision = precision, .recompute = recompute}, nullptr,
@@ -245,7 +245,8 @@ TEST(Decoder, BorrowsTheFrozenWeightsOfASessionOnTheHost) {
         EXPECT_EQ(text.feed(borrower, 20), error);
         EXPECT_EQ(text.values_read, 0);
 
-        options.compiler.precision = precision == DType::kF32 ? DType::kBF16 : DType::kF32;
+        options.compiler.precision =
+            precision == Precision::kF32 ? Precision::kBF16 : Precision::kF32;
         text.open(options);
         EXPECT_GT(text.values_read, 0);
       }

@@ -68,7 +68,7 @@ TEST(Session, FrozenWeightsKeptInTheirOwnTypeChangeNoResult) {
     compiler::Options options = job.options();
     options.frozen_dtype = dtype;
     expect_close(job.run(options), want, 1e-6, 1e-5);
-    options.precision = DType::kBF16;
+    options.precision = Precision::kBF16;
     expect_close(job.run(options), want, 0.02, 0.05);
   }
 }
@@ -114,9 +114,18 @@ TEST(Session, TilesAndCutContractionsKeepTheResult) {
 TEST(Session, Bf16StaysNearFp32) {
   Job job(model::build_decoder(awkward_config()), 3, 37);
   compiler::Options narrow = job.options();
-  narrow.precision = DType::kBF16;
+  narrow.precision = Precision::kBF16;
   const Outcome got = job.run(narrow), want = job.run(job.options());
   expect_close(got, want, 0.02, 0.05);
+  EXPECT_NE(got.loss, want.loss);
+}
+
+TEST(Session, Int16StaysNearerFp32) {
+  Job job(model::build_decoder(awkward_config()), 3, 37);
+  compiler::Options narrow = job.options();
+  narrow.precision = Precision::kInt16;
+  const Outcome got = job.run(narrow), want = job.run(job.options());
+  expect_close(got, want, 1e-3, 2e-3);
   EXPECT_NE(got.loss, want.loss);
 }
 

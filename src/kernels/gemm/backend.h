@@ -1,10 +1,11 @@
-// What a GEMM backend must give. The build takes one file of this folder, which also defines
-// has_fast_bf16().
+// What a GEMM backend must give. The build takes one file of this folder.
 #pragma once
 
 #include "kernels/gemm.h"
 
 namespace propane::kernels {
+
+bool has_fast_bf16();
 
 std::shared_ptr<Gemm::Plan> plan_in_backend(const Matrix& a, const Matrix& b, const Matrix& c,
                                             Gemm::Options options);

@@ -16,7 +16,7 @@ using kernels::Matrix;
 
 class CpuRunner final : public Runner {
  public:
-  CpuRunner(const Chain& chain, const ChainData& data, DType precision)
+  CpuRunner(const Chain& chain, const ChainData& data, Precision precision)
       : chain_(chain),
         layout_(chain.op == Chain::Op::kConv && chain.tokens() > 1 &&
                         chain.quantize == Quantize::kNone
@@ -24,7 +24,7 @@ class CpuRunner final : public Runner {
                     : Layout::kTokenFirst),
         master_(data.weights()) {
     const bool is_int8 = chain.quantize != Quantize::kNone;
-    const DType dtype = is_int8 || chain.tokens() == 1 ? DType::kF32 : precision;
+    const DType dtype = is_int8 || chain.tokens() == 1 ? DType::kF32 : operand_type(precision);
     input_ = activations(chain.inputs, dtype);
     outputs_ = {activations(chain.outputs, dtype), activations(chain.outputs, dtype)};
     std::vector<float> values = data.input(chain.tokens(), layout_);
@@ -72,17 +72,19 @@ class CpuRunner final : public Runner {
     multiply_ = [w](const Matrix& x, const Matrix& y) { kernels::multiply_int8(x, w, y); };
   }
 
-  void plan(DType precision) {
-    const Matrix w = weights_ = allocate(chain_.outputs, chain_.inputs, precision);
+  void plan(Precision precision) {
+    const Matrix w = weights_ = allocate(chain_.outputs, chain_.inputs, operand_type(precision));
+    const bool int16 = precision == Precision::kInt16;
     convert_weights();
     if (chain_.tokens() == 1) {
       multiply_ = [w](const Matrix& x, const Matrix& y) { kernels::matvec(x, w, y); };
     } else if (layout_ == Layout::kChannelFirst) {
-      multiply_ = [w, gemm = kernels::Gemm(w, input_, outputs_[0], {})](
+      multiply_ = [w, gemm = kernels::Gemm(w, input_, outputs_[0], {.int16 = int16})](
                       const Matrix& x, const Matrix& y) { gemm.run(w.data, x.data, y.data); };
     } else {
-      multiply_ = [w, gemm = kernels::Gemm(input_, w, outputs_[0], {.transpose_b = true})](
-                      const Matrix& x, const Matrix& y) { gemm.run(x.data, w.data, y.data); };
+      multiply_ =
+          [w, gemm = kernels::Gemm(input_, w, outputs_[0], {.transpose_b = true, .int16 = int16})](
+              const Matrix& x, const Matrix& y) { gemm.run(x.data, w.data, y.data); };
     }
   }
 
@@ -97,7 +99,7 @@ class CpuRunner final : public Runner {
 
 }  // namespace
 
-std::unique_ptr<Runner> cpu_runner(const Chain& chain, const ChainData& data, DType precision) {
+std::unique_ptr<Runner> cpu_runner(const Chain& chain, const ChainData& data, Precision precision) {
   return std::make_unique<CpuRunner>(chain, data, precision);
 }
 

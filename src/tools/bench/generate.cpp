@@ -36,7 +36,7 @@ double error_of(std::span<const float> logits, int32_t target, double want) {
 
 double tolerance_of(const compiler::Options& options, runtime::Sides sides) {
   if (options.baking.quantize != Quantize::kNone) return 0.25;
-  return sides == runtime::Sides{} && options.precision == DType::kF32 ? 1e-3 : 0.1;
+  return sides == runtime::Sides{} && options.precision == Precision::kF32 ? 1e-3 : 0.1;
 }
 
 // Of the engine's calls alone. Empty if the chip would refuse the model.

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "base/dtype.h"
 #include "base/json.h"
+#include "base/precision.h"
 #include "engine/engine.h"
 #include "target/chip.h"
 
@@ -19,9 +19,9 @@ struct Subject {
 
   Kind kind = Kind::kCpu;
   std::string description;
-  const target::Chip* chip = nullptr;  // That predictions are for.
-  engine::Engine* engine = nullptr;    // Unless it is the CPU.
-  DType precision = DType::kF32;       // Of the CPU's matmuls.
+  const target::Chip* chip = nullptr;     // That predictions are for.
+  engine::Engine* engine = nullptr;       // Unless it is the CPU.
+  Precision precision = Precision::kF32;  // Of the CPU's matmuls.
 
   // Its engine is software, whose speed says nothing of a chip's.
   [[nodiscard]] bool is_emulated() const { return kind == Kind::kEmu || kind == Kind::kStandIn; }

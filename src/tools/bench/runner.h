@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "base/dtype.h"
+#include "base/precision.h"
 #include "engine/sketch.h"
 #include "tools/bench/chain.h"
 
@@ -28,6 +28,6 @@ engine::Sketch sketch_of(const Chain& chain, const ChainData& data);
 std::unique_ptr<Runner> engine_runner(const Chain& chain, const ChainData& data,
                                       engine::Engine& engine);
 // A convolution is a GEMM on channel-first data, and input weights are converted in every run.
-std::unique_ptr<Runner> cpu_runner(const Chain& chain, const ChainData& data, DType precision);
+std::unique_ptr<Runner> cpu_runner(const Chain& chain, const ChainData& data, Precision precision);
 
 }  // namespace propane::tools::bench

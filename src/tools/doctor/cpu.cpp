@@ -53,11 +53,15 @@ Outcome check_gemm(const Patient& /*patient*/) {
     // Bounds fp32 rounding for any order of summation.
     right = right && std::abs(c[i] - sum) <= kK * FLT_EPSILON * magnitude;
   }
-  const bool bf16 = kernels::has_fast_bf16();
+  const Precision fastest = kernels::fastest_precision();
   return {right ? Verdict::kOk : Verdict::kDiffers,
-          fmt::format("{} in {}; {} a plain loop", PROPANE_GEMM_BACKEND,
-                      bf16 ? "bf16 and fp32" : "fp32", right ? "agrees with" : "differs from"),
-          JsonObject().add("backend", PROPANE_GEMM_BACKEND).add("fast_bf16", bf16).line()};
+          fmt::format("{}, fastest in {}; {} a plain loop", PROPANE_GEMM_BACKEND, name_of(fastest),
+                      right ? "agrees with" : "differs from"),
+          JsonObject()
+              .add("backend", PROPANE_GEMM_BACKEND)
+              .add("fast_bf16", fastest == Precision::kBF16)
+              .add("precision", name_of(fastest))
+              .line()};
 }
 
 }  // namespace
