@@ -118,7 +118,6 @@ struct Pressure {
 
 struct Schedule {
   PassShape pass;  // Padded.
-  Precision precision = Precision::kF32;
   std::vector<Step> steps;
   size_t forward_steps = 0;  // After so many, `result` is ready.
   View result;               // Each token's loss, or its logits.

@@ -53,7 +53,7 @@ Executor::Executor(const compiler::Schedule& schedule, const Workspace& workspac
   }
   for (const compiler::Mask& mask : schedule.masks) write_mask(schedule, workspace, mask);
 
-  HostOps host_ops(schedule.pass.seq, schedule.precision, cache);
+  HostOps host_ops(schedule.pass.seq, cache);
   std::vector<EngineQueue::Call> calls;
   std::map<const engine::Surface*, size_t> free_after;  // So many calls.
   const auto resolve = [&](const std::vector<View>& views) {

@@ -34,8 +34,7 @@ using Matrices = std::vector<kernels::Matrix>;
 class HostOps {
  public:
   // With a cache, the tokens of a pass continue the sequence in it.
-  HostOps(int64_t seq, Precision precision, KvCache* cache)
-      : seq_(seq), precision_(precision), cache_(cache) {}
+  HostOps(int64_t seq, KvCache* cache) : seq_(seq), cache_(cache) {}
 
   // `in` and `out` are the call's views.
   Task bind(const compiler::HostCall& call, const Matrices& in, const Matrices& out);
@@ -45,7 +44,6 @@ class HostOps {
   Task bind_rope(const graph::Rope& op, kernels::Matrix x, kernels::Matrix y);
 
   int64_t seq_;
-  Precision precision_;
   KvCache* cache_;
   std::map<std::vector<float>, std::shared_ptr<const kernels::RopeTable>> rope_tables_;
 };

@@ -212,6 +212,14 @@ TEST(Ops, DependOnTheChip) {
             "S3 warning");
 }
 
+TEST(Ops, WhatEveryChipRefusesALaterOneDoesToo) {
+  Chip later = find_chip("m5");
+  later.generation = 6;
+  const std::vector<Finding> findings = check(same("tan(x = x)"), later);
+  ASSERT_EQ(findings.size(), 1);
+  EXPECT_EQ(findings[0].rule, "R5");
+}
+
 TEST(Ops, AgreeWithThePublishedSurveys) {
   const auto path = test::shared_folder() / "ane/ops.json";
   if (!exists(path)) GTEST_SKIP() << path << " is absent";

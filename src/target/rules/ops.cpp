@@ -16,9 +16,13 @@ struct Status {
   Severity severity;
   std::string_view symptom;
   Rule rule;
+
+  [[nodiscard]] bool holds_for(const Chip& chip) const {
+    return generations.contains("all") || generations.contains(std::to_string(chip.generation));
+  }
 };
 
-constexpr mil::Words kAll = "1 2 3 4 5";
+constexpr mil::Words kAll = "all";  // Later generations too.
 constexpr mil::Words kBeforeM3 = "1 2";
 constexpr mil::Words kAllButM3 = "1 2 4 5";
 constexpr std::string_view kRefused = "is refused";
@@ -124,7 +128,7 @@ void check_ops(const Context& context) {
     const auto found = by_op.find(op.op);
     if (found == by_op.end()) continue;
     for (const Status* status : found->second) {
-      if (!status->generations.contains(std::to_string(context.chip.generation))) continue;
+      if (!status->holds_for(context.chip)) continue;
       context.report(status->severity, status->rule, op, "`{}` {}", op.op, status->symptom);
       break;
     }
