@@ -94,7 +94,6 @@ Schedule compile_with(const graph::Model& model, const Options& options, Tiling 
   Options settled = options;
   if (uses_engine) settled.precision = Precision::kF32;
   Schedule schedule = write_schedule(model, graph, context.placement, pass, settled);
-  schedule.precision = settled.precision;
   chunk_classifier(schedule);
   take_loss_in_place(schedule);
   plan_memory(schedule);

@@ -47,6 +47,7 @@ struct HostCall {
   graph::Op op;
   std::vector<View> in, out;
   bool accumulates = false;    // A matmul adds to what its result holds.
+  bool int16 = false;          // A matmul may round its operands to int16.
   bool gradient_only = false;  // It is among the forward steps, and a forward pass skips it.
   float factor = 1;            // Of the logits' gradient.
 };

@@ -39,6 +39,7 @@ class Scheduler {
         graph_(graph),
         placement_(placement),
         scaling_(options.scaling),
+        int16_(options.precision == Precision::kInt16),
         gradients_(find_gradients(graph)),
         schedule_{pass},
         storage_(graph, placement, options, schedule_) {}
@@ -64,7 +65,7 @@ class Scheduler {
     if (is<Add>(node.op) && summed_.contains(node.outputs[0])) return;
     schedule_.host_flops += flops_of(graph_, node, schedule_.pass);
     const bool gemm = is<Linear, LinearInputGrad, LinearWeightGrad>(node.op);
-    HostCall call{node.op};
+    HostCall call{.op = node.op, .int16 = gemm && int16_ && !sums_probabilities(node)};
     for (const ValueId id : node.inputs) {
       call.in.push_back(gemm ? storage_.gemm_operand(id) : storage_.on_host(id));
     }
@@ -81,6 +82,13 @@ class Scheduler {
       for (const ValueId id : node.outputs) call.out.push_back(storage_.place_on_host(id));
     }
     schedule_.steps.emplace_back(std::move(call));
+  }
+
+  // In the logits' gradient, thousands of small probabilities would all round down to zero. In
+  // GPT-2 that puts the gradients of some gains a fifth off.
+  [[nodiscard]] bool sums_probabilities(const Node& node) const {
+    return is<LinearInputGrad>(node.op) &&
+           is<CrossEntropyGrad>(graph_.producing_op(node.inputs[0]));
   }
 
   // The sum that a matmul can make by adding to its other term, as an adapter does to its base.
@@ -176,6 +184,7 @@ class Scheduler {
   const Graph& graph_;
   const Placement& placement_;
   bool scaling_;
+  bool int16_;
   std::vector<bool> gradients_;
   std::set<ValueId> summed_;
   Schedule schedule_;

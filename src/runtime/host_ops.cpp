@@ -66,7 +66,7 @@ Task HostOps::bind_op(const compiler::HostCall& call, const Matrices& in, const 
   const compiler::View last = call.out.back();
   const int64_t seq = seq_;
   const auto multiply = [&](Gemm::Options options) {
-    options.int16 = precision_ == Precision::kInt16;
+    options.int16 = call.int16;
     return always([a = in[0], b = in[1], c = out[0], gemm = Gemm(in[0], in[1], out[0], options)] {
       gemm.run(a.data, b.data, c.data);
     });

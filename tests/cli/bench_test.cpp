@@ -31,6 +31,15 @@ Json row_of(const Json& report, std::string_view name) {
   throw Error("no row is named {}", name);
 }
 
+TEST(Bench, Int16ReachesTheKernel) {
+  const Json report = bench("matmul --device cpu --precision int16");
+  EXPECT_EQ(report["precision"].string(), "int16");
+  double worst = 0;
+  for (const Json& row : report["rows"].items()) worst = std::max(worst, row["error"].number());
+  EXPECT_GT(worst, 5e-5);
+  EXPECT_LT(worst, 2e-3);
+}
+
 class Sweep : public testing::TestWithParam<std::string> {};
 
 TEST_P(Sweep, TheCpuIsMeasured) {

@@ -224,6 +224,21 @@ TEST(Host, ElementwiseCallsOverwriteAnInputThatIsSpent) {
   EXPECT_EQ(in_place, 4 * (2 + 2 + 1));
 }
 
+TEST(Host, OnlyTheGradientThroughTheClassifierIsKeptFromInt16) {
+  const Schedule schedule = compile(model::build_decoder(*model::find_preset("tiny")),
+                                    {.seq = 64, .precision = Precision::kInt16});
+  int rounded = 0;
+  for (const Step& step : schedule.steps) {
+    const auto& call = std::get<HostCall>(step);
+    rounded += call.int16;
+    if (is_host_call<graph::LinearInputGrad>(step)) {
+      const bool of_classifier = call.in[1].rows == 256;
+      EXPECT_NE(call.int16, of_classifier);
+    }
+  }
+  EXPECT_EQ(rounded, 3 * (4 * 4 + 1) - 1);
+}
+
 TEST(Compile, PadsTheSequenceAndSharesRowsEvenlyAmongPasses) {
   const Schedule schedule = compile_preset("tiny", Plan::kFused, 10, 200);
   EXPECT_EQ(schedule.pass.seq, 256);

@@ -3,7 +3,9 @@
 from pathlib import Path
 
 import pytest
+import torch
 import transformers
+from checkpoints import checkpoint_tensors, relative_error
 from conftest import Propane
 from families import assert_same_logits, our_logits, their_logits, their_loss, token_file
 
@@ -31,3 +33,28 @@ def test_logits_and_loss(propane: Propane, request, tmp_path: Path, name: str):
     print(f"{name}: transformers {want:.6f}, cpu {cpu:.6f}, emu {emu:.6f}")
     assert cpu == pytest.approx(want, abs=1e-3)
     assert emu == pytest.approx(want, abs=0.02)
+
+
+@pytest.mark.parametrize("name", ["gpt2", "smollm2"])
+def test_gradients_in_int16_survive_outliers(propane: Propane, request, tmp_path: Path, name: str):
+    """Trained models have huge activations and peaked probabilities, which random ones lack."""
+    folder, out = request.getfixturevalue(name), tmp_path / "out"
+    tokens = transformers.AutoTokenizer.from_pretrained(folder)(TEXT).input_ids[: SEQ + 1]
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype="float32")
+    ids = torch.tensor(tokens)
+    loss = torch.nn.functional.cross_entropy(model(ids[None, :-1]).logits[0], ids[1:])
+    loss.backward()
+
+    result = propane.json(
+        *("train", "--model", folder, "--data", token_file(tmp_path, tokens), "--out", out),
+        *("--steps", 1, "--batch-size", 1, "--seq-len", SEQ, "--val-fraction", 0, "--clip", 0),
+        *("--device", "cpu", "--precision", "int16"),
+    )
+    assert result["loss"] == pytest.approx(loss.item(), abs=2e-3)
+    saved = checkpoint_tensors(out / "checkpoint/step-00000001.ckpt")
+    for key, weight in model.named_parameters():
+        # After one step, Adam's first moment is a tenth of the gradient.
+        got = 10 * saved[f"first_moments/{key}"]
+        # GPT-2's own files keep these matrices transposed.
+        got = got.T if ".c_" in key else got
+        assert relative_error(got, weight.grad.numpy()) <= 0.02, key

@@ -10,10 +10,11 @@ import pytest
 import reference
 import safetensors.numpy
 import torch
+from checkpoints import checkpoint_tensors, relative_error
 from conftest import Propane
 from peft import AutoPeftModelForCausalLM, LoraConfig, PeftModel, get_peft_model
 from reference import CASES, LR, ROWS, SEQ, STEPS, VOCAB
-from test_training import DEVICES, FP32, checkpoint_tensors, column, load, relative_error
+from test_training import DEVICES, FP32, column, load
 
 RANK = 5
 GPT2 = {

@@ -2,7 +2,6 @@
 
 import json
 import math
-import struct
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,8 +9,8 @@ from typing import Any
 import numpy as np
 import pytest
 import reference
-import safetensors.numpy
 import torch
+from checkpoints import checkpoint_tensors, relative_error
 from conftest import Propane
 from reference import CASES, LR, ROWS, SEQ, STEPS
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -62,18 +61,6 @@ def case(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactor
 
 def column(out: Path, name: str) -> list[float]:
     return [json.loads(line)[name] for line in (out / "metrics.jsonl").read_text().splitlines()]
-
-
-def checkpoint_tensors(path: Path) -> dict[str, Any]:
-    """As docs/formats.md says to read them."""
-    data = path.read_bytes()
-    magic, version, header_bytes = struct.unpack_from("<8sII", data)
-    assert (magic, version) == (b"PROPCKPT", 1)
-    return safetensors.numpy.load(data[16 + header_bytes : -8])
-
-
-def relative_error(got: Any, want: Any) -> float:
-    return float(np.linalg.norm(np.subtract(got, want)) / np.linalg.norm(want))
 
 
 def load(folder: Path) -> Any:
