@@ -11,3 +11,4 @@ run kernels '*/0:Gemm.TheSameBits*'                        # The pool, on the be
 run text 'Tokenizer.ThreadsAndCuts*:Cache.*:Documents.*'
 run runtime '*AgreesWithTheHost*:*TimedStep*:*HandsOver*:*WhenTheEngineFails'  # The engine's queue.
 run cli 'OnATerminal.*:Trace.*:Training.ASignalSaves*'      # The dashboard and the signals.
+run cli 'Ranks.Give*:Ranks.AnOverflow*:Ranks.ASignal*'     # The thread that sums gradients.
