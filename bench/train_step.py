@@ -97,12 +97,20 @@ def time_torch(args: argparse.Namespace) -> list[float]:
     return times[args.warm_up :]
 
 
+def fastest_precision(propane: object) -> str:
+    """What `--precision auto` takes on this CPU."""
+    report = json.loads(run_child([propane, "doctor", "--part", "cpu", "--json"], Result()))
+    return next(str(c["data"]["precision"]) for c in report["parts"]["cpu"] if c["name"] == "gemm")
+
+
 def measure(args: argparse.Namespace, folder: Path) -> dict[str, Result]:
     only_fp32 = args.fp32 or args.avx2
     peer = "peft" if args.lora_rank else "PyTorch"
     modes = [f"{peer} fp32"] + ([] if only_fp32 else [f"{peer} bf16"])
     modes += [f"{mode}, compiled" for mode in modes if args.compile]
-    results = {name: Result() for name in ["propane", *modes]}
+    precision = "fp32" if only_fp32 else fastest_precision(args.propane)
+    ours = Result()
+    results = {f"propane {precision}": ours} | {mode: Result() for mode in modes}
     model, peers_model = args.model, folder / "run"
     if args.lora_rank:
         model = peers_model = folder / "base"
@@ -117,10 +125,10 @@ def measure(args: argparse.Namespace, folder: Path) -> dict[str, Result]:
         "--seq-len": args.seq_len,
         "--lora-rank": args.lora_rank,
         "--threads": args.threads,
-        "--precision": "fp32" if only_fp32 else "auto",
+        "--precision": precision,
     }
     for _ in range(args.rounds):
-        train(args.propane, folder / "run", flags, args.warm_up, results["propane"])
+        train(args.propane, folder / "run", flags, args.warm_up, ours)
         for mode in list(modes):
             own_flags = ["--torch-mode", mode, "--folder", peers_model]
             output = run_child([sys.executable, *sys.argv, *own_flags], results[mode])
@@ -132,9 +140,10 @@ def measure(args: argparse.Namespace, folder: Path) -> dict[str, Result]:
 
 
 def report(args: argparse.Namespace, results: dict[str, Result]) -> None:
-    best = min((name for name in results if name != "propane"), key=lambda n: results[n].median_ms)
-    ratio = results[best].median_ms / results["propane"].median_ms
-    memory = results["propane"].peak_gb / results[best].peak_gb
+    ours, *peers = results
+    best = min(peers, key=lambda name: results[name].median_ms)
+    ratio = results[best].median_ms / results[ours].median_ms
+    memory = results[ours].peak_gb / results[best].peak_gb
     if args.json:
         modes = {n: {"step_ms": r.median_ms, "peak_gb": r.peak_gb} for n, r in results.items()}
         figures = {"best_peer": best, "ratio": ratio, "memory_ratio": memory}
@@ -145,7 +154,7 @@ def report(args: argparse.Namespace, results: dict[str, Result]) -> None:
     for name, r in results.items():
         times = "".join(f"{ms:10.1f}" for ms in (r.median_ms, min(r.step_ms), max(r.step_ms)))
         print(f"{name:32}{times}{r.peak_gb:10.2f}")
-    print(f"propane is {ratio:.2f} times as fast as {best}, in {memory:.2f} of its memory")
+    print(f"{ours} is {ratio:.2f} times as fast as {best}, in {memory:.2f} of its memory")
 
 
 def main() -> None:

@@ -31,6 +31,8 @@ void check_same_run(const TrainOptions& options, const train::Recipe& recipe,
       .add("--save-every", settings.save_every)
       .add("--val-tokens", settings.val_tokens)
       .add("--loss-scale", options.loss_scale)
+      // As given: under `auto`, unlike CPUs each take their fastest, and all sum in fp32.
+      .add("--precision", options.device.precision ? name_of(*options.device.precision) : "auto")
       .add("--no-scaling", !options.device.scaling);
   add_fields(facts, "--", recipe.fixed.line());
   add_fields(facts, "--", recipe.adjustable.line());
@@ -46,7 +48,6 @@ void check_same_device(train::Ranks& ranks, const Device& device, const runtime:
   // Gradients carry a factor of 1 / rows until the update, so only equal ones can be summed.
   JsonObject facts;
   facts.add("the number of rows that the chip takes at once", session.schedule().pass.rows);
-  if (device.name() == "cpu") facts.add("--precision", name_of(device.options().precision));
   train::require_same(ranks, facts);
 
   const std::vector<std::string> advice = ranks.gather_text(

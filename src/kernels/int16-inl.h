@@ -39,7 +39,7 @@ HWY_INLINE V scales_for(V squares, float* units) {
   return hn::Div(splat(1), unit);
 }
 
-// Calls body(first row), with the element type a constant for the usual ones.
+// Calls body(first row), with the element type a constant, so that its loops test none.
 template <class Body>
 HWY_INLINE void with_type_known(const Matrix& m, const Body& body) {
   if (m.dtype == DType::kF32) return body(Row(static_cast<float*>(m.data)));
@@ -141,8 +141,7 @@ inline void transpose_pairs(const float* from, int64_t from_stride, int64_t rows
 class PairProduct {
  public:
   static constexpr int64_t kCols = kTileCols;
-  static constexpr int64_t kMostDepth = 512;
-  static_assert(kMostDepth <= kMostLine);
+  static constexpr int64_t kMostDepth = kMostLine;
 
   static int64_t size(int64_t rows, int64_t depth) {
     return kStaged + kCols * (1 + pairs_in(depth)) + padded(rows) * (1 + spread(pairs_in(depth)));
@@ -187,7 +186,7 @@ class PairProduct {
   }
 
  private:
-  static constexpr int64_t kStaged = 16 * (kMostLine / 2 + 16);
+  static constexpr int64_t kStaged = round_up(kLanes * spread(kMostLine / 2), 16);
   static int64_t padded(int64_t rows) { return round_up(rows + kTileRows, kCols); }
 
   int64_t stride_, pairs_ = 0;

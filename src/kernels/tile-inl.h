@@ -254,7 +254,7 @@ class Panel {
 
 // A stride for rows of so many floats. Rows a multiple of 1 KiB apart would fall in few sets of
 // the cache.
-inline int64_t spread(int64_t cols) { return round_up(cols, 32) + 16; }
+constexpr int64_t spread(int64_t cols) { return round_up(cols, 32) + 16; }
 
 }  // namespace propane::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

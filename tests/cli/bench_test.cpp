@@ -32,7 +32,7 @@ Json row_of(const Json& report, std::string_view name) {
 }
 
 TEST(Bench, Int16ReachesTheKernel) {
-  const Json report = bench("matmul --device cpu --precision int16");
+  const Json report = bench("peak --device cpu --precision int16");
   EXPECT_EQ(report["precision"].string(), "int16");
   double worst = 0;
   for (const Json& row : report["rows"].items()) worst = std::max(worst, row["error"].number());

@@ -184,6 +184,7 @@ TEST_F(Ranks, BadInputOnAnyRankEndsAllAndWritesNothing) {
       {"--lr 0.5 --data rows.jsonl --model tiny",
        {"--lr is 0.5 there and 0.01 on rank 0", "--data is", "hidden_size is 128 there"}},
       {"--device emu", {R"(--device is "emu" there and "cpu" on rank 0)"}},
+      {"--precision int16", {R"(--precision is "int16" there and "fp32" on rank 0)"}},
       {"--data absent.txt", {"error: rank 1: absent.txt: does not exist"}},
   };
   for (const auto& [others, phrases] : cases) {

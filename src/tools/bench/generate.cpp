@@ -36,7 +36,8 @@ double error_of(std::span<const float> logits, int32_t target, double want) {
 
 double tolerance_of(const compiler::Options& options, runtime::Sides sides) {
   if (options.baking.quantize != Quantize::kNone) return 0.25;
-  return sides == runtime::Sides{} && options.precision == Precision::kF32 ? 1e-3 : 0.1;
+  if (sides != runtime::Sides{} || options.precision == Precision::kBF16) return 0.1;
+  return options.precision == Precision::kInt16 ? 0.01 : 1e-3;
 }
 
 // Of the engine's calls alone. Empty if the chip would refuse the model.

@@ -33,14 +33,15 @@ Outcome check_memory(const Patient& /*patient*/) {
           .data = JsonObject().add("bytes", usable_memory_bytes()).line()};
 }
 
-Outcome check_gemm(const Patient& /*patient*/) {
+// `bound` is a share of the sum of the terms' magnitudes.
+bool gemm_agrees(kernels::Gemm::Options options, double bound) {
   constexpr int64_t kM = 37, kK = 129, kN = 71;
   Rng rng(1);
   std::vector<float> a(kM * kK), b(kK * kN), c(kM * kN);
   for (float& value : a) value = rng.normal();
   for (float& value : b) value = rng.normal();
   using kernels::Matrix;
-  kernels::Gemm(Matrix::of(a, kM), Matrix::of(b, kK), Matrix::of(c, kM), {})
+  kernels::Gemm(Matrix::of(a, kM), Matrix::of(b, kK), Matrix::of(c, kM), options)
       .run(a.data(), b.data(), c.data());
   bool right = true;
   for (int64_t i = 0; i < kM * kN; ++i) {
@@ -50,18 +51,19 @@ Outcome check_gemm(const Patient& /*patient*/) {
       sum += term;
       magnitude += std::abs(term);
     }
-    // Bounds fp32 rounding for any order of summation.
-    right = right && std::abs(c[i] - sum) <= kK * FLT_EPSILON * magnitude;
+    right = right && std::abs(c[i] - sum) <= bound * magnitude;
   }
-  const Precision fastest = kernels::fastest_precision();
+  return right;
+}
+
+Outcome check_gemm(const Patient& /*patient*/) {
+  // The first bounds fp32 rounding in any order of summation. The second is ten typical errors.
+  const bool right = gemm_agrees({}, 129 * FLT_EPSILON) && gemm_agrees({.int16 = true}, 2e-4);
+  const std::string_view fastest = name_of(kernels::fastest_precision());
   return {right ? Verdict::kOk : Verdict::kDiffers,
-          fmt::format("{}, fastest in {}; {} a plain loop", PROPANE_GEMM_BACKEND, name_of(fastest),
-                      right ? "agrees with" : "differs from"),
-          JsonObject()
-              .add("backend", PROPANE_GEMM_BACKEND)
-              .add("fast_bf16", fastest == Precision::kBF16)
-              .add("precision", name_of(fastest))
-              .line()};
+          fmt::format("{}, fastest in {}; fp32 {} a plain loop", PROPANE_GEMM_BACKEND, fastest,
+                      right ? "and int16 agree with" : "or int16 differs from"),
+          JsonObject().add("backend", PROPANE_GEMM_BACKEND).add("precision", fastest).line()};
 }
 
 }  // namespace
