@@ -19,6 +19,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--model", default="stories110m")
     parser.add_argument("--seq-len", type=int, default=256)
     parser.add_argument("--steps", type=int, default=3, help="timed, after one more")
+    parser.add_argument("--rounds", type=int, default=3, help="in which the shapes take turns")
     parser.add_argument("--tokenizer", default="openai-community/gpt2", help="for the data")
     parser.add_argument("--data-mb", type=int, default=10)
     parser.add_argument("--propane", default=PROPANE)
@@ -48,7 +49,7 @@ def grow_step(args: argparse.Namespace, folder: Path) -> dict[str, Growth]:
     }
     results = {name: Result() for name in shapes}
     data = random_tokens(folder, 10 * args.seq_len * (args.steps + 1) + 1)
-    for name, (rows, seq) in shapes.items():
+    for name, (rows, seq) in list(shapes.items()) * args.rounds:
         flags = {"--model": args.model, "--data": data, "--steps": args.steps + 1}
         flags |= {"--batch-size": rows, "--seq-len": seq}
         train(args.propane, folder / "run", flags, 1, results[name])

@@ -35,7 +35,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--fp32", action="store_true", help="hold both to fp32")
-    parser.add_argument("--avx2", action="store_true", help="hold both to fp32 and AVX2")
+    parser.add_argument("--avx2", action="store_true", help="hold both to AVX2")
     parser.add_argument("--compile", action="store_true", help="also try torch.compile")
     parser.add_argument("--propane", default=PROPANE)
     parser.add_argument("--json", action="store_true")
@@ -104,11 +104,10 @@ def fastest_precision(propane: object) -> str:
 
 
 def measure(args: argparse.Namespace, folder: Path) -> dict[str, Result]:
-    only_fp32 = args.fp32 or args.avx2
     peer = "peft" if args.lora_rank else "PyTorch"
-    modes = [f"{peer} fp32"] + ([] if only_fp32 else [f"{peer} bf16"])
+    modes = [f"{peer} fp32"] + ([] if args.fp32 or args.avx2 else [f"{peer} bf16"])
     modes += [f"{mode}, compiled" for mode in modes if args.compile]
-    precision = "fp32" if only_fp32 else fastest_precision(args.propane)
+    precision = "fp32" if args.fp32 else fastest_precision(args.propane)
     ours = Result()
     results = {f"propane {precision}": ours} | {mode: Result() for mode in modes}
     model, peers_model = args.model, folder / "run"

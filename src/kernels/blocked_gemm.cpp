@@ -142,7 +142,16 @@ void blocked_product(const Matrix& a, const Matrix& b, const Matrix& c, Gemm::Op
   });
 }
 
-bool multiplies_pairs() { return HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL; }
+// Without VNNI a product takes two instructions. That pays only with three vector units, two of
+// which multiply integers: not with AVX-512, nor on the first CPUs to have AVX2.
+bool pairs_pay() {
+#if HWY_TARGET == HWY_AVX2
+  return !__builtin_cpu_is("haswell") && !__builtin_cpu_is("broadwell") &&
+         !__builtin_cpu_is("amdfam15h") && !__builtin_cpu_is("amdfam17h");
+#else
+  return HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL;
+#endif
+}
 
 }  // namespace propane::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -151,9 +160,9 @@ HWY_AFTER_NAMESPACE();
 namespace propane::kernels {
 
 HWY_EXPORT(blocked_product);
-HWY_EXPORT(multiplies_pairs);
+HWY_EXPORT(pairs_pay);
 
-bool has_fast_int16() { return HWY_DYNAMIC_DISPATCH(multiplies_pairs)(); }
+bool has_fast_int16() { return HWY_DYNAMIC_DISPATCH(pairs_pay)(); }
 
 namespace {
 

@@ -8,7 +8,7 @@
 
 namespace propane::kernels {
 
-// bf16, or else int16, if this CPU multiplies pairs of them in one instruction.
+// bf16, or else int16, if this CPU multiplies it faster than fp32.
 Precision fastest_precision();
 
 // c = a b or c += a b, on all cores, with fp32 sums. Either a and c are fp32 and b is of any float

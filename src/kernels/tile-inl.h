@@ -63,12 +63,16 @@ HWY_INLINE V add_pair_products(V sum, V a, V b) {
   __m512 bits = sum.raw;
   asm volatile("vpdpwssd %2, %1, %0" : "+v"(bits) : "v"(a.raw), "v"(b.raw));
   return V{bits};
+#elif HWY_TARGET == HWY_AVX2
+  __m256 bits = sum.raw, products;
+  asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+               : "+x"(bits), "=&x"(products)
+               : "x"(a.raw), "x"(b.raw));
+  return V{bits};
 #else
   const auto x = hn::BitCast(kInts, a), y = hn::BitCast(kInts, b);
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
   const Ints products{_mm512_madd_epi16(x.raw, y.raw)};
-#elif HWY_TARGET == HWY_AVX2
-  const Ints products{_mm256_madd_epi16(x.raw, y.raw)};
 #else
   const auto low = [](Ints v) HWY_ATTR { return hn::ShiftRight<16>(hn::ShiftLeft<16>(v)); };
   const Ints products =
