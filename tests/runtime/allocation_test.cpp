@@ -35,10 +35,13 @@ namespace {
 
 TEST(Allocation, NoneAfterTheFirstStep) {
   using compiler::Plan;
-  for (const Plan plan : {Plan::kHost, Plan::kFused, Plan::kClassicPackedHostSoftmax}) {
+  for (const auto& [plan, precision] : {std::pair{Plan::kHost, Precision::kBF16},
+                                        {Plan::kHost, Precision::kInt16},
+                                        {Plan::kFused, Precision::kBF16},
+                                        {Plan::kClassicPackedHostSoftmax, Precision::kBF16}}) {
     Job job(model::build_decoder(awkward_config()), 2, 40);
     compiler::Options options = job.options(plan);
-    options.precision = Precision::kBF16;
+    options.precision = precision;
     const auto engine = engine::make_emulator(*options.chip, engine::Numerics::kFaithful);
     const int64_t at_start = allocations;
     Session session(job.model, job.weights, options, engine.get());
@@ -55,7 +58,7 @@ TEST(Allocation, NoneAfterTheFirstStep) {
       if (step == 1) after_first = {allocations, Buffer::count()};
     }
     const std::pair<int64_t, int64_t> at_end{allocations, Buffer::count()};
-    EXPECT_EQ(at_end, after_first) << name_of(plan);
+    EXPECT_EQ(at_end, after_first) << name_of(plan) << ' ' << name_of(precision);
   }
 }
 
