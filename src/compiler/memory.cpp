@@ -42,6 +42,7 @@ std::optional<size_t> spent_by(const Schedule& schedule, const std::vector<Life>
     }
     return found;
   };
+  // Only for the first result, or two could take the same input.
   if (places({call->out[0]}, buffer).empty()) return {};
   for (size_t i = call->in.size(); i-- > 0;) {  // The later ones were made later.
     if (call->in[i].space != Space::kArena) continue;

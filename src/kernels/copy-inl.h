@@ -48,7 +48,7 @@ HWY_INLINE HWY_FLATTEN void each_column(const float* from, int64_t stride, const
 #endif
 }
 
-// to = factor * from', on this thread.
+// to = factor * from', on this thread. Whole squares of fp32 with no factor keep their bits.
 inline void transpose_block(const Matrix& from, const Matrix& to, float factor = 1) {
   const bool plain = from.dtype == DType::kF32 && to.dtype == DType::kF32 && factor == 1;
   const int64_t from_stride = from.stride, to_stride = to.stride, width = from.cols;

@@ -125,19 +125,8 @@ inline void round_cols(const Matrix& from, float* to, float* units) {
   });
 }
 
-// Moves bits alone, in whole squares.
-inline void transpose_pairs(const float* from, int64_t from_stride, int64_t rows, int64_t cols,
-                            float* to, int64_t to_stride) {
-  for (int64_t row = 0; row < rows; row += kLanes) {
-    for (int64_t col = 0; col < cols; col += kLanes) {
-      float* corner = to + col * to_stride + row;
-      each_column(from + row * from_stride + col, from_stride,
-                  [&](int64_t c, V v) HWY_ATTR { hn::Store(v, kD, corner + c * to_stride); });
-    }
-  }
-}
-
 // The operands of c = a b for one block of the contraction: all of a, and kTileCols columns of b.
+// Pairs are transposed in whole squares only, since arithmetic on them as floats could change them.
 class PairProduct {
  public:
   static constexpr int64_t kCols = kTileCols;
@@ -162,7 +151,9 @@ class PairProduct {
       const int64_t count = std::min(run, rows - row);
       if (transposed) {
         round_cols(a.col_range(row, count), b_, a_units_ + row);
-        transpose_pairs(b_, kCols, pairs_, count, a_ + row * stride_, stride_);
+        const int64_t whole = round_up(count, kLanes);
+        transpose_block({b_, DType::kF32, pairs_, whole, kCols},
+                        {a_ + row * stride_, DType::kF32, whole, pairs_, stride_});
       } else {
         round_rows(a.row_range(row, count), a_ + row * stride_, stride_, a_units_ + row);
       }
@@ -175,7 +166,8 @@ class PairProduct {
     for (int64_t col = 0; col < b.rows; col += kLanes) {
       round_rows(b.row_range(col, std::min(kLanes, b.rows - col)), staged_, stride_,
                  b_units_ + col);
-      transpose_pairs(staged_, stride_, kLanes, pairs_, b_ + col, kCols);
+      transpose_block({staged_, DType::kF32, kLanes, pairs_, stride_},
+                      {b_ + col, DType::kF32, pairs_, kLanes, kCols});
     }
   }
 

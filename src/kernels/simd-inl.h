@@ -47,7 +47,6 @@ class Row {
  private:
   // On these targets Highway 1.0 truncates to fp16 and knows no infinity.
   static constexpr bool kPortable = HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128;
-  using Words = hn::RebindToSigned<Floats>;
   using Halves = hn::Rebind<hwy::float16_t, Floats>;
   using Brains = hn::Rebind<hwy::bfloat16_t, Floats>;
 
@@ -70,9 +69,9 @@ class Row {
       hn::StoreU(v, kD, static_cast<float*>(data) + i);
     } else if (dtype == DType::kBF16) {
       // Rounded here, because Highway 1.0 truncates.
-      const auto bits = hn::BitCast(Words(), v);
-      const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(Words(), 1));
-      const auto high = hn::ShiftRight<16>(hn::Add(bits, hn::Add(odd, hn::Set(Words(), 0x7FFF))));
+      const auto bits = hn::BitCast(kInts, v);
+      const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(kInts, 1));
+      const auto high = hn::ShiftRight<16>(hn::Add(bits, hn::Add(odd, hn::Set(kInts, 0x7FFF))));
       const hn::Rebind<int16_t, Floats> shorts;
       hn::StoreU(hn::DemoteTo(shorts, high), shorts, static_cast<int16_t*>(data) + i);
     } else if constexpr (kPortable) {

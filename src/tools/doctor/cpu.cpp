@@ -33,9 +33,10 @@ Outcome check_memory(const Patient& /*patient*/) {
           .data = JsonObject().add("bytes", usable_memory_bytes()).line()};
 }
 
+constexpr int64_t kM = 37, kK = 129, kN = 71;
+
 // `bound` is a share of the sum of the terms' magnitudes.
 bool gemm_agrees(kernels::Gemm::Options options, double bound) {
-  constexpr int64_t kM = 37, kK = 129, kN = 71;
   Rng rng(1);
   std::vector<float> a(kM * kK), b(kK * kN), c(kM * kN);
   for (float& value : a) value = rng.normal();
@@ -58,7 +59,7 @@ bool gemm_agrees(kernels::Gemm::Options options, double bound) {
 
 Outcome check_gemm(const Patient& /*patient*/) {
   // The first bounds fp32 rounding in any order of summation. The second is ten typical errors.
-  const bool right = gemm_agrees({}, 129 * FLT_EPSILON) && gemm_agrees({.int16 = true}, 2e-4);
+  const bool right = gemm_agrees({}, kK * FLT_EPSILON) && gemm_agrees({.int16 = true}, 2e-4);
   const std::string_view fastest = name_of(kernels::fastest_precision());
   return {right ? Verdict::kOk : Verdict::kDiffers,
           fmt::format("{}, fastest in {}; fp32 {} a plain loop", PROPANE_GEMM_BACKEND, fastest,
