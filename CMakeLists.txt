@@ -22,7 +22,7 @@ function(propane_library folder)
   endif()
 endfunction()
 
-propane_library(base fmt::fmt nlohmann_json::nlohmann_json ${PROPANE_THREADS})
+propane_library(base fmt::fmt nlohmann_json::nlohmann_json Iconv::Iconv ${PROPANE_THREADS})
 target_sources(propane_base PRIVATE ${PROPANE_THREAD_SOURCES})
 propane_library(kernels propane_base PkgConfig::hwy ${PROPANE_GEMM})
 target_sources(propane_kernels PRIVATE src/kernels/gemm/${PROPANE_GEMM_BACKEND}.cpp)

@@ -3,6 +3,7 @@ find_package(PkgConfig REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(CLI11 REQUIRED)
+find_package(Iconv REQUIRED)
 pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)
 # AVX2, AVX-512 and NEON, and a portable fallback. The SSE targets would only lengthen the build,
 # and the kernels size arrays by a vector width that SVE does not fix.

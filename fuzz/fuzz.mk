@@ -36,7 +36,7 @@ CHECKPOINT_SOURCES := fuzz/checkpoint.cpp src/train/checkpoint.cpp src/train/che
   src/formats/safetensors.cpp src/formats/elements.cpp src/model/config_json.cpp \
   src/formats/stored_weights.cpp src/model/weights.cpp src/text/tokens.cpp \
   src/base/parallel/threads.cpp src/base/parallel/workers.cpp \
-  $(patsubst %,src/base/%.cpp,atomic_file buffer dtype error json mapped_file release_pages shape)
+  $(patsubst %,src/base/%.cpp,atomic_file buffer dtype error json json_writer text_input mapped_file release_pages shape)
 
 .PHONY: run-checkpoint
 run: run-checkpoint

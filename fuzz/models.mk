@@ -4,7 +4,7 @@ MODEL_SOURCES := $(patsubst %,src/formats/%.cpp,ane_checkpoint elements flat_mod
     llama2c llama2c_tokenizer model_file rope_order safetensors stored_weights) \
   $(patsubst %,src/model/%.cpp,config_json decoder weights) \
   $(patsubst %,src/graph/%.cpp,graph model ops) \
-  $(patsubst %,src/base/%.cpp,atomic_file dtype error json mapped_file release_pages shape \
+  $(patsubst %,src/base/%.cpp,atomic_file dtype error json json_writer text_input mapped_file release_pages shape \
     parallel/threads parallel/workers)
 
 .PHONY: $(MODEL_FUZZERS:%=run-%)

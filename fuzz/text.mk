@@ -2,7 +2,7 @@
 TEXT_PACKAGES := fmt libpcre2-8 libutf8proc libxxhash
 TEXT_SOURCES := $(wildcard src/text/bpe/*.cpp) \
   $(patsubst %,src/text/%.cpp,token_cache token_file tokenizer tokens utf8) \
-  $(patsubst %,src/base/%.cpp,atomic_file error json mapped_file release_pages thread_priority) \
+  $(patsubst %,src/base/%.cpp,atomic_file error json json_writer text_input mapped_file release_pages thread_priority) \
   src/base/parallel/threads.cpp src/base/parallel/workers.cpp
 TEXT_OBJECTS := $(TEXT_SOURCES:%.cpp=$(OUT)/%.o)
 FLAGS += $(shell pkg-config --cflags $(TEXT_PACKAGES) nlohmann_json)

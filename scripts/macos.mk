@@ -6,7 +6,7 @@ SOURCES := $(filter-out $(LINUX_ONLY) $(NEEDS_MPI),$(shell find src -name '*.cpp
            tests/macos/open_driver.cpp $(wildcard examples/cpp/*.cpp)
 OBJECTS := $(SOURCES:%.cpp=$(OUT)/%.o)
 DRIVER := $(filter $(addprefix $(OUT)/,src/base/% src/mil/% src/target/% src/engine/ane/% \
-            src/engine/engine.o tests/%),$(filter-out %/threads.o %/json.o,$(OBJECTS)))
+            src/engine/engine.o tests/%),$(filter-out %/threads.o %/json.o %/json_writer.o %/text_input.o,$(OBJECTS)))
 
 ZIG := $(MACOS_TOOLS)/bin/zig c++ -target aarch64-macos.14.0
 # zig's shared cache would hand one checkout the precompiled header of another, paths and all.

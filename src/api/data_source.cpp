@@ -5,8 +5,8 @@
 
 #include "base/error.h"
 #include "base/mapped_file.h"
+#include "base/text_input.h"
 #include "text/documents.h"
-#include "text/text_file.h"
 #include "train/checksum.h"
 
 namespace propane::api {

@@ -8,8 +8,8 @@
 #include "api/quantize.h"
 #include "api/tokenizer_source.h"
 #include "base/error.h"
+#include "base/text_input.h"
 #include "model/decoder.h"
-#include "text/text_file.h"
 
 namespace propane::api {
 namespace {
@@ -74,7 +74,7 @@ std::vector<int32_t> tokenize_file(const std::string& model, const std::string& 
   const std::optional<ModelSource> source = find_tokenizers_model(model, tokenizer, notify);
   return TokenizerSource(tokenizer, source ? &*source : nullptr, notify)
       .get()
-      .encode(text::read_text(file));
+      .encode(read_text(file));
 }
 
 std::vector<TokenizedRow> tokenize_rows(const RowsOptions& options, const Notify& notify) {

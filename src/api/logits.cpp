@@ -6,9 +6,9 @@
 #include "api/tokenizer_source.h"
 #include "base/atomic_file.h"
 #include "base/error.h"
+#include "base/text_input.h"
 #include "formats/npy.h"
 #include "runtime/decoder.h"
-#include "text/text_file.h"
 #include "text/token_file.h"
 
 namespace propane::api {
@@ -16,10 +16,9 @@ namespace propane::api {
 Shape write_logits(const LogitsOptions& options, const OutputHooks& hooks) {
   const ModelSource source = ModelSource::find(options.model, hooks.notify);
   TokenizerSource tokenizer(options.tokenizer, &source, hooks.notify);
-  const text::Tokens tokens =
-      text::extension_of(options.file) == ".bin"
-          ? text::read_token_file(options.file)
-          : text::Tokens(tokenizer.get().encode(text::read_text(options.file)));
+  const text::Tokens tokens = extension_of(options.file) == ".bin"
+                                  ? text::read_token_file(options.file)
+                                  : text::Tokens(tokenizer.get().encode(read_text(options.file)));
   if (tokens.size() == 0 || tokens.size() > source.config.max_positions) {
     throw Error("{}: has {} tokens; give from 1 to the {} that {} was made for",
                 options.file.string(), tokens.size(), source.config.max_positions, source.name);

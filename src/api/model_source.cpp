@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/text_input.h"
 #include "formats/adapter.h"
 #include "formats/hub/repository.h"
 #include "formats/llama2c_tokenizer.h"
@@ -13,7 +14,6 @@
 #include "model/decoder.h"
 #include "model/presets.h"
 #include "model/weights.h"
-#include "text/text_file.h"
 #include "train/checksum.h"
 
 namespace propane::api {
@@ -42,8 +42,7 @@ constexpr int64_t kDefaultSequenceLength = 256;
 }
 
 model::Config read_config(const fs::path& path, const Notify& notify) {
-  const std::string contents = text::read_text(path);
-  formats::refuse_lfs_pointer(std::as_bytes(std::span(contents)), path.string());
+  const std::string contents = read_text(path);
   return model::parse_config(contents, path.string(), notify);
 }
 
@@ -85,7 +84,7 @@ ModelSource ModelSource::find(const std::string& name, const Notify& notify, Nee
     if (!exists(path / formats::kConfigFile)) refuse_folder(name);
     return {name, read_config(path / formats::kConfigFile, notify), path};
   }
-  if (text::extension_of(path) == ".json") return {name, read_config(path, notify)};
+  if (extension_of(path) == ".json") return {name, read_config(path, notify)};
   formats::FlatModel model = formats::open_model_file(path, notify);
   return {.name = name,
           .config = model.config,

@@ -6,11 +6,11 @@
 #include <map>
 
 #include "base/error.h"
+#include "base/text_input.h"
 #include "generate/sampler.h"
 #include "runtime/calibration.h"
 #include "runtime/decoder.h"
 #include "text/corpus.h"
-#include "text/text_file.h"
 #include "text/token_file.h"
 
 namespace propane::api {
@@ -116,9 +116,9 @@ std::vector<int32_t> read_calibration(const std::filesystem::path& file,
                                       const std::function<const text::Tokenizer&()>& tokenizer,
                                       const ModelSource& source) {
   if (file.empty()) return {};
-  const text::Tokens tokens = text::extension_of(file) == ".bin"
+  const text::Tokens tokens = extension_of(file) == ".bin"
                                   ? text::read_token_file(file)
-                                  : text::Tokens(tokenizer().encode(text::read_text(file)));
+                                  : text::Tokens(tokenizer().encode(read_text(file)));
   if (tokens.size() < kFewestTokens) {
     throw Error("--calibration {}: has {} tokens; give at least {}, and {} if you can",
                 file.string(), tokens.size(), kFewestTokens, kMostRows * kRowTokens);

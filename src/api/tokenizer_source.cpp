@@ -2,9 +2,9 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/text_input.h"
 #include "formats/hub/repository.h"
 #include "formats/llama2c_tokenizer.h"
-#include "text/text_file.h"
 #include "text/utf8.h"
 
 namespace propane::api {
@@ -41,13 +41,13 @@ void TokenizerSource::read_named(const std::filesystem::path& path) {
                 path.string());
   }
   path_ = is_directory(path) ? path / kMainFile : path;
-  if (text::extension_of(path_) == ".bin") {
+  if (extension_of(path_) == ".bin") {
     files_ = formats::convert_tokenizer_bin(MappedFile(path_).bytes(), path_.string());
     is_bytes_ = files_.empty();
     return;
   }
   if (path_.filename() == kMainFile) files_ = formats::read_tokenizer_files(path_.parent_path());
-  const std::string& text = files_[kMainFile] = text::read_text(path_);
+  const std::string& text = files_[kMainFile] = read_text(path_);
   try {
     tokenizer_ = text::parse_tokenizer(text, path_.string());
   } catch (const Error&) {

@@ -5,9 +5,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
+#include <tuple>
 
 #include "base/error.h"
+#include "base/json_writer.h"
 
 namespace propane {
 namespace {
@@ -15,24 +16,20 @@ namespace {
 // A value of two bytes can take a hundred in memory.
 constexpr int64_t kMaxValues = 5'000'000;
 
-struct Extent {
-  int depth = 0;  // The parser does not recurse, but printing a value does.
+// This parse keeps nothing. A callback on the parse that builds the document would take quadratic
+// time, because nlohmann then searches the parent at each closing brace.
+template <class Refuse>
+void check_limits(std::string_view text, const Refuse& refuse) {
+  using Event = nlohmann::json::parse_event_t;
   int64_t values = 0;
-};
-
-Extent extent_of(std::string_view text) {
-  Extent extent;
-  int depth = 0;
-  bool quoted = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const char c = text[i];
-    if (c == '\\') ++i;
-    if (c == '"') quoted = !quoted;
-    if (!quoted && (c == '[' || c == '{')) extent.depth = std::max(extent.depth, ++depth);
-    if (!quoted && (c == '[' || c == '{' || c == ',')) ++extent.values;
-    if (!quoted && (c == ']' || c == '}')) --depth;
-  }
-  return extent;
+  std::ignore = nlohmann::json::parse(text, [&](int depth, Event event, nlohmann::json& /*value*/) {
+    const bool opens = event == Event::object_start || event == Event::array_start;
+    if (opens && depth >= Json::kMaxDepth) throw refuse("is nested more than 64 deep");
+    if ((opens || event == Event::value) && ++values > kMaxValues) {
+      throw refuse("holds more than 5,000,000 values");
+    }
+    return opens;
+  });
 }
 
 // "[json.exception.parse_error.101] parse error at line 1, column 2: ...; last read: '...'"
@@ -67,11 +64,9 @@ Json Json::parse(std::string_view text, std::string source, std::string remedy) 
   if (text.find('\0') != std::string_view::npos) {
     throw Error("{}: is not UTF-8 text; save it as UTF-8, or {}", source, remedy);
   }
-  const Extent extent = extent_of(text);
-  if (extent.depth > kMaxDepth) throw refuse("is nested more than 64 deep");
-  if (extent.values > kMaxValues) throw refuse("holds more than 5,000,000 values");
   nlohmann::json root;
   try {
+    check_limits(text, refuse);
     root = nlohmann::json::parse(text);
   } catch (const nlohmann::json::exception& error) {
     throw refuse(fmt::format("is not valid JSON ({})", cause_of(error)));
@@ -150,23 +145,7 @@ void Json::refuse(std::string_view complaint, std::string_view remedy) const {
               remedy.empty() ? document_->remedy : remedy);
 }
 
-std::string to_json(std::string_view text) {
-  const std::string json =
-      nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-  // JSON allows DEL and the C1 controls as they are, but a terminal would obey them.
-  std::string safe;
-  safe.reserve(json.size());
-  for (size_t i = 0; i < json.size(); ++i) {
-    const bool is_c1 = json[i] == '\xC2' && static_cast<uint8_t>(json[i + 1]) < 0xA0;
-    if (is_c1) ++i;
-    if (is_c1 || json[i] == '\x7F') {
-      safe += fmt::format("\\u{:04x}", static_cast<uint8_t>(json[i]));
-    } else {
-      safe += json[i];
-    }
-  }
-  return safe;
-}
+std::string to_json(std::string_view text) { return json_line(text); }
 
 std::string to_json(double number) { return number_to_json(number); }
 

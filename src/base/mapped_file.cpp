@@ -36,6 +36,9 @@ MappedFile::MappedFile(const std::filesystem::path& path) {
     data_ = {static_cast<const std::byte*>(memory),
              [memory, size = size_](const std::byte* /*data*/) { munmap(memory, size); }};
   }
+  if (text().starts_with("version https://git-lfs")) {
+    throw Error("{}: is a Git LFS pointer, not the file itself; run `git lfs pull`", path.string());
+  }
 }
 
 }  // namespace propane

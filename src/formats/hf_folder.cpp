@@ -197,7 +197,6 @@ Files read_tokenizer_files(const std::filesystem::path& folder) {
   for (const std::string_view name : kTokenizerFileNames) {
     if (!is_present(folder / name)) continue;
     const MappedFile file(folder / name);
-    refuse_lfs_pointer(file.bytes(), (folder / name).string());
     files.emplace(name, file.text());
   }
   return files;

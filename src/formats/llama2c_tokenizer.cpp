@@ -171,7 +171,6 @@ bool suits_run_c(const Vocabulary& vocabulary) {
 
 Files convert_tokenizer_bin(Bytes file, const std::string& source,
                             std::optional<int64_t> vocab_size) {
-  refuse_lfs_pointer(file, source);
   const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
   if (text == byte_tokenizer_bin()) return {};
   const std::vector<Token> pieces = read_pieces(file, source);

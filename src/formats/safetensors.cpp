@@ -30,7 +30,6 @@ std::optional<DType> type_named(std::string_view name) {
 
 std::string_view header_of(Bytes file, const std::string& source) {
   const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
-  refuse_lfs_pointer(file, source);
   uint64_t length = 0;
   if (text.size() <= sizeof(length) || text[sizeof(length)] != '{') {
     throw Error("{}: is {}; {}", source, text.empty() ? "empty" : "not a safetensors file",

@@ -35,16 +35,7 @@ void read_row(const StoredTensor& tensor, const Shape& shape, int64_t row,
 
 }  // namespace
 
-void refuse_lfs_pointer(Bytes contents, const std::string& source) {
-  const std::string_view text(reinterpret_cast<const char*>(contents.data()), contents.size());
-  if (text.starts_with("version https://git-lfs")) {
-    throw Error("{}: is a Git LFS pointer, not the file itself; run `git lfs pull`", source);
-  }
-}
-
-WeightFile::WeightFile(const std::filesystem::path& path) : name_(path.string()), file_(path) {
-  refuse_lfs_pointer(bytes(), name_);
-}
+WeightFile::WeightFile(const std::filesystem::path& path) : name_(path.string()), file_(path) {}
 
 void WeightFile::release(Bytes part) const { release_pages(file_, part); }
 

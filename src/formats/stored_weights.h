@@ -18,7 +18,7 @@ namespace propane::formats {
 // A mapped file whose pages count towards the process's memory only while they are being read.
 class WeightFile {
  public:
-  // Throws Error if it cannot be mapped, or is a Git LFS pointer.
+  // Throws Error if it cannot be mapped.
   explicit WeightFile(const std::filesystem::path& path);
 
   [[nodiscard]] const std::string& name() const { return name_; }
@@ -56,8 +56,5 @@ struct StoredWeights {
   // A model::ReadRows. Throws Error if a weight is not finite.
   void read(const graph::Parameter& parameter, int64_t first_row, std::span<float> values) const;
 };
-
-// Throws Error if `contents` is what Git leaves in place of a large file.
-void refuse_lfs_pointer(Bytes contents, const std::string& source);
 
 }  // namespace propane::formats

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "text/text_file.h"
+#include "base/text_input.h"
 
 namespace propane::text {
 namespace {

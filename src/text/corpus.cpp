@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "text/text_file.h"
+#include "base/text_input.h"
 #include "text/token_cache.h"
 #include "text/token_file.h"
 
@@ -39,13 +39,14 @@ void stream_documents(const fs::path& source, const std::vector<fs::path>& files
                       const TextSink& sink) {
   std::string text;
   for (const fs::path& file : files) {
-    bool is_start = true;
+    bool is_start = true, after_cr = false;
     stream_text(file, [&](std::string_view piece) {
-      if (is_start && piece.starts_with("version https://git-lfs")) {
-        throw Error("{}: is a Git LFS pointer, not the text; run `git lfs pull`", file.string());
-      }
       if (is_start && !text.empty() && !text.ends_with('\n')) sink("\n");
+      // A CR that ended the last piece has become the line's end already.
+      if (!is_start && after_cr && piece.starts_with('\n')) piece.remove_prefix(1);
+      if (piece.empty()) return;
       is_start = false;
+      after_cr = piece.ends_with('\r');
       text = piece;
       unify_line_ends(text);
       sink(text);

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "text/text_file.h"
+#include "base/text_input.h"
 
 namespace propane::text {
 namespace {
@@ -122,9 +122,6 @@ bool is_json_file(const std::filesystem::path& path) {
 
 Records::Records(const std::filesystem::path& path) : text_(read_text(path)) {
   unify_line_ends(text_);
-  if (text_.starts_with("version https://git-lfs")) {
-    throw Error("{}: is a Git LFS pointer, not the data; run `git lfs pull`", path.string());
-  }
   int64_t line = 1;
   bool in_array = false;
   for (size_t at = 0; at < text_.size();) {

@@ -7,7 +7,7 @@
 
 #include "base/cache_folder.h"
 #include "base/notice.h"
-#include "text/text_file.h"
+#include "base/text_input.h"
 #include "text/tokenizer.h"
 #include "text/tokens.h"
 

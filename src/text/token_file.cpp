@@ -57,9 +57,6 @@ Tokens read_token_file(const std::filesystem::path& path) {
     return {file, bytes.subspan(kHeaderBytes), kind.id_bytes};
   }
 
-  if (file->text().starts_with("version https://git-lfs")) {
-    throw Error("{}: is a Git LFS pointer, not the tokens; run `git lfs pull`", source);
-  }
   if (file->text().starts_with("\x93NUMPY")) {
     throw Error("{}: is a NumPy file, with a header; {}", source, kBareRemedy);
   }

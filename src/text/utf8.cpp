@@ -1,5 +1,9 @@
 #include "text/utf8.h"
 
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <array>
 #include <cstdint>
 
 namespace propane::text {
@@ -7,59 +11,40 @@ namespace {
 
 constexpr char32_t kReplacement = 0xFFFD;
 
-struct Sequence {
-  enum State { kWhole, kBroken, kUnfinished } state;
-  size_t length;
-};
+// The size is 0 unless `bytes` starts with a whole, valid character.
+Character decode(std::string_view bytes) {
+  utf8proc_int32_t code = 0;
+  const auto size = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(bytes.data()),
+                                     std::ssize(bytes), &code);
+  return {static_cast<char32_t>(code), static_cast<size_t>(std::max<utf8proc_ssize_t>(size, 0))};
+}
 
-// The Unicode Standard's table 3-7, which rules out overlong forms and surrogates.
-Sequence first_sequence(std::string_view bytes) {
-  const auto lead = static_cast<uint8_t>(bytes[0]);
-  if (lead < 0x80) return {Sequence::kWhole, 1};
-  if (lead < 0xC2 || lead > 0xF4) return {Sequence::kBroken, 1};
-  const size_t length = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
-  uint8_t low = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
-  uint8_t high = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
-  for (size_t i = 1; i < length; ++i) {
-    if (i == bytes.size()) return {Sequence::kUnfinished, i};
-    const auto next = static_cast<uint8_t>(bytes[i]);
-    if (next < low || next > high) return {Sequence::kBroken, i};
-    low = 0x80;
-    high = 0xBF;
+// How many of the first bytes could begin a character, which utf8proc does not tell. Whatever can
+// follow them, one of the two extreme continuations can.
+size_t unfinished_length(std::string_view bytes) {
+  size_t length = std::min<size_t>(bytes.size(), 3);
+  for (; length > 0; --length) {
+    const std::string start(bytes.substr(0, length));
+    if (decode(start + "\x80\x80\x80").size + decode(start + "\xBF\xBF\xBF").size > 0) break;
   }
-  return {Sequence::kWhole, length};
+  return length;
 }
 
 }  // namespace
 
 size_t valid_utf8_prefix(std::string_view bytes) {
   size_t end = 0;
-  while (end < bytes.size()) {
-    const Sequence sequence = first_sequence(bytes.substr(end));
-    if (sequence.state != Sequence::kWhole) break;
-    end += sequence.length;
-  }
+  while (const size_t size = decode(bytes.substr(end)).size) end += size;
   return end;
 }
 
 void append_utf8(std::string& text, char32_t code) {
-  if (code < 0x80) {
-    text += static_cast<char>(code);
-    return;
-  }
-  int rest = code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  text += static_cast<char>((0xFF80U >> rest) | (code >> (6 * rest)));
-  while (rest-- > 0) text += static_cast<char>(0x80 | ((code >> (6 * rest)) & 0x3F));
+  std::array<utf8proc_uint8_t, 4> bytes{};
+  const auto size = utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), bytes.data());
+  text.append(reinterpret_cast<const char*>(bytes.data()), size);
 }
 
-Character first_character(std::string_view text) {
-  const auto lead = static_cast<uint8_t>(text[0]);
-  if (lead < 0x80) return {lead, 1};
-  const size_t size = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
-  char32_t code = lead & (0x7FU >> size);
-  for (size_t i = 1; i < size; ++i) code = code << 6 | (text[i] & 0x3F);
-  return {code, size};
-}
+Character first_character(std::string_view text) { return decode(text); }
 
 Character last_character(std::string_view text) {
   size_t start = text.size() - 1;
@@ -78,11 +63,13 @@ std::string Utf8Stream::push(std::string_view bytes) {
   std::string text;
   std::string_view rest = held_;
   while (!rest.empty()) {
-    const Sequence sequence = first_sequence(rest);
-    if (sequence.state == Sequence::kUnfinished) break;
-    if (sequence.state == Sequence::kWhole) text += rest.substr(0, sequence.length);
-    if (sequence.state == Sequence::kBroken) append_utf8(text, kReplacement);
-    rest.remove_prefix(sequence.length);
+    const size_t valid = valid_utf8_prefix(rest);
+    text += rest.substr(0, valid);
+    rest.remove_prefix(valid);
+    const size_t unfinished = unfinished_length(rest);
+    if (unfinished == rest.size()) break;
+    append_utf8(text, kReplacement);
+    rest.remove_prefix(std::max<size_t>(unfinished, 1));
   }
   held_.erase(0, held_.size() - rest.size());
   return text;

@@ -99,7 +99,7 @@ TEST_F(Data, WhatCouldBeMisreadIsRefused) {
       {"a.txt", "\xED\xA0\x80", "not UTF-8"},
       {"a.txt", "\xC0\x80", "not UTF-8"},
       {"a.txt", raw(std::u16string(u"no mark")), "zero bytes"},
-      {"a.txt", "\xFF\xFE\x3D\xD8", "not valid UTF-16"},
+      {"a.txt", "\xFF\xFE\x3D\xD8", "not UTF-16LE text"},
       {"a.txt", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
       {"a.jsonl", R"({"text": "a"})", "is JSON"},
       {"a.txt.gz", "\x1F\x8B", "unpack"},

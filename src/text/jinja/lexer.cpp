@@ -4,8 +4,8 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "base/text_input.h"
 #include "text/jinja/value.h"
-#include "text/text_file.h"
 #include "text/utf8.h"
 
 namespace propane::text::jinja {

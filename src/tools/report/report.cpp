@@ -8,7 +8,7 @@
 
 #include "base/atomic_file.h"
 #include "base/error.h"
-#include "text/text_file.h"
+#include "base/text_input.h"
 #include "tools/figures.h"
 #include "tools/report/html.h"
 #include "tools/report/plot.h"
@@ -237,7 +237,7 @@ std::string make_report(Runs runs) {
 }
 
 void write_report(const fs::path& path, const std::string& page) {
-  const std::string extension = text::extension_of(path);
+  const std::string extension = extension_of(path);
   const bool is_page = is_regular_file(path) && (extension == ".html" || extension == ".htm");
   if (!path.has_filename() || (exists(path) && !is_page)) {
     throw Error("--out {}: is {}; give the name of a page, such as report.html", path.string(),
