@@ -29,6 +29,8 @@ JsonObject RunInfo::as_json() const {
       .add_raw("description", text(description))
       .add_raw("parameters", count(parameters))
       .add_raw("steps", count(steps))
+      .add_raw("tokenizer", text(tokenizer))
+      .add("val_bytes_per_token", val_bytes_per_token)
       .add("settings", flags);
 }
 
@@ -42,7 +44,11 @@ RunInfo RunInfo::parse(std::string_view text, const std::string& source) {
                .device = text_of(json["device"]),
                .description = text_of(json["description"]),
                .parameters = count_of(json["parameters"]),
-               .steps = count_of(json["steps"])};
+               .steps = count_of(json["steps"]),
+               .tokenizer = text_of(json["tokenizer"])};
+  if (const Json bytes = json["val_bytes_per_token"]; !bytes.is_null()) {
+    info.val_bytes_per_token = bytes.number(0);
+  }
   for (const std::string& flag : json["settings"].keys()) {
     info.settings[flag] = text_of(json["settings"][flag]);
   }

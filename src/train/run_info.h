@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -31,6 +32,8 @@ struct RunInfo {
   std::string description;  // Of the device, for people.
   int64_t parameters = 0;   // That are trained.
   int64_t steps = 0;        // Of the whole run.
+  std::string tokenizer;    // A fingerprint: losses compare only between equal ones.
+  std::optional<double> val_bytes_per_token;  // The mean UTF-8 length of a validation target.
   // By flag, less the dashes, as they would be typed.
   std::map<std::string, std::string> settings;
 
