@@ -219,4 +219,43 @@ std::vector<Span> ChatTemplate::find_replies(const Chat& chat, const jinja::Rend
   return replies;
 }
 
+std::vector<Reply> ChatTemplate::find_replies(const Chat& chat,
+                                              const jinja::Rendering& whole) const {
+  std::vector<Reply> replies;
+  size_t message = 0;
+  for (const Span& span : find_replies(chat, whole, 0)) {
+    while (message + 1 < chat.messages.size() &&
+           chat.messages[message].field("role").text() != "assistant") {
+      ++message;
+    }
+    replies.push_back({std::min(message++, chat.messages.size() - 1), span});
+  }
+  return replies;
+}
+
+void ChatTemplate::check_nothing_dropped(const Chat& chat, const jinja::Rendering& whole) const {
+  for (size_t i = 0; i < chat.messages.size(); ++i) {
+    const Value calls = chat.messages[i].field("tool_calls");
+    for (const Value& call : calls.is(Value::Kind::kList) ? calls.items() : Value::Items()) {
+      if (whole.text.find(call.field("function").field("name").print()) == std::string::npos) {
+        refuse(fmt::format("drops the tool call of messages[{}]", i));
+      }
+    }
+  }
+}
+
+std::string ChatTemplate::closing_mark() const {
+  const auto message = [](const char* role, const std::string& content) {
+    return Value::dict({{"role", Value::string(role)}, {"content", Value::string(content)}});
+  };
+  const std::string reply = "\uE000";  // For private use, so in no template.
+  const std::string whole = render({{message("user", "?"), message("assistant", reply)}}).text;
+  const size_t begin = whole.find(reply);
+  if (begin == std::string::npos) return "";
+  std::string_view mark = jinja::strip_left(std::string_view(whole).substr(begin + reply.size()));
+  mark = mark.substr(0, mark.find('\n'));
+  if (mark.starts_with('<')) mark = mark.substr(0, mark.find('>') + 1);
+  return std::string(jinja::strip_right(mark));
+}
+
 }  // namespace propane::text

@@ -33,6 +33,12 @@ struct Chat {
   jinja::Value::Fields variables;  // Such as tools.
 };
 
+// Where an assistant's message lies in the text of its chat.
+struct Reply {
+  size_t message;
+  jinja::Span span;
+};
+
 class ChatTemplate {
  public:
   // Throws Error, as the other members do, with the template's line and the way round, which is
@@ -49,6 +55,13 @@ class ChatTemplate {
   [[nodiscard]] std::vector<jinja::Span> find_replies(const Chat& chat,
                                                       const jinja::Rendering& whole,
                                                       size_t first) const;
+  [[nodiscard]] std::vector<Reply> find_replies(const Chat& chat,
+                                                const jinja::Rendering& whole) const;
+  // Throws Error if `whole` lacks the tools, a tool call, or the content of a message.
+  void check_nothing_dropped(const Chat& chat, const jinja::Rendering& whole) const;
+  // What the template writes directly after a reply to end it, such as "<|im_end|>". It is empty
+  // if the template writes only white space there.
+  [[nodiscard]] std::string closing_mark() const;
 
  private:
   [[nodiscard]] jinja::Rendering run(const Chat& chat, size_t messages, bool prompt) const;
