@@ -6,8 +6,12 @@ namespace propane {
 namespace {
 
 std::string dump(const JsonValue& value, int indent) {
-  const std::string json = value.dump(indent, ' ', false, JsonValue::error_handler_t::replace);
-  // JSON allows DEL and the C1 controls as they are, but a terminal would obey them.
+  return escape_controls(value.dump(indent, ' ', false, JsonValue::error_handler_t::replace));
+}
+
+}  // namespace
+
+std::string escape_controls(std::string_view json) {
   std::string safe;
   safe.reserve(json.size());
   for (size_t i = 0; i < json.size(); ++i) {
@@ -21,8 +25,6 @@ std::string dump(const JsonValue& value, int indent) {
   }
   return safe;
 }
-
-}  // namespace
 
 // The spacing is that of Python's json.dumps, which nlohmann has only in its indented form.
 std::string json_line(const JsonValue& value) {

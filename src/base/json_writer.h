@@ -22,4 +22,7 @@ using JsonValue = nlohmann::ordered_json;
 std::string json_line(const JsonValue& value);  // It has no line end.
 std::string json_page(const JsonValue& value);  // It is indented, and has a line end.
 
+// Escapes DEL and the C1 controls in valid JSON. JSON allows them, but a terminal would obey them.
+std::string escape_controls(std::string_view json);
+
 }  // namespace propane

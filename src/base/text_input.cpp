@@ -29,7 +29,7 @@ constexpr std::array kEncodings = {
 
 constexpr size_t kPieceBytes = 1 << 20;
 
-// Calls sink(text, the bytes that it came from) for one piece after another.
+// Calls sink(text, the bytes that it came from) for one piece after another, while it returns true.
 template <class Sink>
 void decode(std::string_view bytes, const std::string& source, const Sink& sink) {
   const Encoding& encoding =
@@ -53,16 +53,20 @@ void decode(std::string_view bytes, const std::string& source, const Sink& sink)
     char* out = buffer.data();
     size_t in_left = std::min(kPieceBytes, bytes.size()), out_left = buffer.size();
     iconv(converter.get(), &in, &in_left, &out, &out_left);
-    const std::string_view used(bytes.data(), in);
+    std::string_view used(bytes.data(), in);
     // A bad sequence stops one call, and is then the first thing that the next call meets.
     if (used.empty()) {
       throw Error("{}:{}: is not {} text (byte {:#04x}); save it as UTF-8{}", source, line,
                   encoding.name, static_cast<uint8_t>(bytes[0]),
                   is_utf8 ? ", for example with `iconv -f cp1252 -t utf-8`" : "");
     }
-    const std::string_view text = is_utf8 ? used : std::string_view(buffer.data(), out);
+    std::string_view text = is_utf8 ? used : std::string_view(buffer.data(), out);
+    if (text.size() > 1 && text.ends_with('\r') && used.size() < bytes.size()) {
+      text.remove_suffix(1);
+      used.remove_suffix(is_utf8 ? 1 : encoding.mark.size());
+    }
     line += std::ranges::count(text, '\n');
-    sink(text, used);
+    if (!sink(text, used)) return;
     bytes.remove_prefix(used.size());
   }
 }
@@ -74,7 +78,17 @@ void stream_text(const std::filesystem::path& path, const TextSink& sink) {
   decode(file.text(), path.string(), [&](std::string_view text, std::string_view used) {
     sink(text);
     release_pages(file, std::as_bytes(std::span(used)));
+    return true;
   });
+}
+
+std::string read_text_start(const std::filesystem::path& path) {
+  std::string start;
+  decode(MappedFile(path).text(), path.string(), [&](std::string_view text, std::string_view) {
+    start = text;
+    return false;
+  });
+  return start;
 }
 
 std::string read_text(const std::filesystem::path& path) {
@@ -86,7 +100,10 @@ std::string read_text(const std::filesystem::path& path) {
 
 std::string decode_text(std::string_view bytes, const std::string& source) {
   std::string text;
-  decode(bytes, source, [&](std::string_view piece, std::string_view) { text += piece; });
+  decode(bytes, source, [&](std::string_view piece, std::string_view) {
+    text += piece;
+    return true;
+  });
   return text;
 }
 

@@ -39,14 +39,10 @@ void stream_documents(const fs::path& source, const std::vector<fs::path>& files
                       const TextSink& sink) {
   std::string text;
   for (const fs::path& file : files) {
-    bool is_start = true, after_cr = false;
+    bool is_start = true;
     stream_text(file, [&](std::string_view piece) {
       if (is_start && !text.empty() && !text.ends_with('\n')) sink("\n");
-      // A CR that ended the last piece has become the line's end already.
-      if (!is_start && after_cr && piece.starts_with('\n')) piece.remove_prefix(1);
-      if (piece.empty()) return;
       is_start = false;
-      after_cr = piece.ends_with('\r');
       text = piece;
       unify_line_ends(text);
       sink(text);

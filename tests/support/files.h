@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <fstream>
 #include <map>
+#include <sstream>
 #include <string>
 
 #include "base/error.h"
@@ -21,7 +22,11 @@ inline std::filesystem::path shared_folder() {
 }
 
 inline std::string read(const std::filesystem::path& path) {
-  return std::string(MappedFile(path).text());
+  std::ifstream file(path, std::ios::binary);
+  PROPANE_CHECK(file.is_open(), "cannot read {}", path.string());
+  std::ostringstream contents;
+  contents << file.rdbuf();
+  return contents.str();
 }
 
 // Every file and folder under `folder`, with the files' contents.
