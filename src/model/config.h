@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "graph/rope_scaling.h"
@@ -42,6 +44,8 @@ struct Config {
   bool qkv_bias = false;
   bool output_bias = false;
   bool mlp_bias = false;
+  // The rest of the config.json that this was read from, as JSON text by name. A save keeps it.
+  std::map<std::string, std::string> other_fields;
 
   bool operator==(const Config&) const = default;
 };
