@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/endings.h"
 #include "text/utf8.h"
 
 namespace propane::api {
@@ -14,7 +15,7 @@ Value message_of(const char* role, const std::string& content) {
 }
 
 text::ChatTemplate find_template(const ChatOptions& options, TokenizerSource& tokenizer) {
-  tokenizer.get();  // It may settle on bytes.
+  std::ignore = tokenizer.get();  // The lack of a tokenizer is the first thing to report.
   text::ChatSettings settings =
       text::ChatSettings::read(tokenizer.files(), tokenizer.path().parent_path().string());
   if (!options.chat_template.empty()) {
@@ -62,6 +63,7 @@ Conversation::Conversation(ChatOptions options, Notify notify)
       tokenizer_(options_.tokenizer, &source_, notify_),
       template_(find_template(options_, tokenizer_)),
       context_(choose_context(options_.settings.context, source_, notify_)) {
+  tokenizer_.resize_preset(source_);
   if (const auto least = std::ssize(encode(chat_from(0, "?"))); least >= context_) {
     throw Error("{}: with the template, takes {} tokens of a context of {}; raise --context{}",
                 options_.system ? "--system" : "the shortest message", least, context_,
@@ -70,8 +72,11 @@ Conversation::Conversation(ChatOptions options, Notify notify)
   if (std::string mark = closing_mark(template_); !mark.empty()) {
     options_.stops.push_back(std::move(mark));
   }
-  writer_.emplace(source_, options_, context_, tokenizer_.get(),
-                  tokenizer_.end_ids(source_.config.special_tokens), notify_);
+  writer_.emplace(
+      source_, options_, context_, tokenizer_.get(),
+      special_tokens(source_, tokenizer_, taught_to_adapter(options_.adapter, source_, tokenizer_))
+          .eos,
+      notify_);
 }
 
 text::Chat Conversation::chat_from(size_t first_turn, const std::string& message) const {

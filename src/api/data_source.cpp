@@ -94,7 +94,9 @@ formats::Files DataSource::tokenizer_files() const {
 
 text::Corpus DataSource::read_text() {
   std::unique_ptr<text::Tokenizer> documents;
+  bool has_text = false;
   const auto get_tokenizer = [&]() -> const text::Tokenizer& {
+    has_text = true;
     if (options_.separator.empty()) {
       suggest_separator();
       return tokenizer_.get();
@@ -114,6 +116,7 @@ text::Corpus DataSource::read_text() {
     return *documents;
   };
   text::Corpus corpus = text::read_corpus(path_, get_tokenizer, model_->config.vocab_size, notify_);
+  if (!has_text) tokenizer_.forget_assumed_bytes();
   if (!options_.separator.empty() && !documents)
     notify_("--separator has no effect on token files");
   return corpus;

@@ -1,5 +1,8 @@
 #include "api/export.h"
 
+#include <algorithm>
+
+#include "api/endings.h"
 #include "api/model_source.h"
 #include "api/staging.h"
 #include "api/tokenizer_source.h"
@@ -17,7 +20,14 @@ namespace {
 namespace fs = std::filesystem;
 using formats::GgmlType;
 
-constexpr const char* kTokenizerJson = "tokenizer.json";
+TokenizerSource find_tokenizer(const ExportOptions& options, ModelSource& source,
+                               const Notify& notify) {
+  TokenizerSource tokenizer(options.tokenizer, &source, notify);
+  tokenizer.resize_preset(source);
+  // A larger model with random weights is yet to be given its tokenizer.
+  if (source.config.vocab_size != text::kByteVocabulary) tokenizer.forget_assumed_bytes();
+  return tokenizer;
+}
 
 class Export {
  public:
@@ -25,13 +35,9 @@ class Export {
       : options_(options),
         hooks_(hooks),
         source_(ModelSource::find(options.model, hooks.notify)),
-        tokenizer_(options.tokenizer, &source_, hooks.notify),
-        files_(tokenizer_.files()),
+        tokenizer_(find_tokenizer(options, source_, hooks.notify)),
         config_(source_.config),
-        model_(model::build_decoder(config_)) {
-    // Among bytes, the model's old end-of-text id would stop other tools at an ordinary character.
-    if (tokenizer_.is_bytes()) config_.special_tokens = {};
-  }
+        model_(model::build_decoder(config_)) {}
 
   std::vector<fs::path> to_hf() {
     const GgmlType type = options_.dtype.value_or(GgmlType::kF32);
@@ -39,10 +45,11 @@ class Export {
     if (exists(options_.out) && !is_directory(options_.out)) {
       throw Error("--out {}: is a file; give the name of a folder", options_.out.string());
     }
+    const SavedModel saved = describe_saved_model(source_, tokenizer_, config_);
     const std::span<const std::string_view> names = formats::hf_file_names();
     Staging staging = stage(options_.out, {names.begin(), names.end()}, type);
-    formats::write_hf_folder(staging.path(), config_, model_.parameters(), weights(), files_,
-                             formats::dtype_of(type));
+    formats::write_hf_folder(staging.path(), saved.config, model_.parameters(), weights(),
+                             saved.files, formats::dtype_of(type));
     return staging.commit();
   }
 
@@ -50,8 +57,8 @@ class Export {
     formats::check_gguf_holds(config_, source_.name);
     const std::string name = output_file_name(options_.out);
     const GgmlType type = options_.dtype.value_or(GgmlType::kF16);
+    const std::optional<formats::Vocabulary> words = vocabulary(Format::kGguf);
     Staging staging = stage(options_.out.parent_path(), {name}, type);
-    const std::optional<formats::Vocabulary> words = vocabulary();
     AtomicFile file(staging.path() / name);
     formats::write_gguf(options_.out.stem(), config_, words, weights(), type,
                         [&](Bytes piece) { file.write(piece); });
@@ -70,9 +77,11 @@ class Export {
     if (tokens_are_bytes()) {
       hooks_.notify("run.c puts byte 1 and a space before a prompt, which must be ASCII");
       write_file(staging.path() / tokenizer_name, formats::byte_tokenizer_bin());
-    } else if (const std::optional<formats::Vocabulary> words = vocabulary()) {
-      write_file(staging.path() / tokenizer_name,
-                 formats::print_tokenizer_bin(*words, tokenizer_name_for_errors()));
+    } else if (const std::optional<formats::Vocabulary> words = vocabulary(Format::kLlama2c)) {
+      write_file(staging.path() / tokenizer_name, formats::print_tokenizer_bin(*words));
+      if (std::ranges::count(words->ends, 1) == 0) {
+        hooks_.notify("the model ends a text with </s>, at which run.c stops only in chat mode");
+      }
     }
     AtomicFile file(staging.path() / name);
     formats::write_llama2c(config_, weights(), [&](Bytes piece) { file.write(piece); });
@@ -118,22 +127,16 @@ class Export {
     };
   }
 
-  // By content, since a run's folder has the byte tokenizer as a file like any other.
+  // A run's folder has the byte tokenizer as a file like any other.
   [[nodiscard]] bool tokens_are_bytes() const {
-    return config_.vocab_size == text::kByteVocabulary && files_.contains(kTokenizerJson) &&
-           files_.at(kTokenizerJson) == text::byte_tokenizer_files().at(kTokenizerJson);
+    return config_.vocab_size == text::kByteVocabulary && tokenizer_.spec() != nullptr &&
+           text::describes_bytes(*tokenizer_.spec());
   }
 
-  [[nodiscard]] std::string tokenizer_name_for_errors() const {
-    return tokenizer_.is_bytes() ? "--tokenizer bytes" : tokenizer_.path().string();
-  }
-
-  [[nodiscard]] std::optional<formats::Vocabulary> vocabulary() const {
-    if (files_.contains(kTokenizerJson)) {
-      return vocabulary_of(files_, config_, tokenizer_name_for_errors());
-    }
+  [[nodiscard]] std::optional<formats::Vocabulary> vocabulary(Format format) const {
+    if (tokenizer_.exists()) return vocabulary_of(source_, tokenizer_, format);
     hooks_.notify(fmt::format(
-        "{} has no tokenizer.json, so the export has no tokenizer; to add one, give --tokenizer",
+        "{} has no tokenizer, and so neither has the export; to add one, give --tokenizer",
         source_.name));
     return std::nullopt;
   }
@@ -142,8 +145,7 @@ class Export {
   const OutputHooks& hooks_;
   ModelSource source_;
   TokenizerSource tokenizer_;
-  formats::Files files_;
-  model::Config config_;
+  const model::Config& config_;
   graph::Model model_;
   int64_t elements_read_ = 0;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "api/endings.h"
 #include "api/quantize.h"
 #include "api/tokenizer_source.h"
 #include "text/stop_texts.h"
@@ -53,16 +54,18 @@ GenerateResult Writer::write(std::vector<int32_t> prompt, int64_t max_tokens, bo
 
 GenerateResult generate_text(const GenerateOptions& options, const Notify& notify,
                              const WritingHooks& hooks) {
-  const ModelSource source = ModelSource::find(options.model, notify);
-  TokenizerSource tokenizer(options.tokenizer, &source, notify);
-  const model::SpecialTokens& special = source.config.special_tokens;
+  ModelSource source = ModelSource::find(options.model, notify);
+  const TokenizerSource tokenizer(options.tokenizer, &source, notify);
+  tokenizer.resize_preset(source);
+  const model::SpecialTokens special =
+      special_tokens(source, tokenizer, taught_to_adapter(options.adapter, source, tokenizer));
   std::vector<int32_t> prompt = tokenizer.encode_prompt(options.prompt, special);
   text::check_vocabulary({"--prompt", text::Tokens(prompt)}, source.config.vocab_size);
   const generate::Settings& settings = options.settings;
   source.check_generation(std::ssize(prompt), settings.max_tokens, settings.context, notify);
 
   Writer writer(source, options, settings.capacity_for(std::ssize(prompt)), tokenizer.get(),
-                tokenizer.end_ids(special), notify);
+                special.eos, notify);
   return writer.write(std::move(prompt), settings.max_tokens, options.prompt.empty(), hooks);
 }
 

@@ -28,9 +28,10 @@ std::optional<ModelSource> find_tokenizers_model(const std::string& model,
 
 EvalResult evaluate_model(const EvalOptions& options, const Notify& notify,
                           const std::function<void(int64_t, int64_t)>& on_progress) {
-  const ModelSource source = ModelSource::find(options.model, notify);
+  ModelSource source = ModelSource::find(options.model, notify);
   const int64_t seq = source.sequence_length(options.seq_len, notify);
   TokenizerSource tokenizer(options.tokenizer, &source, notify);
+  tokenizer.resize_preset(source);
   const std::vector<text::Windows> parts =
       DataSource(options.data, options.reading, tokenizer, &source, notify).for_evaluation(seq);
   int64_t windows = 0;

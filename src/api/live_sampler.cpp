@@ -2,28 +2,17 @@
 
 #include <algorithm>
 
+#include "api/endings.h"
 #include "base/error.h"
 #include "text/utf8.h"
 
 namespace propane::api {
-namespace {
-
-// Falling back on bytes here would change the tokenizer that is saved with the run.
-const text::Tokenizer& tokenizer_in_use(TokenizerSource& source) {
-  if (!source.files().contains("tokenizer.json")) {
-    throw Error("--sample-every: needs the tokenizer that made the data; give it as --tokenizer");
-  }
-  return source.get();
-}
-
-}  // namespace
-
-LiveSampler::LiveSampler(const TrainOptions& options, const model::Config& config, int64_t seq,
-                         TokenizerSource& tokenizer, const train::Hooks& hooks)
-    : tokenizer_(tokenizer_in_use(tokenizer)),
+LiveSampler::LiveSampler(const TrainOptions& options, const ModelSource& source, int64_t seq,
+                         const TokenizerSource& tokenizer, const train::Hooks& hooks,
+                         std::span<const int32_t> taught)
+    : tokenizer_(tokenizer.get()),
       hooks_(hooks),
       prompt_(options.sample.prompt),
-      end_ids_(tokenizer.end_ids(config.special_tokens)),
       settings_{.max_tokens = options.sample.tokens,
                 .temperature = options.sample.temperature,
                 .seed = options.settings.seed,
@@ -31,8 +20,10 @@ LiveSampler::LiveSampler(const TrainOptions& options, const model::Config& confi
   if (text::valid_utf8_prefix(prompt_) < prompt_.size()) {
     throw Error("--sample-prompt: is not UTF-8 text; set the terminal to UTF-8");
   }
-  prompt_ids_ = tokenizer.encode_prompt(prompt_, config.special_tokens);
-  text::check_vocabulary({"--sample-prompt", text::Tokens(prompt_ids_)}, config.vocab_size);
+  const model::SpecialTokens special = special_tokens(source, tokenizer, taught);
+  end_ids_ = special.eos;
+  prompt_ids_ = tokenizer.encode_prompt(prompt_, special);
+  text::check_vocabulary({"--sample-prompt", text::Tokens(prompt_ids_)}, source.config.vocab_size);
   if (std::ssize(prompt_ids_) > seq) {
     throw Error("--sample-prompt: has {} tokens, more than the --seq-len of {}; shorten it",
                 prompt_ids_.size(), seq);

@@ -13,9 +13,11 @@ namespace propane::api {
 
 class LiveSampler {
  public:
-  // Call it once the data has been read. `tokenizer` and `hooks` must outlive it. Throws Error.
-  LiveSampler(const TrainOptions& options, const model::Config& config, int64_t seq,
-              TokenizerSource& tokenizer, const train::Hooks& hooks);
+  // `taught` holds the ids that end the training rows. `tokenizer` and `hooks` must outlive it.
+  // Throws Error.
+  LiveSampler(const TrainOptions& options, const ModelSource& source, int64_t seq,
+              const TokenizerSource& tokenizer, const train::Hooks& hooks,
+              std::span<const int32_t> taught = {});
 
   // On the CPU, with the same random numbers each time. Whatever it allocates is freed again. Empty
   // if the run is being stopped, or after a failure, which is only a notice.

@@ -14,8 +14,9 @@
 namespace propane::api {
 
 Shape write_logits(const LogitsOptions& options, const OutputHooks& hooks) {
-  const ModelSource source = ModelSource::find(options.model, hooks.notify);
-  TokenizerSource tokenizer(options.tokenizer, &source, hooks.notify);
+  ModelSource source = ModelSource::find(options.model, hooks.notify);
+  const TokenizerSource tokenizer(options.tokenizer, &source, hooks.notify);
+  tokenizer.resize_preset(source);
   const text::Tokens tokens = extension_of(options.file) == ".bin"
                                   ? text::read_token_file(options.file)
                                   : text::Tokens(tokenizer.get().encode(read_text(options.file)));

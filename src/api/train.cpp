@@ -182,6 +182,7 @@ TrainResult train_rank(const TrainOptions& options, const TrainHooks& hooks, tra
   source.config.residual_scale = static_cast<float>(options.residual_scale);
   const std::optional<model::Lora> lora = options.lora.resolve(source.config);
   TokenizerSource tokenizer(options.tokenizer, &source, hooks.notify);
+  tokenizer.resize_preset(source);
   std::optional<train::RunFolder> folder;
   if (ranks.leads()) {
     protect_inputs(options, source, tokenizer);
@@ -210,7 +211,7 @@ TrainResult train_rank(const TrainOptions& options, const TrainHooks& hooks, tra
 
   std::optional<LiveSampler> sampler;
   if (ranks.leads() && job.settings.sample_every > 0) {
-    sampler.emplace(options, source.config, seq, tokenizer, hooks);
+    sampler.emplace(options, source, seq, tokenizer, hooks);
   }
 
   const Frozen frozen = lora ? source.weights(options.settings.seed) : Frozen{};

@@ -111,12 +111,70 @@ void add_sizes(const model::Config& config, GgufHeader& header) {
   }
 }
 
+// llama.cpp stops at a token of any of these names, whether or not the file lists it.
+constexpr auto kEndsKnownByName =
+    std::to_array<std::string_view>({"<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>",
+                                     "<|eom_id|>", "<end_of_turn>"});
+
+// A file that names no EOS gets id 11, which is a comma in GPT-2. So a model with no end is given
+// one that it does not write: a row with no token, or a byte that UTF-8 never has.
+int64_t unwritten_token(const Vocabulary& vocabulary) {
+  const auto found = std::ranges::find_if(vocabulary.tokens, [&](const Vocabulary::Token& token) {
+    return token.role == Vocabulary::kUnused ||
+           token.text == (vocabulary.byte_level ? "\u00FF" : "<0xFF>");
+  });
+  if (found != vocabulary.tokens.end()) return found - vocabulary.tokens.begin();
+  throw Error("{}: has no end token, which GGUF needs; name an eos_token in tokenizer_config.json",
+              vocabulary.source);
+}
+
+void add_special_tokens(const Vocabulary& vocabulary, GgufHeader& header) {
+  const auto add = [&](const char* role, std::optional<int64_t> id) {
+    if (id) header.add_count(fmt::format("tokenizer.ggml.{}_token_id", role), *id);
+  };
+  const int64_t eos = vocabulary.ends.empty() ? unwritten_token(vocabulary) : vocabulary.ends[0];
+  add("bos", vocabulary.bos.value_or(eos));  // Its default is id 11 too.
+  add("eos", eos);
+  add("padding", vocabulary.pad);
+  add("unknown", vocabulary.unknown);
+  std::vector<const char*> free_roles = {"eom", "eot"};
+  for (const int64_t id : vocabulary.ends) {
+    if (id == eos || std::ranges::count(kEndsKnownByName, vocabulary.tokens[id].text) > 0) continue;
+    if (free_roles.empty()) {
+      throw Error(
+          "{}: the model has {} end tokens, and GGUF holds three; list fewer as eos_token_id in "
+          "generation_config.json, or use --format hf",
+          vocabulary.source, vocabulary.ends.size());
+    }
+    add(free_roles.back(), id);
+    free_roles.pop_back();
+  }
+  header.add_flag("tokenizer.ggml.add_bos_token", vocabulary.adds_bos);
+  // A prompt gets no EOS, even from a tokenizer that ends each training text with one.
+  header.add_flag("tokenizer.ggml.add_eos_token", false);
+}
+
+// llama.cpp takes even an ordinary token of such a name for an end, and finds it inside any text.
+// Qwen has "</s>". Byte-level splitting parts letters from ">", so no text gives that token here.
+bool is_mistaken_for_end(const Vocabulary::Token& token) {
+  return token.role == Vocabulary::kNormal &&
+         (token.text == "</s>" || std::ranges::count(kEndsKnownByName, token.text) > 0);
+}
+
 void add_vocabulary(const Vocabulary& vocabulary, GgufHeader& header) {
   std::vector<std::string> texts;
   std::vector<int32_t> roles;
   std::vector<float> scores;
   for (const Vocabulary::Token& token : vocabulary.tokens) {
-    texts.push_back(token.text);
+    const bool is_hidden = is_mistaken_for_end(token);
+    if (is_hidden && !vocabulary.byte_level) {
+      throw Error(
+          "{}: llama.cpp would give other ids, as it takes the ordinary token {} for a special "
+          "one; "
+          "train with it among the added tokens, or use --format hf",
+          vocabulary.source, token.text);
+    }
+    texts.push_back(is_hidden ? fmt::format("[PAD{}]", texts.size()) : token.text);
     roles.push_back(token.role);
     scores.push_back(token.score);
   }
@@ -130,14 +188,8 @@ void add_vocabulary(const Vocabulary& vocabulary, GgufHeader& header) {
     header.add_list("tokenizer.ggml.scores", scores);
   }
   header.add_flag("tokenizer.ggml.add_space_prefix", vocabulary.adds_space);
-  header.add_flag("tokenizer.ggml.add_bos_token", vocabulary.adds_bos);
-  header.add_flag("tokenizer.ggml.add_eos_token", vocabulary.adds_eos);
-  for (const auto& [name, id] : {std::pair{"bos", vocabulary.bos},
-                                 {"eos", vocabulary.eos},
-                                 {"padding", vocabulary.pad},
-                                 {"unknown", vocabulary.unknown}}) {
-    if (id) header.add_count(fmt::format("tokenizer.ggml.{}_token_id", name), *id);
-  }
+  if (vocabulary.composes) header.add_flag("tokenizer.ggml.normalizer.nfc", true);
+  add_special_tokens(vocabulary, header);
   if (!vocabulary.chat_template.empty()) {
     header.add_text("tokenizer.chat_template", vocabulary.chat_template);
   }
@@ -185,7 +237,8 @@ void write_gguf(const std::string& name, const model::Config& config,
                 GgmlType type, const Sink& sink) {
   GgufHeader header;
   header.add_text("general.architecture", gguf_architecture(config.architecture));
-  header.add_text("general.name", name);
+  // There is no general.name, as llama.cpp changes the tokenizer if that has "phi3" or the like.
+  header.add_text("general.basename", name);
   header.add_count("general.file_type", gguf_file_type(type));
   header.add_count("general.quantization_version", 2);
   add_sizes(config, header);

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/json_writer.h"
 #include "formats/elements.h"
 #include "model/limits.h"
 
@@ -103,44 +104,39 @@ std::vector<std::vector<std::string_view>> merges_of(const std::vector<Token>& p
   return merges;
 }
 
-std::string print_tokenizer_json(const std::vector<Token>& pieces, const std::string& source) {
-  JsonObject ids;
-  for (size_t id = 0; id < pieces.size(); ++id) ids.add(pieces[id].text, id);
-  std::vector<JsonObject> added;
-  for (const std::string_view piece : kControlPieces) {
-    JsonObject token;
-    token.add("id", added.size()).add("content", piece).add("special", true);
-    for (const char* flag : {"single_word", "lstrip", "rstrip", "normalized"})
-      token.add(flag, false);
-    added.push_back(token);
-  }
-  return JsonObject()
-      .add("version", "1.0")
-      .add("added_tokens", added)
-      .add_raw("normalizer", R"({"type": "Sequence", "normalizers": [
+// The stages of Llama 2's tokenizer.
+constexpr std::string_view kSentencePieceStages = R"({
+  "version": "1.0",
+  "normalizer": {"type": "Sequence", "normalizers": [
     {"type": "Prepend", "prepend": "\u2581"},
-    {"type": "Replace", "pattern": {"String": " "}, "content": "\u2581"}]})")
-      .add_raw("pre_tokenizer", "null")
-      .add_raw("post_processor", R"({"type": "TemplateProcessing",
+    {"type": "Replace", "pattern": {"String": " "}, "content": "\u2581"}]},
+  "pre_tokenizer": null,
+  "post_processor": {"type": "TemplateProcessing",
     "single": [{"SpecialToken": {"id": "<s>", "type_id": 0}},
                {"Sequence": {"id": "A", "type_id": 0}}],
     "pair": [{"SpecialToken": {"id": "<s>", "type_id": 0}},
              {"Sequence": {"id": "A", "type_id": 0}},
              {"SpecialToken": {"id": "<s>", "type_id": 1}},
              {"Sequence": {"id": "B", "type_id": 1}}],
-    "special_tokens": {"<s>": {"id": "<s>", "ids": [1], "tokens": ["<s>"]}}})")
-      .add_raw("decoder", R"({"type": "Sequence", "decoders": [
+    "special_tokens": {"<s>": {"id": "<s>", "ids": [1], "tokens": ["<s>"]}}},
+  "decoder": {"type": "Sequence", "decoders": [
     {"type": "Replace", "pattern": {"String": "\u2581"}, "content": " "},
     {"type": "ByteFallback"}, {"type": "Fuse"},
-    {"type": "Strip", "content": " ", "start": 1, "stop": 0}]})")
-      .add("model", JsonObject()
-                        .add("type", "BPE")
-                        .add("unk_token", kControlPieces[0])
-                        .add("fuse_unk", true)
-                        .add("byte_fallback", true)
-                        .add("vocab", ids)
-                        .add("merges", merges_of(pieces, source)))
-      .page();
+    {"type": "Strip", "content": " ", "start": 1, "stop": 0}]},
+  "model": {"type": "BPE", "unk_token": "<unk>", "fuse_unk": true, "byte_fallback": true}})";
+
+std::string print_tokenizer_json(const std::vector<Token>& pieces, const std::string& source) {
+  // Its keys are sorted, as JsonValue would take quadratic time to hold a vocabulary.
+  nlohmann::json file = nlohmann::json::parse(kSentencePieceStages);
+  nlohmann::json& model = file["model"];
+  for (size_t id = 0; id < pieces.size(); ++id) model["vocab"][pieces[id].text] = id;
+  model["merges"] = merges_of(pieces, source);
+  for (size_t id = 0; id < kControlPieces.size(); ++id) {
+    nlohmann::json token = {{"id", id}, {"content", kControlPieces[id]}, {"special", true}};
+    for (const char* flag : {"single_word", "lstrip", "rstrip", "normalized"}) token[flag] = false;
+    file["added_tokens"].push_back(token);
+  }
+  return file.dump() + "\n";
 }
 
 std::string print_pieces(const std::vector<Token>& pieces) {
@@ -179,13 +175,11 @@ Files convert_tokenizer_bin(Bytes file, const std::string& source,
                 source, pieces.size(), *vocab_size);
   }
   return {{"tokenizer.json", print_tokenizer_json(pieces, source)},
-          {"tokenizer_config.json", JsonObject()
-                                        .add("tokenizer_class", "PreTrainedTokenizerFast")
-                                        .add("unk_token", kControlPieces[0])
-                                        .add("bos_token", kControlPieces[1])
-                                        .add("eos_token", kControlPieces[2])
-                                        .add("clean_up_tokenization_spaces", false)
-                                        .page()}};
+          {"tokenizer_config.json", json_page({{"tokenizer_class", "PreTrainedTokenizerFast"},
+                                               {"unk_token", kControlPieces[0]},
+                                               {"bos_token", kControlPieces[1]},
+                                               {"eos_token", kControlPieces[2]},
+                                               {"clean_up_tokenization_spaces", false}})}};
 }
 
 std::filesystem::path tokenizer_bin_for(std::filesystem::path model) {
@@ -203,12 +197,19 @@ std::optional<std::filesystem::path> find_tokenizer_bin(const std::filesystem::p
   return std::nullopt;
 }
 
-std::string print_tokenizer_bin(const Vocabulary& vocabulary, const std::string& source) {
+std::string print_tokenizer_bin(const Vocabulary& vocabulary) {
   if (!suits_run_c(vocabulary)) {
     throw Error(
         "{}: llama2.c's format cannot hold this tokenizer, which is not SentencePiece's kind with "
         "<s> at id 1 and the bytes from id 3; use --format gguf or hf",
-        source);
+        vocabulary.source);
+  }
+  for (const int64_t id : vocabulary.ends) {
+    if (id == 1 || id == 2) continue;
+    throw Error(
+        "{}: the model ends a text with {}, and llama2.c's format knows only ids 1 and 2 as ends; "
+        "use --format gguf or hf",
+        vocabulary.source, to_json(vocabulary.tokens[id].text));
   }
   std::vector<Token> pieces = vocabulary.tokens;
   for (Token& piece : pieces) piece.text = with_all_replaced(piece.text, kSpaceMark, " ");

@@ -20,8 +20,8 @@ std::optional<std::filesystem::path> find_tokenizer_bin(const std::filesystem::p
 // "a/b.tokenizer.bin" for "a/b.bin".
 std::filesystem::path tokenizer_bin_for(std::filesystem::path model);
 
-// Throws an Error that names `source` unless run.c can use the vocabulary.
-std::string print_tokenizer_bin(const Vocabulary& vocabulary, const std::string& source);
+// Throws Error unless run.c can use the vocabulary.
+std::string print_tokenizer_bin(const Vocabulary& vocabulary);
 // The nearest that run.c comes to a tokenizer in which a byte's id is its value.
 std::string byte_tokenizer_bin();
 

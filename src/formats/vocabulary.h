@@ -18,16 +18,19 @@ struct Vocabulary {
     float score = 0;  // Of two merges, the one whose result scores higher comes first.
   };
 
+  std::string source;         // The tokenizer's name in messages.
   std::vector<Token> tokens;  // One for each row of the embedding.
   bool byte_level = false;    // Or else SentencePiece's kind.
   // Of a byte-level tokenizer: "left right", and llama.cpp's name for how it splits a text.
   std::vector<std::string> merges;
   std::string splitting;
   bool adds_space = false;  // Before a text.
+  bool composes = false;    // It puts a text in Unicode's NFC.
 
-  std::optional<int64_t> bos, eos, pad, unknown;
+  std::optional<int64_t> bos, pad, unknown;
+  // The ids that end a generated text. The first is the one that a chat template calls eos_token.
+  std::vector<int64_t> ends;
   bool adds_bos = false;
-  bool adds_eos = false;
   std::string chat_template;
 };
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/json.h"
+#include "base/json_writer.h"
 #include "text/bpe/bpe_tokenizer.h"
 #include "text/bpe/byte_level.h"
 #include "text/utf8.h"
@@ -44,7 +45,8 @@ class ByteTokenizer final : public Tokenizer {
   [[nodiscard]] uint64_t fingerprint() const override { return 0; }
 };
 
-// The byte tokenizer gives the same ids, and can be cut anywhere.
+}  // namespace
+
 bool describes_bytes(const BpeSpec& spec) {
   return spec.byte_level && std::ranges::equal(spec.pieces, byte_spellings()) &&
          spec.merges.empty() && spec.added.empty() && spec.normalizers.empty() &&
@@ -53,43 +55,41 @@ bool describes_bytes(const BpeSpec& spec) {
          spec.decoder[0].kind == DecoderStep::kByteLevel;
 }
 
-}  // namespace
-
 std::unique_ptr<Tokenizer> make_byte_tokenizer() { return std::make_unique<ByteTokenizer>(); }
 
 // Byte-level BPE with no merges.
 std::map<std::string, std::string> byte_tokenizer_files() {
-  JsonObject vocabulary;
+  JsonValue vocabulary;
   int id = 0;
-  for (const std::string& spelling : byte_spellings()) vocabulary.add(spelling, id++);
-  JsonObject byte_level;
-  byte_level.add("type", "ByteLevel")
-      .add("add_prefix_space", false)
-      .add("trim_offsets", false)
-      .add("use_regex", false);
-  JsonObject model;
-  model.add("type", "BPE").add("vocab", vocabulary).add_raw("merges", "[]");
+  for (const std::string& spelling : byte_spellings()) vocabulary[spelling] = id++;
+  const JsonValue byte_level = {{"type", "ByteLevel"},
+                                {"add_prefix_space", false},
+                                {"trim_offsets", false},
+                                {"use_regex", false}};
+  const JsonValue tokenizer = {
+      {"version", "1.0"},
+      {"added_tokens", JsonValue::array()},
+      {"normalizer", nullptr},
+      {"pre_tokenizer", byte_level},
+      {"post_processor", nullptr},
+      {"decoder", byte_level},
+      {"model", {{"type", "BPE"}, {"vocab", vocabulary}, {"merges", JsonValue::array()}}}};
+  const JsonValue config = {
+      {"tokenizer_class", "PreTrainedTokenizerFast"},
+      {"clean_up_tokenization_spaces", false},
+      {"model_input_names", JsonValue::array({"input_ids", "attention_mask"})}};
+  return {{"tokenizer.json", json_page(tokenizer)}, {"tokenizer_config.json", json_page(config)}};
+}
 
-  JsonObject tokenizer;
-  tokenizer.add("version", "1.0")
-      .add_raw("added_tokens", "[]")
-      .add_raw("normalizer", "null")
-      .add("pre_tokenizer", byte_level)
-      .add_raw("post_processor", "null")
-      .add("decoder", byte_level)
-      .add("model", model);
-  JsonObject config;
-  config.add("tokenizer_class", "PreTrainedTokenizerFast")
-      .add("clean_up_tokenization_spaces", false)
-      .add("model_input_names", std::vector{"input_ids", "attention_mask"});
-  return {{"tokenizer.json", tokenizer.page()}, {"tokenizer_config.json", config.page()}};
+std::unique_ptr<Tokenizer> make_tokenizer(BpeSpec spec, std::string_view text,
+                                          const std::string& source) {
+  if (describes_bytes(spec)) return make_byte_tokenizer();
+  return make_bpe_tokenizer(std::move(spec), source, XXH3_64bits(text.data(), text.size()));
 }
 
 std::unique_ptr<Tokenizer> parse_tokenizer(std::string_view text, const std::string& source) {
-  BpeSpec spec =
-      read_bpe_spec(Json::parse(text, source, "give a tokenizer.json that transformers saved"));
-  if (describes_bytes(spec)) return make_byte_tokenizer();
-  return make_bpe_tokenizer(std::move(spec), source, XXH3_64bits(text.data(), text.size()));
+  const Json file = Json::parse(text, source, "give a tokenizer.json that transformers saved");
+  return make_tokenizer(read_bpe_spec(file), text, source);
 }
 
 }  // namespace propane::text

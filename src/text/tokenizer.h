@@ -57,6 +57,12 @@ std::unique_ptr<Tokenizer> make_byte_tokenizer();
 // Files, by name, from which transformers loads a tokenizer that gives the same ids.
 std::map<std::string, std::string> byte_tokenizer_files();
 
+struct BpeSpec;
+// Whether the byte tokenizer gives the same ids.
+bool describes_bytes(const BpeSpec& spec);
+// `spec` was read from `text`. Throws Error, naming `source`.
+std::unique_ptr<Tokenizer> make_tokenizer(BpeSpec spec, std::string_view text,
+                                          const std::string& source);
 // From the text of a tokenizer.json. Throws Error for a kind that propane does not have.
 std::unique_ptr<Tokenizer> parse_tokenizer(std::string_view text, const std::string& source);
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <cstdint>
 
 #include "base/error.h"
@@ -28,38 +29,107 @@ std::string pcre2_message(int code) {
 // PCRE2's \s also takes U+180E, which Unicode stopped counting as white space in version 6.3.
 constexpr std::string_view kWhiteSpace = R"(\t-\r\x{85}\p{Z})";
 
-std::string to_pcre2(std::string_view pattern, const std::string& source) {
-  const auto refuse = [&](std::string_view construct) {
-    return pattern_error(source,
-                         fmt::format("uses {}, which propane does not implement", construct));
-  };
-  std::string result;
-  bool in_class = false;
-  for (size_t i = 0; i < pattern.size(); ++i) {
-    const std::string_view two = pattern.substr(i, 2);
-    if (two[0] == '\\' && two.size() == 2) {
-      // The two libraries read these differently.
-      if (std::string_view("bBwWhHvVGKQE").find(two[1]) != std::string_view::npos)
-        throw refuse(two);
-      if (two[1] == 's') {
-        result += in_class ? std::string(kWhiteSpace) : fmt::format("[{}]", kWhiteSpace);
-      } else if (two[1] == 'S') {
-        result += in_class ? R"(\P{White_Space})" : fmt::format("[^{}]", kWhiteSpace);
+bool is_one_of(char c, std::string_view set) { return set.find(c) != std::string_view::npos; }
+
+// Rewrites a pattern from Oniguruma's syntax in PCRE2's. The two differ in many corners, so only
+// constructs that are known to agree pass.
+class Translator {
+ public:
+  Translator(std::string_view pattern, const std::string& source)
+      : rest_(pattern), source_(source) {}
+
+  std::string run() {
+    std::string result;
+    while (!rest_.empty()) {
+      if (rest_[0] == '\\') {
+        result += escape();
+      } else if (in_class_) {
+        if (rest_[0] == '[' || rest_.starts_with("&&")) refuse("a class within a class");
+        in_class_ = rest_[0] != ']';
+        result += take(1);
+      } else if (rest_[0] == '{') {
+        result += interval();
+      } else if (rest_.starts_with("(?") || rest_.starts_with("(*")) {
+        result += group();
       } else {
-        result += two;
+        if (rest_.starts_with("[]") || rest_.starts_with("[^]")) refuse("] first in a class");
+        in_class_ = rest_[0] == '[';
+        result += take(1);
       }
-      ++i;
-      continue;
     }
-    if (in_class && (two[0] == '[' || two == "&&")) throw refuse("a class within a class");
-    const bool repeats_interval =
-        two == "}+" && pattern.find_last_not_of("0123456789,", i - 1) == pattern.rfind('{', i);
-    if (!in_class && (two == "(*" || repeats_interval)) throw refuse(two);
-    if (two[0] == '[' || two[0] == ']') in_class = two[0] == '[';
-    result += two[0];
+    return result;
   }
-  return result;
-}
+
+ private:
+  [[noreturn]] void refuse(std::string_view construct) const {
+    throw pattern_error(source_,
+                        fmt::format("uses {}, which propane does not implement", construct));
+  }
+
+  std::string take(size_t size) {
+    std::string taken(rest_.substr(0, size));
+    rest_.remove_prefix(taken.size());
+    return taken;
+  }
+
+  std::string escape() {
+    std::string two = take(2);
+    const char kind = two.back();
+    if (kind == 's') return in_class_ ? std::string(kWhiteSpace) : fmt::format("[{}]", kWhiteSpace);
+    if (kind == 'S') return in_class_ ? R"(\P{White_Space})" : fmt::format("[^{}]", kWhiteSpace);
+    if (kind == 'x' && !rest_.empty() && rest_[0] >= '0' && rest_[0] <= '7') return two;
+    if (is_one_of(kind, "pPx") && rest_.starts_with('{')) {
+      const std::string braces = take(std::min(rest_.find('}'), rest_.size()) + 1);
+      return two + (kind == 'x' ? braces : property(braces));
+    }
+    if (std::isalnum(static_cast<uint8_t>(kind)) != 0 && !is_one_of(kind, "dDfnrtAzZ")) refuse(two);
+    return two;
+  }
+
+  // A name that is no general category is taken for a script, and PCRE2 refuses it if it is none.
+  // Without "sc:", a script would take in the punctuation that it shares with others.
+  static std::string property(std::string braces) {
+    const size_t name = braces.starts_with("{^") ? 2 : 1;
+    const bool is_category = braces.size() <= name + 3 && !braces.ends_with("Yi}");
+    return is_category ? braces : braces.insert(name, "sc:");
+  }
+
+  std::string interval() {
+    const size_t end = rest_.find_first_not_of("0123456789,", 1);
+    const std::string_view bounds = rest_.substr(1, end - 1);
+    const auto commas = std::ranges::count(bounds, ',');
+    if (end == std::string_view::npos || rest_[end] != '}' || commas > 1 ||
+        commas == std::ssize(bounds)) {
+      return "\\" + take(1);
+    }
+    rest_.remove_prefix(end + 1);
+    // Oniguruma reads these as a second repeat, and not as possessive or lazy.
+    if (rest_.starts_with('+') || (commas == 0 && rest_.starts_with('?'))) refuse("}" + take(1));
+    return fmt::format("{{{}{}}}", bounds[0] == ',' ? "0" : "", bounds);
+  }
+
+  std::string group() {
+    for (const std::string_view same : {"(?:", "(?=", "(?!", "(?<=", "(?<!", "(?>"}) {
+      if (rest_.starts_with(same)) return take(same.size());
+    }
+    std::string start = take(4);
+    if (start == "(?m:") return "(?s:";
+    if (start != "(?i:") refuse(start);
+    // Oniguruma also folds "ss" to one character and "fi" to a ligature, and folds properties.
+    std::string words(rest_.substr(0, rest_.find(')')));
+    for (char& c : words) c = static_cast<char>(std::tolower(static_cast<uint8_t>(c)));
+    bool is_plain = words.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789'|[]-?+* ") ==
+                    std::string::npos;
+    for (const char* folded : {"ss", "st", "ff", "fi", "fl"})
+      is_plain &= words.find(folded) == std::string::npos;
+    if (!is_plain) refuse(fmt::format("(?i:{})", rest_.substr(0, words.size())));
+    return start;
+  }
+
+  std::string_view rest_;
+  const std::string& source_;
+  bool in_class_ = false;
+};
 
 struct MatchState {
   std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> data{
@@ -71,7 +141,7 @@ struct MatchState {
 }  // namespace
 
 Pattern::Pattern(std::string_view pattern, std::string source) : source_(std::move(source)) {
-  const std::string translated = to_pcre2(pattern, source_);
+  const std::string translated = Translator(pattern, source_).run();
   int error = 0;
   PCRE2_SIZE offset = 0;
   pcre2_code* code = pcre2_compile(

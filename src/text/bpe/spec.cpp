@@ -235,18 +235,14 @@ void read_added(const Json& list, const PieceIndex& index, BpeSpec& spec) {
   std::unordered_map<std::string, size_t> place_of;
   for (const Json& entry : list.items()) {
     if (entry["content"].string().empty()) continue;
-    const std::string& text = short_text(entry["content"]);
-    const auto [place, is_new] = place_of.emplace(text, spec.added.size());
+    AddedToken token = read_added_token(entry);
+    const auto [place, is_new] = place_of.emplace(token.text, spec.added.size());
     if (is_new) {
-      const auto piece = index.find(text);
-      spec.added.push_back({piece ? *piece : next++, text});
+      const auto piece = index.find(token.text);
+      spec.added.push_back({piece ? *piece : next++});
     }
-    AddedToken& token = spec.added[place->second];
-    token.special = flag_or(entry["special"], false);
-    token.normalized = flag_or(entry["normalized"], !token.special);
-    token.single_word = flag_or(entry["single_word"], false);
-    token.lstrip = flag_or(entry["lstrip"], false);
-    token.rstrip = flag_or(entry["rstrip"], false);
+    token.id = spec.added[place->second].id;
+    spec.added[place->second] = std::move(token);
   }
 }
 
@@ -285,6 +281,16 @@ void read_frame(const Json& stage, BpeSpec& spec) {
 }
 
 }  // namespace
+
+AddedToken read_added_token(const Json& entry, bool special) {
+  special = flag_or(entry["special"], special);
+  return {.text = short_text(entry["content"]),
+          .special = special,
+          .normalized = flag_or(entry["normalized"], !special),
+          .single_word = flag_or(entry["single_word"], false),
+          .lstrip = flag_or(entry["lstrip"], false),
+          .rstrip = flag_or(entry["rstrip"], false)};
+}
 
 BpeSpec read_bpe_spec(const Json& file) {
   const Json model = file["model"];

@@ -65,7 +65,10 @@ struct BpeSpec {
   std::vector<DecoderStep> decoder;
 };
 
-// Throws Error.
+// These throw Error.
 BpeSpec read_bpe_spec(const Json& file);
+// Reads a token's text and options, but not its id. `special` holds unless the entry says
+// otherwise.
+AddedToken read_added_token(const Json& entry, bool special = false);
 
 }  // namespace propane::text
