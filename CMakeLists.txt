@@ -50,7 +50,7 @@ include(cmake/shared_library.cmake)
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 if(cli_sources)
   add_executable(propane ${cli_sources})
-  target_link_libraries(propane PRIVATE propane_flags propane_tools CLI11::CLI11)
+  target_link_libraries(propane PRIVATE propane_flags propane_tools CLI11::CLI11 edit_library)
   target_compile_definitions(propane PRIVATE PROPANE_VERSION="${PROJECT_VERSION}")
   target_compile_options(propane PRIVATE -O1) # Nothing hot here, and CLI11 is slow to optimize.
 endif()

@@ -48,7 +48,7 @@ setup_build() {
     apt_install g++ make cmake ninja-build pkg-config mold libdnnl-dev libhwy-dev libfmt-dev \
       nlohmann-json3-dev libcli11-dev libxxhash-dev libgtest-dev libgmock-dev librapidcheck-dev \
       libbenchmark-dev libpcre2-dev libutf8proc-dev libcurl4-openssl-dev libssl-dev \
-      fortunes fortunes-min libopenmpi-dev openmpi-bin
+      libedit-dev fortunes fortunes-min libopenmpi-dev openmpi-bin
   fi
 }
 
@@ -116,7 +116,7 @@ setup_driver() {
 # A compiler for macOS, with the headers of libraries as new as Homebrew's.
 setup_macos() {
   local conda packages=(zig=0.15 actionlint fmt=12 libhwy=1.4 nlohmann_json=3 cli11=2 xxhash
-    libcurl openssl pcre2 libutf8proc)
+    libcurl openssl pcre2 libutf8proc libedit)
   ! on_macos || fail "this check is for Linux; on a Mac, run make test"
   apt_install make libopenblas-dev
   [[ $(cat "$MACOS_TOOLS/installed" 2>/dev/null) != "${packages[*]}" ]] || return 0

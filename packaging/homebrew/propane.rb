@@ -19,6 +19,7 @@ class Propane < Formula
   depends_on "open-mpi" => :recommended
 
   uses_from_macos "curl"
+  uses_from_macos "libedit"
 
   def install
     system "cmake", "-S", ".", "-B", "build", "-DPROPANE_TESTS=OFF", *std_cmake_args

@@ -77,6 +77,9 @@ class GenerateOptions(_CommonOptions, total=False):
     temperature: float | None
     top_k: int | None
     top_p: float | None
+    min_p: float | None
+    repetition_penalty: float | None
+    no_generation_config: bool | None
     stop: Texts | None
     adapter: Path | None
     prefill_device: Device | None

@@ -3,12 +3,15 @@
 #include <algorithm>
 
 #include "api/endings.h"
-#include "text/utf8.h"
 
 namespace propane::api {
 namespace {
 
 using text::jinja::Value;
+
+// An engine reads its whole cache for every token, so the cache starts small and grows with the
+// chat.
+constexpr int64_t kFirstCapacity = 2048;
 
 Value message_of(const char* role, const std::string& content) {
   return Value::dict({{"role", Value::string(role)}, {"content", Value::string(content)}});
@@ -33,50 +36,34 @@ text::ChatTemplate find_template(const ChatOptions& options, TokenizerSource& to
                                         options.system ? "leave --system out, or " : ""));
 }
 
-int64_t choose_context(int64_t asked, const ModelSource& source, const Notify& notify) {
-  if (asked == 0) return std::min(kDefaultChatContext, source.config.max_positions);
-  return source.sequence_length(asked, notify, "--context");
-}
-
-// What the template puts after a reply, such as "<|im_end|>", or empty. A base model that was tuned
-// on chats writes it, though its files name another token as the end.
-std::string closing_mark(const text::ChatTemplate& chat_template) {
-  const std::string reply = "\uE000";  // For private use, so in no template.
-  const std::string whole = chat_template.prompt(
-      {{message_of("user", "?"), message_of("assistant", reply), message_of("user", reply)}});
-  const size_t begin = whole.find(reply), end = whole.rfind(reply);
-  if (begin == end) return "";
-  const std::string between = whole.substr(begin + reply.size(), end - begin - reply.size());
-  // Without the header of the next turn: a first line, and of that a first mark in angle brackets.
-  std::string_view mark = text::jinja::strip_left(between);
-  mark = mark.substr(0, mark.find('\n'));
-  if (mark.starts_with('<')) mark = mark.substr(0, mark.find('>') + 1);
-  return std::string(text::jinja::strip_right(mark));
-}
-
 }  // namespace
 
 Conversation::Conversation(ChatOptions options, Notify notify)
     : options_(std::move(options)),
       notify_(std::move(notify)),
-      source_(ModelSource::find(options_.model, notify_)),
+      source_(ModelSource::find_with_adapter(options_.model, options_.adapter, notify_)),
       tokenizer_(options_.tokenizer, &source_, notify_),
       template_(find_template(options_, tokenizer_)),
-      context_(choose_context(options_.settings.context, source_, notify_)) {
+      decoding_(choose_decoding(options_, source_, kDefaultReplyTokens)),
+      context_(options_.context > 0
+                   ? source_.sequence_length(options_.context, notify_, "--context")
+                   : source_.config.max_positions) {
   tokenizer_.resize_preset(source_);
   if (const auto least = std::ssize(encode(chat_from(0, "?"))); least >= context_) {
     throw Error("{}: with the template, takes {} tokens of a context of {}; raise --context{}",
                 options_.system ? "--system" : "the shortest message", least, context_,
                 options_.system ? ", or shorten it" : "");
   }
-  if (std::string mark = closing_mark(template_); !mark.empty()) {
-    options_.stops.push_back(std::move(mark));
+  if (std::string mark = template_.closing_mark(); !mark.empty()) {
+    decoding_.stops.push_back(std::move(mark));
   }
-  writer_.emplace(
-      source_, options_, context_, tokenizer_.get(),
-      special_tokens(source_, tokenizer_, taught_to_adapter(options_.adapter, source_, tokenizer_))
-          .eos,
-      notify_);
+  load(options_.context > 0 ? context_ : std::min(context_, kFirstCapacity));
+}
+
+void Conversation::load(int64_t capacity) {
+  const auto taught = taught_to_adapter(options_.adapter, source_, tokenizer_);
+  writer_.emplace(source_, options_, decoding_, capacity, tokenizer_.get(),
+                  special_tokens(source_, tokenizer_, taught).eos, notify_);
 }
 
 text::Chat Conversation::chat_from(size_t first_turn, const std::string& message) const {
@@ -101,15 +88,11 @@ std::vector<int32_t> Conversation::encode(const text::Chat& chat) {
 }
 
 GenerateResult Conversation::reply(const std::string& message, const WritingHooks& hooks) {
-  if (text::valid_utf8_prefix(message) < message.size()) {
-    throw RefusedMessage("the message is not UTF-8 text; set the terminal or the file to UTF-8");
-  }
-  const int64_t max_tokens = options_.settings.max_tokens;
   std::vector<int32_t> prompt = encode(chat_from(0, message));
   size_t forgotten = 0;
   // What is left must be read again, so make room for several turns at once.
   if (context_ - std::ssize(prompt) <
-      std::clamp<int64_t>(context_ / 4, 1, std::max<int64_t>(max_tokens, 1))) {
+      std::clamp<int64_t>(context_ / 4, 1, std::max<int64_t>(decoding_.settings.max_tokens, 1))) {
     while (forgotten < turns_.size() && std::ssize(prompt) > context_ / 2) {
       prompt = encode(chat_from(++forgotten, message));
     }
@@ -128,8 +111,11 @@ GenerateResult Conversation::reply(const std::string& message, const WritingHook
                     context_, forgotten == 1 ? "turn" : fmt::format("{} turns", forgotten)));
     turns_.erase(turns_.begin(), turns_.begin() + forgotten);
   }
-  GenerateResult result =
-      writer_->write(std::move(prompt), std::min(max_tokens, room), true, hooks);
+  const int64_t max_tokens = std::min(decoding_.max_tokens_after(std::ssize(prompt)), room);
+  if (const int64_t needed = std::ssize(prompt) + max_tokens; needed > writer_->capacity()) {
+    load(std::min(context_, std::max(needed, 2 * writer_->capacity())));
+  }
+  GenerateResult result = writer_->write(std::move(prompt), max_tokens, true, hooks);
   turns_.push_back({message, result.text});
   return result;
 }

@@ -12,9 +12,7 @@
 
 namespace propane::api {
 
-// With no settings.context, a chat sees this many tokens, or as many as the model was made for if
-// that is fewer. An engine reads its whole cache for every token.
-inline constexpr int64_t kDefaultChatContext = 2048;
+inline constexpr int64_t kDefaultReplyTokens = 512;
 
 struct ChatOptions : WritingOptions {
   std::optional<std::string> system;
@@ -35,10 +33,12 @@ class Conversation {
   // Forgets the oldest turns if there is too little room for the reply.
   GenerateResult reply(const std::string& message, const WritingHooks& hooks = {});
   [[nodiscard]] DeviceNames devices() const { return writer_->devices(); }
+  [[nodiscard]] int64_t context() const { return context_; }
 
  private:
   [[nodiscard]] text::Chat chat_from(size_t first_turn, const std::string& message) const;
   std::vector<int32_t> encode(const text::Chat& chat);
+  void load(int64_t capacity);
 
   struct Turn {
     std::string message, reply;
@@ -49,6 +49,7 @@ class Conversation {
   ModelSource source_;
   TokenizerSource tokenizer_;
   text::ChatTemplate template_;
+  generate::Decoding decoding_;
   int64_t context_;
   std::optional<Writer> writer_;
   std::vector<Turn> turns_;

@@ -6,6 +6,8 @@
 #include "api/endings.h"
 #include "api/quantize.h"
 #include "api/tokenizer_source.h"
+#include "base/error.h"
+#include "base/text_input.h"
 #include "text/stop_texts.h"
 #include "text/utf8.h"
 
@@ -16,15 +18,28 @@ std::string_view name_of(Finish finish) {
   return kFinishes[static_cast<size_t>(finish)];
 }
 
-Writer::Writer(const ModelSource& source, const WritingOptions& options, int64_t capacity,
+generate::Decoding choose_decoding(const WritingOptions& options, const ModelSource& source,
+                                   int64_t default_max_tokens) {
+  std::string text = "{}", name = source.name;
+  if (options.generation_config && source.folder) {
+    const bool has_own = exists(*source.folder / formats::kGenerationFile);
+    name = *source.folder / (has_own ? formats::kGenerationFile : formats::kConfigFile);
+    text = read_text(name);
+  }
+  return generate::choose_decoding(options.request, Json::parse(text, name, "correct the file"),
+                                   default_max_tokens);
+}
+
+Writer::Writer(const ModelSource& source, const LoadOptions& options,
+               const generate::Decoding& decoding, int64_t capacity,
                const text::Tokenizer& tokenizer, std::vector<int64_t> end_ids, const Notify& notify)
     : tokenizer_(tokenizer),
       end_ids_(std::move(end_ids)),
-      stops_(options.stops),
-      model_(source, options, capacity, options.settings.seed, notify,
+      stops_(decoding.stops),
+      model_(source, options, capacity, decoding.settings.seed, notify,
              read_calibration(
                  options.device.calibration, [&]() -> auto& { return tokenizer; }, source)),
-      generator_(model_.decoder(), options.settings) {}
+      generator_(model_.decoder(), decoding.settings) {}
 
 GenerateResult Writer::write(std::vector<int32_t> prompt, int64_t max_tokens, bool starts_text,
                              const WritingHooks& hooks) {
@@ -54,19 +69,40 @@ GenerateResult Writer::write(std::vector<int32_t> prompt, int64_t max_tokens, bo
 
 GenerateResult generate_text(const GenerateOptions& options, const Notify& notify,
                              const WritingHooks& hooks) {
-  ModelSource source = ModelSource::find(options.model, notify);
+  ModelSource source = ModelSource::find_with_adapter(options.model, options.adapter, notify);
   const TokenizerSource tokenizer(options.tokenizer, &source, notify);
   tokenizer.resize_preset(source);
   const model::SpecialTokens special =
       special_tokens(source, tokenizer, taught_to_adapter(options.adapter, source, tokenizer));
   std::vector<int32_t> prompt = tokenizer.encode_prompt(options.prompt, special);
   text::check_vocabulary({"--prompt", text::Tokens(prompt)}, source.config.vocab_size);
-  const generate::Settings& settings = options.settings;
-  source.check_generation(std::ssize(prompt), settings.max_tokens, settings.context, notify);
+  const int64_t length = std::ssize(prompt), limit = source.config.max_positions;
+  const generate::Decoding decoding = choose_decoding(options, source, kDefaultNewTokens);
+  const int64_t wanted = decoding.max_tokens_after(length);
 
-  Writer writer(source, options, settings.capacity_for(std::ssize(prompt)), tokenizer.get(),
-                special.eos, notify);
-  return writer.write(std::move(prompt), settings.max_tokens, options.prompt.empty(), hooks);
+  // Only --context lets a text go on past what the model sees, by forgetting its start.
+  const bool slides = options.context > 0;
+  if (slides ? length > options.context : length >= limit) {
+    throw Error("--prompt: has {} tokens, and {} is {}; shorten it{}", length,
+                slides ? "--context" : "the model's context", slides ? options.context : limit,
+                slides && options.context < limit ? ", or raise --context" : "");
+  }
+  int64_t capacity = std::min(length + wanted, slides ? options.context : limit);
+  if (capacity > limit) {
+    capacity = std::min(capacity, source.sequence_length(options.context, notify, "--context"));
+  }
+  const int64_t max_tokens = slides ? wanted : capacity - length;
+
+  Writer writer(source, options, decoding, capacity, tokenizer.get(), special.eos, notify);
+  GenerateResult result =
+      writer.write(std::move(prompt), max_tokens, options.prompt.empty(), hooks);
+  if (result.finish == Finish::kLength && max_tokens < wanted) {
+    notify(
+        fmt::format("the text fills the {0} positions of {1}; to go on by forgetting its start, "
+                    "add --context {0}",
+                    limit, source.name));
+  }
+  return result;
 }
 
 }  // namespace propane::api

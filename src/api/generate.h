@@ -8,17 +8,20 @@
 #include <vector>
 
 #include "api/loaded_model.h"
-#include "generate/generate.h"
+#include "generate/generation_config.h"
 #include "text/tokenizer.h"
 
 namespace propane::api {
+
+inline constexpr int64_t kDefaultNewTokens = 256;
 
 // What `generate` and `chat` share.
 struct WritingOptions : LoadOptions {
   std::string model;
   std::string tokenizer;
-  generate::Settings settings;
-  std::vector<std::string> stops;  // Each is UTF-8, and not empty.
+  generate::Request request;
+  bool generation_config = true;  // Whether the model's own settings are the defaults.
+  int64_t context = 0;            // The most tokens that the model sees; 0 for its own limit.
 };
 
 struct GenerateOptions : WritingOptions {
@@ -45,17 +48,23 @@ struct GenerateResult : generate::Continuation {
 GenerateResult generate_text(const GenerateOptions& options, const Notify& notify = ignore_notice,
                              const WritingHooks& hooks = {});
 
+// The options, over the model's generation_config.json, or its config.json if it has none.
+generate::Decoding choose_decoding(const WritingOptions& options, const ModelSource& source,
+                                   int64_t default_max_tokens);
+
 // Turns prompts into text, on one model and its cache.
 class Writer {
  public:
   // `tokenizer` must outlive it.
-  Writer(const ModelSource& source, const WritingOptions& options, int64_t capacity,
-         const text::Tokenizer& tokenizer, std::vector<int64_t> end_ids, const Notify& notify);
+  Writer(const ModelSource& source, const LoadOptions& options, const generate::Decoding& decoding,
+         int64_t capacity, const text::Tokenizer& tokenizer, std::vector<int64_t> end_ids,
+         const Notify& notify);
 
   // With `starts_text`, the first token loses the space that a tokenizer puts before a text.
   GenerateResult write(std::vector<int32_t> prompt, int64_t max_tokens, bool starts_text,
                        const WritingHooks& hooks);
   [[nodiscard]] DeviceNames devices() const { return model_.devices(); }
+  [[nodiscard]] int64_t capacity() const { return model_.decoder().capacity(); }
 
  private:
   const text::Tokenizer& tokenizer_;

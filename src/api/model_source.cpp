@@ -30,30 +30,95 @@ constexpr int64_t kDefaultSequenceLength = 256;
       name, fmt::join(model::preset_names(), ", "));
 }
 
-[[noreturn]] void refuse_folder(const std::string& name) {
-  if (exists(fs::path(name) / formats::kAdapterConfigFile)) {
-    throw Error(
-        "{}: is a LoRA adapter, not a whole model; give the run's folder, which has it merged in, "
-        "or to generate or chat, give its base as --model and this as --adapter",
-        name);
-  }
-  throw Error("{}: has no {}; give a Hugging Face folder, or a run that has saved", name,
-              formats::kConfigFile);
+// What a command knows besides the model's name.
+struct Context {
+  ModelSource::Need need = ModelSource::Need::kTokenizer;
+  bool resumes = false;
+  fs::path adapter;
+};
+
+bool same_file(const fs::path& a, const fs::path& b) {
+  std::error_code absent;
+  return equivalent(a, b, absent);
 }
 
-model::Config read_config(const fs::path& path, const Notify& notify) {
-  const std::string contents = read_text(path);
-  return model::parse_config(contents, path.string(), notify);
+bool holds_adapter(const fs::path& folder) { return exists(folder / formats::kAdapterConfigFile); }
+
+ModelSource open_folder(const std::string& name, const fs::path& folder, const Context& context) {
+  const fs::path config = folder / formats::kConfigFile;
+  if (!exists(config) && holds_adapter(folder)) {
+    throw Error(
+        "{}: is a LoRA adapter, not a whole model; give the run's folder, which has it merged in, "
+        "or to generate or chat, give its base as --model and {} as --adapter",
+        name, folder.string());
+  }
+  if (!exists(config)) {
+    throw Error("{}: has no {}; give a Hugging Face folder, or a run that has saved", name,
+                formats::kConfigFile);
+  }
+  if (holds_adapter(folder) && !context.resumes && !same_file(folder, context.adapter)) {
+    throw Error(
+        "{}: holds an adapter beside the model, which transformers would apply; to generate or "
+        "chat with it, add --adapter {}, or for the model alone, move {} away",
+        name, folder.string(), formats::kAdapterConfigFile);
+  }
+  return {name, model::parse_config(read_text(config), config.string()), folder};
 }
 
 // The config comes first, so that a model which propane cannot run costs no more than that.
-ModelSource download(const std::string& name, const Notify& notify, ModelSource::Need need) {
+ModelSource download(const std::string& name, const Notify& notify, const Context& context) {
   const auto repository = std::make_shared<formats::hub::Repository>(name, notify);
-  const fs::path folder = repository->fetch_config();
-  ModelSource source{name, read_config(folder / formats::kConfigFile, notify), folder};
-  if (need == ModelSource::Need::kTokenizer) repository->fetch_tokenizer();
+  ModelSource source = open_folder(name, repository->fetch_config(), context);
+  if (context.need == ModelSource::Need::kTokenizer) repository->fetch_tokenizer();
   source.pending_download = [repository] { repository->fetch_weights(); };
   return source;
+}
+
+ModelSource find_source(const std::string& name, const Notify& notify, const Context& context) {
+  const fs::path path = name;
+  if (const std::optional<model::Config> preset = model::find_preset(name)) {
+    if (!context.resumes && (is_regular_file(path) || exists(path / formats::kConfigFile))) {
+      throw Error(
+          "--model {0}: names both a preset and a saved model; give ./{0} for the saved model, or "
+          "rename it to use the preset",
+          name);
+    }
+    return {name, *preset};
+  }
+  if (!exists(path) && formats::hub::is_repository_name(name)) {
+    return download(name, notify, context);
+  }
+  if (!exists(path)) refuse_missing(name);
+  if (is_directory(path)) return open_folder(name, path, context);
+  if (extension_of(path) == ".json") {
+    return {name, model::parse_new_config(read_text(path), name, !context.resumes)};
+  }
+  formats::FlatModel model = formats::open_model_file(path, notify);
+  return {.name = name,
+          .config = model.config,
+          .file = path,
+          .stored = std::make_shared<formats::StoredWeights>(std::move(model.weights))};
+}
+
+// An adapter's folder, after the run that holds it, since a run keeps its tokenizer at the top.
+std::vector<fs::path> folders_of(const fs::path& adapter) {
+  if (adapter.empty()) return {};
+  const fs::path above = adapter / "..";
+  if (same_file(above / "adapter", adapter) && exists(above / "metrics.jsonl")) {
+    return {above, adapter};
+  }
+  return {adapter};
+}
+
+// A saved tokenizer brings all of its settings and templates, so none of the earlier ones stay.
+void overlay(formats::Files own, formats::Files& files) {
+  if (own.contains("tokenizer_config.json")) {
+    std::erase_if(files, [](const auto& file) {
+      return file.first != "tokenizer.json" && file.first != formats::kGenerationFile;
+    });
+  }
+  own.merge(files);
+  files = std::move(own);
 }
 
 std::shared_ptr<const formats::StoredWeights> stored_weights(const ModelSource& source) {
@@ -64,32 +129,27 @@ std::shared_ptr<const formats::StoredWeights> stored_weights(const ModelSource& 
              formats::open_hf_weights(source.folder.value(), source.config, model.parameters()));
 }
 
-bool has_learned_positions(const model::Config& config) {
-  return config.architecture == model::Architecture::kGpt2;
-}
-
 }  // namespace
 
 ModelSource ModelSource::find(const std::string& name, const Notify& notify, Need need) {
-  const fs::path path = name;
-  if (const std::optional<model::Config> preset = model::find_preset(name)) {
-    if (is_directory(path)) {
-      notify(fmt::format("--model {0} is the preset; for the folder, give ./{0}", name));
-    }
-    return {name, *preset};
+  return find_source(name, notify, {.need = need});
+}
+
+ModelSource ModelSource::find_for_run(const std::string& name, bool resumes, const Notify& notify) {
+  ModelSource source = find_source(name, notify, {.resumes = resumes});
+  if (const std::vector<std::string> fields = model::dropout_fields(source.config);
+      !fields.empty()) {
+    notify(fmt::format("{}: propane trains without dropout, whatever is in {}", name,
+                       fmt::join(fields, ", ")));
   }
-  if (!exists(path) && formats::hub::is_repository_name(name)) return download(name, notify, need);
-  if (!exists(path)) refuse_missing(name);
-  if (is_directory(path)) {
-    if (!exists(path / formats::kConfigFile)) refuse_folder(name);
-    return {name, read_config(path / formats::kConfigFile, notify), path};
-  }
-  if (extension_of(path) == ".json") return {name, read_config(path, notify)};
-  formats::FlatModel model = formats::open_model_file(path, notify);
-  return {.name = name,
-          .config = model.config,
-          .file = path,
-          .stored = std::make_shared<formats::StoredWeights>(std::move(model.weights))};
+  return source;
+}
+
+ModelSource ModelSource::find_with_adapter(const std::string& name, const fs::path& adapter,
+                                           const Notify& notify) {
+  ModelSource source = find_source(name, notify, {.adapter = adapter});
+  source.adapter = adapter;
+  return source;
 }
 
 Frozen ModelSource::weights(uint64_t seed) const {
@@ -138,15 +198,26 @@ std::vector<fs::path> ModelSource::paths() const {
 }
 
 fs::path ModelSource::tokenizer_path() const {
-  if (folder) return *folder / "tokenizer.json";
-  return file ? formats::find_tokenizer_bin(*file, config.vocab_size).value_or("") : "";
+  fs::path path = folder ? *folder / "tokenizer.json" : "";
+  if (file) path = formats::find_tokenizer_bin(*file, config.vocab_size).value_or("");
+  for (const fs::path& place : folders_of(adapter)) {
+    if (exists(place / "tokenizer.json")) path = place / "tokenizer.json";
+  }
+  return path;
 }
 
 formats::Files ModelSource::tokenizer_files() const {
-  if (folder) return formats::read_tokenizer_files(*folder);
-  const fs::path path = tokenizer_path();
-  if (path.empty()) return {};
-  return formats::convert_tokenizer_bin(MappedFile(path).bytes(), path.string(), config.vocab_size);
+  formats::Files files;
+  if (folder) {
+    files = formats::read_tokenizer_files(*folder);
+  } else if (const fs::path path = tokenizer_path(); path.extension() == ".bin") {
+    files =
+        formats::convert_tokenizer_bin(MappedFile(path).bytes(), path.string(), config.vocab_size);
+  }
+  for (const fs::path& place : folders_of(adapter)) {
+    overlay(formats::read_tokenizer_files(place), files);
+  }
+  return files;
 }
 
 void ModelSource::load(uint64_t seed, runtime::TensorSet& weights) const {
@@ -161,7 +232,7 @@ int64_t ModelSource::sequence_length(std::optional<int64_t> asked, const Notify&
                                      std::string_view flag) const {
   const int64_t length = asked.value_or(std::min(kDefaultSequenceLength, config.max_positions));
   if (length <= config.max_positions) return length;
-  if (has_learned_positions(config)) {
+  if (config.architecture == model::Architecture::kGpt2) {
     throw Error("{0} {1}: {2} has learned positions for only {3} tokens; give {3} or fewer", flag,
                 length, name, config.max_positions);
   }
@@ -170,26 +241,6 @@ int64_t ModelSource::sequence_length(std::optional<int64_t> asked, const Notify&
                        config.max_positions, name));
   }
   return length;
-}
-
-void ModelSource::check_generation(int64_t prompt_tokens, int64_t max_tokens, int64_t context,
-                                   const Notify& notify) const {
-  const int64_t limit = config.max_positions;
-  if (const int64_t seen = context > 0 ? context : limit; prompt_tokens > seen) {
-    throw Error("--prompt: has {} tokens, and {} is {}; shorten it{}", prompt_tokens,
-                context > 0 ? "--context" : "the model's context", seen,
-                seen < limit ? ", or raise --context" : "");
-  }
-  if (prompt_tokens + max_tokens <= limit || (context > 0 && context <= limit)) return;
-  if (has_learned_positions(config)) {
-    throw Error(
-        "--max-tokens {0}: with the prompt's {1}, that is more than the {2} positions that {3} "
-        "has learned; ask for fewer, or add --context {2}",
-        max_tokens, prompt_tokens, limit, name);
-  }
-  if (context > 0) return;
-  notify(fmt::format("{0} was made for {1} tokens; to stay within them, add --context {1}", name,
-                     limit));
 }
 
 }  // namespace propane::api

@@ -21,6 +21,7 @@ struct ModelSource {
   model::Config config;
   std::optional<std::filesystem::path> folder;  // Of a Hugging Face model.
   std::optional<std::filesystem::path> file;    // A llama2.c model or a maderix/ANE checkpoint.
+  std::filesystem::path adapter;  // Or empty. Its tokenizer's files take the place of the model's.
   // Mapped and checked when they are first needed. Not for callers.
   mutable std::shared_ptr<const formats::StoredWeights> stored;
   mutable std::function<void()> pending_download;
@@ -32,6 +33,12 @@ struct ModelSource {
   // Reads the config alone. Throws Error.
   static ModelSource find(const std::string& name, const Notify& notify,
                           Need need = Need::kTokenizer);
+  // For training. With `resumes`, a checkpoint settles which model is meant, so nothing is refused
+  // for being in doubt.
+  static ModelSource find_for_run(const std::string& name, bool resumes, const Notify& notify);
+  // For generating with `--adapter`, which may be empty.
+  static ModelSource find_with_adapter(const std::string& name,
+                                       const std::filesystem::path& adapter, const Notify& notify);
 
   [[nodiscard]] bool is_random() const { return !folder && !file; }
   // The weights of build_decoder(config), with config.residual_scale taken out of trained ones so
@@ -59,9 +66,6 @@ struct ModelSource {
   // `--seq-len`, or its default. Throws Error past the end of learned positions.
   [[nodiscard]] int64_t sequence_length(std::optional<int64_t> asked, const Notify& notify,
                                         std::string_view flag = "--seq-len") const;
-  // The same check for `generate`, whose flags these are.
-  void check_generation(int64_t prompt_tokens, int64_t max_tokens, int64_t context,
-                        const Notify& notify) const;
 };
 
 }  // namespace propane::api

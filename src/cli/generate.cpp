@@ -28,8 +28,7 @@ ExitStatus run(const GenerateOptions& options) {
                            if (!options.json) print_text(std::exchange(prompt, "") + piece);
                          }});
   if (options.json) {
-    JsonObject json = describe(result);
-    print_result(add_devices(json, result.devices).line() + "\n");
+    print_json(describe(result), result.devices);
     return kDone;
   }
   print_result("\n");

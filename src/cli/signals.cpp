@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <csignal>
+#include <mutex>
 #include <thread>
 
 #include "cli/command.h"
@@ -14,6 +15,8 @@ namespace {
 std::atomic<bool> deferred = false;
 std::atomic<bool> requested = false;
 std::atomic<bool> catching = false;
+std::mutex exiting;
+std::function<void()> before_exit;
 
 // Takes the signal's default action. For SIGTSTP, it returns once the job is continued.
 void let_through(int number) {
@@ -33,7 +36,11 @@ void await_signals(sigset_t signals, StepAside step_aside) {
       step_aside([number] { let_through(number); });
       continue;
     }
-    if (!deferred) _exit(kInterrupted);
+    if (!deferred) {
+      const std::lock_guard lock(exiting);
+      if (before_exit) before_exit();
+      _exit(kInterrupted);
+    }
     requested = true;
   }
 }
@@ -67,6 +74,16 @@ void defer_signals() {
 }
 
 bool stop_requested() { return requested; }
+
+BeforeSignalExit::BeforeSignalExit(std::function<void()> action) {
+  const std::lock_guard lock(exiting);
+  before_exit = std::move(action);
+}
+
+BeforeSignalExit::~BeforeSignalExit() {
+  const std::lock_guard lock(exiting);
+  before_exit = nullptr;
+}
 
 CatchInterrupt::CatchInterrupt() { catching = true; }
 

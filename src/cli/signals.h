@@ -15,6 +15,15 @@ void exit_on_signal(StepAside step_aside = nullptr);
 void defer_signals();
 bool stop_requested();
 
+// While one lives, `action` runs, on another thread, before a signal ends the program.
+class BeforeSignalExit {
+ public:
+  explicit BeforeSignalExit(std::function<void()> action);
+  ~BeforeSignalExit();
+  BeforeSignalExit(const BeforeSignalExit&) = delete;
+  BeforeSignalExit& operator=(const BeforeSignalExit&) = delete;
+};
+
 // While one lives, the first Ctrl-C only makes caught() true. After exit_on_signal().
 class CatchInterrupt {
  public:

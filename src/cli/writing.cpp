@@ -24,21 +24,22 @@ void print_text(std::string_view text) {
   print_result(is_file ? std::string(text) : text::printable(text));
 }
 
-JsonObject describe(const api::GenerateResult& result) {
+JsonValue describe(const api::GenerateResult& result) {
   const int64_t made = std::ssize(result.ids);
-  return JsonObject()
-      .add("ids", result.ids)
-      .add("text", result.text)
-      .add("finish", name_of(result.finish))
-      .add("prompt_ids", result.prompt_ids)
-      .add("tokens_per_s", rate(made, result.seconds))
-      .add("prefill_tokens_per_s",
-           rate(std::ssize(result.prompt_ids) - result.reused_tokens, result.prompt_seconds))
-      .add("decode_tokens_per_s", rate(made - 1, result.seconds - result.prompt_seconds));
+  return {{"ids", result.ids},
+          {"text", result.text},
+          {"finish", name_of(result.finish)},
+          {"prompt_ids", result.prompt_ids},
+          {"tokens_per_s", rate(made, result.seconds)},
+          {"prefill_tokens_per_s",
+           rate(std::ssize(result.prompt_ids) - result.reused_tokens, result.prompt_seconds)},
+          {"decode_tokens_per_s", rate(made - 1, result.seconds - result.prompt_seconds)}};
 }
 
-JsonObject& add_devices(JsonObject& json, const api::DeviceNames& devices) {
-  return json.add("device", devices.decode).add("prefill_device", devices.prefill);
+void print_json(JsonValue json, const api::DeviceNames& devices) {
+  json["device"] = devices.decode;
+  json["prefill_device"] = devices.prefill;
+  print_result(json_line(json) + "\n");
 }
 
 std::string summarize(const api::GenerateResult& result) {

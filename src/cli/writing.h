@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "api/generate.h"
-#include "base/json.h"
+#include "base/json_writer.h"
 
 namespace propane::cli {
 
@@ -13,8 +13,9 @@ namespace propane::cli {
 // pipe may end at a terminal.
 void print_text(std::string_view text);
 
-JsonObject describe(const api::GenerateResult& result);
-JsonObject& add_devices(JsonObject& json, const api::DeviceNames& devices);
+JsonValue describe(const api::GenerateResult& result);
+// Prints `json` on a line, with the devices added.
+void print_json(JsonValue json, const api::DeviceNames& devices);
 // "12 tokens, 30.5 tokens/s on cpu"
 std::string summarize(const api::GenerateResult& result);
 

@@ -7,8 +7,8 @@
 #include <charconv>
 #include <cmath>
 #include <memory>
-#include <numeric>
 
+#include "base/edit_distance.h"
 #include "base/error.h"
 #include "base/read_double.h"
 
@@ -25,19 +25,6 @@ template <class T>
     bounds = fmt::format(" of {} or more", range.low);
   }
   throw Error("'{}' is not allowed; give {}{}", text, kind, bounds);
-}
-
-size_t edit_distance(std::string_view a, std::string_view b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : a) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 1; j < row.size(); ++j) {
-      const size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
-      diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
-    }
-  }
-  return row.back();
 }
 
 }  // namespace

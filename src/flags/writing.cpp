@@ -22,22 +22,43 @@ void add_phase_devices(Command& command, api::LoadOptions& options) {
   }
 }
 
-void add_writing(Command& command, api::WritingOptions& options) {
-  generate::Settings& settings = options.settings;
-  command.integer("--max-tokens", settings.max_tokens, {0, kMaxSequence}, "The most tokens to add");
-  command.number("--temperature,--temp", settings.temperature, {0, 1e6}, "0 is greedy");
-  command.integer("--top-k", settings.top_k, {.low = 0},
-                  "Draw only from so many of the likeliest tokens; 0 for all");
-  command.number("--top-p", settings.top_p, {0, 1},
-                 "Draw only from the likeliest tokens that reach this probability");
+void add_writing(Command& command, api::WritingOptions& options, int64_t default_max_tokens) {
+  generate::Request& request = options.request;
+  const auto models_or = [](auto value) { return fmt::format("the model's, or else {}", value); };
+  const generate::Settings usual;
+  command.integer("--max-tokens", request.max_tokens, {0, kMaxSequence}, "The most tokens to add")
+      .default_text = models_or(default_max_tokens);
+  command
+      .number("--temperature,--temp", request.temperature, {0, generate::kMostTemperature},
+              "0 is greedy")
+      .default_text = models_or(usual.temperature);
+  command
+      .integer("--top-k", request.top_k, {.low = 0},
+               "Draw only from so many of the likeliest tokens; 0 for all")
+      .default_text = models_or(usual.top_k);
+  command
+      .number("--top-p", request.top_p, {0, 1},
+              "Draw only from the likeliest tokens that reach this probability")
+      .default_text = models_or(usual.top_p);
+  command
+      .number("--min-p", request.min_p, {0, 1},
+              "Draw only from tokens with at least this share of the likeliest's probability")
+      .default_text = models_or(usual.min_p);
+  command
+      .number("--repetition-penalty", request.repetition_penalty,
+              {generate::kLeastPenalty, generate::kMostPenalty},
+              "Above 1, makes the tokens so far less likely")
+      .default_text = models_or(usual.repetition_penalty);
+  command.toggle("--no-generation-config", options.generation_config,
+                 "Ignore the model's own settings for sampling and length", false);
   command
       .custom("--stop", "TEXT", "End before this text; may be given more than once",
-              [&options](const std::string& text) {
+              [&request](const std::string& text) {
                 if (text.empty()) throw Error("is empty; give the text to stop at");
-                options.stops.push_back(checked_text(text));
+                request.stops.push_back(checked_text(text));
               })
       .repeats = true;
-  add_seed(command, settings.seed);
+  add_seed(command, request.seed);
   command.path("--adapter", options.adapter, "A LoRA adapter for the model, from peft or propane")
       .value_name = "DIR";
   add_tokenizer(command, options.tokenizer);
@@ -49,9 +70,11 @@ void add_generate_flags(Command& command, api::GenerateOptions& options) {
   add_model(command, options.model);
   command.text("--prompt", options.prompt,
                "The text to continue (default: the model's BOS, or else a line end)");
-  command.integer("--context", options.settings.context, {0, kMaxSequence},
-                  "The most tokens that the model sees, such as its --seq-len; 0 for all");
-  add_writing(command, options);
+  command
+      .integer("--context", options.context, {0, kMaxSequence},
+               "The most tokens that the model sees; past them it forgets the oldest")
+      .default_text = "the model's limit, at which the text ends";
+  add_writing(command, options, api::kDefaultNewTokens);
 }
 
 std::string checked_text(std::string text) {

@@ -81,8 +81,12 @@ int64_t gguf_file_type(GgmlType type) {
   return 0;
 }
 
+bool has_yarn(const model::Config& config) {
+  return config.rope_scaling.blend == graph::RopeScaling::Blend::kYarn;
+}
+
 bool has_llama3_rope(const model::Config& config) {
-  return config.rope_scaling.original_positions != 0;
+  return config.rope_scaling.original_positions != 0 && !has_yarn(config);
 }
 
 void add_sizes(const model::Config& config, GgufHeader& header) {
@@ -106,8 +110,12 @@ void add_sizes(const model::Config& config, GgufHeader& header) {
   header.add_count(key("rope.dimension_count"), config.head_dim);
   header.add_number(key("rope.freq_base"), config.rope_base);
   if (!has_llama3_rope(config) && config.rope_scaling.factor != 1) {
-    header.add_text(key("rope.scaling.type"), "linear");
+    header.add_text(key("rope.scaling.type"), has_yarn(config) ? "yarn" : "linear");
     header.add_number(key("rope.scaling.factor"), config.rope_scaling.factor);
+  }
+  if (has_yarn(config)) {
+    header.add_count(key("rope.scaling.original_context_length"),
+                     config.rope_scaling.original_positions);
   }
 }
 
@@ -224,6 +232,10 @@ void check_gguf_holds(const model::Config& config, const std::string& source) {
     throw Error("{}: llama.cpp's {} does not have {}; use --format hf", source,
                 gguf_architecture(config.architecture), field);
   };
+  const graph::RopeScaling& scaling = config.rope_scaling;
+  refuse_if(has_yarn(config) &&
+                scaling != graph::RopeScaling::yarn(scaling.factor, scaling.original_positions),
+            "YaRN with its own attention_factor, mscale, beta_fast, beta_slow or truncate");
   if (config.architecture == Architecture::kLlama) return;
   refuse_if(has_llama3_rope(config), "the rope_scaling of type llama3");
   refuse_if(config.architecture == Architecture::kQwen3 && config.qkv_bias, "attention_bias");

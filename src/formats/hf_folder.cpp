@@ -7,6 +7,8 @@
 #include "base/atomic_file.h"
 #include "base/error.h"
 #include "base/json.h"
+#include "base/json_writer.h"
+#include "base/text_input.h"
 #include "formats/safetensors.h"
 #include "model/config_json.h"
 
@@ -24,7 +26,7 @@ constexpr auto kFileNames = std::to_array<std::string_view>({
     kWeightsFile, kConfigFile, "tokenizer.json", "tokenizer_config.json", "tokenizer.model",
     "special_tokens_map.json", "added_tokens.json", "vocab.json", "merges.txt",
     "chat_template.jinja",
-    "generation_config.json",  // It names the tokens that end a reply.
+    kGenerationFile,  // It names the tokens that end a reply.
 });
 constexpr auto kTokenizerFileNames = std::span(kFileNames).subspan(2);
 
@@ -162,6 +164,23 @@ void write_transposed(const graph::Parameter& parameter, const model::ReadRows& 
   }
 }
 
+// Older transformers noted where a tokenizer had been loaded from, and people upload what is saved.
+void drop_local_paths(std::string& settings, const std::string& source) {
+  if (settings.find("\"/") == std::string::npos) return;
+  JsonValue fields = JsonValue::object();
+  bool found = false;
+  const Json json = Json::parse(settings, source, "correct the file");
+  for (const std::string& key : json.keys()) {
+    const std::string value = json[key].dump();
+    if ((key.ends_with("_file") || key.ends_with("_path")) && value.starts_with("\"/")) {
+      found = true;
+    } else {
+      fields[key] = JsonValue::parse(value);
+    }
+  }
+  if (found) settings = json_page(fields);
+}
+
 }  // namespace
 
 StoredWeights open_hf_weights(const fs::path& folder, const model::Config& config,
@@ -195,9 +214,18 @@ StoredWeights open_hf_weights(const fs::path& folder, const model::Config& confi
 Files read_tokenizer_files(const std::filesystem::path& folder) {
   Files files;
   for (const std::string_view name : kTokenizerFileNames) {
-    if (!is_present(folder / name)) continue;
-    const MappedFile file(folder / name);
-    files.emplace(name, file.text());
+    const fs::path path = folder / name;
+    if (!is_present(path)) continue;
+    std::string& contents = files[std::string(name)];
+    contents = name == "tokenizer.model" ? std::string(MappedFile(path).text()) : read_text(path);
+    if (name == "tokenizer_config.json") drop_local_paths(contents, path.string());
+  }
+  if (!is_directory(folder / kTemplatesFolder)) return files;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder / kTemplatesFolder)) {
+    const fs::path& path = entry.path();
+    // macOS leaves binary "._" twins on other file systems.
+    if (path.extension() != ".jinja" || path.filename().string().starts_with("._")) continue;
+    files.emplace(kTemplatesFolder / path.filename(), read_text(path));
   }
   return files;
 }
@@ -227,7 +255,10 @@ void write_hf_folder(const fs::path& folder, const model::Config& config,
     }
   }
   // Only now, so that a failure above leaves the folder as it was.
-  for (const auto& [name, contents] : tokenizer) write_file(folder / name, contents);
+  for (const auto& [name, contents] : tokenizer) {
+    make_folder((folder / name).parent_path());
+    write_file(folder / name, contents);
+  }
   write_file(folder / kConfigFile, model::print_config(config, dtype));
   file.commit();
 }

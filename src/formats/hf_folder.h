@@ -14,8 +14,10 @@ namespace propane::formats {
 inline constexpr std::string_view kConfigFile = "config.json";
 inline constexpr std::string_view kWeightsFile = "model.safetensors";
 inline constexpr std::string_view kShardIndexFile = "model.safetensors.index.json";
+inline constexpr std::string_view kGenerationFile = "generation_config.json";
+inline constexpr std::string_view kTemplatesFolder = "additional_chat_templates";
 
-// Contents by name.
+// Contents by their paths within the folder.
 using Files = std::map<std::string, std::string>;
 
 // Maps the folder's weights, in one file or in shards. Throws Error unless they are exactly
@@ -23,10 +25,11 @@ using Files = std::map<std::string, std::string>;
 StoredWeights open_hf_weights(const std::filesystem::path& folder, const model::Config& config,
                               std::span<const graph::Parameter> parameters);
 
-// Those of the files which go with a tokenizer that `folder` has.
+// Reads the files of `folder` that go with a tokenizer. Text comes as UTF-8 with no byte-order
+// mark.
 Files read_tokenizer_files(const std::filesystem::path& folder);
 
-// Every name that write_hf_folder may write, the weights first.
+// Every name that write_hf_folder may write, the weights first, but for kTemplatesFolder's.
 std::span<const std::string_view> hf_file_names();
 
 // Streams `parameters` from `read`, and folds config.residual_scale into them. Each file is

@@ -86,7 +86,7 @@ std::string find_what_llama2c_lacks(const model::Config& config) {
   if (config.heads * config.head_dim != config.dim) {
     return fmt::format("head_dim {}, which is not hidden_size over the heads", config.head_dim);
   }
-  if (config.rope_scaling.factor != 1) return "rope_scaling";
+  if (config.rope_scaling != graph::RopeScaling{}) return "rope_scaling";
   if (config.rope_base != kLlama2cRopeBase) {
     return fmt::format("rope_theta {} (it has {})", config.rope_base, kLlama2cRopeBase);
   }

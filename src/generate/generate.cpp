@@ -12,7 +12,8 @@ int64_t Settings::capacity_for(int64_t prompt_tokens) const {
 
 Generator::Generator(runtime::Decoder& decoder, const Settings& settings)
     : decoder_(decoder),
-      sampler_(settings.temperature, settings.seed, settings.top_k, settings.top_p) {}
+      sampler_(settings.temperature, settings.seed, settings.top_k, settings.top_p, settings.min_p),
+      repetition_penalty_(settings.repetition_penalty) {}
 
 Continuation Generator::run(std::span<const int32_t> prompt, int64_t max_tokens,
                             const OnToken& on_token) {
@@ -34,8 +35,12 @@ Continuation Generator::run(std::span<const int32_t> prompt, int64_t max_tokens,
       cached_.erase(cached_.begin(), cached_.end() - ceil_div(capacity, 2));
       decoder_.reset();
     }
-    const int32_t id =
-        sampler_.pick(decoder_.feed(std::span(cached_).subspan(decoder_.position())));
+    std::span<const float> logits = decoder_.feed(std::span(cached_).subspan(decoder_.position()));
+    if (repetition_penalty_ != 1) {
+      penalize_repeats(logits, cached_, repetition_penalty_, penalized_);
+      logits = penalized_;
+    }
+    const int32_t id = sampler_.pick(logits);
     made.seconds += std::chrono::duration<double>(Clock::now() - start).count();
     if (made.ids.empty()) made.prompt_seconds = made.seconds;
     made.ids.push_back(id);

@@ -15,6 +15,8 @@ struct Settings {
   double temperature = 0.8;
   int64_t top_k = 0;
   double top_p = 1;
+  double min_p = 0;
+  double repetition_penalty = 1;  // For the tokens that the model sees, the prompt's too.
   int64_t seed = 0;
   int64_t context = 0;  // The most tokens that the model sees; 0 for all.
 
@@ -45,6 +47,8 @@ class Generator {
  private:
   runtime::Decoder& decoder_;
   Sampler sampler_;
+  double repetition_penalty_;
+  std::vector<float> penalized_;
   std::vector<int32_t> cached_;
 };
 

@@ -32,8 +32,15 @@ double total_odds(std::span<const Sampler::Candidate> candidates) {
 
 }  // namespace
 
-Sampler::Sampler(double temperature, uint64_t seed, int64_t top_k, double top_p)
-    : temperature_(temperature), top_k_(top_k), top_p_(top_p), rng_(seed, kStream) {}
+void penalize_repeats(std::span<const float> logits, std::span<const int32_t> seen, double penalty,
+                      std::vector<float>& penalized) {
+  const auto by = static_cast<float>(penalty);
+  penalized.assign(logits.begin(), logits.end());
+  for (const int32_t id : seen) penalized[id] = logits[id] < 0 ? logits[id] * by : logits[id] / by;
+}
+
+Sampler::Sampler(double temperature, uint64_t seed, int64_t top_k, double top_p, double min_p)
+    : temperature_(temperature), top_k_(top_k), top_p_(top_p), min_p_(min_p), rng_(seed, kStream) {}
 
 // Tokens that tie with the kth stay too.
 float Sampler::top_k_floor(std::span<const float> logits) {
@@ -70,6 +77,7 @@ std::span<const Sampler::Candidate> Sampler::candidates(std::span<const float> l
     kept_.push_back({static_cast<int32_t>(i), std::exp(static_cast<float>(exponent))});
   }
   if (top_p_ < 1) keep_top_p();
+  std::erase_if(kept_, [&](const Candidate& candidate) { return candidate.odds < min_p_; });
   return kept_;
 }
 

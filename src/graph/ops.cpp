@@ -34,6 +34,21 @@ Shapes same_shape(std::string_view op, const Shapes& in, size_t count) {
   return {in[0]};
 }
 
+// Rises from 0 at the pair that turns high_turns times to 1 at the pair that turns low_turns times.
+double yarn_ramp(const Rope& rope, double pair) {
+  const RopeScaling& scaling = rope.scaling;
+  const auto width = static_cast<double>(rope.head_dim);
+  const auto pair_that_turns = [&](double turns) {
+    const double wavelength = static_cast<double>(scaling.original_positions) / turns;
+    return width / 2 * std::log(wavelength / (2 * std::numbers::pi)) / std::log(rope.base);
+  };
+  double first = pair_that_turns(scaling.high_turns), last = pair_that_turns(scaling.low_turns);
+  // The bound on `last` is the head's width and not its number of pairs, as in transformers.
+  first = std::max(scaling.truncate ? std::floor(first) : first, 0.0);
+  last = std::min(scaling.truncate ? std::ceil(last) : last, width - 1);
+  return (pair - first) / (last == first ? 0.001 : last - first);
+}
+
 }  // namespace
 
 Shapes Input::shapes(const Shapes& in) const {
@@ -105,8 +120,11 @@ std::vector<float> Rope::frequencies() const {
     const double frequency = std::pow(base, -exponent);
     const double turns =
         frequency * static_cast<double>(scaling.original_positions) / (2 * std::numbers::pi);
-    const double kept = std::clamp(
-        (turns - scaling.low_turns) / (scaling.high_turns - scaling.low_turns), 0.0, 1.0);
+    const double blend =
+        scaling.blend == RopeScaling::Blend::kYarn
+            ? 1 - yarn_ramp(*this, static_cast<double>(i))
+            : (turns - scaling.low_turns) / (scaling.high_turns - scaling.low_turns);
+    const double kept = std::clamp(blend, 0.0, 1.0);
     result[i] = static_cast<float>(frequency * (kept + (1 - kept) / scaling.factor));
   }
   return result;

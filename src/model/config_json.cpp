@@ -4,8 +4,11 @@
 #include <array>
 
 #include "base/error.h"
-#include "base/json.h"
+#include "base/json_writer.h"
+#include "base/read_double.h"
+#include "model/config_fields.h"
 #include "model/limits.h"
+#include "model/rope_json.h"
 
 namespace propane::model {
 namespace {
@@ -18,22 +21,21 @@ struct Family {
   int64_t kv_heads;
   int64_t head_dim;
   int64_t max_positions;
+  std::optional<int64_t> bos = std::nullopt;
+  std::optional<int64_t> eos = std::nullopt;
 };
 
 constexpr std::array kFamilies = {
-    Family{Architecture::kLlama, "llama", "LlamaForCausalLM", 0, 0, 2048},
+    Family{Architecture::kLlama, "llama", "LlamaForCausalLM", 0, 0, 2048, 1, 2},
     Family{Architecture::kQwen3, "qwen3", "Qwen3ForCausalLM", 32, 128, 32768},
     Family{Architecture::kQwen2, "qwen2", "Qwen2ForCausalLM", 32, 0, 32768},
-    Family{Architecture::kGpt2, "gpt2", "GPT2LMHeadModel", 0, 0, 1024},
+    Family{Architecture::kGpt2, "gpt2", "GPT2LMHeadModel", 0, 0, 1024, 50256, 50256},
 };
 
-constexpr std::initializer_list<const char*> kGpt2Dropouts = {"attn_pdrop", "embd_pdrop",
-                                                              "resid_pdrop"};
-
-[[noreturn]] void refuse_unimplemented(const Json& field) {
-  field.refuse("which propane does not implement",
-               "use a plain Llama, Qwen2, Qwen3 or GPT-2 model");
-}
+// A save writes these in another form, or they describe the files that were read.
+constexpr auto kFieldsNotKept = std::to_array<std::string_view>(
+    {"rope_parameters", "rope_scaling", "original_max_position_embeddings", "partial_rotary_factor",
+     "dtype", "name_or_path", "transformers_version", "transformers_weights"});
 
 bool is_set(const Json& field) { return !field.is_null() && field.boolean(); }
 
@@ -41,15 +43,19 @@ int64_t size_or(const Json& field, int64_t limit, int64_t fallback) {
   return field.is_null() ? fallback : field.integer(1, limit);
 }
 
-const Family& family_of(const Json& json) {
+const Family& family_of(ConfigFields& json) {
   const Json type = json["model_type"];
   if (type.is_null()) {
     type.refuse("and must name the architecture", R"(give "llama", "qwen2", "qwen3" or "gpt2")");
   }
   for (const Family& family : kFamilies) {
     if (family.model_type != type.string()) continue;
+    // transformers goes by model_type, so a class matters only if it names another task.
     for (const Json& name : json["architectures"].items()) {
-      if (name.string() != family.class_name) refuse_unimplemented(name);
+      const std::string& text = name.string();
+      if (text.find("For") != std::string::npos && !text.ends_with("ForCausalLM")) {
+        refuse_unimplemented(name);
+      }
     }
     return family;
   }
@@ -60,7 +66,7 @@ float fraction_or(const Json& field, double low, double fallback) {
   return static_cast<float>(field.is_null() ? fallback : field.number(low, 1));
 }
 
-void refuse_if_set(const Json& json, std::initializer_list<const char*> names) {
+void refuse_if_set(ConfigFields& json, std::initializer_list<const char*> names) {
   for (const char* name : names) {
     if (is_set(json[name])) refuse_unimplemented(json[name]);
   }
@@ -75,12 +81,37 @@ void refuse_unless(const Json& field, std::initializer_list<std::string_view> al
   refuse_unimplemented(field);
 }
 
-void refuse_other_mathematics(const Json& json, Architecture architecture) {
-  refuse_if_set(json, {"rope_interleaved", "use_sliding_window", "add_cross_attention"});
-  for (const char* name : {"quantization_config", "quantization", "auto_map"}) {
+// A config may make transformers read other files than the usual ones.
+void refuse_other_files(ConfigFields& json) {
+  const Json weights = json["transformers_weights"];
+  if (!weights.is_null() && weights.string() != "model.safetensors") {
+    weights.refuse("and propane reads only model.safetensors or model.safetensors.index.json",
+                   "give the file that name, and remove the field");
+  }
+  if (const Json configs = json["configuration_files"]; !configs.items().empty()) {
+    configs.refuse("and propane reads only config.json", "give the right one that name");
+  }
+}
+
+// Qwen gives a window even when no layer uses it.
+void refuse_qwens_window(ConfigFields& json) {
+  const Json window = json["sliding_window"], first_layer = json["max_window_layers"];
+  if (!is_set(json["use_sliding_window"]) || (window.is_null() && !window.is_absent())) return;
+  if (!json["layer_types"].is_null()) return;  // It has the last word.
+  if ((first_layer.is_null() ? 28 : first_layer.integer()) < json["num_hidden_layers"].integer()) {
+    refuse_unimplemented(json["use_sliding_window"]);
+  }
+}
+
+void refuse_other_mathematics(ConfigFields& json, Architecture architecture) {
+  refuse_if_set(json, {"rope_interleaved", "add_cross_attention", "is_encoder_decoder"});
+  for (const char* name : {"quantization_config", "quantization", "auto_map",
+                           "attention_chunk_size", "kv_sharing_modes"}) {
     if (!json[name].is_null()) refuse_unimplemented(json[name]);
   }
-  if (!json["pruned_heads"].keys().empty()) refuse_unimplemented(json["pruned_heads"]);
+  for (const char* name : {"pruned_heads", "per_layer_config"}) {
+    if (!json[name].keys().empty()) refuse_unimplemented(json[name]);
+  }
   refuse_if_cleared(json["is_causal"]);
   for (const Json& type : json["layer_types"].items()) refuse_unless(type, {"full_attention"});
   if (architecture == Architecture::kGpt2) {
@@ -93,48 +124,13 @@ void refuse_other_mathematics(const Json& json, Architecture architecture) {
   refuse_unless(json["hidden_act"], {"silu", "swish"});
   if (architecture != Architecture::kLlama) {
     refuse_if_set(json, {"mlp_bias", "use_mrope"});
-  } else if (!json["sliding_window"].is_null()) {  // Qwen gives a window even when it uses none.
-    refuse_unimplemented(json["sliding_window"]);
+    return refuse_qwens_window(json);
   }
+  refuse_if_set(json, {"use_sliding_window"});
+  if (!json["sliding_window"].is_null()) refuse_unimplemented(json["sliding_window"]);
 }
 
-graph::RopeScaling read_rope_scaling(const Json& group, int64_t max_positions) {
-  const Json type = group[group["rope_type"].is_null() ? "type" : "rope_type"];
-  refuse_unless(type, {"default", "linear", "llama3"});
-  std::vector<std::string_view> known = {"rope_type", "type", "rope_theta",
-                                         "partial_rotary_factor"};
-  const auto field = [&](const char* name) { return group[known.emplace_back(name)]; };
-  graph::RopeScaling scaling;
-  if (!type.is_null() && type.string() != "default") {
-    scaling.factor = field("factor").number(1e-3, 1e30);
-    const Json original = field("original_max_position_embeddings");  // Unused if linear.
-    if (type.string() == "llama3") {
-      scaling.original_positions = size_or(original, kMaxPositions, max_positions);
-      scaling.low_turns = field("low_freq_factor").number(1e-9, 1e9);
-      scaling.high_turns = field("high_freq_factor").number(1e-9, 1e9);
-      if (scaling.high_turns <= scaling.low_turns) {
-        group["high_freq_factor"].refuse("and must be more than low_freq_factor");
-      }
-    }
-  }
-  for (const std::string& key : group.keys()) {
-    if (std::count(known.begin(), known.end(), key) == 0) refuse_unimplemented(group[key]);
-  }
-  return scaling;
-}
-
-// Version 4 has rope_theta and rope_scaling; version 5 gathers both in rope_parameters.
-void read_rope(const Json& json, Config& config) {
-  const Json group = json[json["rope_scaling"].keys().empty() ? "rope_parameters" : "rope_scaling"];
-  for (const Json& place : {json, json["rope_parameters"], group}) {
-    const Json share = place["partial_rotary_factor"];
-    if (!share.is_null() && share.number() != 1) refuse_unimplemented(share);
-    if (!place["rope_theta"].is_null()) config.rope_base = place["rope_theta"].number(1, 1e15);
-  }
-  config.rope_scaling = read_rope_scaling(group, config.max_positions);
-}
-
-void read_heads(const Json& json, const Family& family, Config& config) {
+void read_heads(ConfigFields& json, const Family& family, Config& config) {
   const Json heads = json["num_attention_heads"];
   config.heads = heads.integer(1, kMaxHeads);
   const Json head_dim = json["head_dim"];
@@ -160,7 +156,7 @@ void read_heads(const Json& json, const Family& family, Config& config) {
   }
 }
 
-SpecialTokens read_special_tokens(const Json& json) {
+SpecialTokens read_special_tokens(ConfigFields& json) {
   // Some converted models have -1 for "none".
   const auto read = [](const Json& id) -> std::optional<int64_t> {
     if (id.is_null() || id.integer(-1, kMaxVocabulary) < 0) return std::nullopt;
@@ -174,7 +170,7 @@ SpecialTokens read_special_tokens(const Json& json) {
   return tokens;
 }
 
-Config read_rotary(const Json& json, const Family& family) {
+Config read_rotary(ConfigFields& json, const Family& family) {
   const bool qwen2 = family.architecture == Architecture::kQwen2;
   Config config{
       .architecture = family.architecture,
@@ -195,10 +191,11 @@ Config read_rotary(const Json& json, const Family& family) {
   return config;
 }
 
-Config read_gpt2(const Json& json, const Family& family) {
+Config read_gpt2(ConfigFields& json, const Family& family) {
   // transformers takes Llama's names too, and lets them win.
   const auto either = [&](const char* own, const char* common) {
-    return json[json[common].is_null() ? own : common];
+    const Json named = json[own];
+    return json[common].is_null() ? named : json[common];
   };
   const Json heads = either("n_head", "num_attention_heads");
   Config config{
@@ -217,94 +214,148 @@ Config read_gpt2(const Json& json, const Family& family) {
     heads.refuse(fmt::format("and {} does not divide n_embd ({})", config.heads, config.dim),
                  "choose a number of heads that does");
   }
+  json["n_ctx"];  // GPT-2's own files have it, though nothing reads it any more.
   config.hidden = size_or(json["n_inner"], 4 * kMaxWidth, 4 * config.dim);
   config.kv_heads = config.heads;
   config.head_dim = config.dim / config.heads;
   return config;
 }
 
-void report_dropout(const Json& json, bool gpt2, const std::string& source, const Notify& notify) {
-  std::string names;
-  for (const char* name : gpt2 ? std::vector(kGpt2Dropouts) : std::vector{"attention_dropout"}) {
-    if (fraction_or(json[name], 0, gpt2 ? 0.1 : 0) == 0) continue;
-    names.append(names.empty() ? "" : ", ").append(name);
+// As a double, 1e-5F would be printed as 9.999999747378752e-06.
+double shortest(float value) { return read_double(fmt::format("{}", value).c_str(), nullptr); }
+
+void print_rotary(const Config& config, JsonValue& json) {
+  json.update({{"hidden_size", config.dim},
+               {"intermediate_size", config.hidden},
+               {"num_hidden_layers", config.layers},
+               {"num_attention_heads", config.heads},
+               {"num_key_value_heads", config.kv_heads},
+               {"head_dim", config.head_dim},
+               {"hidden_act", "silu"},
+               {"max_position_embeddings", config.max_positions},
+               {"rms_norm_eps", shortest(config.norm_epsilon)}});
+  print_rope(config, json);
+  if (config.output_bias) json["attention_bias"] = true;
+  if (config.mlp_bias) json["mlp_bias"] = true;
+}
+
+void print_gpt2(const Config& config, JsonValue& json) {
+  json.update({{"n_embd", config.dim},
+               {"n_inner", config.hidden},
+               {"n_layer", config.layers},
+               {"n_head", config.heads},
+               {"activation_function", "gelu_new"},
+               {"n_positions", config.max_positions},
+               {"n_ctx", config.max_positions},  // Converters still look for it.
+               {"layer_norm_epsilon", shortest(config.norm_epsilon)}});
+}
+
+// The fields that decide what the model computes.
+JsonValue print_mathematics(const Config& config) {
+  const Family& family = *std::ranges::find(kFamilies, config.architecture, &Family::architecture);
+  JsonValue json = {{"architectures", std::vector{family.class_name}},
+                    {"model_type", family.model_type},
+                    {"vocab_size", config.vocab_size}};
+  (config.architecture == Architecture::kGpt2 ? print_gpt2 : print_rotary)(config, json);
+  json["tie_word_embeddings"] = config.tied;
+  json["initializer_range"] = shortest(config.init_std);
+  return json;
+}
+
+JsonValue print_own_fields(const Config& config, DType dtype) {
+  JsonValue json = print_mathematics(config);
+  const SpecialTokens& tokens = config.special_tokens;
+  json["bos_token_id"] = tokens.bos;
+  JsonValue& eos = json["eos_token_id"];
+  if (tokens.eos.size() == 1) eos = tokens.eos[0];
+  if (tokens.eos.size() > 1) eos = tokens.eos;
+  json["pad_token_id"] = tokens.pad;
+  const char* narrow_name = dtype == DType::kF16 ? "float16" : "bfloat16";
+  json["torch_dtype"] = dtype == DType::kF32 ? "float32" : narrow_name;
+  return json;
+}
+
+// People upload what is saved, so a field goes if any string in it is a path on somebody's disk.
+bool holds_local_path(std::string_view value) {
+  return std::ranges::any_of(std::array{R"("/)", R"("~/)", R"(:\\)"}, [&](const char* start) {
+    return value.find(start) != std::string_view::npos;
+  });
+}
+
+// Names that start with an underscore are transformers' notes about one session.
+void keep_other_fields(const Json& json, Config& config) {
+  const JsonValue own = print_own_fields(config, DType::kF32);
+  for (const std::string& key : json.keys()) {
+    if (own.contains(key) || key.starts_with('_') || std::ranges::count(kFieldsNotKept, key) > 0) {
+      continue;
+    }
+    std::string value = json[key].dump();
+    if (!holds_local_path(value)) config.other_fields.emplace(key, std::move(value));
   }
-  if (!names.empty())
-    notify(fmt::format("{}: propane has no dropout, and leaves out {}", source, names));
 }
 
-void print_rotary(const Config& config, JsonObject& json) {
-  json.add("hidden_size", config.dim)
-      .add("intermediate_size", config.hidden)
-      .add("num_hidden_layers", config.layers)
-      .add("num_attention_heads", config.heads)
-      .add("num_key_value_heads", config.kv_heads)
-      .add("head_dim", config.head_dim)
-      .add("hidden_act", "silu")
-      .add("max_position_embeddings", config.max_positions)
-      .add("rms_norm_eps", config.norm_epsilon)
-      .add("rope_theta", config.rope_base);
-  const graph::RopeScaling& scaling = config.rope_scaling;
-  if (scaling.original_positions != 0) {
-    json.add("rope_scaling",
-             JsonObject()
-                 .add("rope_type", "llama3")
-                 .add("factor", scaling.factor)
-                 .add("low_freq_factor", scaling.low_turns)
-                 .add("high_freq_factor", scaling.high_turns)
-                 .add("original_max_position_embeddings", scaling.original_positions));
-  } else if (scaling.factor != 1) {
-    json.add("rope_scaling", JsonObject().add("rope_type", "linear").add("factor", scaling.factor));
-  }
-  if (config.output_bias) json.add("attention_bias", true);
-  if (config.mlp_bias) json.add("mlp_bias", true);
-}
-
-void print_gpt2(const Config& config, JsonObject& json) {
-  json.add("n_embd", config.dim)
-      .add("n_inner", config.hidden)
-      .add("n_layer", config.layers)
-      .add("n_head", config.heads)
-      .add("activation_function", "gelu_new")
-      .add("n_positions", config.max_positions)
-      .add("n_ctx", config.max_positions)  // Converters still look for it.
-      .add("layer_norm_epsilon", config.norm_epsilon);
-  for (const char* name : kGpt2Dropouts) json.add(name, 0.0);
-}
-
-}  // namespace
-
-Config parse_config(std::string_view text, const std::string& source, const Notify& notify) {
-  const Json json = Json::parse(text, source, "correct the file");
+Config parse(std::string_view text, const std::string& source, bool is_new, bool refuses_strays) {
+  const Json file = Json::parse(text, source, "correct the file");
+  ConfigFields json(file);
   const Family& family = family_of(json);
   refuse_other_mathematics(json, family.architecture);
   const bool gpt2 = family.architecture == Architecture::kGpt2;
   Config config = gpt2 ? read_gpt2(json, family) : read_rotary(json, family);
   config.init_std = fraction_or(json["initializer_range"], 0, 0.02);
   config.special_tokens = read_special_tokens(json);
-  report_dropout(json, gpt2, source, notify);
+  if (refuses_strays) json.refuse_strays(family.model_type);
+  if (!is_new) {
+    refuse_other_files(json);
+    if (json["bos_token_id"].is_absent()) config.special_tokens.bos = family.bos;
+    if (json["eos_token_id"].is_absent() && family.eos) config.special_tokens.eos = {*family.eos};
+  }
+  keep_other_fields(file, config);
   return config;
 }
 
+}  // namespace
+
+Config parse_config(std::string_view text, const std::string& source) {
+  return parse(text, source, /*is_new=*/false, /*refuses_strays=*/false);
+}
+
+Config parse_new_config(std::string_view text, const std::string& source, bool refuses_strays) {
+  return parse(text, source, /*is_new=*/true, refuses_strays);
+}
+
 std::string print_config(const Config& config, DType dtype) {
-  const Family& family = *std::find_if(kFamilies.begin(), kFamilies.end(), [&](const Family& f) {
-    return f.architecture == config.architecture;
+  JsonValue json = print_own_fields(config, dtype);
+  // An ordered object looks up each key that it is given, which would take quadratic time.
+  auto& fields = json.get_ref<JsonValue::object_t&>();
+  for (const auto& [name, value] : config.other_fields) {
+    fields.emplace_back(name, JsonValue::parse(value));
+  }
+  return json_page(json);
+}
+
+std::vector<std::string> config_differences(const Config& before, const Config& now) {
+  JsonValue was = print_mathematics(before), is = print_mathematics(now), either = was;
+  either.update(is);
+  std::vector<std::string> found;
+  for (const auto& field : either.items()) {
+    const std::string& key = field.key();
+    if (was[key] == is[key]) continue;
+    found.push_back(
+        fmt::format("{} was {} and is now {}", key, json_line(was[key]), json_line(is[key])));
+  }
+  return found;
+}
+
+std::vector<std::string> dropout_fields(const Config& config) {
+  const bool gpt2 = config.architecture == Architecture::kGpt2;
+  std::vector<std::string> names = {"attention_dropout"};
+  if (gpt2) names = {"attn_pdrop", "embd_pdrop", "resid_pdrop"};
+  std::erase_if(names, [&](const std::string& name) {
+    const auto given = config.other_fields.find(name);
+    if (given == config.other_fields.end()) return !gpt2;  // GPT-2's default is 0.1.
+    return given->second == "0" || given->second == "0.0" || given->second == "null";
   });
-  JsonObject json;
-  json.add("architectures", std::vector{family.class_name})
-      .add("model_type", family.model_type)
-      .add("vocab_size", config.vocab_size);
-  (config.architecture == Architecture::kGpt2 ? print_gpt2 : print_rotary)(config, json);
-  const std::vector<int64_t>& eos = config.special_tokens.eos;
-  const std::string eos_text = eos.size() == 1 ? to_json(eos[0]) : to_json(eos);
-  const char* narrow_name = dtype == DType::kF16 ? "float16" : "bfloat16";
-  return json.add("tie_word_embeddings", config.tied)
-      .add("initializer_range", config.init_std)
-      .add("bos_token_id", config.special_tokens.bos)
-      .add_raw("eos_token_id", eos.empty() ? "null" : eos_text)
-      .add("pad_token_id", config.special_tokens.pad)
-      .add("torch_dtype", dtype == DType::kF32 ? "float32" : narrow_name)
-      .page();
+  return names;
 }
 
 }  // namespace propane::model

@@ -95,6 +95,10 @@ Value rotary_attention(const Parts& p, const Scope& s, Value x) {
     q = p.rms_norm(s / "q_norm", q, c.head_dim);
     k = p.rms_norm(s / "k_norm", k, c.head_dim);
   }
+  // Queries take the keys' share of the factor too, since only their products matter.
+  if (const double gain = c.rope_scaling.attention_factor; gain != 1) {
+    q = emit(graph::Scale{static_cast<float>(gain * gain)}, {q});
+  }
   const graph::Rope rope{c.head_dim, c.rope_base, false, c.rope_scaling};
   const Value mixed =
       emit(graph::Attention{c.head_dim}, {emit(rope, {q}), emit(rope, {k}), qkv[2]});

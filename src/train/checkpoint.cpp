@@ -86,11 +86,9 @@ void compare(const Json& header, const Recipe& recipe, const std::string& source
   };
   std::vector<std::string> found = flags("fixed", recipe.fixed);
   if (found.empty()) {
-    const Json saved = config_json(model::parse_config(header["config"].dump(), source));
-    const Json now = config_json(recipe.config);
-    found = differences(saved, now, "the model's ");
-    for (const std::string& key : now.keys()) {  // Such as a RoPE scaling that was not there.
-      if (saved[key].is_absent()) found.push_back(fmt::format("the model's {} is new", key));
+    const model::Config saved = model::parse_config(header["config"].dump(), source);
+    for (const std::string& change : model::config_differences(saved, recipe.config)) {
+      found.push_back("the model's " + change);
     }
   }
   if (!found.empty()) {

@@ -125,5 +125,18 @@ TEST_F(Folder, CarriesOnlyTheTokenizersFiles) {
   EXPECT_EQ(read_tokenizer_files(scratch_.path()), (Files{{"merges.txt", "a b\n"}}));
 }
 
+TEST_F(Folder, CarriesNamedTemplates) {
+  const Files files = {{"additional_chat_templates/tool_use.jinja", "{{ tools }}"}};
+  write_hf_folder(scratch_ / "saved", config_, {}, nullptr, files);
+  scratch_.write("saved/additional_chat_templates/notes.txt", "Not a template");
+  EXPECT_EQ(read_tokenizer_files(scratch_ / "saved"), files);
+}
+
+TEST_F(Folder, LeavesLocalPathsOutOfTheTokenizersSettings) {
+  scratch_.write("tokenizer_config.json", R"({"name_or_path": "/home/ann/m", "eos_token": "/"})");
+  EXPECT_EQ(read_tokenizer_files(scratch_.path()).at("tokenizer_config.json"),
+            "{\n  \"eos_token\": \"/\"\n}\n");
+}
+
 }  // namespace
 }  // namespace propane::formats

@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 
+#include "generate/generation_config.h"
 #include "generate/sampler.h"
 #include "model/decoder.h"
 #include "model/weights.h"
@@ -34,8 +35,9 @@ TEST(Sampler, FollowsTheSoftmaxAtItsTemperature) {
   EXPECT_TRUE(test::refuses([&] { sampler.pick(std::array{1.0F, NAN}); }, "not finite"));
 }
 
-Ids kept(std::span<const float> logits, double temperature, int64_t top_k, double top_p) {
-  Sampler sampler(temperature, 0, top_k, top_p);
+Ids kept(std::span<const float> logits, double temperature, int64_t top_k, double top_p,
+         double min_p = 0) {
+  Sampler sampler(temperature, 0, top_k, top_p, min_p);
   Ids ids;
   for (const Sampler::Candidate& candidate : sampler.candidates(logits))
     ids.push_back(candidate.id);
@@ -55,9 +57,60 @@ TEST(Sampler, KeepsTheTopKAndThenTheTopP) {
   EXPECT_EQ(kept(logits, 1, 2, 0.66), Ids{1}) << "8 of the 12 that top-k left";
   EXPECT_EQ(kept(logits, 0.5, 0, 0.71), Ids{1}) << "64 of 89 at this temperature";
   EXPECT_EQ(kept(std::array{1.0F, 1.0F, 1.0F}, 1, 0, 0).size(), 1);
+  EXPECT_EQ(kept(logits, 1, 0, 1, 0.3), (Ids{1, 3}));
+  EXPECT_EQ(kept(logits, 0.5, 0, 1, 0.3), Ids{1}) << "16 to 64 at this temperature";
 }
 
-class Decoding : public testing::Test {
+TEST(Sampler, PenalizesEachSeenTokenOnce) {
+  std::vector<float> penalized;
+  penalize_repeats(std::array{4.0F, -4.0F, 4.0F}, Ids{0, 1, 0}, 2, penalized);
+  EXPECT_EQ(penalized, (std::vector{2.0F, -8.0F, 4.0F}));
+}
+
+Decoding choose(const std::string& fields, const Request& request = {}) {
+  return choose_decoding(request, Json::parse("{" + fields + "}", "file", "correct it"), 256);
+}
+
+TEST(GenerationConfig, GivesWhatNoFlagDoes) {
+  const std::string qwen = R"("do_sample": true, "temperature": 0.7, "top_k": 20, "top_p": 0.8,
+      "min_p": 0.1, "repetition_penalty": 1.1, "max_new_tokens": 2048, "stop_strings": "x")";
+  const auto values = [](const Decoding& decoding) {
+    const Settings& s = decoding.settings;
+    return std::tuple(s.temperature, s.top_k, s.top_p, s.min_p, s.repetition_penalty, s.max_tokens);
+  };
+  EXPECT_EQ(values(choose(qwen)), std::tuple(0.7, 20, 0.8, 0.1, 1.1, 2048));
+  EXPECT_EQ(values(choose(qwen, {.max_tokens = 3, .top_k = 0, .repetition_penalty = 1})),
+            std::tuple(0.7, 0, 0.8, 0.1, 1, 3));
+  EXPECT_EQ(choose(qwen).stops, std::vector<std::string>{"x"});
+  EXPECT_EQ(choose(qwen, {.stops = {"y"}}).stops, std::vector<std::string>{"y"});
+  EXPECT_EQ(values(choose(R"("eos_token_id": 2)")), std::tuple(0.8, 0, 1, 0, 1, 256));
+  EXPECT_EQ(values(choose(R"("do_sample": true)")), std::tuple(1, 50, 1, 0, 1, 256));
+}
+
+TEST(GenerationConfig, IsGreedyWithoutDoSampleUnlessAFlagSamples) {
+  EXPECT_EQ(choose(R"("temperature": 0.6)").settings.temperature, 0);
+  EXPECT_EQ(choose(R"("do_sample": false)").settings.temperature, 0);
+  EXPECT_EQ(choose(R"("temperature": 0.6)", {.top_p = 0.9}).settings.temperature, 0.6);
+}
+
+TEST(GenerationConfig, CountsThePromptInMaxLength) {
+  EXPECT_EQ(choose(R"("max_length": 30)").max_tokens_after(10), 20);
+  EXPECT_EQ(choose(R"("max_length": 4096)").max_tokens_after(10), 256);
+  EXPECT_EQ(choose(R"("max_length": 30)", {.max_tokens = 99}).max_tokens_after(10), 99);
+  EXPECT_EQ(choose(R"("max_length": 20)").max_tokens_after(10), 256) << "an old default";
+}
+
+TEST(GenerationConfig, RefusesOnlyWhatWouldChangeTheText) {
+  EXPECT_TRUE(test::refuses([] { choose(R"("num_beams": 4)"); }, "num_beams is 4"));
+  EXPECT_TRUE(test::refuses([] { choose(R"("suppress_tokens": [3])"); }, "--no-generation-config"));
+  EXPECT_TRUE(test::refuses([] { choose(R"("do_sample": true, "top_p": 7)"); }, "top_p is 7"));
+  const std::string typical = R"("do_sample": true, "typical_p": 0.5)";
+  EXPECT_TRUE(test::refuses([&] { choose(typical); }, "typical_p is 0.5"));
+  EXPECT_NO_THROW(choose(typical, {.temperature = 0}));
+  EXPECT_NO_THROW(choose(R"("num_beams": 1, "typical_p": 1.0, "bad_words_ids": null)"));
+}
+
+class Generating : public testing::Test {
  protected:
   static model::Config config() {
     model::Config config = test::small_config();
@@ -67,7 +120,7 @@ class Decoding : public testing::Test {
     return config;
   }
 
-  Decoding() { model::initialize(config(), model_.parameters(), 1, weights_.all()); }
+  Generating() { model::initialize(config(), model_.parameters(), 1, weights_.all()); }
 
   Ids run(const Ids& prompt, const Settings& settings) {
     runtime::Decoder decoder(model_, weights_, settings.capacity_for(std::ssize(prompt)));
@@ -84,7 +137,7 @@ class Decoding : public testing::Test {
   runtime::TensorSet weights_{model_.parameters()};
 };
 
-TEST_F(Decoding, WithTheCacheEqualsAfresh) {
+TEST_F(Generating, WithTheCacheEqualsAfresh) {
   Ids tokens = {3, 200, 17, 17, 90};
   for (const int32_t id : run(tokens, {.max_tokens = 70, .temperature = 0})) {
     ASSERT_EQ(id, next_afresh(tokens)) << "at " << tokens.size();
@@ -93,7 +146,7 @@ TEST_F(Decoding, WithTheCacheEqualsAfresh) {
   EXPECT_EQ(tokens.size(), 75);
 }
 
-TEST_F(Decoding, StartsAgainFromHalfOfAFullContext) {
+TEST_F(Generating, StartsAgainFromHalfOfAFullContext) {
   Ids tokens = {9, 8, 7, 6, 5, 4, 3, 2};
   const Ids made = run(tokens, {.max_tokens = 6, .temperature = 0, .context = 6});
   const std::array<size_t, 6> seen = {6, 3, 4, 5, 6, 3};
@@ -103,7 +156,7 @@ TEST_F(Decoding, StartsAgainFromHalfOfAFullContext) {
   }
 }
 
-TEST_F(Decoding, ReadsOnlyWhatAPromptDoesNotShareWithTheLast) {
+TEST_F(Generating, ReadsOnlyWhatAPromptDoesNotShareWithTheLast) {
   const Settings greedy{.max_tokens = 5, .temperature = 0};
   runtime::Decoder decoder(model_, weights_, 40);
   Generator generator(decoder, greedy);
@@ -124,7 +177,7 @@ TEST_F(Decoding, ReadsOnlyWhatAPromptDoesNotShareWithTheLast) {
   EXPECT_EQ(reused(prompt), 0);
 }
 
-TEST_F(Decoding, RepeatsForOneSeedOnly) {
+TEST_F(Generating, RepeatsForOneSeedOnly) {
   const Ids first = run({1}, {.max_tokens = 20, .temperature = 1, .seed = 1});
   EXPECT_EQ(run({1}, {.max_tokens = 20, .temperature = 1, .seed = 1}), first);
   EXPECT_NE(run({1}, {.max_tokens = 20, .temperature = 1, .seed = 2}), first);

@@ -12,14 +12,18 @@
 namespace propane::model {
 namespace {
 
+using test::mentions;
 using test::refuses;
 
 // Of two fields with one name, the last holds.
-Config parse_with(const std::string& fields, const Notify& notify = ignore_notice) {
-  return parse_config(R"({"model_type": "llama", "vocab_size": 99, "hidden_size": 72,
-      "intermediate_size": 100, "num_hidden_layers": 3, "num_attention_heads": 9)" +
-                          (fields.empty() ? "" : ", " + fields) + "}",
-                      "config.json", notify);
+std::string llama_with(const std::string& fields) {
+  return R"({"model_type": "llama", "vocab_size": 99, "hidden_size": 72, "intermediate_size": 100,
+      "num_hidden_layers": 3, "num_attention_heads": 9)" +
+         (fields.empty() ? "" : ", " + fields) + "}";
+}
+
+Config parse_with(const std::string& fields) {
+  return parse_config(llama_with(fields), "config.json");
 }
 
 int64_t count_parameters(const Config& config) {
@@ -36,6 +40,12 @@ TEST(Config, TakesTransformersDefaults) {
   EXPECT_EQ(llama.norm_epsilon, 1e-6F);
   EXPECT_EQ(llama.rope_base, 10000);
   EXPECT_FALSE(llama.tied);
+  EXPECT_EQ(llama.special_tokens, (SpecialTokens{.bos = 1, .eos = {2}}));
+  EXPECT_EQ(parse_with(R"("bos_token_id": null, "eos_token_id": null)").special_tokens,
+            SpecialTokens{});
+  EXPECT_EQ(parse_config(R"({"model_type": "gpt2"})", "c").special_tokens,
+            (SpecialTokens{.bos = 50256, .eos = {50256}}));
+  EXPECT_EQ(parse_new_config(llama_with(""), "c").special_tokens, SpecialTokens{});
 
   const Config qwen = parse_with(R"("model_type": "qwen3", "num_attention_heads": 64)");
   EXPECT_EQ(qwen.architecture, Architecture::kQwen3);
@@ -61,7 +71,13 @@ TEST(Config, RefusesWhatItCannotComputeByName) {
       {R"("rope_scaling": {"type": "dynamic", "factor": 2})", "rope_scaling.type"},
       {R"("rope_scaling": {"factor": 2})", "rope_scaling.factor"},
       {R"("rope_scaling": {"type": "linear", "factor": 2, "mscale": 2})", "rope_scaling.mscale"},
-      {R"("rope_parameters": {"rope_type": "yarn"})", "rope_parameters.rope_type"},
+      {R"("rope_parameters": {"rope_type": "longrope"})", "rope_parameters.rope_type"},
+      {R"("rope_parameters": {"rope_type": "yarn"})", "rope_parameters.factor is missing"},
+      {R"("rope_parameters": {"rope_theta": 500}, "rope_scaling": {"type": "yarn", "factor": 2})",
+       "move the fields of rope_scaling into rope_parameters"},
+      {R"("transformers_weights": "averaged.safetensors")", "transformers_weights"},
+      {R"("model_type": "qwen2", "use_sliding_window": true, "max_window_layers": 2)",
+       "use_sliding_window"},
       {R"("model_type": "gpt2", "activation_function": "gelu")", "activation_function"},
       {R"("model_type": "gpt2", "scale_attn_weights": false)", "scale_attn_weights"},
       {R"("model_type": "gpt2", "scale_attn_by_inverse_layer_idx": true)", "by_inverse_layer"},
@@ -89,10 +105,79 @@ TEST(Config, RefusesWhatItCannotComputeByName) {
   EXPECT_TRUE(refuses([] { parse_config(std::string(1'000'000, '['), "c"); }, "nested"));
 }
 
-TEST(Config, SaysThatDropoutIsLeftOut) {
-  std::string said;
-  parse_with(R"("attention_dropout": 0.1)", [&](const std::string& notice) { said = notice; });
-  EXPECT_TRUE(test::mentions(said, "attention_dropout"));
+TEST(Config, GoesByTheModelTypeAndNotByTheClass) {
+  for (const char* name : {"FSDPLlamaForCausalLM", "LLaMAForCausalLM", "LlamaModel"}) {
+    EXPECT_EQ(parse_with(fmt::format(R"("architectures": ["{}"])", name)), parse_with("")) << name;
+  }
+}
+
+TEST(Config, ReadsYarn) {
+  const auto yarn = [](const std::string& inside, const std::string& outside = "") {
+    return parse_with(outside + R"("rope_scaling": {"type": "yarn", "factor": 4)" + inside + "}")
+        .rope_scaling;
+  };
+  EXPECT_EQ(yarn("").original_positions, 2048);
+  EXPECT_DOUBLE_EQ(yarn("").attention_factor, 1 + 0.1 * std::log(4));
+  EXPECT_EQ(yarn(R"(, "mscale": 2, "mscale_all_dim": 2)").attention_factor, 1);
+  const std::string original = R"(, "original_max_position_embeddings": 256)";
+  EXPECT_EQ(yarn(original).original_positions, 256);
+  EXPECT_EQ(yarn(original + R"(, "factor": null)").factor, 8);
+  EXPECT_EQ(yarn(original, R"("original_max_position_embeddings": 32, )").original_positions, 32);
+}
+
+TEST(Config, OfANewModelHasNoFieldThatWouldBeIgnored) {
+  const std::pair<const char*, const char*> cases[] = {
+      {R"("num_kv_heads": 3)", "did you mean num_key_value_heads?"},
+      {R"("tie_word_embedding": true)", "did you mean tie_word_embeddings?"},
+      {R"("RopeTheta": 500)", "did you mean rope_theta?"},
+      {R"("eos_tokn_id": 5)", "did you mean eos_token_id?"},
+      {R"("max_seq_len": 64)", "max_seq_len is 64"},
+      {R"("final_logit_softcapping": 30)", "final_logit_softcapping is 30"},
+      {R"("num_local_experts": 8)", "num_local_experts is 8"},
+      {R"("layer_norm_epsilon": 0.001)", "layer_norm_epsilon is 0.001"},
+      {R"("init_std": 0.1)", "init_std is 0.1"},
+  };
+  for (const auto& bad : cases) {
+    const std::string text = llama_with(bad.first);
+    EXPECT_TRUE(refuses([&] { parse_new_config(text, "c"); }, bad.second));
+    EXPECT_EQ(parse_config(text, "c").kv_heads, 9) << "a trained model is what transformers runs";
+    EXPECT_EQ(parse_new_config(text, "c", /*refuses_strays=*/false).kv_heads, 9);
+  }
+  EXPECT_TRUE(
+      refuses([] { parse_new_config(R"({"model_type": "gpt2", "num_key_value_heads": 4})", "c"); },
+              "a gpt2 has no such field"));
+}
+
+TEST(Config, OfANewModelMayHaveHarmlessExtras) {
+  const std::string text = llama_with(R"("_name_or_path": "a", "use_cache": true, "comment": "b",
+      "pretraining_tp": 1, "is_llama_config": true, "rope_interleaved": false, "dtype": "float16",
+      "attention_dropout": 0.0, "transformers.js_config": {}, "eot_token_id": 4, "top_k": 50,
+      "output_hidden_states": false, "final_logit_softcapping": null, "unsloth_fixed": true)");
+  EXPECT_EQ(config_differences(parse_new_config(text, "c"), parse_with("")).size(), 0);
+}
+
+TEST(Config, KeepsItsOtherFieldsButNoLocalPath) {
+  const Config config = parse_config(R"({"model_type": "gpt2", "attn_pdrop": 0.2, "embd_pdrop": 0,
+      "use_cache": false, "_name_or_path": "a", "trained_on": {"file": "/home/ann/a.txt"}})",
+                                     "c");
+  const std::string saved = print_config(config);
+  EXPECT_TRUE(mentions(saved, R"("attn_pdrop": 0.2)"));
+  EXPECT_TRUE(mentions(saved, R"("use_cache": false)"));
+  for (const char* word : {"resid_pdrop", "_name_or_path", "/home"}) {
+    EXPECT_FALSE(mentions(saved, word));
+  }
+  EXPECT_EQ(dropout_fields(config), (std::vector<std::string>{"attn_pdrop", "resid_pdrop"}));
+  EXPECT_TRUE(dropout_fields(parse_with(R"("attention_dropout": 0.0)")).empty());
+}
+
+// Earlier checkpoints of GPT-2 have a dropout of 0, whatever their model's config has.
+TEST(Config, DiffersOnlyInWhatTheModelComputes) {
+  EXPECT_TRUE(config_differences(parse_config(R"({"model_type": "gpt2", "attn_pdrop": 0.0})", "c"),
+                                 parse_config(R"({"model_type": "gpt2", "attn_pdrop": 0.1})", "c"))
+                  .empty());
+  EXPECT_EQ(config_differences(parse_with(""), parse_with(R"("mlp_bias": true, "vocab_size": 7)")),
+            (std::vector<std::string>{"vocab_size was 99 and is now 7",
+                                      "mlp_bias was null and is now true"}));
 }
 
 TEST(Config, ReadsBackWhatItPrints) {
@@ -103,6 +188,10 @@ TEST(Config, ReadsBackWhatItPrints) {
            R"("model_type": "qwen2", "num_key_value_heads": 3)",
            R"("attention_bias": true, "mlp_bias": true)",
            R"("rope_scaling": {"type": "linear", "factor": 2.5})",
+           R"("rope_scaling": {"type": "yarn", "factor": 4})",
+           R"("rope_scaling": {"type": "yarn", "factor": 4, "beta_fast": 8, "beta_slow": 2,
+               "truncate": false, "mscale": 1, "mscale_all_dim": 0.5})",
+           R"("use_cache": false, "id2label": {"0": "a"})",
            R"("rope_parameters": {"rope_type": "llama3", "factor": 8, "low_freq_factor": 2,
                "high_freq_factor": 3, "original_max_position_embeddings": 64})",
        }) {

@@ -4,8 +4,10 @@ import json
 import os
 import pty
 import select
+import shutil
 import signal
 import subprocess
+import termios
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +16,13 @@ import torch
 import transformers
 from chats import real_template
 from conftest import Propane
-from families import random_model, their_loss, token_file
+from families import POSITIONS, add_fields, random_model, their_loss, token_file
 from peft import LoraConfig, PeftModel, get_peft_model
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 ONE = ("--threads", 1)
 GREEDY = ("--temperature", 0, *ONE)
+BYTES = ("--tokenizer", "bytes")
 PROMPT = "Once upon a tíme, in a land of forty bytes"
 
 
@@ -45,26 +48,72 @@ def save_cycle(folder: Path, text: bytes) -> Path:
 
 
 @pytest.mark.parametrize(
-    ("temperature", "top_k", "top_p"), [(1.0, 7, 1.0), (0.6, 0, 0.5), (2.0, 20, 0.7), (1.0, 0, 0.0)]
+    ("settings", "as_flags"),
+    [
+        ({"temperature": 1.0, "top_k": 7}, True),
+        ({"temperature": 0.6, "top_k": 0, "top_p": 0.5}, True),
+        ({"temperature": 1.0, "top_k": 0, "top_p": 0.0}, True),
+        ({"temperature": 0.7, "top_k": 0, "min_p": 0.2}, True),
+        ({"temperature": 2.0, "top_k": 20, "top_p": 0.7, "min_p": 0.3}, False),
+        ({"temperature": 4.0}, False),  # The top 50 are transformers' default.
+    ],
 )
-def test_draws_from_what_the_warpers_keep(propane, tmp_path, temperature, top_k, top_p):
+def test_draws_from_what_transformers_keeps(propane, tmp_path, settings, as_flags):
     model = random_model("llama2", eos_token_id=None)
     with torch.no_grad():  # With one embedding for every token, the logits never change.
         model.model.embed_tokens.weight[:] = model.model.embed_tokens.weight[0].clone()
-        scores = model(torch.tensor([[0]])).logits[0] / temperature
     model.save_pretrained(tmp_path)
-    if top_k:
-        scores = transformers.TopKLogitsWarper(top_k)(None, scores)
-    odds = transformers.TopPLogitsWarper(top_p)(None, scores).softmax(-1)[0]
+    scores = model.generate(
+        torch.tensor([[0]]),
+        **{"do_sample": True, "max_new_tokens": 1} | settings,
+        output_scores=True,
+        return_dict_in_generate=True,
+    ).scores[0]
+    odds = scores.softmax(-1)[0]
 
     draws = 2000
-    flags = ("--temperature", temperature, "--top-k", top_k, "--top-p", top_p, *ONE)
-    ids = propane.json(
-        "generate", "--model", tmp_path, "--max-tokens", draws, "--context", 16, *flags
-    )["ids"]
+    flags = [*BYTES, "--max-tokens", draws, "--context", 16, *ONE]
+    if as_flags:
+        flags += [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
+    else:
+        add_fields(tmp_path / "generation_config.json", do_sample=True, **settings)
+    ids = propane.json("generate", "--model", tmp_path, *flags)["ids"]
     assert set(ids) == set(odds.nonzero().flatten().tolist())
     shares = torch.bincount(torch.tensor(ids), minlength=len(odds)) / draws
     assert ((shares - odds).abs() <= 4 * (odds * (1 - odds) / draws).sqrt()).all()
+
+
+@pytest.mark.parametrize(
+    ("file", "settings"),
+    [
+        ("generation_config.json", {"repetition_penalty": 1.5, "max_new_tokens": 30}),
+        ("generation_config.json", {"do_sample": True, "top_k": 1, "max_length": 50}),
+        ("config.json", {"temperature": 0.5, "repetition_penalty": 0.7, "max_length": 50}),
+    ],
+)
+def test_a_models_own_settings_write_as_in_transformers(propane, tmp_path, file, settings):
+    random_model("llama2", vocab_size=256, eos_token_id=None).save_pretrained(tmp_path)
+    if file == "config.json":
+        (tmp_path / "generation_config.json").unlink()
+    add_fields(tmp_path / file, **settings)
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+    command = ("generate", "--model", tmp_path, "--prompt", "red red")
+    want = model.generate(torch.tensor([list(b"red red")]))[0, 7:].tolist()
+    assert propane.json(*command, *ONE)["ids"] == want
+
+    plain = propane.json(*command, *GREEDY, "--no-generation-config")["ids"]
+    assert plain == greedy(model, list(b"red red"), POSITIONS - 7, repetition_penalty=1.0)
+
+
+@pytest.mark.parametrize("family", ["llama2", "gpt2"])
+def test_a_text_ends_with_the_models_positions(propane: Propane, tmp_path: Path, family: str):
+    random_model(family, vocab_size=256, eos_token_id=None).save_pretrained(tmp_path)
+    command = ("generate", "--model", tmp_path, *GREEDY, "--max-tokens", 99, "--prompt")
+    done = propane.run(*command, "abcd", "--json")
+    assert len(json.loads(done.stdout)["ids"]) == POSITIONS - 4
+    assert f"add --context {POSITIONS}" in done.stderr
+    assert len(propane.json(*command, "abcd", "--context", POSITIONS)["ids"]) == 99
+    assert "shorten it" in propane.run(*command, "a" * POSITIONS, status=2).stderr
 
 
 def test_streams_whole_characters_and_stops_inside_them(propane: Propane, tmp_path: Path):
@@ -97,7 +146,7 @@ def test_int8_on_the_cpu_stays_near_transformers(propane, tmp_path, family, prec
         "loss"
     ]
     assert 1e-5 < abs(loss - their_loss(model)) < 0.03
-    made = propane.json("generate", *flags, *GREEDY, "--prompt", PROMPT, "--max-tokens", 20)
+    made = propane.json("generate", *flags, *BYTES, *GREEDY, "--prompt", PROMPT, "--max-tokens", 20)
     assert worst_choice(model, made["prompt_ids"], made["ids"]) < 0.25
 
 
@@ -137,7 +186,16 @@ def test_an_adapter_writes_as_in_peft(propane: Propane, tmp_path: Path, case: st
     want = greedy(model, prompt, 20)
     assert want != without
 
-    command = ("generate", "--model", tmp_path / "base", "--prompt", PROMPT, "--max-tokens", 20)
+    command = (
+        "generate",
+        "--model",
+        tmp_path / "base",
+        *BYTES,
+        "--prompt",
+        PROMPT,
+        "--max-tokens",
+        20,
+    )
     assert propane.json(*command, *GREEDY)["ids"] == without
     command += ("--adapter", tmp_path / "adapter", *GREEDY)
     assert propane.json(*command)["ids"] == want
@@ -162,7 +220,7 @@ def test_an_adapter_that_does_not_fit_is_refused(propane, tmp_path, options, cha
     save_adapter(tmp_path, "llama2", **options)
     random_model("llama2", **changes).save_pretrained(tmp_path / "base")
     command = ("generate", "--model", tmp_path / "base", "--adapter", tmp_path / "adapter")
-    assert said in propane.run(*command, status=2).stderr
+    assert said in propane.run(*command, *BYTES, status=2).stderr
 
 
 MARKS = ["<|im_start|>", "<|im_end|>", "<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"]
@@ -186,9 +244,10 @@ def save_chatter(folder: Path, template: str) -> tuple[Any, Any]:
     return tokenizer, model
 
 
-def chat(propane: Propane, typed: str, *args: object) -> subprocess.CompletedProcess[bytes]:
+def chat(propane: Propane, typed: str | bytes, *args: object) -> subprocess.CompletedProcess[bytes]:
     command = [propane.path, "chat", *map(str, (*args, *GREEDY))]
-    return subprocess.run(command, input=typed.encode(), capture_output=True, check=False)
+    lines = typed.encode() if isinstance(typed, str) else typed
+    return subprocess.run(command, input=lines, capture_output=True, check=False)
 
 
 def history(turns: list[Any]) -> list[dict[str, str]]:
@@ -248,6 +307,84 @@ def test_a_reply_ends_at_the_mark_that_the_template_closes_it_with(propane, tmp_
     assert done.stdout == b"hi\n\n"
 
 
+def test_a_chat_keeps_every_turn_that_the_model_has_room_for(propane: Propane, tmp_path: Path):
+    (tmp_path / "plain.jinja").write_text(PLAIN)
+    model = random_model("llama2", vocab_size=256, eos_token_id=None, max_position_embeddings=4096)
+    model.save_pretrained(tmp_path)
+    flags = ("--model", tmp_path, "--chat-template", tmp_path / "plain.jinja", "--max-tokens", 4)
+    done = chat(propane, "First\n" + "x" * 2100 + "\n", *flags, "--json")
+    last = json.loads(done.stdout)["turns"][1]
+    assert bytes(last["prompt_ids"]).startswith(b"user: First")
+    assert last["ids"] == greedy(model, last["prompt_ids"], 4)
+
+
+@pytest.mark.parametrize("bad", [b"x" * 99, b"caf\xe9", b"a\0b"])
+def test_json_has_the_turns_before_a_refused_line(propane: Propane, tmp_path: Path, bad: bytes):
+    (tmp_path / "plain.jinja").write_text(PLAIN)
+    model = save_cycle(tmp_path / "model", b"hi<end>?")
+    flags = ("--model", model, "--chat-template", tmp_path / "plain.jinja", "--context", 99)
+    done = chat(propane, b"One\nTwo\n" + bad + b"\nFour\n", *flags, "--json")
+    assert (done.returncode, b"line 3" in done.stderr) == (2, True)
+    turns = json.loads(done.stdout)["turns"]
+    assert [(turn["message"], turn["text"]) for turn in turns] == [("One", "hi"), ("Two", "hi")]
+
+
+def test_an_adapter_brings_its_template(propane: Propane, tmp_path: Path):
+    save_adapter(tmp_path, "llama2")
+    tokenizer, _ = save_chatter(tmp_path / "base", "qwen3.jinja")
+    tokenizer.chat_template = PLAIN
+    tokenizer.save_pretrained(tmp_path / "adapter")
+    flags = ("--model", tmp_path / "base", "--adapter", tmp_path / "adapter", "--max-tokens", 1)
+    turns = json.loads(chat(propane, "Hi\n", *flags, "--system", "Be brief.", "--json").stdout)
+    assert turns["turns"][0]["prompt_ids"] == prompt_of(tokenizer, turns["turns"])
+
+
+def test_an_adapter_beside_its_model_is_not_passed_over(propane: Propane, tmp_path: Path):
+    save_adapter(tmp_path, "llama2", target_modules="all-linear")
+    folder = shutil.copytree(tmp_path / "adapter", tmp_path / "base", dirs_exist_ok=True)
+    command = ("generate", "--model", folder, *BYTES, "--prompt", PROMPT, *GREEDY)
+    assert f"add --adapter {folder}" in propane.run(*command, status=2).stderr
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype="float32")
+    ids = propane.json(*command, "--adapter", folder, "--max-tokens", 20)["ids"]
+    assert ids == greedy(model, list(PROMPT.encode()), 20)
+
+
+def wait_for(terminal: int, text: bytes) -> None:
+    seen = b""
+    while text not in seen:
+        assert select.select([terminal], [], [], 60)[0], seen
+        seen += os.read(terminal, 4096)
+
+
+def test_lines_are_edited_and_recalled_on_a_terminal(propane: Propane, tmp_path: Path):
+    (tmp_path / "plain.jinja").write_text(PLAIN)
+    model = save_cycle(tmp_path / "model", b"hi<end>?")
+    flags = ("--model", model, "--chat-template", tmp_path / "plain.jinja", *GREEDY, "--json")
+    ours, theirs = pty.openpty()
+    mode = termios.tcgetattr(theirs)
+    process = subprocess.Popen(
+        [propane.path, "chat", *map(str, flags)],
+        stdin=theirs,
+        stdout=subprocess.PIPE,
+        stderr=theirs,
+        env=os.environ | {"TERM": "xterm", "LC_ALL": "C"},
+    )
+    try:
+        # Ctrl-A goes to the start of the line, and Ctrl-P to the line before.
+        for keys in ("猫x\x7f\x01a \n", "\x10s\n"):
+            wait_for(ours, b"\n> ")
+            os.write(ours, keys.encode())
+        wait_for(ours, b"\n> ")
+        process.send_signal(signal.SIGINT)
+        turns = json.loads(process.communicate(timeout=60)[0])["turns"]
+        assert [turn["message"] for turn in turns] == ["a 猫", "a 猫s"]
+        assert termios.tcgetattr(theirs) == mode
+    finally:
+        process.kill()
+        os.close(ours)
+        os.close(theirs)
+
+
 @pytest.mark.parametrize("leave", ["ctrl-d", "ctrl-c"])
 def test_ctrl_c_ends_a_reply_and_then_the_chat(propane: Propane, tmp_path: Path, leave: str):
     (tmp_path / "plain.jinja").write_text(PLAIN)
@@ -255,22 +392,15 @@ def test_ctrl_c_ends_a_reply_and_then_the_chat(propane: Propane, tmp_path: Path,
     flags = ("--model", model, "--chat-template", tmp_path / "plain.jinja", *GREEDY)
     flags += ("--max-tokens", 50_000, "--context", 100_000)
     ours, theirs = pty.openpty()
-
-    def wait_for(text: bytes) -> None:
-        seen = b""
-        while text not in seen:
-            assert select.select([ours], [], [], 60)[0], seen
-            seen += os.read(ours, 4096)
-
     command = [propane.path, "chat", *map(str, flags)]
     process = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs)
     try:
-        wait_for(b"> ")
+        wait_for(ours, b"> ")
         for _ in range(2):
             os.write(ours, b"Hello\n")
-            wait_for(b"xyz")
+            wait_for(ours, b"xyz")
             process.send_signal(signal.SIGINT)
-            wait_for(b"> ")
+            wait_for(ours, b"> ")
         if leave == "ctrl-d":
             os.write(ours, b"\x04")
         else:

@@ -1,5 +1,6 @@
 """Small random models of every family, in shapes where mistakes do not cancel."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ LLAMA3_ROPE = {
     "high_freq_factor": 3.0,
     "original_max_position_embeddings": 32,
 }
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16}
 GPT2 = {"model_type": "gpt2", "n_embd": 96, "n_layer": 2, "n_head": 3, "n_positions": POSITIONS}
 
 FAMILIES: dict[str, dict[str, Any]] = {
@@ -37,6 +39,7 @@ FAMILIES: dict[str, dict[str, Any]] = {
     "smollm2": LLAMA | {"tie_word_embeddings": True, "rope_theta": 1e5},
     "llama3": LLAMA | {"rope_scaling": LLAMA3_ROPE, "rope_theta": 500.0, "head_dim": 20},
     "linear_rope": LLAMA | {"rope_scaling": {"rope_type": "linear", "factor": 2.5}},
+    "yarn": LLAMA | {"model_type": "qwen2", "rope_scaling": YARN, "rope_theta": 30.0},
     "biases": LLAMA | {"attention_bias": True, "mlp_bias": True},
     "qwen2": LLAMA | {"model_type": "qwen2", "tie_word_embeddings": True, "rms_norm_eps": 1e-6},
     "qwen3": LLAMA | {"model_type": "qwen3", "head_dim": 24, "rope_theta": 1e6},
@@ -58,6 +61,10 @@ def random_model(family: str, **changes: Any) -> Any:
         is_gain = weight.dim() == 1 and not name.endswith("bias")
         weight.data = torch.rand_like(weight) + 0.5 if is_gain else 0.15 * torch.randn_like(weight)
     return model
+
+
+def add_fields(file: Path, **fields: Any) -> None:
+    file.write_text(json.dumps(json.loads(file.read_text()) | fields))
 
 
 def load(folder: Path) -> Any:

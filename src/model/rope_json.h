@@ -1,0 +1,15 @@
+// RoPE's fields of `config.json`. transformers 4 has rope_theta and rope_scaling, and version 5
+// gathers both in rope_parameters.
+#pragma once
+
+#include "base/json_writer.h"
+#include "model/config.h"
+#include "model/config_fields.h"
+
+namespace propane::model {
+
+// Needs config.max_positions. Throws Error.
+void read_rope(ConfigFields& json, Config& config);
+void print_rope(const Config& config, JsonValue& json);
+
+}  // namespace propane::model
