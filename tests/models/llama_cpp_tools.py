@@ -13,13 +13,19 @@ import numpy as np
 class LlamaCpp:
     folder: Path
 
-    def run(self, program: str, *args: object, stdin: str = "") -> str:
+    def _run(self, program: str, *args: object, stdin: str = "") -> tuple[str, str]:
         command = [str(self.folder / program), *map(str, args)]
         result = subprocess.run(
             command, input=stdin.encode(), capture_output=True, timeout=600, check=False
         )
         assert result.returncode == 0, result.stderr.decode(errors="replace")[-3000:]
-        return result.stdout.decode(errors="replace")
+        return result.stdout.decode(errors="replace"), result.stderr.decode(errors="replace")
+
+    def run(self, program: str, *args: object, stdin: str = "") -> str:
+        return self._run(program, *args, stdin=stdin)[0]
+
+    def log(self, program: str, *args: object) -> str:
+        return self._run(program, *args)[1]
 
     def greedy(self, gguf: Path, prompt: str, tokens: int) -> str:
         """The text that follows `prompt`, without the white space at its end."""

@@ -2,7 +2,7 @@
 // makes of it. The program itself shows only the ids.
 #include <iostream>
 
-#include "base/json.h"
+#include "base/json_writer.h"
 #include "base/mapped_file.h"
 #include "text/tokenizer.h"
 #include "text/utf8.h"
@@ -39,15 +39,15 @@ int main(int argc, char** argv) try {
   for (int i = 2; i < argc; ++i) {
     const MappedFile file(argv[i]);
     const text::Encoding encoding = tokenizer->encode_with_offsets(file.text());
-    JsonObject result;
-    result.add("ids", encoding.ids)
-        .add("offsets", encoding.offsets)
-        .add("same_when_cut", encode_with_every_cut(*tokenizer, file.text()) == encoding.ids)
-        .add("decoded", decode_all(*tokenizer, encoding.ids))
-        .add("before", tokenizer->frame().before)
-        .add("after", tokenizer->frame().after)
-        .add("size", tokenizer->size());
-    std::cout << result.line() << '\n';
+    const JsonValue result = {
+        {"ids", encoding.ids},
+        {"offsets", encoding.offsets},
+        {"same_when_cut", encode_with_every_cut(*tokenizer, file.text()) == encoding.ids},
+        {"decoded", decode_all(*tokenizer, encoding.ids)},
+        {"before", tokenizer->frame().before},
+        {"after", tokenizer->frame().after},
+        {"size", tokenizer->size()}};
+    std::cout << json_line(result) << '\n';
   }
   return 0;
 } catch (const std::exception& error) {

@@ -6,116 +6,9 @@ from array import array
 from pathlib import Path
 
 import pytest
+from small_tokenizers import FAMILIES, VARIATIONS, with_pattern
 from tokenizer_checks import SAMPLES, assert_same, check_runs, check_samples, run_tokenizer
-from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors
-from tokenizers import pre_tokenizers as splitters
-from tokenizers.trainers import BpeTrainer
-
-LLAMA3_PATTERN = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
-    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-QWEN_PATTERN = LLAMA3_PATTERN.replace("{1,3}", "")
-# Emoji are left out, so that they need their bytes. The runs give long chains of merges.
-TRAINING = [text for name, text in SAMPLES.items() if name != "emoji"]
-TRAINING += ["a" * 37, "\n" * 21, " " * 19] * 9
-
-
-def put_first(token: str, token_id: int):
-    return processors.TemplateProcessing(f"{token} $A", special_tokens=[(token, token_id)])
-
-
-def byte_level(*steps, normalizer=None, **options) -> Tokenizer:
-    tokenizer = Tokenizer(models.BPE())
-    tokenizer.normalizer = normalizer
-    tokenizer.pre_tokenizer = splitters.Sequence([*steps, splitters.ByteLevel(**options)])
-    tokenizer.decoder = decoders.ByteLevel()
-    alphabet = splitters.ByteLevel.alphabet()
-    trainer = BpeTrainer(vocab_size=1500, initial_alphabet=alphabet, show_progress=False)
-    tokenizer.train_from_iterator(TRAINING, trainer)
-    tokenizer.add_special_tokens(["<|endoftext|>", "<|im_start|>", "<|im_end|>"])
-    return tokenizer
-
-
-def with_pattern(pattern: str, normalizer=None) -> Tokenizer:
-    split = splitters.Split(Regex(pattern), "isolated")
-    return byte_level(split, normalizer=normalizer, add_prefix_space=False, use_regex=False)
-
-
-def llama3() -> Tokenizer:
-    spec = json.loads(with_pattern(LLAMA3_PATTERN).to_str())
-    # Leaves words that only ignore_merges can reach.
-    del spec["model"]["merges"][-400:]
-    spec["model"]["ignore_merges"] = True
-    tokenizer = Tokenizer.from_str(json.dumps(spec))
-    begin = put_first("<|im_start|>", tokenizer.token_to_id("<|im_start|>"))
-    tokenizer.post_processor = processors.Sequence(
-        [processors.ByteLevel(trim_offsets=False), begin]
-    )
-    return tokenizer
-
-
-def sentencepiece(scheme: str | None, split: bool = False, fallback: bool = True) -> Tokenizer:
-    trained = Tokenizer(models.BPE())
-    trained.normalizer = normalizers.Replace(" ", "▁")
-    trained.pre_tokenizer = splitters.Split(Regex("▁*[^▁]{0,40}"), "isolated")
-    byte_tokens = [f"<0x{byte:02X}>" for byte in range(256)] if fallback else []
-    special = ["<unk>", "<s>", "</s>"]
-    trainer = BpeTrainer(vocab_size=1500, special_tokens=special + byte_tokens, show_progress=False)
-    trained.train_from_iterator(TRAINING, trainer)
-    vocab = trained.get_vocab()
-    # As transformers converts a SentencePiece model: every way to make a piece is a merge.
-    halves = [(p[:i], p[i:]) for p in sorted(vocab, key=vocab.get) for i in range(1, len(p))]
-    merges = [(left, right) for left, right in halves if left in vocab and right in vocab]
-    tokenizer = Tokenizer(
-        models.BPE(vocab, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=fallback)
-    )
-    tokenizer.add_special_tokens(special)
-    tokenizer.post_processor = put_first("<s>", 1)
-    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
-    tokenizer.decoder = decoders.Sequence([*steps, decoders.Strip(" ", 1, 0)])
-    if scheme is None:
-        tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), trained.normalizer])
-    else:
-        tokenizer.pre_tokenizer = splitters.Metaspace(prepend_scheme=scheme, split=split)
-    if not fallback:
-        tokenizer.decoder = decoders.Metaspace(prepend_scheme=scheme)
-    return tokenizer
-
-
-def with_flags(tokenizer: Tokenizer) -> Tokenizer:
-    tokenizer.add_tokens(
-        [
-            AddedToken("[left]", lstrip=True, normalized=False),
-            AddedToken("[right]", rstrip=True, normalized=False),
-            AddedToken("[right]a", normalized=False),
-            AddedToken("-word-", single_word=True, normalized=False),
-            AddedToken("two words", normalized=True),
-            AddedToken("Cre\u0300me", normalized=True),
-        ]
-    )
-    return tokenizer
-
-
-FAMILIES = {
-    "gpt2": lambda: byte_level(add_prefix_space=False),
-    "smollm2": lambda: byte_level(splitters.Digits(individual_digits=True), add_prefix_space=False),
-    "llama3": llama3,
-    "qwen": lambda: with_pattern(QWEN_PATTERN, normalizers.NFC()),
-    "llama2": lambda: sentencepiece(None),
-    "llama2-metaspace": lambda: sentencepiece("first"),
-}
-VARIATIONS = {
-    "prefix-space": lambda: byte_level(add_prefix_space=True),
-    "numbers-prefix-space": lambda: byte_level(splitters.Digits(), add_prefix_space=True),
-    "other-pattern": lambda: with_pattern(r"[a-z]+ [a-z]+|^\s+|\d*", normalizers.NFD()),
-    "nfkc": lambda: with_pattern(QWEN_PATTERN, normalizers.NFKC()),
-    "metaspace-split": lambda: sentencepiece("always", split=True),
-    "unknowns": lambda: sentencepiece("always", fallback=False),
-    "qwen-flags": lambda: with_flags(FAMILIES["qwen"]()),
-    "llama2-flags": lambda: with_flags(FAMILIES["llama2"]()),
-    "metaspace-flags": lambda: with_flags(FAMILIES["llama2-metaspace"]()),
-}
+from tokenizers import Tokenizer, models
 
 
 def save(name: str, folder: Path) -> Path:
@@ -140,6 +33,20 @@ def test_merges_spelled_as_strings(propane, tmp_path):
     spec["model"]["merges"] = [" ".join(pair) for pair in spec["model"]["merges"]]
     path.write_text(json.dumps(spec))
     check_samples(propane.path, path, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        r"\p{Han}+|\P{Han}+",
+        r"[\p{Hiragana}\p{Katakana}]+|\p{^Latin}{2}|\p{Lu}\p{Ll}*",
+        r"[0-9]{,3}\.|\{|{ 1}|a{,}|.{2,3}?",
+        r"(?m:\..{2})|(?<=a)\x62|[\x{4e00}-\x{9fff}]++|\s+$|\A.",
+    ],
+)
+def test_patterns_that_pcre2_spells_otherwise(propane, tmp_path, pattern):
+    with_pattern(pattern).save(str(tmp_path / "tokenizer.json"))
+    check_samples(propane.path, tmp_path / "tokenizer.json", tmp_path)
 
 
 def test_every_old_character_is_normalized_and_split_alike(propane, tmp_path):
@@ -174,9 +81,12 @@ def test_a_large_corpus_is_cached_with_the_ids_of_the_whole(propane, tmp_path, m
     copies = (5 << 20) // len(page.encode())
     (tmp_path / "book.txt").write_bytes((page * copies).replace("\n", "\r\n").encode("utf-16"))
 
-    # The model is too small for the ids, which ends the run once they are cached.
+    # The model has no rows for the added tokens, which ends the run once they are cached.
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    flags = ["--model", "tiny", "--tokenizer", path, "--data", tmp_path / "book.txt"]
+    config = {"model_type": "gpt2", "n_embd": 8, "n_layer": 1, "n_head": 1}
+    model = tmp_path / "config.json"
+    model.write_text(json.dumps(config | {"vocab_size": len(spec["model"]["vocab"])}))
+    flags = ["--model", model, "--tokenizer", path, "--data", tmp_path / "book.txt"]
     for is_first in (True, False):
         messages = propane.run("eval", *flags, status=2).stderr
         assert "outside the model's vocabulary" in messages

@@ -1,11 +1,13 @@
 #include <gtest/gtest.h>
 
 #include "base/json.h"
+#include "base/json_writer.h"
 #include "base/parallel.h"
 #include "base/rng.h"
 #include "support/files.h"
 #include "support/messages.h"
 #include "text/bpe/byte_level.h"
+#include "text/bpe/pattern.h"
 #include "text/token_cache.h"
 
 namespace propane::text {
@@ -24,14 +26,14 @@ std::string replaced(std::string text, std::string_view from, std::string_view t
 // Ids below 256 are the bytes. `pieces` follow them.
 std::string tokenizer_file(bool byte_level, const Strings& pieces, const std::string& model,
                            const std::string& stages) {
-  JsonObject vocab;
+  JsonValue vocab;
   int id = 0;
   for (; id < 256; ++id) {
-    vocab.add(byte_level ? byte_spellings()[id] : fmt::format("<0x{:02X}>", id), id);
+    vocab[byte_level ? byte_spellings()[id] : fmt::format("<0x{:02X}>", id)] = id;
   }
-  for (const std::string& piece : pieces) vocab.add(piece, id++);
-  return fmt::format(R"({{"model": {{"type": "BPE", "vocab": {}, {}}}, {}}})", vocab.line(), model,
-                     stages);
+  for (const std::string& piece : pieces) vocab[piece] = id++;
+  return fmt::format(R"({{"model": {{"type": "BPE", "vocab": {}, {}}}, {}}})", json_line(vocab),
+                     model, stages);
 }
 
 enum ByteLevelId { kBc = 256, kAb, kAa, kAaaa, kSpaceA, kCab, kEnd };
@@ -83,7 +85,8 @@ TEST(Tokenizer, BytesReadBackFromTheirOwnFile) {
   EXPECT_EQ(load(own)->encode("a é"), (Ids{97, 32, 0xC3, 0xA9}));
   EXPECT_EQ(load(own)->encode_with_offsets("éa").offsets, (Offsets{0, 0, 2}));
   EXPECT_EQ(load(own)->find("Ġ"), 32);
-  const std::string swapped = replaced(own, R"("a": 97, "b": 98)", R"("a": 98, "b": 97)");
+  const std::string swapped =
+      replaced(replaced(own, R"("a": 97)", R"("a": 98)"), R"("b": 98)", R"("b": 97)");
   EXPECT_EQ(load(swapped)->encode("ab"), (Ids{98, 97}));
 }
 
@@ -209,12 +212,43 @@ TEST(Tokenizer, RefusesByNameWhatItCannotDo) {
   }
   EXPECT_TRUE(refuses([] { load("{}"); }, "not a tokenizer"));
   EXPECT_TRUE(refuses([] { load(with_pattern("(a")); }, "cannot be read"));
-  EXPECT_TRUE(refuses([] { load(with_pattern(R"(\h+)")); }, R"(uses \h)"));
-  EXPECT_TRUE(refuses([] { load(with_pattern(R"(\p{N}{1,3}+)")); }, "uses }+"));
   EXPECT_TRUE(refuses([] { (void)load(byte_level_file())->encode("a\xFF"); }, "not UTF-8"));
   EXPECT_TRUE(
       refuses([] { (void)load(with_pattern("(a|aa)+$"))->encode(std::string(99, 'a') + "!"); },
               "fails on this text"));
+}
+
+TEST(Pattern, MatchesAsOnigurumaDoes) {
+  const std::array<const char*, 3> cases[] = {
+      {R"(\p{Han}+)", "山川。海", "山川"}, {R"(\p{^Han}+)", "山。a海", "。a"},
+      {"[0-9]{,3}x", "12345x", "345x"},    {"a{ 2}", "aa a{ 2}", "a{ 2}"},
+      {"(?m:a.b)", "a\nb", "a\nb"},        {"a.b", "a\nb a-b", "a-b"},
+      {"(?i:'[sdmt]|'ll)", "I'LL", "'LL"},
+  };
+  for (const auto& [pattern, text, want] : cases) {
+    const auto match = Pattern(pattern, "t.json").find(text, 0);
+    ASSERT_TRUE(match) << pattern;
+    EXPECT_EQ(std::string(text + match->begin, text + match->end), want) << pattern;
+  }
+}
+
+TEST(Pattern, RefusesWhatPcre2WouldReadOtherwise) {
+  const std::array<const char*, 2> cases[] = {
+      {R"(\h+)", R"(uses \h)"},
+      {R"(\pL)", R"(uses \p)"},
+      {R"(\xE9)", R"(uses \x)"},
+      {"a{1,3}+", "uses }+"},
+      {"a{2}?", "uses }?"},
+      {"a(?i)b|c", "uses (?i)"},
+      {"(?x:a b)", "uses (?x:"},
+      {"(?i:Ss)", "uses (?i:Ss)"},
+      {"[]a]", "first in a class"},
+      {"[a[b]]", "within a class"},
+      {R"(\p{Alpha})", "cannot be read"},
+  };
+  for (const auto& refused : cases) {
+    EXPECT_TRUE(refuses([&] { load(with_pattern(refused[0])); }, refused[1]));
+  }
 }
 
 class Cache : public testing::Test {
