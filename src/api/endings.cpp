@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/json_writer.h"
 #include "base/text_input.h"
+#include "generate/generation_config.h"
 
 namespace propane::api {
 namespace {
@@ -142,6 +143,10 @@ SavedModel describe_saved_model(const ModelSource& model, const TokenizerSource&
   const Json stated = read_generation_config(tokenizer);
   const JsonValue before = JsonValue::parse(stated.dump());
   JsonValue settings = before;
+  // A new file would hide the settings that an older model keeps in config.json.
+  for (const auto& [name, value] : saved.config.other_fields) {
+    if (!has_file && generate::is_decoding_field(name)) settings[name] = JsonValue::parse(value);
+  }
   if (tokens.eos != ends_in(stated)) {
     settings["eos_token_id"] = tokens.eos.size() > 1 ? JsonValue(tokens.eos)
                                : tokens.eos.empty()  ? JsonValue()

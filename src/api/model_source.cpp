@@ -44,13 +44,18 @@ bool same_file(const fs::path& a, const fs::path& b) {
 
 bool holds_adapter(const fs::path& folder) { return exists(folder / formats::kAdapterConfigFile); }
 
-ModelSource open_folder(const std::string& name, const fs::path& folder, const Context& context) {
-  const fs::path config = folder / formats::kConfigFile;
+model::Config read_config(const fs::path& folder) {
+  const fs::path file = folder / formats::kConfigFile;
+  return model::parse_config(read_text(file), file.string());
+}
+
+ModelSource open_folder(const std::string& name, const Context& context) {
+  const fs::path folder = name, config = folder / formats::kConfigFile;
   if (!exists(config) && holds_adapter(folder)) {
     throw Error(
         "{}: is a LoRA adapter, not a whole model; give the run's folder, which has it merged in, "
-        "or to generate or chat, give its base as --model and {} as --adapter",
-        name, folder.string());
+        "or to generate or chat, give its base as --model and this as --adapter",
+        name);
   }
   if (!exists(config)) {
     throw Error("{}: has no {}; give a Hugging Face folder, or a run that has saved", name,
@@ -58,18 +63,25 @@ ModelSource open_folder(const std::string& name, const fs::path& folder, const C
   }
   if (holds_adapter(folder) && !context.resumes && !same_file(folder, context.adapter)) {
     throw Error(
-        "{}: holds an adapter beside the model, which transformers would apply; to generate or "
-        "chat with it, add --adapter {}, or for the model alone, move {} away",
-        name, folder.string(), formats::kAdapterConfigFile);
+        "{0}: holds an adapter beside the model, which transformers would apply; to generate or "
+        "chat with it, add --adapter {0}, or for the model alone, move {1} away",
+        name, formats::kAdapterConfigFile);
   }
-  return {name, model::parse_config(read_text(config), config.string()), folder};
+  return {name, read_config(folder), folder};
 }
 
 // The config comes first, so that a model which propane cannot run costs no more than that.
 ModelSource download(const std::string& name, const Notify& notify, const Context& context) {
   const auto repository = std::make_shared<formats::hub::Repository>(name, notify);
-  ModelSource source = open_folder(name, repository->fetch_config(), context);
+  const fs::path folder = repository->fetch_config();
+  ModelSource source{name, read_config(folder), folder};
   if (context.need == ModelSource::Need::kTokenizer) repository->fetch_tokenizer();
+  if (holds_adapter(folder) && !context.resumes) {
+    throw Error(
+        "{0}: holds an adapter beside the model, which may or may not be merged into it; run "
+        "`hf download {0} --local-dir DIR`, and give that folder",
+        name);
+  }
   source.pending_download = [repository] { repository->fetch_weights(); };
   return source;
 }
@@ -89,7 +101,7 @@ ModelSource find_source(const std::string& name, const Notify& notify, const Con
     return download(name, notify, context);
   }
   if (!exists(path)) refuse_missing(name);
-  if (is_directory(path)) return open_folder(name, path, context);
+  if (is_directory(path)) return open_folder(name, context);
   if (extension_of(path) == ".json") {
     return {name, model::parse_new_config(read_text(path), name, !context.resumes)};
   }

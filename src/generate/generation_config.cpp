@@ -12,10 +12,13 @@ namespace {
 constexpr int64_t kTransformersTopK = 50;
 constexpr int64_t kTransformersMaxLength = 20;
 
+constexpr auto kSamplingFields = std::to_array<std::string_view>(
+    {"do_sample", "temperature", "top_k", "top_p", "min_p", "repetition_penalty"});
+
 struct Unimplemented {
   enum When { kAlways, kSampling, kGreedy };
 
-  const char* name;
+  std::string_view name;
   std::string_view neutral = "null";  // The value that changes nothing.
   When when = kAlways;
 };
@@ -72,9 +75,7 @@ void choose_sampling(const Request& request, const Json& file, Settings& setting
                                        kLeastPenalty, kMostPenalty, 1);
   // Most files name only special tokens. transformers is then greedy, which makes small models
   // loop, so its defaults are taken only where the author has chosen something.
-  if (std::ranges::any_of(
-          std::array{"do_sample", "temperature", "top_k", "top_p", "min_p", "repetition_penalty"},
-          [&](const char* name) { return !file[name].is_null(); })) {
+  if (std::ranges::any_of(kSamplingFields, [&](auto name) { return !file[name].is_null(); })) {
     const bool samples = request.temperature || request.top_k || request.top_p || request.min_p ||
                          (!file["do_sample"].is_null() && file["do_sample"].boolean());
     settings.temperature = samples ? 1 : 0;
@@ -103,6 +104,12 @@ std::vector<std::string> read_stops(const Json& field) {
 }
 
 }  // namespace
+
+bool is_decoding_field(std::string_view name) {
+  return name == "max_length" || name == "max_new_tokens" || name == "stop_strings" ||
+         std::ranges::count(kSamplingFields, name) > 0 ||
+         std::ranges::count(kUnimplemented, name, &Unimplemented::name) > 0;
+}
 
 int64_t Decoding::max_tokens_after(int64_t prompt_tokens) const {
   const int64_t room = max_length - prompt_tokens;

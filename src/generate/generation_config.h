@@ -39,4 +39,7 @@ struct Decoding {
 // the text and is not implemented.
 Decoding choose_decoding(const Request& request, const Json& file, int64_t default_max_tokens);
 
+// Whether choose_decoding reads a field of this name.
+bool is_decoding_field(std::string_view name);
+
 }  // namespace propane::generate

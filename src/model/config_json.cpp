@@ -85,8 +85,9 @@ void refuse_unless(const Json& field, std::initializer_list<std::string_view> al
 void refuse_other_files(ConfigFields& json) {
   const Json weights = json["transformers_weights"];
   if (!weights.is_null() && weights.string() != "model.safetensors") {
-    weights.refuse("and propane reads only model.safetensors or model.safetensors.index.json",
-                   "give the file that name, and remove the field");
+    weights.refuse(
+        "and propane finds the weights by their usual names",
+        "call them model.safetensors or model.safetensors.index.json, and remove the field");
   }
   if (const Json configs = json["configuration_files"]; !configs.items().empty()) {
     configs.refuse("and propane reads only config.json", "give the right one that name");

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "base/error.h"
 #include "model/limits.h"
 
 namespace propane::model {
@@ -70,7 +71,10 @@ RopeScaling read_scaling(const Json& group, int64_t original, int64_t max_positi
     refuse_unimplemented(type);
   }
   for (const std::string& key : group.keys()) {
-    if (!known.contains(key) && !group[key].is_null()) refuse_unimplemented(group[key]);
+    if (known.contains(key) || group[key].is_null()) continue;
+    // transformers ignores such a field, but inference servers obey some, such as attn_factor.
+    group[key].refuse(fmt::format("which is no field of transformers' {} RoPE", name),
+                      "correct or remove it");
   }
   return scaling;
 }

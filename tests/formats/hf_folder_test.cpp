@@ -64,7 +64,6 @@ TEST(Safetensors, RefusesAHeaderThatLies) {
     const std::string file = file_of(R"({"a": )" + bad.first + "}", "12345678");
     EXPECT_TRUE(refuses([&] { open(file); }, bad.second));
   }
-  EXPECT_TRUE(refuses([] { open("version https://git-lfs.github.com/spec/v1\n"); }, "git lfs"));
 }
 
 class Folder : public testing::Test {

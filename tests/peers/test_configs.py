@@ -2,8 +2,11 @@
 
 import json
 
+import pieces
 import pytest
+import torch
 import transformers
+from checkpoints import checkpoint_tensors
 from families import (
     FAMILIES,
     LLAMA3_ROPE,
@@ -58,6 +61,27 @@ def test_yarn_holds_beside_the_cache(propane, tmp_path, device):
     assert below_best.max() <= (0.05 if device == "emu" else 0)
 
 
+def one_step(propane, folder, run, *flags):
+    propane.run(
+        *("train", "--model", folder, "--data", token_file(run.parent), "--out", run, *flags),
+        *("--steps", 1, "--batch-size", 1, "--seq-len", len(TOKENS) - 1, "--val-fraction", 0),
+    )
+
+
+@pytest.mark.parametrize(("device", "bound"), [("cpu", 1e-3), ("emu", 0.05)])
+def test_yarn_has_pytorchs_gradients(propane, tmp_path, device, bound):
+    model, ids = random_model("yarn"), torch.tensor(TOKENS)[None]
+    model.save_pretrained(tmp_path / "model")
+    model(ids, labels=ids).loss.backward()
+    flags = ("--device", device, "--clip", 0, *(("--precision", "fp32") if device == "cpu" else ()))
+    one_step(propane, tmp_path / "model", tmp_path / "run", *flags)
+    saved = checkpoint_tensors(tmp_path / "run/checkpoint/step-00000001.ckpt")
+    for name, weight in model.named_parameters():
+        # After one step, Adam's first moment is a tenth of the gradient.
+        error = 10 * saved[f"first_moments/{name}"] - weight.grad
+        assert error.norm() <= bound * weight.grad.norm(), name
+
+
 def test_gguf_refuses_a_yarn_that_it_cannot_hold(propane, tmp_path):
     random_model("yarn", rope_scaling=YARN | {"beta_fast": 2}).save_pretrained(tmp_path)
     command = ("export", "--model", tmp_path, "--format", "gguf", "--out", tmp_path / "m.gguf")
@@ -76,12 +100,24 @@ def test_a_new_model_takes_all_that_transformers_writes(propane, tmp_path, famil
 def test_a_trained_gpt2_keeps_its_dropout(propane, tmp_path):
     folder, run = tmp_path / "model", tmp_path / "run"
     random_model("gpt2", attn_pdrop=0.25, embd_pdrop=0.0).save_pretrained(folder)
-    propane.run(
-        *("train", "--model", folder, "--data", token_file(tmp_path), "--out", run),
-        *("--steps", 1, "--batch-size", 1, "--seq-len", len(TOKENS) - 1, "--val-fraction", 0),
-    )
+    one_step(propane, folder, run)
     config = load(run).config
     assert (config.attn_pdrop, config.embd_pdrop, config.resid_pdrop) == (0.25, 0, 0.1)
+
+
+def test_sampling_settings_outlive_a_new_generation_config(propane, tmp_path):
+    folder, run, data = tmp_path / "model", tmp_path / "run", tmp_path / "rows.jsonl"
+    random_model("llama2").save_pretrained(folder)
+    (folder / "generation_config.json").unlink()
+    add_fields(folder / "config.json", do_sample=True, top_k=3)
+    (tmp_path / "tokenizer.bin").write_bytes(pieces.tokenizer_bin())
+    data.write_text(json.dumps({"prompt": "a", "completion": "b"}) + "\n")
+    propane.run(
+        *("train", "--model", folder, "--data", data, "--tokenizer", tmp_path / "tokenizer.bin"),
+        *("--out", run, "--steps", 1, "--batch-size", 1, "--val-fraction", 0),
+    )
+    settings = load(run).generation_config
+    assert (settings.do_sample, settings.top_k) == (True, 3)
 
 
 def test_a_name_may_not_be_both_a_preset_and_a_folder(propane, tmp_path, monkeypatch):
