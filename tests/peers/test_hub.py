@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import ssl
 import subprocess
 import sys
@@ -98,7 +99,7 @@ def test_downloads_what_is_needed_once(propane, hub, evaluate, expected, local):
         104,
     ]
     propane.run("tokenize", "--model", NAME, local / "story.txt")
-    assert hub.downloads() == ["config.json", "tokenizer.json", "tokenizer_config.json"]
+    assert hub.downloads() == ["config.json", "tokenizer_config.json", "tokenizer.json"]
     assert evaluate().stdout == evaluate().stdout == expected
     assert hub.downloads()[3:] == [WEIGHTS]
 
@@ -182,6 +183,111 @@ def test_hub_cache_variable_wins(hub, evaluate, tmp_path, monkeypatch):
     assert not (tmp_path / "home").exists()
 
 
+def test_variables_within_a_path_are_expanded(hub, evaluate, tmp_path, monkeypatch):
+    monkeypatch.setenv("SCRATCH", str(tmp_path))
+    monkeypatch.setenv("PART", "p")
+    monkeypatch.setenv("HF_HOME", "$SCRATCH/${PART}x/$PARTx/${PART")
+    evaluate()
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    found = python(f"print(hf_hub_download('{NAME}', '{WEIGHTS}'))").stdout
+    assert found.startswith(f"{tmp_path}/px/$PARTx/${{PART/hub/")
+
+
+def test_does_without_symbolic_links(hub, evaluate, expected, cache, monkeypatch):
+    monkeypatch.setenv("HF_HUB_DISABLE_SYMLINKS", "1")
+    assert evaluate().stdout == expected
+    assert not any(path.is_symlink() for path in cache.rglob("*"))
+    assert (cache / "snapshots" / hub.commit / WEIGHTS).read_bytes() == hub.files[WEIGHTS]
+    assert not list(cache.glob("blobs/*"))
+
+
+def test_progress_can_be_hidden(hub, evaluate, tmp_path, monkeypatch):
+    hub.files["config.json"] += b" " * 1_000_000
+    assert "downloading" in evaluate().stderr
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "other"))
+    monkeypatch.setenv("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    assert "downloading" not in evaluate().stderr
+
+
+def test_timeouts_come_from_their_variables(hub, evaluate, expected, tmp_path, monkeypatch):
+    hub.delays = {("HEAD", "config.json"): 2.5}
+    monkeypatch.setenv("HF_HUB_ETAG_TIMEOUT", "1")
+    assert "config.json: Timeout was reached; asking again" in evaluate().stderr
+    monkeypatch.setenv("HF_HUB_DOWNLOAD_TIMEOUT", "soon")
+    assert "HF_HUB_DOWNLOAD_TIMEOUT: is 'soon'" in evaluate(status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("method", "faults", "waits"),
+    [
+        ("HEAD", [(503, {}), (502, {})], [1, 2]),
+        ("HEAD", [(429, {"RateLimit": '"resolvers";r=0;t=1', "Retry-After": "9"})], [2]),
+        ("GET", [(429, {"RateLimit": '"api";r=7;t=9', "Retry-After": "0"})] * 2, [1, 1]),
+    ],
+)
+def test_waits_out_a_passing_fault(hub, evaluate, expected, method, faults, waits):
+    hub.faults[method, WEIGHTS] = list(faults)
+    result = evaluate()
+    assert result.stdout == expected
+    assert [int(s) for s in re.findall(r"asking again in (\d+) s", result.stderr)] == waits
+
+
+def test_gives_up_after_five_retries(hub, evaluate):
+    hub.refusal = (503, {"Retry-After": "0"})
+    assert "cannot be reached (HTTP status 503)" in evaluate(status=2).stderr
+    assert len(hub.requests) == 6
+
+
+def test_a_fault_over_a_cached_file_does_not_bar_the_rest(propane, hub, evaluate, expected):
+    propane.run("plan", "--model", NAME, "--batch-size", 1, "--seq-len", 32)
+    hub.faults["HEAD", "config.json"] = [(429, {})]
+    result = evaluate()
+    assert result.stdout == expected
+    assert "asking again" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {},
+        {"X-Error-Code": "EntryNotFound"},
+        {"X-Repo-Commit": "1" * 40},
+        {"X-Repo-Commit": "1" * 40, "X-Error-Code": "EntryNotFound"},
+    ],
+)
+def test_marks_a_file_absent_when_huggingface_hub_does(hub, evaluate, cache, tmp_path, headers):
+    file = "chat_template.jinja"
+    hub.files[file] = b"{{ messages }}"
+    hub.faults["HEAD", file] = [(404, headers)] * 2
+    said = evaluate().stderr
+    theirs = tmp_path / "theirs"
+    with pytest.raises(subprocess.CalledProcessError):
+        python(f"hf_hub_download('{NAME}', '{file}', cache_dir='{theirs}')")
+    mark = f".no_exist/{hub.commit}/{file}"
+    assert (cache / mark).exists() == (theirs / cache.name / mark).exists() == (len(headers) == 2)
+    assert (f"going on without {file}" in said) == (len(headers) < 2)
+    evaluate()
+    assert (cache / "snapshots" / hub.commit / file).exists()
+    assert not (cache / mark).exists()
+
+
+def test_named_chat_templates_come_too(hub, evaluate, cache):
+    folder = "additional_chat_templates"
+    for name in ["tool_use.jinja", "notes.txt", "../../outside.jinja"]:
+        hub.files[f"{folder}/{name}"] = b"{{ tools }}"
+    evaluate()
+    assert [file for file in hub.downloads() if folder in file] == [f"{folder}/tool_use.jinja"]
+    template = cache / "snapshots" / hub.commit / folder / "tool_use.jinja"
+    assert template.read_text() == "{{ tools }}"
+
+
+def test_half_a_tokenizer_is_never_taken_for_whole(hub, evaluate, monkeypatch):
+    hub.faults["HEAD", "chat_template.jinja"] = [(403, {})]
+    assert "its chat_template.jinja is not in the cache" in evaluate(status=2).stderr
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert "its tokenizer.json is not in the cache" in evaluate(status=2).stderr
+
+
 def test_shards_come_through_their_index(hub, evaluate, expected):
     shard(hub, ["a.safetensors", "b.safetensors"])
     hub.files["other.safetensors"] = b"not in the index"
@@ -205,12 +311,34 @@ def test_token_goes_to_the_hub_alone(
     assert SECRET not in result.stderr + evaluate("owner/missing", status=2).stderr
 
 
-def test_uses_a_proxy(hub, store, evaluate, expected, monkeypatch):
+def test_the_token_can_be_withheld(hub, evaluate, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", SECRET)
+    monkeypatch.setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "yes")
+    evaluate()
+    python(f"hf_hub_download('{NAME}', 'README.md')")
+    assert {request.authorization for request in hub.requests} == {None}
+    assert "unset HF_HUB_DISABLE_IMPLICIT_TOKEN" in evaluate("owner/private", status=2).stderr
+
+
+def test_says_that_a_login_has_expired(hub, evaluate, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", SECRET)
+    hub.refusal = (401, {"X-Error-Message": "Bad login"})
+    words = "has expired or is not valid (HTTP status 401: Bad login); run `hf auth login`"
+    assert words in evaluate(status=2).stderr
+
+
+@pytest.mark.parametrize("variable", ["http_proxy", "HTTP_PROXY", "ALL_PROXY"])
+def test_uses_a_proxy(hub, store, evaluate, expected, monkeypatch, variable):
     store.url, proxy = hub.url, store.url  # The second server answers in the first one's name.
-    monkeypatch.setenv("http_proxy", proxy)
+    monkeypatch.setenv(variable, proxy)
     assert evaluate().stdout == expected
     assert hub.requests == []
     assert WEIGHTS in store.downloads()
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    store.requests.clear()
+    evaluate()
+    assert hub.requests != []
+    assert store.requests == []
 
 
 def test_trusts_only_the_named_authority(hub, evaluate, expected, tmp_path, monkeypatch):
@@ -240,7 +368,7 @@ def test_goes_on_after_a_cut(hub, store, evaluate, expected, ignores_ranges):
 
 
 def test_half_a_file_is_never_taken_for_whole(hub, evaluate, expected, cache, monkeypatch):
-    hub.cuts = [5000, 0, 0, 0]
+    hub.cuts = [5000] + [0] * 6
     assert f"{NAME}/{WEIGHTS}: the download was cut after 5000 of" in evaluate(status=2).stderr
     assert not (cache / "snapshots" / hub.commit / WEIGHTS).is_symlink()
     with monkeypatch.context() as offline:
@@ -290,7 +418,8 @@ def test_processes_share_one_download(hub, evaluate, expected):
         ((401, {"X-Error-Code": "RepoNotFound"}), "no such model"),
         ((404, {}), "no such model"),
         ((403, {}), "refuses access"),
-        ((503, {}), "cannot be reached (HTTP status 503)"),
+        ((501, {}), "cannot be reached (HTTP status 501)"),
+        ((429, {"Retry-After": "86400"}), "limits the rate of requests"),
         ((302, {"Location": f"/{NAME}/resolve/main/config.json"}), "too many redirects"),
         ((200, {}), "no valid commit or checksum"),
     ],

@@ -1,8 +1,10 @@
 """A hub on loopback that speaks the real one's protocol, and misbehaves on request."""
 
 import hashlib
+import json
 import ssl
 import threading
+import time
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
@@ -36,6 +38,9 @@ class Hub(ThreadingHTTPServer):
         self.store: Hub | None = None
         self.requests: list[Request] = []
         self.refusal: tuple[int, dict[str, str]] | None = None  # The answer to everything.
+        # By method and file, the answers to give in turn before the honest one.
+        self.faults: dict[tuple[str, str], list[tuple[int, dict[str, str]]]] = {}
+        self.delays: dict[tuple[str, str], float] = {}  # The seconds before each answer.
         self.headers: dict[str, str] = {}  # These take the place of the honest ones.
         # The rest apply to the bodies of weights.
         self.cuts: list[int] = []  # For each request in turn, the bytes sent before hanging up.
@@ -66,14 +71,28 @@ class Handler(BaseHTTPRequestHandler):
         if self.command == "GET":
             self.wfile.write(body)
 
+    def list_folder(self, folder: str) -> None:
+        paths = [path for path in self.server.files if path.startswith(folder + "/")]
+        if not paths:
+            return self.answer(404, {"X-Error-Code": "EntryNotFound"})
+        entries = [{"type": "file", "path": path, "size": 1, "oid": "0"} for path in paths]
+        self.answer(200, {}, json.dumps(entries).encode())
+
     def do_GET(self) -> None:
         hub = self.server
+        if f"/api/models/{NAME}/tree/" in self.path:
+            return self.list_folder(self.path.partition("?")[0].rpartition("/")[2])
+        if "/api/" in self.path:
+            return self.answer(404, {})
         name, _, rest = self.path.removeprefix(hub.url).lstrip("/").partition("/resolve/")
         file = rest.partition("/")[2]
         wanted = self.headers["Range"]
         hub.requests.append(Request(self.command, file, self.headers["Authorization"], wanted))
         if hub.refusal:
             return self.answer(*hub.refusal)
+        time.sleep(hub.delays.get((self.command, file), 0))
+        if faults := hub.faults.get((self.command, file)):
+            return self.answer(*faults.pop(0))
         if name == "owner/old-name":
             return self.answer(307, {"Location": f"/{NAME}/resolve/{rest}"})
         if name != NAME:

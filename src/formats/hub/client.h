@@ -16,12 +16,11 @@ struct Response {
   int status = 0;
   std::map<std::string, std::string> headers;  // With names in lower case.
   std::string failure;                         // Why there was no whole answer, or empty.
+  bool is_hopeless = false;                    // The failure would happen again.
 
   [[nodiscard]] std::string header(const std::string& name) const;
   // Whether asking again later may help.
-  [[nodiscard]] bool is_passing_fault() const {
-    return !failure.empty() || status == 408 || status == 429 || status >= 500;
-  }
+  [[nodiscard]] bool is_passing_fault() const;
   [[nodiscard]] std::string problem() const;
 };
 
@@ -33,19 +32,31 @@ class Client {
   explicit Client(Settings settings);
 
   // Stops at a redirect to a file store, which describes the file better than the store does.
-  Response head(const std::string& path);
+  Response head(const std::string& path, int timeout_s);
   // Asks for the bytes from `offset` on.
   Response get(const std::string& path, int64_t offset, const Sink& sink);
 
-  // The endpoint with no password, for messages.
-  [[nodiscard]] const std::string& origin() const { return origin_; }
+  struct Diagnosis {
+    std::string cause;
+    std::string remedy;
+  };
+  // Why a request about a model failed, for the user.
+  [[nodiscard]] Diagnosis diagnose(const Response& response) const;
+
+  [[nodiscard]] const Settings& settings() const { return settings_; }
 
  private:
-  Response follow(const std::string& path, int64_t offset, const Sink* sink);
-  Response send(const std::string& url, int64_t offset, const Sink* sink);
+  struct Request {
+    int timeout_s = 0;
+    int64_t offset = 0;
+    const Sink* sink = nullptr;  // Null for a HEAD.
+  };
+
+  Response follow(const std::string& path, const Request& request);
+  Response send(const std::string& url, const Request& request);
 
   Settings settings_;
-  std::string origin_;
+  std::string origin_;          // The endpoint with no password or path.
   std::shared_ptr<void> curl_;  // Keeps connections open from one request to the next.
 };
 

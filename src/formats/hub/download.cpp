@@ -9,12 +9,12 @@
 #include <cerrno>
 #include <chrono>
 #include <cstring>
-#include <thread>
 #include <utility>
 #include <vector>
 
 #include "base/atomic_file.h"
 #include "base/error.h"
+#include "formats/hub/retries.h"
 
 namespace propane::formats::hub {
 namespace {
@@ -23,7 +23,6 @@ namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-constexpr int kFruitlessAttempts = 3;
 constexpr int64_t kQuietBytes = 1'000'000;  // A smaller file comes with no notice.
 
 // A file that is created if need be, and written only at its end.
@@ -109,7 +108,7 @@ Response continue_download(Client& client, const RemoteFile& file, GrowingFile& 
                   file.name, *file.size);
     }
     part.append(bytes);
-    if (Clock::now() - shown < 2s) return;
+    if (!client.settings().shows_progress || Clock::now() - shown < 2s) return;
     shown = Clock::now();
     show_progress(file, part.size(), notify);
   });
@@ -119,23 +118,25 @@ Response continue_download(Client& client, const RemoteFile& file, GrowingFile& 
 bool receive(Client& client, const RemoteFile& file, GrowingFile& part, const Notify& notify) {
   bool pieced = part.size() > 0;
   int64_t most = part.size();
-  for (int fruitless = 0; part.size() != file.size;) {
+  for (Retries retries(file.name, notify); part.size() != file.size;) {
     pieced = pieced || part.size() > 0;
-    const Response response = continue_download(client, file, part, notify);
+    Response response = continue_download(client, file, part, notify);
     const bool ended = response.failure.empty() && response.status / 100 == 2;
-    if (ended && !file.size) break;
-    if (response.status == 416) part.clear();  // It was longer than the file.
-    if (part.size() > most || part.size() == file.size) {
+    if (part.size() == file.size || (ended && !file.size)) break;
+    if (ended) response.failure = "the server sent too little";
+    if (response.status == 416 && part.size() > 0) {
+      part.clear();
+      response.failure = "the part from before was longer than the file";
+    }
+    if (part.size() > most) {
       most = part.size();
-      fruitless = 0;
-    } else if (++fruitless < kFruitlessAttempts) {
-      std::this_thread::sleep_for(fruitless * 300ms);
-    } else {
+      retries.start_over();
+    } else if (!retries.wait_after(response, /*backs_off=*/response.failure.empty())) {
       throw Error(
           "{}: the download was cut after {}{} bytes ({}); run the command again to go on from "
-          "there",
+          "there, and raise HF_HUB_DOWNLOAD_TIMEOUT if the server is slow",
           file.name, part.size(), file.size ? fmt::format(" of {}", *file.size) : "",
-          ended ? "the server sent too little" : response.problem());
+          response.problem());
     }
   }
   return pieced;
@@ -160,7 +161,8 @@ void download(Client& client, const RemoteFile& file, const fs::path& blob, cons
   const fs::path incomplete = blob.string() + ".incomplete";
   GrowingFile part(incomplete);
   if (file.size && part.size() > *file.size) part.clear();
-  if (file.size >= kQuietBytes) show_progress(file, part.size(), notify);
+  if (client.settings().shows_progress && file.size >= kQuietBytes)
+    show_progress(file, part.size(), notify);
   const bool pieced = receive(client, file, part, notify);
   bool sound = has_checksum(part, file.checksum);
   if (!sound && pieced) {

@@ -1,16 +1,18 @@
 #include "formats/hub/repository.h"
 
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <charconv>
+#include <fstream>
 #include <set>
 
 #include "base/atomic_file.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/mapped_file.h"
-#include "formats/hub/download.h"
+#include "formats/hub/retries.h"
 
 namespace propane::formats::hub {
 namespace {
@@ -19,6 +21,9 @@ namespace fs = std::filesystem;
 
 constexpr const char* kSingleFile = "model.safetensors";
 constexpr const char* kShardIndex = "model.safetensors.index.json";
+constexpr const char* kTokenizer = "tokenizer.json";
+constexpr std::string_view kTemplateFolder = "additional_chat_templates";
+constexpr int kRetryTimeoutSeconds = 60;
 
 // Safe as one part of a path or an address.
 bool is_plain_name(std::string_view name) {
@@ -71,9 +76,27 @@ void link_to_blob(const fs::path& link, const fs::path& blob) {
   if (equivalent(link, blob, absent)) return;
   replace_entry(link, [&](const fs::path& path) {
     std::error_code no_links;  // As on exFAT.
-    create_symlink(fs::path("../../blobs") / blob.filename(), path, no_links);
+    create_symlink(blob.lexically_relative(link.parent_path()), path, no_links);
     if (no_links) copy_file(blob, path);
   });
+}
+
+// The hub lists a folder as [{"path": "folder/file", ...}, ...].
+std::vector<std::string> templates_in(const std::string& listing) {
+  const std::string folder = fmt::format("{}/", kTemplateFolder);
+  std::vector<std::string> files;
+  try {
+    for (const Json& entry : Json::parse("{\"all\": " + listing + "}", "", "")["all"].items()) {
+      const std::string& path = entry["path"].string();
+      if (path.starts_with(folder) && path.ends_with(".jinja") &&
+          is_plain_name(path.substr(folder.size()))) {
+        files.push_back(path);
+      }
+    }
+  } catch (const Error&) {
+    return {};  // Not every mirror lists folders.
+  }
+  return files;
 }
 
 }  // namespace
@@ -107,17 +130,30 @@ fs::path Repository::fetch_config() {
 }
 
 fs::path Repository::fetch_tokenizer() {
-  const std::string main = "tokenizer.json";
-  if (!fetch(main)) {
-    // Never having fetched it is not the same as there being none.
-    if (commit_.empty() || (!client_ && !exists(absence_mark(main)))) refuse(main);
-    fetch("vocab.json");
-    fetch("merges.txt");
-  }
+  if (client_ && commit_.empty()) look_up(kTokenizer);  // It settles the commit.
+  std::vector<std::string> doubtful;
+  const auto fetch_if_any = [&](const std::string& file) {
+    const bool was_well = obstacle_.empty();
+    if (fetch(file)) return true;
+    if (commit_.empty() || (was_well && !client_)) refuse(file);
+    if (client_ && !is_known(file)) doubtful.push_back(file);
+    return false;
+  };
   for (const char* file : {"tokenizer_config.json", "tokenizer.model", "special_tokens_map.json",
                            "added_tokens.json", "chat_template.jinja", "generation_config.json"}) {
-    const bool was_online = client_.has_value();
-    if (!fetch(file) && was_online && !client_) refuse(file);
+    fetch_if_any(file);
+  }
+  for (const std::string& file : list_templates()) require(file);
+  // The vocabulary comes last, so that a fetch which was cut short is not later taken for whole.
+  if (!fetch_if_any(kTokenizer)) {
+    fetch_if_any("merges.txt");
+    // Never having fetched it is not the same as there being none.
+    if (!fetch_if_any("vocab.json") && !client_ && !is_known(kTokenizer)) refuse(kTokenizer);
+  }
+  if (!doubtful.empty()) {
+    notify_(
+        fmt::format("{}: going on without {}, for which the server answered 404 and gave no cause",
+                    name_, fmt::join(doubtful, ", ")));
   }
   return publish(/*is_whole=*/false);
 }
@@ -143,72 +179,95 @@ void Repository::require(const std::string& file) {
 }
 
 bool Repository::fetch(const std::string& file) {
-  const bool is_known_absent = !commit_.empty() && exists(absence_mark(file));
-  if (client_ && !is_known_absent && fetch_online(file)) return true;
+  if (client_ && (obstacle_.empty() || !is_known(file))) {
+    if (const std::optional<RemoteFile> remote = look_up(file)) store(file, *remote);
+  }
   return !commit_.empty() && exists(snapshot() / file);
 }
 
-bool Repository::fetch_online(const std::string& file) {
-  const auto path = [&] {
-    return fmt::format("/{}/resolve/{}/{}", name_, commit_.empty() ? "main" : commit_, file);
-  };
-  const Response response = client_->head(path());
+bool Repository::is_known(const std::string& file) const {
+  const std::string commit = commit_.empty() ? cached_commit() : commit_;
+  return !commit.empty() && (exists(folder_ / "snapshots" / commit / file) ||
+                             exists(folder_ / ".no_exist" / commit / file));
+}
+
+std::string Repository::address_of(const std::string& file) const {
+  return fmt::format("/{}/resolve/{}/{}", name_, commit_.empty() ? "main" : commit_, file);
+}
+
+// It waits for the hub only if the cache cannot answer.
+Response Repository::ask_about(const std::string& file) {
+  Response response = client_->head(address_of(file), settings_.head_timeout_s);
+  for (Retries retries(name_ + "/" + file, notify_);
+       !is_known(file) && retries.wait_after(response);) {
+    response =
+        client_->head(address_of(file), std::max(settings_.head_timeout_s, kRetryTimeoutSeconds));
+  }
+  return response;
+}
+
+// As in transformers, the templates in the cache must do if the hub gives no list.
+std::vector<std::string> Repository::list_templates() {
+  const bool is_cached = is_known(kTokenizer);
+  if (!client_ || (is_cached && !obstacle_.empty())) return {};
+  const std::string path =
+      fmt::format("/api/models/{}/tree/{}/{}", name_, commit_, kTemplateFolder);
+  for (Retries retries(fmt::format("{}/{}", name_, kTemplateFolder), notify_);;) {
+    std::string listing;
+    const Response response = client_->get(path, 0, [&](int /*status*/, std::string_view piece) {
+      if (listing.size() < Json::kMaxBytes) listing += piece;
+    });
+    if (is_cached || !retries.wait_after(response)) return templates_in(listing);
+  }
+}
+
+std::optional<RemoteFile> Repository::look_up(const std::string& file) {
+  const Response response = ask_about(file);
   const std::string commit = response.header("x-repo-commit");
+  const std::string code = response.header("x-error-code");
   if (commit_.empty() && is_hash(commit, kSha1Digits)) commit_ = commit;
-  if (response.status == 404 && !commit_.empty()) {
-    std::error_code read_only;
-    create_directories(absence_mark(file).parent_path(), read_only);
-    if (access(absence_mark(file).parent_path().c_str(), W_OK) == 0) {
-      replace_entry(absence_mark(file), [](const fs::path& mark) { write_file(mark, ""); });
+  std::error_code read_only;
+  if (response.status == 404 && !commit_.empty() && (code.empty() || code == "EntryNotFound")) {
+    // transformers trusts a mark for ever, and a bare 404 may be a proxy's passing fault.
+    if (!code.empty() && commit == commit_) {
+      create_directories(absence_mark(file).parent_path(), read_only);
+      const std::ofstream mark(absence_mark(file));
     }
-    return false;
+    return std::nullopt;
   }
   if (!response.failure.empty() || response.status >= 400) {
-    fall_back(response);
-    return false;
+    fall_back(response, /*may_ask_again=*/response.is_passing_fault() && is_known(file));
+    return std::nullopt;
   }
-  const RemoteFile remote{name_ + "/" + file, path(), checksum_in(response), size_in(response)};
+  RemoteFile remote{name_ + "/" + file, address_of(file), checksum_in(response), size_in(response)};
   // Both become names in the cache.
   if (commit_.empty() ||
       !(is_hash(remote.checksum, kSha1Digits) || is_hash(remote.checksum, kSha256Digits))) {
-    fall_back({.failure = "its answer has no valid commit or checksum"});
-    return false;
+    fall_back({.failure = "its answer has no valid commit or checksum"}, /*may_ask_again=*/false);
+    return std::nullopt;
   }
+  remove(absence_mark(file), read_only);
+  return remote;
+}
+
+void Repository::store(const std::string& file, const RemoteFile& remote) {
   // Without symbolic links, huggingface_hub keeps the file itself in the snapshot and no blob.
   const fs::path link = snapshot() / file;
-  if (exists(link) && (!remote.size || std::cmp_equal(file_size(link), *remote.size))) return true;
-  const fs::path blob = folder_ / "blobs" / remote.checksum;
+  if (exists(link) && (!remote.size || std::cmp_equal(file_size(link), *remote.size))) return;
+  const fs::path blob = settings_.uses_symlinks ? folder_ / "blobs" / remote.checksum : link;
   download(*client_, remote, blob,
            settings_.cache / ".locks" / folder_.filename() / (remote.checksum + ".lock"), notify_);
   link_to_blob(link, blob);
-  return true;
 }
 
-void Repository::fall_back(const Response& response) {
-  const std::string log_in = settings_.token.empty()
-                                 ? "set HF_TOKEN to an access token"
-                                 : "check that the access token is valid and may read it";
-  std::string cause;
-  std::string remedy;
-  if (response.is_passing_fault()) {
-    cause = fmt::format("the hub at {} cannot be reached", client_->origin());
-    remedy = "check the network, any proxy and HF_ENDPOINT";
-  } else if (response.header("x-error-code") == "GatedRepo") {
-    cause = "the model is gated";
-    remedy = "accept its terms on its hub page, and " + log_in;
-  } else if (response.status == 403) {
-    cause = "the hub refuses access to it";
-    remedy = "if it is gated or private, " + log_in;
-  } else {
-    // To a stranger, the hub answers 401 for a private model and a missing one alike.
-    cause = "the hub has no such model";
-    remedy = "check the name or path, and if the model is private, " + log_in;
-  }
-  cause += fmt::format(" ({})", response.problem());
-  obstacle_ = cause + "; " + remedy;
-  client_.reset();
+void Repository::fall_back(const Response& response, bool may_ask_again) {
+  const bool is_first = obstacle_.empty();
+  const Client::Diagnosis why = client_->diagnose(response);
+  obstacle_ = why.cause + "; " + why.remedy;
+  if (!may_ask_again) client_.reset();
   if (commit_.empty() || !exists(snapshot())) commit_ = cached_commit();
-  if (!commit_.empty()) notify_(fmt::format("{}: {}, so using the cache", name_, cause));
+  if (is_first && !commit_.empty())
+    notify_(fmt::format("{}: {}, so using the cache", name_, why.cause));
 }
 
 void Repository::refuse(const std::string& file) const {

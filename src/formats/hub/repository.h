@@ -4,9 +4,11 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/notice.h"
 #include "formats/hub/client.h"
+#include "formats/hub/download.h"
 
 namespace propane::formats::hub {
 
@@ -20,7 +22,7 @@ class Repository {
   Repository(std::string name, Notify notify);
 
   std::filesystem::path fetch_config();
-  // With the chat template. A model may have no tokenizer at all.
+  // With the chat templates. A model may have no tokenizer at all.
   std::filesystem::path fetch_tokenizer();
   std::filesystem::path fetch_weights();
 
@@ -28,8 +30,15 @@ class Repository {
   // Whether `file` is now in the snapshot.
   bool fetch(const std::string& file);
   void require(const std::string& file);
-  bool fetch_online(const std::string& file);
-  void fall_back(const Response& response);
+  // Empty if the hub has no such file, or fails.
+  std::optional<RemoteFile> look_up(const std::string& file);
+  void store(const std::string& file, const RemoteFile& remote);
+  Response ask_about(const std::string& file);
+  std::vector<std::string> list_templates();
+  void fall_back(const Response& response, bool may_ask_again);
+  // Whether the cache has `file`, or the hub's word that there is none.
+  [[nodiscard]] bool is_known(const std::string& file) const;
+  [[nodiscard]] std::string address_of(const std::string& file) const;
   [[noreturn]] void refuse(const std::string& file) const;
   [[nodiscard]] std::string cached_commit() const;
   [[nodiscard]] std::filesystem::path snapshot() const { return folder_ / "snapshots" / commit_; }
@@ -44,7 +53,8 @@ class Repository {
   std::filesystem::path folder_;
   std::string commit_;            // Empty until it is known.
   std::optional<Client> client_;  // Empty once the cache must do.
-  std::string obstacle_;          // Why it must, and the remedy.
+  // Why the hub failed, and the remedy. After that it is asked only about what the cache lacks.
+  std::string obstacle_;
 };
 
 }  // namespace propane::formats::hub

@@ -1,11 +1,11 @@
 #include "formats/hub/settings.h"
 
 #include <algorithm>
-#include <cctype>
+#include <charconv>
 #include <cstdlib>
 
 #include "base/error.h"
-#include "base/mapped_file.h"
+#include "base/text_input.h"
 
 namespace propane::formats::hub {
 namespace {
@@ -14,6 +14,7 @@ namespace fs = std::filesystem;
 using Names = std::initializer_list<const char*>;
 
 constexpr const char* kDefaultEndpoint = "https://huggingface.co";
+constexpr int kDefaultTimeoutSeconds = 10;
 
 // The first that is set and not empty.
 std::string variable(Names names) {
@@ -24,15 +25,45 @@ std::string variable(Names names) {
   return "";
 }
 
+// As Python's os.path.expandvars: $NAME and ${NAME} are replaced if they are set.
+std::string expand_variables(std::string text) {
+  constexpr const char* kLetters =
+      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
+  for (size_t at = 0; (at = text.find('$', at)) != std::string::npos;) {
+    const size_t brace = text[at + 1] == '{' ? 1 : 0;
+    const size_t start = at + 1 + brace;
+    const size_t end = std::min(text.find_first_not_of(kLetters, start), text.size());
+    const char* value = std::getenv(text.substr(start, end - start).c_str());
+    if (value == nullptr || (brace == 1 && text[end] != '}')) {
+      ++at;
+    } else {
+      text.replace(at, end + brace - at, value);
+      at += std::string_view(value).size();
+    }
+  }
+  return text;
+}
+
 fs::path path_variable(Names names, const fs::path& otherwise) {
-  const std::string value = variable(names);
+  std::string value = variable(names);
   if (value.empty()) return otherwise;
-  return value == "~" || value.starts_with("~/") ? variable({"HOME"}) + value.substr(1) : value;
+  if (value == "~" || value.starts_with("~/")) value.replace(0, 1, variable({"HOME"}));
+  return expand_variables(value);
+}
+
+int timeout_variable(const char* name) {
+  const std::string text = variable({name});
+  const char* end = text.data() + text.size();
+  int64_t seconds = 0;
+  if (std::from_chars(text.data(), end, seconds).ptr != end || seconds < 0) {
+    throw Error("{}: is '{}'; give a whole number of seconds", name, text);
+  }
+  constexpr int64_t kLongest = 2'000'000;  // libcurl counts milliseconds in an int.
+  return seconds == 0 ? kDefaultTimeoutSeconds : static_cast<int>(std::min(seconds, kLongest));
 }
 
 bool is_switched_on(Names names) {
-  std::string value = variable(names);
-  for (char& c : value) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const std::string value = ascii_lower(variable(names));
   return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 
@@ -40,7 +71,7 @@ std::string find_token(const fs::path& file) {
   std::string token = variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
   const std::string source = token.empty() ? file.string() : "HF_TOKEN";
   std::error_code absent;
-  if (token.empty() && is_regular_file(file, absent)) token = MappedFile(file).text();
+  if (token.empty() && is_regular_file(file, absent)) token = read_text(file);
   token.erase(token.find_last_not_of(" \t\r\n") + 1);
   token.erase(0, token.find_first_not_of(" \t\r\n"));
   // It goes into a header, where a line end would start another.
@@ -58,7 +89,12 @@ Settings Settings::from_environment() {
   const fs::path home = path_variable({"HF_HOME"}, caches / "huggingface");
   Settings settings{.endpoint = variable({"HF_ENDPOINT"}),
                     .cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub"),
+                    .withholds_token = is_switched_on({"HF_HUB_DISABLE_IMPLICIT_TOKEN"}),
                     .offline = is_switched_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}),
+                    .uses_symlinks = !is_switched_on({"HF_HUB_DISABLE_SYMLINKS"}),
+                    .shows_progress = !is_switched_on({"HF_HUB_DISABLE_PROGRESS_BARS"}),
+                    .head_timeout_s = timeout_variable("HF_HUB_ETAG_TIMEOUT"),
+                    .download_timeout_s = timeout_variable("HF_HUB_DOWNLOAD_TIMEOUT"),
                     .ca_file = variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}),
                     .ca_folder = variable({"SSL_CERT_DIR"})};
   if (settings.offline) return settings;
@@ -67,7 +103,13 @@ Settings Settings::from_environment() {
     throw Error("HF_ENDPOINT: is not a web address; start it with https://, or unset it");
   }
   while (settings.endpoint.ends_with('/')) settings.endpoint.pop_back();
-  settings.token = find_token(path_variable({"HF_TOKEN_PATH"}, home / "token"));
+  if (!settings.withholds_token) {
+    settings.token = find_token(path_variable({"HF_TOKEN_PATH"}, home / "token"));
+  }
+  // Python ignores the capitals in a CGI script, where a request's header can set them.
+  if (std::getenv("http_proxy") == nullptr && std::getenv("REQUEST_METHOD") == nullptr) {
+    settings.http_proxy = variable({"HTTP_PROXY"});
+  }
   return settings;
 }
 
