@@ -5,8 +5,10 @@
 #include <unistd.h>
 #include <xxhash.h>
 
+#include <chrono>
 #include <cstdlib>
 #include <cstring>
+#include <map>
 
 #include "base/atomic_file.h"
 #include "base/error.h"
@@ -79,6 +81,34 @@ bool make_writable_folder(const fs::path& folder) {
   std::error_code ignored;
   fs::create_directories(folder, ignored);
   return fs::is_directory(folder, ignored) && access(folder.c_str(), W_OK) == 0;
+}
+
+// A file's modification time is that of its last use. A run that has mapped a file keeps its pages
+// after the file is removed. Failures are ignored, since the folder may be shared or read-only.
+void note_use_and_evict(const fs::path& used, uintmax_t max_bytes) {
+  constexpr std::chrono::hours kAlwaysKept(1);  // So that a run does not evict its own files.
+  constexpr std::chrono::days kLongestUnused(30);
+  std::error_code error;
+  const fs::file_time_type now = fs::file_time_type::clock::now();
+  fs::last_write_time(used, now, error);
+
+  std::multimap<fs::file_time_type, fs::path, std::greater<>> newest_first;
+  for (fs::directory_iterator entry(used.parent_path(), error), end; entry != end;
+       entry.increment(error)) {
+    // The stem also matches what a killed run left half written.
+    const std::string key = entry->path().stem().string();
+    if (key.size() != 16 || key.find_first_not_of("0123456789abcdef") != std::string::npos)
+      continue;
+    newest_first.emplace(entry->last_write_time(error), entry->path());
+  }
+  uintmax_t total = 0;
+  for (const auto& [time, path] : newest_first) {
+    const uintmax_t bytes = fs::file_size(path, error);
+    if (error) continue;
+    total += bytes;
+    if (path == used || time > now - kAlwaysKept) continue;
+    if (total > max_bytes || time < now - kLongestUnused) fs::remove(path, error);
+  }
 }
 
 size_t id_bytes_of(const Tokenizer& tokenizer) { return tokenizer.size() <= 1 << 16 ? 2 : 4; }
@@ -177,7 +207,9 @@ Tokens TokenCache::encode(const std::string& source, const TextSource& text,
   const uint64_t key = hash.value();
   const std::string name = fmt::format("{:016x}", key);
   const auto read = [&](const fs::path& path) {
-    return read_cached_tokens(path, key, id_bytes_of(tokenizer));
+    std::optional<Tokens> tokens = read_cached_tokens(path, key, id_bytes_of(tokenizer));
+    if (tokens) note_use_and_evict(path, max_bytes);
+    return tokens;
   };
   if (auto tokens = folder.empty() ? std::nullopt : read(folder / name)) return *tokens;
 

@@ -22,6 +22,8 @@ struct TokenCache {
   // How much is encoded at a time. A text no longer than this is not worth a file.
   size_t batch_bytes = size_t{4} << 20;
   Notify notify = ignore_notice;
+  // Beyond this, the files that were used longest ago are removed.
+  uintmax_t max_bytes = 10'000'000'000;
 
   // The ids of tokenizer.encode(the whole text). Throws Error, naming `source`.
   [[nodiscard]] Tokens encode(const std::string& source, const TextSource& text,
