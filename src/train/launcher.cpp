@@ -22,7 +22,9 @@ namespace fs = std::filesystem;
 
 constexpr const char* kModuleFile = "propane-mpi.so";
 
-int count_in(std::initializer_list<const char*> variables) {
+bool is_set(const char* variable) { return std::getenv(variable) != nullptr; }
+
+std::optional<int> count_in(std::initializer_list<const char*> variables) {
   for (const char* variable : variables) {
     const char* text = std::getenv(variable);
     if (text == nullptr) continue;
@@ -30,7 +32,18 @@ int count_in(std::initializer_list<const char*> variables) {
     std::from_chars(text, text + std::strlen(text), count);
     return std::max(count, 1);
   }
-  return 1;
+  return std::nullopt;
+}
+
+// Copies that cannot reach each other would each train the same rows.
+void refuse_copies(const char* variable) {
+  const int copies = count_in({variable}).value_or(1);
+  if (copies == 1) return;
+  throw Error(
+      "started as {} processes with no MPI between them; start it with mpirun or `srun "
+      "--mpi=pmix`, "
+      "or unset {} if they are separate runs",
+      copies, variable);
 }
 
 fs::path program_folder() {
@@ -61,19 +74,26 @@ int cores_of([[maybe_unused]] pid_t process) {
 
 }  // namespace
 
-// Open MPI's names, then MPICH's.
 Launch Launch::read() {
-  return {count_in({"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}),
-          count_in({"OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"})};
+  constexpr const char* kSrunTasks = "SLURM_STEP_NUM_TASKS";  // A batch script itself has none.
+  // Open MPI's names come first, then MPICH's.
+  Launch launch{count_in({"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}),
+                count_in({"OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"}).value_or(1)};
+  if (launch.ranks) return launch;
+  if (is_set("PMIX_RANK")) return {.ranks = count_in({kSrunTasks})};
+  refuse_copies(kSrunTasks);
+  if (is_set("LOCAL_RANK")) refuse_copies("WORLD_SIZE");  // As under torchrun.
+  return {};
 }
 
 const mpi::Module& load_mpi(const Launch& launch) {
+  const std::string ranks = launch.ranks ? std::to_string(*launch.ranks) : "PMIx";
   const fs::path path = find_module();
   if (!exists(path)) {
     throw Error(
         "started as {} ranks, but this propane was built without MPI (there is no {}); install "
         "Open MPI and build it again, or run it without mpirun",
-        launch.ranks, path.string());
+        ranks, path.string());
   }
   // Global, for the plug-ins that Open MPI loads in turn.
   void* library = dlopen(absolute(path).c_str(), RTLD_NOW | RTLD_GLOBAL);
@@ -82,7 +102,7 @@ const mpi::Module& load_mpi(const Launch& launch) {
     throw Error(
         "started as {} ranks, but MPI cannot be loaded ({}); install the MPI that this propane "
         "was built with, or build it again",
-        launch.ranks, dlerror());
+        ranks, dlerror());
   }
   return *static_cast<const mpi::Module*>(module);
 }

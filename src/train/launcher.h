@@ -1,6 +1,7 @@
-// What mpirun has set up for this process.
+// What mpirun or another launcher has set up for this process.
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "train/mpi/module.h"
@@ -9,9 +10,10 @@ namespace propane::train {
 
 // From the environment, without starting MPI. Outside mpirun there is one rank.
 struct Launch {
-  int ranks = 1;
-  int ranks_here = 1;  // On this machine.
+  std::optional<int> ranks = 1;  // Empty if only MPI can tell.
+  int ranks_here = 1;            // On this machine.
 
+  // Throws Error if several processes were started that MPI cannot join.
   static Launch read();
 };
 

@@ -19,12 +19,12 @@ Ranks Ranks::join() {
   if (!mpi.join(&rank, &size)) {
     throw Error("this MPI allows no calls from a second thread; build propane with Open MPI");
   }
-  if (size != launch.ranks) {
+  if (size != launch.ranks.value_or(size)) {
     mpi.leave();
     throw Error(
         "started as {} ranks, but MPI finds {}; use the mpirun of the MPI that this propane was "
         "built with",
-        launch.ranks, size);
+        *launch.ranks, size);
   }
   return {mpi, rank, size};
 }

@@ -60,6 +60,18 @@ TEST_F(Alone, OnlySeveralRanksNeedMpi) {
   }
 }
 
+TEST_F(Alone, RefusesCopiesThatMpiCannotJoin) {
+  for (const char* copies : {"SLURM_STEP_NUM_TASKS=2 ", "WORLD_SIZE=2 LOCAL_RANK=0 "}) {
+    const test::Exit exit = run("--out a", copies);
+    EXPECT_EQ(exit.status, 2);
+    EXPECT_TRUE(mentions(exit.err, "2 processes with no MPI between them; start it with mpirun"));
+    EXPECT_FALSE(exists(scratch_ / "a"));
+  }
+  // One task of a larger allocation needs no MPI.
+  const char* one = "PROPANE_MPI_MODULE=no.so SLURM_NTASKS=2 SLURM_STEP_NUM_TASKS=1 PMIX_RANK=0 ";
+  EXPECT_EQ(run("--out a", one).status, 0);
+}
+
 class Ranks : public Alone {
  protected:
   void SetUp() override {
@@ -118,6 +130,15 @@ class Ranks : public Alone {
     }
   }
 };
+
+// Slurm's srun sets no variable of Open MPI's.
+TEST_F(Ranks, JoinUnderAnyPmixLauncher) {
+  for (const char* slurm : {"SLURM_STEP_NUM_TASKS=2", ""}) {
+    scratch_.write("rank.sh", fmt::format(R"(unset OMPI_COMM_WORLD_SIZE; {} exec "$@")", slurm));
+    finish(start("--batch-size 2 --out many --overwrite"));
+    expect_as_one_process("--batch-size 4");
+  }
+}
 
 TEST_F(Ranks, GiveTheLossesOfOneProcess) {
   const test::Exit exit = finish(start("--batch-size 2 --out many --json --sample-every 3"));
