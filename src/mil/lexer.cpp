@@ -1,58 +1,20 @@
 #include "mil/lexer.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
-#include <cstdlib>
-#include <limits>
-#include <optional>
 
 #include "base/error.h"
+#include "base/read_double.h"
 #include "mil/parser.h"
 #include "mil/values.h"
 
 namespace propane::mil {
 namespace {
 
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_'; }
 bool is_word(char c) { return is_letter(c) || is_digit(c); }
 bool is_control(char c) { return static_cast<unsigned char>(c) < ' ' && c != '\t'; }
-
-// std::from_chars for doubles is missing from Apple's libc++, and strtod reads the decimal point of
-// the current locale. So the point is moved into the exponent.
-std::optional<double> read_magnitude(std::string_view text) {
-  if (text == "inf") return std::numeric_limits<double>::infinity();
-  const bool hex = text.starts_with("0x") || text.starts_with("0X");
-  if (hex) text.remove_prefix(2);
-
-  int exponent = 0;
-  if (const size_t mark = text.find_first_of(hex ? "pP" : "eE"); mark != std::string_view::npos) {
-    std::string_view digits = text.substr(mark + 1);
-    if (digits.starts_with('+') && !digits.starts_with("+-")) digits.remove_prefix(1);
-    const char* begin = digits.data();
-    const char* end = begin + digits.size();
-    const auto result = std::from_chars(begin, end, exponent);
-    if (result.ec != std::errc() || result.ptr != end) return std::nullopt;
-    text = text.substr(0, mark);
-  }
-
-  std::string digits(text);
-  int64_t shift = 0;
-  if (const size_t point = digits.find('.'); point != std::string::npos) {
-    digits.erase(point, 1);
-    shift = static_cast<int64_t>(digits.size() - point) * (hex ? 4 : 1);
-  }
-  const char* alphabet = hex ? "0123456789abcdefABCDEF" : "0123456789";
-  if (digits.empty() || digits.find_first_not_of(alphabet) != std::string::npos)
-    return std::nullopt;
-  const std::string plain =
-      (hex ? "0x" + digits + 'p' : digits + 'e') + std::to_string(exponent - shift);
-  const double value = std::strtod(plain.c_str(), nullptr);
-  return std::isinf(value) ? std::nullopt : std::optional(value);
-}
 
 }  // namespace
 
@@ -61,17 +23,7 @@ std::string Token::describe() const {
 }
 
 Lexer::Lexer(std::string_view text, std::string_view source_name)
-    : source_name_(source_name),
-      rest_(text.substr(text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0)),
-      line_start_(rest_.data()) {
-  if (text.size() > kMaxTextBytes) {
-    fail(here(), fmt::format("the text has {} bytes and the limit is {} MiB; move large constants "
-                             "to a weight file, or split the program",
-                             text.size(), kMaxTextBytes >> 20));
-  }
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
-    fail(here(), "the text is UTF-16; save it as UTF-8");
-}
+    : source_name_(source_name), rest_(text), line_start_(rest_.data()) {}
 
 Token Lexer::next() {
   skip_space();
@@ -111,14 +63,15 @@ Token Lexer::next() {
 }
 
 double Lexer::value_of(const Token& token) const {
-  const bool negative = token.text.starts_with('-');
-  const std::optional<double> magnitude = read_magnitude(token.text.substr(negative ? 1 : 0));
-  if (!magnitude) {
+  const std::string text(token.text);
+  char* end = nullptr;
+  const double value = read_double(text.c_str(), &end);
+  if (*end != '\0' || !(std::isfinite(value) || text == "inf" || text == "-inf")) {
     fail(token.location,
          fmt::format("cannot read {} as a number; write it like 3, -0.5, 1e-5 or 0x1.8p-1",
                      token.describe()));
   }
-  return negative ? -*magnitude : *magnitude;
+  return value;
 }
 
 void Lexer::fail(Location location, std::string_view cause) const {

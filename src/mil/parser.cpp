@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/mapped_file.h"
+#include "base/text_input.h"
 #include "mil/lexer.h"
 #include "mil/printer.h"
 #include "mil/values.h"
@@ -363,7 +364,13 @@ class Parser {
 }  // namespace
 
 Program parse(std::string_view text, std::string_view source_name) {
-  return Parser(text, source_name).program();
+  if (text.size() > kMaxTextBytes) {
+    throw Error(
+        "{}:1:1: the text has {} bytes and the limit is {} MiB; move large constants to a weight "
+        "file, or split the program",
+        source_name, text.size(), kMaxTextBytes >> 20);
+  }
+  return Parser(decode_text(text, std::string(source_name)), source_name).program();
 }
 
 std::filesystem::path program_path(const std::filesystem::path& path) {

@@ -15,7 +15,8 @@ inline constexpr size_t kMaxTokens = 4'000'000;
 inline constexpr size_t kMaxNameLength = 1024;
 inline constexpr int kMaxNesting = 32;  // Of brackets, and of a type's axes.
 
-// Reads versions 1.0 and 1.3. Throws Error, starting "<source_name>:<line>:<column>: ".
+// Reads versions 1.0 and 1.3, in any encoding that decode_text() reads. Throws Error, starting
+// "<source_name>:<line>:".
 // Every literal in the result fits its type: the right kind, range and number of elements.
 Program parse(std::string_view text, std::string_view source_name = "model.mil");
 

@@ -80,14 +80,17 @@ TEST(Parser, ReadsWindowsFiles) {
   for (const char c : text) windows += c == '\n' ? "\r\n" : std::string(1, c);
   EXPECT_TRUE(parse(windows) == parse(text));
   EXPECT_EQ(parse(windows).functions[0].operations[0].location.line, 2);
+  std::string wide = "\xFF\xFE";
+  for (const char c : text) wide += {c, '\0'};
+  EXPECT_TRUE(parse(wide) == parse(text));
 }
 
 TEST(Parser, NamesTheLineTheColumnAndTheCause) {
   const std::pair<std::string, std::string> cases[] = {
       {"", "1:1: expected `program`"},
       {"program(2.0)", "1:9: expected version 1.0 or 1.3, found `2.0`"},
-      {"\xFF\xFEp", "1:1: the text is UTF-16"},
-      {std::string(1, '\0'), "1:1: unexpected byte 0x00"},
+      {"\xFF\xFEp", "1: is not UTF-16LE text"},
+      {"\x01", "1:1: unexpected byte 0x01"},
       {with_body("") + " }", "3:13: expected the end of the file"},
       {with_body("  // why"), "2:3: comments are not part"},
       {with_body("fp16 c = relu(x = a)"), "3:1: expected `;`, found `}`"},
@@ -99,6 +102,7 @@ TEST(Parser, NamesTheLineTheColumnAndTheCause) {
       {with_body("tensor<fp16, [99999999999]> c = f();"), "2:15: expected `?` or a size"},
       {with_value("fp16(1.5f)"), "2:29: cannot read `1.5f` as a number"},
       {with_value("fp16(1e999)"), "2:29: cannot read `1e999` as a number"},
+      {with_value("fp16(-nan)"), "2:29: cannot read `-nan` as a number"},
       {with_value("int8(128)"), "2:29: expected a whole number in the range of int8"},
       {with_value("bool(1)"), "2:29: expected `true` or `false`"},
       {with_value("string(\"a)"), "2:31: this string is not closed"},
