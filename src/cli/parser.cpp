@@ -5,7 +5,7 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -16,37 +16,47 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-// CLI11 is not told what is required, and so would put every positional in brackets.
-class HelpFormatter : public CLI::Formatter {
- public:
-  std::string make_option_usage(const CLI::Option* option) const override {
-    const std::string usage = Formatter::make_option_usage(option);
-    const bool required = option->get_description().ends_with("(required)");
-    return required && usage.starts_with('[') ? usage.substr(1, usage.size() - 2) : usage;
+// CLI11 takes whatever follows a flag as its value, so that with an empty shell variable,
+// `--out $DIR --resume` would start a run in a folder named "--resume".
+void refuse_swallowed_flag(const CLI::App& app, const Flag& flag, const Words& words,
+                           const std::string& value) {
+  if (!value.starts_with('-') ||
+      app.get_option_no_throw(value.substr(0, value.find('='))) == nullptr)
+    return;
+  for (const std::string& name : names_of(flag)) {
+    if (std::ranges::search(words, Words{name, value}).empty()) continue;
+    throw Error("has no value, since {1} is a flag; give one, or if that is it, write {0}={1}",
+                name, value);
   }
-};
+}
 
-// Mistakes are left for parse() to find: it can word them better than CLI11.
-void declare(const Command& command, CLI::App& app) {
-  app.allow_extras();
+void declare(const Command& command, CLI::App& app, const Words& words) {
+  app.allow_extras();  // They are refused afterwards, with the nearest name.
   app.require_subcommand(0, 1);
   app.footer(command.example.empty() ? "" : "Example:\n  " + command.example);
   for (const Flag& flag : command.flags) {
-    if (flag.value_name.empty()) {
-      app.add_flag(flag.names)->description(flag.help)->disable_flag_override();
-      continue;
-    }
-    std::string help = flag.help;
-    if (flag.is_required) help += " (required)";
-    if (!flag.default_text.empty()) help += fmt::format(" (default: {})", flag.default_text);
-    CLI::Option* option =
-        app.add_option(flag.names)->description(help)->type_name(flag.value_name)->take_all();
+    const bool is_switch = flag.value_name.empty();
+    CLI::Option* option = is_switch ? app.add_flag(flag.names)->disable_flag_override()
+                                    : app.add_option(flag.names)->type_name(flag.value_name);
+    option->description(flag.default_text.empty()
+                            ? flag.help
+                            : fmt::format("{} (default: {})", flag.help, flag.default_text));
+    // Each value is set in turn, so the last one holds.
+    option->required(flag.is_required)->take_all()->check([&](const std::string& value) {
+      try {
+        refuse_swallowed_flag(app, flag, words, value);
+        flag.set(value);
+      } catch (const Error& error) {
+        throw Error("{}: {}", names_of(flag).front(), error.what());
+      }
+      return std::string();
+    });
     if (!option->get_positional()) continue;
     option->type_name("");
     if (flag.repeats) option->expected(1, -1)->allow_extra_args();
   }
   for (const Command& child : command.commands) {
-    declare(child, *app.add_subcommand(child.name, child.summary));
+    declare(child, *app.add_subcommand(child.name, child.summary), words);
   }
 }
 
@@ -55,53 +65,16 @@ const Command* find_command(const Command& parent, const std::string& name) {
   return found == parent.commands.end() ? nullptr : &*found;
 }
 
-// `word` is "--name" or "--name=value".
-const Flag* find_flag(const Command& command, const std::string& word) {
-  if (!word.starts_with('-')) return nullptr;
-  for (const Flag& flag : command.flags) {
-    if (std::ranges::count(names_of(flag), word.substr(0, word.find('='))) > 0) return &flag;
-  }
-  return nullptr;
-}
-
-// "hf, gguf, llama2c", or empty if the flag is not a choice.
-std::string choices_of(const Flag& flag) {
-  if (flag.value_name.find('|') == std::string::npos) return "";
-  std::string list;
-  for (const char letter : flag.value_name) list += letter == '|' ? ", " : std::string(1, letter);
-  return list;
-}
-
-// CLI11 takes whatever follows a flag as its value, so that with an empty shell variable,
-// `--out $DIR --resume` would start a run in a folder named "--resume".
-void check_value(const Command& command, const std::string& name, const char* value) {
-  if (value == nullptr) throw Error("{}: has no value; give one after it", name);
-  if (find_flag(command, value) == nullptr) return;
-  throw Error("{0}: has no value, since {1} is a flag; give one, or if that is it, write {0}={1}",
-              name, value);
-}
-
-// The command line as CLI11 should see it.
-Words read_words(const Command& root, int argc, const char* const* argv) {
+// Turns the command `help` into --help. After `--name=`, CLI11 would take the next word.
+Words respell(const Command& root, std::span<const char* const> arguments) {
   Words words;
   const Command* command = &root;
   bool wants_help = false;
-  for (int i = 1; i < argc; ++i) {
-    const std::string word = argv[i];
-    if (word == "--") {
-      words.insert(words.end(), argv + i, argv + argc);
-      break;
-    }
-    const Flag* flag = find_flag(*command, word);
-    const bool takes_value = flag != nullptr && !flag->value_name.empty();
-    const size_t equals = word.find('=');
+  for (const std::string word : arguments) {
     if (word == "help" && !command->commands.empty()) {
       wants_help = true;
-    } else if (takes_value && equals == word.size() - 1) {
-      words.insert(words.end(), {word.substr(0, equals), ""});  // Or it would take the next word.
-    } else if (takes_value && equals == std::string::npos) {
-      check_value(*command, word, argv[i + 1]);
-      words.insert(words.end(), {word, argv[++i]});
+    } else if (word.starts_with("--") && word.find('=') == word.size() - 1) {
+      words.insert(words.end(), {word.substr(0, word.size() - 1), ""});
     } else {
       if (const Command* child = find_command(*command, word)) command = child;
       words.push_back(word);
@@ -111,86 +84,48 @@ Words read_words(const Command& root, int argc, const char* const* argv) {
   return words;
 }
 
-[[noreturn]] void refuse_no_command(const Command& command, const std::string& line,
-                                    std::string_view where) {
-  Words names;
-  names.reserve(command.commands.size());
-  for (const Command& child : command.commands) names.push_back(child.name);
-  throw Error("`{0}` needs a command ({1}){2}; see `{0} --help`", line, fmt::join(names, ", "),
-              where);
+Words command_names(const Command& command) {
+  Words names(command.commands.size());
+  std::ranges::transform(command.commands, names.begin(), &Command::name);
+  return names;
 }
 
-// For a word that nothing asked for, from the words before it.
-std::string guess_cause(const Command& command, const Words& words, const std::string& word) {
-  for (size_t i = 1; i < words.size(); ++i) {
-    if (words[i] != word) continue;
-    const Flag* before = find_flag(command, words[i - 1]);
-    if (before != nullptr && before->value_name.empty()) {
-      return fmt::format("{} takes no value. Otherwise ", words[i - 1]);
-    }
-    if (before != nullptr || i < 2) continue;
-    const Flag* owner = find_flag(command, words[i - 2]);
-    if (owner != nullptr && (owner->value_name == "TEXT" || owner->value_name == "PATH")) {
-      return fmt::format("if it is part of {}, put that in quotes. Otherwise ", words[i - 2]);
-    }
+[[noreturn]] void refuse_word(const Command& command, const std::string& line,
+                              const std::string& word) {
+  if (word.starts_with('-')) {
+    const std::string name = word.substr(0, word.find('='));
+    Words known;
+    for (const Flag& flag : command.flags)
+      std::ranges::move(names_of(flag), std::back_inserter(known));
+    throw Error("{0}: is not a flag of `{1}`; {2}see `{1} --help`", name, line,
+                flags::suggest(name, known));
   }
-  return "";
-}
-
-[[noreturn]] void refuse_word(const Command& command, const std::string& line, const Words& words,
-                              std::string word) {
-  const bool is_flag = word.starts_with('-');
-  Words known;
-  if (is_flag) {
-    word = word.substr(0, word.find('='));
-    if (!command.run) refuse_no_command(command, line, " before " + word);
-    for (const Flag& flag : command.flags) {
-      for (const std::string& name : names_of(flag)) known.push_back(name);
-    }
-  } else {
-    for (const Command& child : command.commands) known.push_back(child.name);
+  if (!command.run) {
+    throw Error("{0}: is not a command of `{1}`; {2}see `{1} --help`", word, line,
+                flags::suggest(word, command_names(command)));
   }
-  const std::string hint =
-      known.empty() ? guess_cause(command, words, word) : flags::suggest(word, known);
-  const std::string_view kind = is_flag ? "a flag" : known.empty() ? "an argument" : "a command";
-  throw Error("{}: is not {} of `{}`; {}see `{} --help`", word, kind, line, hint, line);
-}
-
-void set_flags(const Command& command, const CLI::App& app, const std::string& line) {
-  for (const Flag& flag : command.flags) {
-    const std::string name = names_of(flag).front();
-    const std::vector<std::string>& values = app.get_option(name)->results();
-    if (values.empty() && flag.is_required) {
-      const std::string choices = choices_of(flag);
-      if (!choices.empty()) throw Error("{}: is required; choose from {}", name, choices);
-      throw Error("{}: is required; see `{} --help`", name, line);
-    }
-    // As in most programs, the last value of a flag that does not repeat is the one that holds.
-    for (const std::string& value : values) {
-      try {
-        flag.set(value);
-      } catch (const Error& error) {
-        throw Error("{}: {}", name, error.what());
-      }
-    }
-  }
+  throw Error(
+      "{}: is not an argument of `{}`; put a value that has spaces in quotes, and give a switch no "
+      "value",
+      word, line);
 }
 
 }  // namespace
 
 const Command* parse(const Command& root, int argc, const char* const* argv) {
+  const Words words = respell(root, {argv + 1, argv + argc});
   CLI::App top(root.summary, root.name);
   top.set_version_flag("--version", "propane " PROPANE_VERSION);
-  top.formatter(std::make_shared<HelpFormatter>());
-  declare(root, top);
-  const Words words = read_words(root, argc, argv);
+  declare(root, top, words);
+  // It waits, because a flag is often missing only for having been misspelt.
+  std::string complaint;
   try {
     top.parse(Words(words.rbegin(), words.rend()));  // It reads from the back.
   } catch (const CLI::Success& request) {
     top.exit(request);
     return nullptr;
   } catch (const CLI::ParseError& error) {
-    throw Error("{}; add --help to see the flags", error.what());
+    complaint = error.what();
   }
 
   const Command* command = &root;
@@ -198,15 +133,17 @@ const Command* parse(const Command& root, int argc, const char* const* argv) {
   std::string line = root.name;
   while (true) {
     for (const std::string& word : app->remaining()) {
-      if (word != "--") refuse_word(*command, line, words, word);
+      if (word != "--") refuse_word(*command, line, word);
     }
     if (app->get_subcommands().empty()) break;
     app = app->get_subcommands().front();
     command = find_command(*command, app->get_name());
     line += " " + command->name;
   }
-  if (!command->run) refuse_no_command(*command, line, "");
-  set_flags(*command, *app, line);
+  if (!command->run)
+    complaint =
+        fmt::format("`{}` needs a command ({})", line, fmt::join(command_names(*command), ", "));
+  if (!complaint.empty()) throw Error("{}; see `{} --help`", complaint, line);
   return command;
 }
 
