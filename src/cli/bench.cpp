@@ -91,8 +91,9 @@ bench::Subject subject_of(const api::Device& device) {
 }
 
 ExitStatus print_report(const bench::Report& report, const BenchFlags& flags) {
-  print_result(flags.json ? report.json().add("version", PROPANE_VERSION).line() + "\n"
-                          : report.table());
+  JsonValue json = report.json();
+  json["version"] = PROPANE_VERSION;
+  print_result(flags.json ? json_line(json) + "\n" : report.table());
   if (report.failures() == 0) return kDone;
   Console().print(fmt::format("{} of {} rows failed, and have no figures; see `propane doctor`",
                               report.failures(), report.rows.size()));

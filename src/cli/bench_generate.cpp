@@ -60,9 +60,12 @@ ExitStatus run(const Flags& flags) {
   report.title =
       fmt::format("{} in {}: a prompt of {} tokens ({}), then each of {} more ({})", name, weights,
                   prompt_tokens, devices.prefill, new_tokens, devices.decode);
-  report.workload.add("model", name).add("weights", weights);
-  report.workload.add("prompt_tokens", prompt_tokens).add("max_tokens", new_tokens);
-  report.workload.add("prefill_device", devices.prefill).add("decode_device", devices.decode);
+  report.workload.update({{"model", name},
+                          {"weights", weights},
+                          {"prompt_tokens", prompt_tokens},
+                          {"max_tokens", new_tokens},
+                          {"prefill_device", devices.prefill},
+                          {"decode_device", devices.decode}});
   return print_report(report, flags);
 }
 

@@ -87,9 +87,12 @@ ExitStatus run(const Flags& flags) {
   tools::bench::Report report = bench.run(*session, subject, options);
   report.title = fmt::format("A training step of {}, {} x {} tokens{}", name, rows, seq,
                              lora ? fmt::format(", LoRA of rank {}", flags.lora.rank) : "");
-  report.workload.add("model", name).add("batch_size", rows).add("seq_len", seq);
-  report.workload.add("lora_rank", flags.lora.rank).add("recompute", flags.device.recompute);
-  report.workload.add("plans", plans_of(device.options()));
+  report.workload.update({{"model", name},
+                          {"batch_size", rows},
+                          {"seq_len", seq},
+                          {"lora_rank", flags.lora.rank},
+                          {"recompute", flags.device.recompute},
+                          {"plans", plans_of(device.options())}});
   return print_report(report, flags);
 }
 

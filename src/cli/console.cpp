@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -89,7 +90,10 @@ std::string sample_line(int64_t step, std::string_view text) {
 }
 
 void print_result(std::string_view text) {
-  put(text, stdout);
+  // A pipe often ends at a terminal too.
+  struct stat status{};
+  const bool is_file = fstat(STDOUT_FILENO, &status) == 0 && S_ISREG(status.st_mode);
+  put(is_file ? std::string(text) : text::printable(text), stdout);
   std::fflush(stdout);
 }
 

@@ -1,4 +1,4 @@
-// Standard error: notices, and a progress bar that they do not trample.
+// All that the commands print: results, notices, and a progress bar that they do not trample.
 #pragma once
 
 #include <chrono>
@@ -42,7 +42,8 @@ bool is_capable_terminal(int fd);
 // A training run's sample, as one line.
 std::string sample_line(int64_t step, std::string_view text);
 
-// Writes to standard output; main() reports a failure.
+// Writes whole characters to standard output; main() reports a failure. Control characters are
+// spelt out, unless the output is a file.
 void print_result(std::string_view text);
 
 }  // namespace propane::cli

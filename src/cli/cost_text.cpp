@@ -4,14 +4,14 @@
 
 namespace propane::cli {
 
-void add_cost(JsonObject& object, const target::Cost& cost) {
-  object.add("predicted_ms", cost.predicted_ms)
-      .add("bound", name_of(cost.bound))
-      .add("dispatch_ms", cost.dispatch_ms)
-      .add("bandwidth_ms", cost.bandwidth_ms)
-      .add("compute_ms", cost.compute_ms)
-      .add("flops", cost.flops)
-      .add("bytes", cost.bytes);
+JsonValue json_of(const target::Cost& cost) {
+  return {{"predicted_ms", cost.predicted_ms},
+          {"bound", name_of(cost.bound)},
+          {"dispatch_ms", cost.dispatch_ms},
+          {"bandwidth_ms", cost.bandwidth_ms},
+          {"compute_ms", cost.compute_ms},
+          {"flops", cost.flops},
+          {"bytes", cost.bytes}};
 }
 
 std::string describe_rates(const target::Chip& chip) {

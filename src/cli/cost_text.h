@@ -5,12 +5,12 @@
 #include <string>
 #include <string_view>
 
-#include "base/json.h"
+#include "base/json_writer.h"
 #include "target/cost.h"
 
 namespace propane::cli {
 
-void add_cost(JsonObject& object, const target::Cost& cost);
+JsonValue json_of(const target::Cost& cost);
 
 // "m4", or "m2 (at the rates of m2-pro)".
 std::string describe_rates(const target::Chip& chip);

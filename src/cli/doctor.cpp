@@ -88,8 +88,9 @@ ExitStatus run(Flags flags) {
   };
   if (!flags.json) print_machine(engine::describe_machine());
   const tools::DoctorReport report = tools::run_doctor(flags.doctor);
-  print_result(flags.json ? report.json().add("version", PROPANE_VERSION).line() + "\n"
-                          : "\n" + conclusion(report));
+  JsonValue json = report.json();
+  json["version"] = PROPANE_VERSION;
+  print_result(flags.json ? json_line(json) + "\n" : "\n" + conclusion(report));
   return report.findings() > 0 ? kFindings : kDone;
 }
 

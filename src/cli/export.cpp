@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "base/error.h"
-#include "base/json.h"
+#include "base/json_writer.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/signals.h"
@@ -52,7 +52,7 @@ ExitStatus run_export(const ExportFlags& flags) {
       lines += files.emplace_back(path.string()) + "\n";
       bytes += file_size(path);
     }
-    return flags.json ? JsonObject().add("files", files).add("bytes", bytes).line() + "\n" : lines;
+    return flags.json ? json_line({{"files", files}, {"bytes", bytes}}) + "\n" : lines;
   });
 }
 
@@ -60,7 +60,7 @@ ExitStatus run_logits(const LogitsFlags& flags) {
   return write_output("token", 1, [&](const api::OutputHooks& hooks) {
     const Shape shape = api::write_logits(flags, hooks);
     if (!flags.json) return fmt::format("{}: {}\n", flags.out.string(), shape.str());
-    return JsonObject().add("tokens", shape[0]).add("vocab_size", shape[1]).line() + "\n";
+    return json_line({{"tokens", shape[0]}, {"vocab_size", shape[1]}}) + "\n";
   });
 }
 

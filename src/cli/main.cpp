@@ -5,10 +5,11 @@
 #include <new>
 
 #include "base/error.h"
+#include "base/standard_streams.h"
 #include "cli/commands.h"
+#include "cli/console.h"
 #include "cli/parser.h"
 #include "kernels/simd_limit.h"
-#include "text/printable.h"
 
 namespace propane::cli {
 namespace {
@@ -41,8 +42,8 @@ Command all_commands() {
   return root;
 }
 
-ExitStatus fail(ExitStatus status, const char* kind, const char* message) {
-  std::fprintf(stderr, "%s: %s\n", kind, text::printable(message).c_str());
+ExitStatus fail(ExitStatus status, std::string_view kind, std::string_view message) {
+  Console().print(fmt::format("{}: {}", kind, message));
   return status;
 }
 
@@ -59,9 +60,9 @@ ExitStatus run(int argc, const char* const* argv) {
   } catch (const Error& error) {
     return fail(kUserError, "error", error.what());
   } catch (const std::filesystem::filesystem_error& error) {
-    std::fprintf(stderr, "error: %s: %s; check the path and its permissions\n",
-                 text::printable(error.path1().string()).c_str(), error.code().message().c_str());
-    return kUserError;
+    return fail(kUserError, "error",
+                fmt::format("{}: {}; check the path and its permissions", error.path1().string(),
+                            error.code().message()));
   } catch (const std::bad_alloc&) {
     return fail(kUserError, "error", "out of memory; use a smaller model, batch or input");
   } catch (const DeviceError& error) {
@@ -75,6 +76,7 @@ ExitStatus run(int argc, const char* const* argv) {
 }  // namespace propane::cli
 
 int main(int argc, char** argv) {
+  propane::reserve_standard_streams();
   // Past a limit on file size, a write should fail like any other, and not end the process.
   std::signal(SIGXFSZ, SIG_IGN);
   return propane::cli::run(argc, argv);

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <memory>
 
-#include "base/json.h"
+#include "base/json_writer.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/cost_text.h"
@@ -45,7 +45,7 @@ Command on_program(Command command, ExitStatus (*run)(const Input&)) {
 
 ExitStatus format(const Input& input) {
   const std::string text = mil::print(input.program);
-  print_result(input.json ? JsonObject().add("text", text).line() + "\n" : text);
+  print_result(input.json ? json_line({{"text", text}}) + "\n" : text);
   return kDone;
 }
 
@@ -56,24 +56,20 @@ ExitStatus check(const Input& input) {
   const int64_t warnings = std::ssize(findings) - errors;
   std::string text;
   if (input.json) {
-    std::vector<JsonObject> items(findings.size());
-    for (size_t i = 0; i < findings.size(); ++i) {
-      const target::Finding& finding = findings[i];
-      items[i]
-          .add("rule", finding.rule)
-          .add("severity", name_of(finding.severity))
-          .add("line", finding.line)
-          .add("message", finding.message)
-          .add("rewrite", finding.rewrite)
-          .add("chips", finding.chips)
-          .add("grade", name_of(finding.grade));
+    JsonValue items = JsonValue::array();
+    for (const target::Finding& finding : findings) {
+      items.push_back({{"rule", finding.rule},
+                       {"severity", name_of(finding.severity)},
+                       {"line", finding.line},
+                       {"message", finding.message},
+                       {"rewrite", finding.rewrite},
+                       {"chips", finding.chips},
+                       {"grade", name_of(finding.grade)}});
     }
-    text = JsonObject()
-               .add("chip", input.chip.name)
-               .add("errors", errors)
-               .add("warnings", warnings)
-               .add("findings", items)
-               .line();
+    text = json_line({{"chip", input.chip.name},
+                      {"errors", errors},
+                      {"warnings", warnings},
+                      {"findings", items}});
   } else {
     for (const target::Finding& finding : findings) text += describe(finding, input.name) + "\n";
     text += fmt::format("{}: {} and {} for {}", input.name, counted(errors, "error"),
@@ -87,19 +83,18 @@ ExitStatus cost(const Input& input) {
   const target::Cost cost = target::predict(input.program, input.chip, input.name);
   const bool refused = target::first_error(target::check(input.program, input.chip)) != nullptr;
   if (input.json) {
-    JsonObject result;
-    result.add("chip", input.chip.name).add("rates_of", target::timed_relative(input.chip));
-    add_cost(result, cost);
+    JsonValue result = {{"chip", input.chip.name},
+                        {"rates_of", target::timed_relative(input.chip)}};
+    result.update(json_of(cost));
     const target::Work& work = cost.work;
-    result.add("refused", refused)
-        .add("work", JsonObject()
-                         .add("fp16_flops", work.fp16_flops)
-                         .add("int8_flops", work.int8_flops)
-                         .add("vector_elements", work.vector_elements)
-                         .add("weight_bytes", work.weight_bytes)
-                         .add("slow_weight_bytes", work.slow_weight_bytes)
-                         .add("surface_bytes", work.surface_bytes));
-    print_result(result.line() + "\n");
+    result["refused"] = refused;
+    result["work"] = {{"fp16_flops", work.fp16_flops},
+                      {"int8_flops", work.int8_flops},
+                      {"vector_elements", work.vector_elements},
+                      {"weight_bytes", work.weight_bytes},
+                      {"slow_weight_bytes", work.slow_weight_bytes},
+                      {"surface_bytes", work.surface_bytes}};
+    print_result(json_line(result) + "\n");
     return kDone;
   }
   print_result(

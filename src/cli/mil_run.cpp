@@ -1,11 +1,10 @@
 // `propane mil run`.
 #include <algorithm>
-#include <cstdio>
 #include <memory>
 
 #include "api/run_mil.h"
 #include "base/error.h"
-#include "base/json.h"
+#include "base/json_writer.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "flags/shared.h"
@@ -28,36 +27,31 @@ const RangeFault* first_of(Kind kind, const engine::Trace& trace) {
   return found == trace.end() ? nullptr : &*found;
 }
 
-std::optional<JsonObject> json_of(const RangeFault* fault) {
-  if (fault == nullptr) return std::nullopt;
-  return JsonObject()
-      .add("value", fault->value)
-      .add("op", fault->op)
-      .add("line", fault->line)
-      .add("count", fault->count)
-      .add("elements", fault->elements)
-      .add("unrounded", fault->unrounded);
+JsonValue json_of(const RangeFault* fault) {
+  if (fault == nullptr) return nullptr;
+  return {{"value", fault->value},       {"op", fault->op},
+          {"line", fault->line},         {"count", fault->count},
+          {"elements", fault->elements}, {"unrounded", fault->unrounded}};
 }
 
 std::string as_json(const api::MilRunOptions& options, const api::MilRunResult& result) {
-  std::vector<JsonObject> outputs;
+  JsonValue outputs = JsonValue::array();
   for (const auto& [port, path] : result.outputs) {
-    outputs.emplace_back()
-        .add("name", port.name)
-        .add("dtype", port.type.dtype)
-        .add("shape", port.type.shape.dims())
-        .add("path", path.string());
+    outputs.push_back({{"name", port.name},
+                       {"dtype", port.type.dtype},
+                       {"shape", port.type.shape.dims()},
+                       {"path", path.string()}});
   }
-  JsonObject object;
-  object.add("device", "emu")
-      .add("chip", options.chip)
-      .add("numerics", options.numerics == engine::Numerics::kWide ? "wide" : "faithful")
-      .add("outputs", outputs);
+  JsonValue object = {
+      {"device", "emu"},
+      {"chip", options.chip},
+      {"numerics", options.numerics == engine::Numerics::kWide ? "wide" : "faithful"},
+      {"outputs", outputs}};
   if (options.trace) {
-    object.add("first_overflow", json_of(first_of(Kind::kOverflow, result.trace)))
-        .add("first_underflow", json_of(first_of(Kind::kUnderflow, result.trace)));
+    object["first_overflow"] = json_of(first_of(Kind::kOverflow, result.trace));
+    object["first_underflow"] = json_of(first_of(Kind::kUnderflow, result.trace));
   }
-  return object.line() + "\n";
+  return json_line(object) + "\n";
 }
 
 std::string as_text(const api::MilRunOptions& options, const api::MilRunResult& result) {
@@ -93,8 +87,9 @@ Command mil_run_command() {
   add_threads(command);
   add_json(command, options->json);
   command.run = [options] {
-    const api::MilRunResult result = api::run_mil(
-        options->run, [](const std::string& line) { std::fprintf(stderr, "%s\n", line.c_str()); });
+    Console console;
+    const api::MilRunResult result =
+        api::run_mil(options->run, [&](const std::string& line) { console.print(line); });
     print_result((options->json ? as_json : as_text)(options->run, result));
     return kDone;
   };

@@ -15,36 +15,37 @@ namespace propane::cli {
 namespace {
 
 std::string as_json(const api::PlanOptions& options, const api::PlanResult& result) {
-  std::vector<JsonObject> rows;
-  for (const api::PlannedProgram& program : result.programs)
-    add_cost(rows.emplace_back().add("name", program.name).add("calls", program.calls),
-             program.cost);
-  JsonObject json;
-  json.add("plan", name_of(options.plan))
-      .add("chip", result.chip->name)
-      .add("rates_of", target::timed_relative(*result.chip))
-      .add("batch_size", options.batch_size)
-      .add("seq_len", result.seq_len)
-      .add("passes", result.summary.passes)
-      .add("programs", result.programs.size())
-      .add("dispatches", result.summary.dispatches)
-      .add("engine_flop_share", result.summary.engine_flop_share)
-      .add("host_copy_bytes", result.summary.host_copy_bytes)
-      .add("gradient_bytes", result.summary.gradient_bytes)
-      .add("working_bytes", result.working_bytes)
-      .add("predicted_ms", result.predicted_ms)
-      .add("baked", result.baked_bytes > 0)
-      .add("baked_bytes", result.baked_bytes);
+  JsonValue rows = JsonValue::array();
+  for (const api::PlannedProgram& program : result.programs) {
+    rows.push_back({{"name", program.name}, {"calls", program.calls}});
+    rows.back().update(json_of(program.cost));
+  }
+  JsonValue json = {{"plan", name_of(options.plan)},
+                    {"chip", result.chip->name},
+                    {"rates_of", target::timed_relative(*result.chip)},
+                    {"batch_size", options.batch_size},
+                    {"seq_len", result.seq_len},
+                    {"passes", result.summary.passes},
+                    {"programs", result.programs.size()},
+                    {"dispatches", result.summary.dispatches},
+                    {"engine_flop_share", result.summary.engine_flop_share},
+                    {"host_copy_bytes", result.summary.host_copy_bytes},
+                    {"gradient_bytes", result.summary.gradient_bytes},
+                    {"working_bytes", result.working_bytes},
+                    {"predicted_ms", result.predicted_ms},
+                    {"baked", result.baked_bytes > 0},
+                    {"baked_bytes", result.baked_bytes}};
   if (result.baking && result.baking->input_ms > 0) {
     const auto passes = static_cast<double>(result.summary.passes);
-    json.add("predicted_baked_ms", passes * result.baking->baked_ms)
-        .add("predicted_input_ms", passes * result.baking->input_ms);
+    json["predicted_baked_ms"] = passes * result.baking->baked_ms;
+    json["predicted_input_ms"] = passes * result.baking->input_ms;
   }
   if (result.int8) {
-    json.add("int8_weight_share", result.int8->weights)
-        .add("int8_activation_share", result.int8->activations);
+    json["int8_weight_share"] = result.int8->weights;
+    json["int8_activation_share"] = result.int8->activations;
   }
-  return json.add("by_program", rows).line();
+  json["by_program"] = rows;
+  return json_line(json);
 }
 
 std::string describe_baking(const api::PlanResult& result) {

@@ -5,7 +5,7 @@
 
 #include <memory>
 
-#include "base/json.h"
+#include "base/json_writer.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/signals.h"
@@ -17,23 +17,23 @@ namespace {
 
 struct Options {
   std::vector<std::string> folders;
-  std::filesystem::path out = "report.html";
+  std::filesystem::path out;
   bool json = false;
 };
 
 ExitStatus report(const Options& options) {
   exit_on_signal();
   const std::vector<train::RunView> runs = tools::read_runs(options.folders);
-  tools::write_report(options.out, tools::make_report(runs));
+  const std::string out = options.out.empty() ? tools::default_report_path() : options.out;
+  tools::write_report(out, tools::make_report(runs));
 
   Console console;
-  std::vector<JsonObject> objects;
+  JsonValue objects = JsonValue::array();
   for (const train::RunView& run : runs) {
     for (const std::string& problem : run.problems) console.print("note: " + problem);
     objects.push_back(run.as_json());
   }
-  const std::string out = options.out.string();
-  print_result(options.json ? JsonObject().add("out", out).add("runs", objects).line() + "\n"
+  print_result(options.json ? json_line({{"out", out}, {"runs", objects}}) + "\n"
                             : fmt::format("wrote {}\n", text::printable_line(out)));
   return kDone;
 }
@@ -47,7 +47,7 @@ Command report_command() {
                   .example = "propane report run-a run-b --out report.html"};
   command.texts("DIR", options->folders, "The --out of each run").required();
   command.flags.back().value_name = "PATH";
-  command.path("--out", options->out, "The page to write").default_text = options->out.string();
+  command.path("--out", options->out, "The page to write").default_text = tools::kDefaultReport;
   add_json(command, options->json);
   command.run = [options] { return report(*options); };
   return command;

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/json_writer.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/dashboard.h"
@@ -117,7 +118,7 @@ ExitStatus watch(const Options& options) {
     reader.require_run(can_start && !options.json ? ", or add --follow to wait for one" : "");
   }
   if (!options.json) return show_lines(options, reader);
-  print_result(reader.view().as_json().line() + "\n");
+  print_result(json_line(reader.view().as_json()) + "\n");
   return kDone;
 }
 

@@ -3,6 +3,7 @@
 #include <new>
 #include <string>
 
+#include "base/standard_streams.h"
 #include "kernels/simd_limit.h"
 
 namespace propane::entry {
@@ -24,7 +25,8 @@ propane_status keep(propane_status status, const char* function, const char* cau
 }  // namespace
 
 void prepare_process() {
-  [[maybe_unused]] static const bool kDone = (kernels::apply_simd_limit(), true);
+  [[maybe_unused]] static const bool kDone =
+      (reserve_standard_streams(), kernels::apply_simd_limit(), true);
 }
 
 propane_status report_failure(const char* function) noexcept {

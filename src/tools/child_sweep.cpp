@@ -53,8 +53,8 @@ void run_in_children(const ChildSweep& sweep,
   }
 }
 
-void answer_parent(const JsonObject& answer) {
-  fmt::print("{}{}\n", kAnswerMark, answer.line());
+void answer_parent(const JsonValue& answer) {
+  fmt::print("{}{}\n", kAnswerMark, json_line(answer));
   std::fflush(stdout);
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/json.h"
+#include "base/json_writer.h"
 
 namespace propane::tools {
 
@@ -30,6 +31,6 @@ void run_in_children(const ChildSweep& sweep,
                      const std::function<void(const ChildAnswer&)>& on_answer);
 
 // The child's side.
-void answer_parent(const JsonObject& answer);
+void answer_parent(const JsonValue& answer);
 
 }  // namespace propane::tools

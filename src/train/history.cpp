@@ -31,22 +31,6 @@ constexpr std::array<std::pair<std::string_view, Series History::*>, 13> kFields
     {"engine_watts", &History::engine_watts},
 }};
 
-// Python's json module writes NaN and Infinity, which JSON lacks.
-std::string with_nulls(std::string_view line) {
-  constexpr std::array<std::string_view, 7> kWords = {"NaN",  "Infinity", "-Infinity", "nan",
-                                                      "-nan", "inf",      "-inf"};
-  std::string text;
-  for (bool quoted = false; !line.empty();) {
-    const auto word = std::ranges::find_if(kWords, [&](auto w) { return line.starts_with(w); });
-    const bool replace = !quoted && word != kWords.end();
-    const size_t size = replace ? word->size() : line[0] == '\\' ? 2 : 1;
-    if (line[0] == '"') quoted = !quoted;
-    text += replace ? "null" : line.substr(0, size);
-    line.remove_prefix(std::min(size, line.size()));
-  }
-  return text;
-}
-
 // Empty where `read` finds the JSON wanting.
 template <class Read>
 auto attempt(const Read& read) -> std::optional<decltype(read())> {
@@ -58,8 +42,7 @@ auto attempt(const Read& read) -> std::optional<decltype(read())> {
 }
 
 std::optional<Json> parse(std::string_view line) {
-  if (auto json = attempt([&] { return Json::parse(line, "", ""); })) return json;
-  return attempt([&] { return Json::parse(with_nulls(line), "", ""); });
+  return attempt([&] { return Json::parse(line, "", ""); });
 }
 
 std::optional<double> number_of(const Json& value) {

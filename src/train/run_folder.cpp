@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "base/atomic_file.h"
+#include "base/json_writer.h"
 #include "formats/adapter.h"
 #include "formats/hf_folder.h"
 
@@ -157,7 +158,7 @@ void RunFolder::begin(int64_t step) {
 }
 
 void RunFolder::write_info(const RunInfo& info) const {
-  write_file(path_ / kInfo, info.as_json().page());
+  write_file(path_ / kInfo, json_page(info.as_json()));
 }
 
 void RunFolder::save_checkpoint(const Recipe& recipe, const State& state) {

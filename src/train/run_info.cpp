@@ -3,6 +3,10 @@
 #include <algorithm>
 #include <array>
 
+#include "base/json.h"
+#include "base/json_writer.h"
+#include "text/private_paths.h"
+
 namespace propane::train {
 namespace {
 
@@ -16,22 +20,28 @@ int64_t count_of(const Json& value) { return value.is_null() ? 0 : value.integer
 
 std::string_view name_of(RunState state) { return kStateNames[static_cast<size_t>(state)]; }
 
-JsonObject RunInfo::as_json() const {
-  const auto text = [](const std::string& s) { return s.empty() ? "null" : to_json(s); };
-  const auto count = [](int64_t n) { return n == 0 ? "null" : to_json(n); };
-  JsonObject flags;
-  for (const auto& [flag, value] : settings) flags.add(flag, value);
-  return JsonObject()
-      .add("state", name_of(state))
-      .add_raw("error", text(error))
-      .add_raw("model", text(model))
-      .add_raw("device", text(device))
-      .add_raw("description", text(description))
-      .add_raw("parameters", count(parameters))
-      .add_raw("steps", count(steps))
-      .add_raw("tokenizer", text(tokenizer))
-      .add("val_bytes_per_token", val_bytes_per_token)
-      .add("settings", flags);
+RunInfo RunInfo::shareable() const {
+  RunInfo info = *this;
+  info.error = text::without_private_paths(error);
+  info.model = text::without_private_path(model);
+  for (auto& [flag, value] : info.settings) value = text::without_private_path(value);
+  return info;
+}
+
+JsonValue RunInfo::as_json() const {
+  const auto text = [](const std::string& s) { return s.empty() ? JsonValue() : JsonValue(s); };
+  const auto count = [](int64_t n) { return n == 0 ? JsonValue() : JsonValue(n); };
+  const RunInfo safe = shareable();
+  return {{"state", name_of(state)},
+          {"error", text(safe.error)},
+          {"model", text(safe.model)},
+          {"device", text(device)},
+          {"description", text(description)},
+          {"parameters", count(parameters)},
+          {"steps", count(steps)},
+          {"tokenizer", text(tokenizer)},
+          {"val_bytes_per_token", val_bytes_per_token},
+          {"settings", safe.settings}};
 }
 
 RunInfo RunInfo::parse(std::string_view text, const std::string& source) {

@@ -3,11 +3,10 @@
 
 #include <cstdint>
 #include <map>
+#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
-
-#include "base/json.h"
 
 namespace propane::train {
 
@@ -37,7 +36,9 @@ struct RunInfo {
   // By flag, less the dashes, as they would be typed.
   std::map<std::string, std::string> settings;
 
-  [[nodiscard]] JsonObject as_json() const;
+  // People upload runs and reports, so this copy keeps only the last part of each absolute path.
+  [[nodiscard]] RunInfo shareable() const;
+  [[nodiscard]] nlohmann::ordered_json as_json() const;  // It gives the shareable copy.
   // Throws Error.
   static RunInfo parse(std::string_view text, const std::string& source);
 };

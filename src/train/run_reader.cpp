@@ -4,10 +4,12 @@
 #include <cerrno>
 #include <cstring>
 #include <fstream>
+#include <numbers>
 #include <optional>
 #include <utility>
 
 #include "base/error.h"
+#include "base/json_writer.h"
 #include "train/run_folder.h"
 
 namespace propane::train {
@@ -47,42 +49,49 @@ std::optional<double> recent_of(const Series& series) {
 
 }  // namespace
 
-JsonObject RunView::as_json() const {
+std::optional<double> RunView::bits_per_byte(double val_loss) const {
+  constexpr double kFewestBytes = 1e-6;  // It keeps the result finite.
+  if (info.val_bytes_per_token < kFewestBytes) return std::nullopt;
+  return val_loss / std::numbers::ln2 / *info.val_bytes_per_token;
+}
+
+JsonValue RunView::as_json() const {
   const History& h = history;
-  std::optional<JsonObject> best, sample;
+  JsonValue best, sample;
   if (!h.val_loss.empty()) {
     const auto [step, value] = h.val_loss.lowest();
-    best = JsonObject().add("step", step).add("val_loss", value);
+    best = {{"step", step}, {"val_loss", value}, {"bits_per_byte", bits_per_byte(value)}};
   }
   if (!h.samples.empty()) {
     const History::StepSample& last = h.samples.back();
-    sample = JsonObject().add("step", last.step).add("prompt", last.prompt).add("text", last.text);
+    sample = {{"step", last.step}, {"prompt", last.prompt}, {"text", last.text}};
   }
   std::optional<int64_t> memory;
   if (const auto bytes = last_of(h.peak_memory_bytes)) {
     memory = static_cast<int64_t>(std::clamp(*bytes, 0.0, 1e18));
   }
   const bool running = info.state == RunState::kRunning;
-  return info.as_json()
-      .add("name", name)
-      .add("step", h.step)
-      .add("loss", h.last_loss_lost ? std::nullopt : last_of(h.loss))
-      .add("val_loss", last_of(h.val_loss))
-      .add("best", best)
-      .add("lr", last_of(h.learning_rate))
-      .add("grad_norm", last_of(h.grad_norm))
-      .add("loss_scale", last_of(h.loss_scale))
-      .add("tokens_per_s", recent_of(h.tokens_per_s))
-      .add("step_ms", recent_of(h.step_ms))
-      .add("engine_ms", recent_of(h.engine_ms))
-      .add("host_ms", recent_of(h.host_ms))
-      .add("optimizer_ms", recent_of(h.optimizer_ms))
-      .add("peak_memory_bytes", memory)
-      .add("engine_watts", last_of(h.engine_watts))
-      .add("seconds_spent", h.seconds_spent())
-      .add("seconds_left", running ? h.seconds_left(info.steps) : std::nullopt)
-      .add("sample", sample)
-      .add("problems", problems);
+  JsonValue json = info.as_json();
+  json.update({{"name", name},
+               {"step", h.step},
+               {"loss", h.last_loss_lost ? std::nullopt : last_of(h.loss)},
+               {"val_loss", last_of(h.val_loss)},
+               {"best", best},
+               {"lr", last_of(h.learning_rate)},
+               {"grad_norm", last_of(h.grad_norm)},
+               {"loss_scale", last_of(h.loss_scale)},
+               {"tokens_per_s", recent_of(h.tokens_per_s)},
+               {"step_ms", recent_of(h.step_ms)},
+               {"engine_ms", recent_of(h.engine_ms)},
+               {"host_ms", recent_of(h.host_ms)},
+               {"optimizer_ms", recent_of(h.optimizer_ms)},
+               {"peak_memory_bytes", memory},
+               {"engine_watts", last_of(h.engine_watts)},
+               {"seconds_spent", h.seconds_spent()},
+               {"seconds_left", running ? h.seconds_left(info.steps) : std::nullopt},
+               {"sample", sample},
+               {"problems", problems}});
+  return json;
 }
 
 RunReader::RunReader(fs::path folder) : folder_(std::move(folder)) {

@@ -6,7 +6,6 @@
 #include <string>
 #include <vector>
 
-#include "base/json.h"
 #include "train/history.h"
 #include "train/run_info.h"
 
@@ -22,8 +21,10 @@ struct RunView {
   [[nodiscard]] bool is_emulated() const {
     return info.device == "emu" || info.device == "stand-in";
   }
+  // A validation loss in a unit that does not depend on the tokenizer, if the run recorded enough.
+  [[nodiscard]] std::optional<double> bits_per_byte(double val_loss) const;
   // The latest figures, with null for those that the run lacks.
-  [[nodiscard]] JsonObject as_json() const;
+  [[nodiscard]] nlohmann::ordered_json as_json() const;
 };
 
 // It writes nothing, and throws nothing over what the files hold.

@@ -32,6 +32,15 @@ void Series::add(int64_t step, double value) {
   stretches_.back().absorb({step, step, 1, value, value, value});
 }
 
+void Series::scale(double factor) {
+  for (Stretch& stretch : stretches_) {
+    for (double* value : {&stretch.mean, &stretch.low, &stretch.high}) *value *= factor;
+  }
+  for (double& value : recent_) value *= factor;
+  last_.value *= factor;
+  lowest_.value *= factor;
+}
+
 std::vector<Series::Stretch> Series::thinned(size_t count) const {
   std::vector<Stretch> merged;
   const size_t group = (stretches_.size() + count - 1) / count;

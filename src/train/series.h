@@ -33,6 +33,8 @@ class Series {
 
   // Ignores a step that is not past the last one. `value` must be finite.
   void add(int64_t step, double value);
+  // Changes the unit of the values so far. `factor` must be positive.
+  void scale(double factor);
 
   [[nodiscard]] bool empty() const { return count_ == 0; }
   [[nodiscard]] std::span<const Stretch> stretches() const { return stretches_; }

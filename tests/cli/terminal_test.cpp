@@ -160,6 +160,40 @@ TEST_F(OnATerminal, ItDrawsOnlyWhatTheTerminalCanTake) {
   for (const char c : bare.text()) ASSERT_EQ(c & 0x80, 0);
 }
 
+TEST_F(OnATerminal, NamesArePrintedAsText) {
+  scratch_.write("x\x1b[31m.json", test::read(scratch_ / "small.json"));
+  scratch_.write("x\x1b[31m.mil",
+                 "program(1.3) { func main<ios18>(tensor<fp16, [1, 32, 1, 32]> x) {"
+                 "tensor<fp16, [1, 32, 1, 32]> y = relu(x = x); } -> (y); }");
+  for (const char* command :
+       {"plan --model x*.json", "mil check x*.mil", "mil check x*.mil | cat",
+        "export --model small.json --format hf --out $'x\\e[31m'", "watch $'x\\e[31m'y --plain"}) {
+    Terminal terminal(scratch_.path(), std::string("$propane ") + command);
+    ASSERT_TRUE(terminal.await("status "));
+    EXPECT_TRUE(mentions(terminal.text(), "x\\x1b[31m")) << command;
+    EXPECT_FALSE(mentions(terminal.text(), "x\x1b[31m")) << command;
+  }
+}
+
+TEST_F(OnATerminal, NoFileTakesThePlaceOfAClosedStream) {
+  Terminal terminal(scratch_.path(),
+                    "mkdir a b c; run=\"$propane export --model small.json --format gguf --out\"; "
+                    "$run a/m.gguf && $run b/m.gguf 2>&- && $run c/m.gguf <&- >&- 2>&-");
+  expect_end(terminal, 2, {});  // The last could not print its result.
+  EXPECT_TRUE(test::snapshot(scratch_ / "b") == test::snapshot(scratch_ / "a"));
+  EXPECT_TRUE(test::snapshot(scratch_ / "c") == test::snapshot(scratch_ / "a"));
+}
+
+TEST_F(OnATerminal, AReportReplacesAnotherProgramsPageOnlyIfToldTo) {
+  scratch_.write("run/metrics.jsonl", R"({"step": 1, "loss": 2})");
+  scratch_.write("report.html", "<title>Tests</title>");
+  Terminal refused(scratch_.path(), "$propane report run");
+  expect_end(refused, 2, {"propane did not write it"});
+  EXPECT_EQ(test::read(scratch_ / "report.html"), "<title>Tests</title>");
+  Terminal told(scratch_.path(), "$propane report run --out report.html && $propane report run");
+  expect_end(told, 0, {});
+}
+
 TEST_F(OnATerminal, WatchWaitsForARunAndEndsWithIt) {
   Terminal watcher(scratch_.path(), "$propane watch run");
   ASSERT_TRUE(watcher.await("No run has started"));

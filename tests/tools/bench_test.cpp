@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/json.h"
 #include "base/rng.h"
 #include "compiler/compile.h"
 #include "engine/emu/emulator.h"
@@ -91,7 +92,7 @@ TEST(TrainBench, KeepsTheStepIfOnlyThePeakFails) {
                 {.runs = 1, .small = true});
   EXPECT_EQ(report.failures(), 1);
   EXPECT_EQ(report.rows.back().name, "peak");
-  const Json json = Json::parse(report.json().line(), "the report", "");
+  const Json json = Json::parse(json_line(report.json()), "the report", "");
   EXPECT_GT(json["tokens_per_s"].number(), 0);
   EXPECT_TRUE(json["share_of_peak"].is_null());
 }
@@ -105,12 +106,12 @@ TEST(Report, ATimeIsMeasuredOnlyOnARealDevice) {
                                  {.name = "bad", .failure = "why", .ms = 9.25, .figures = {rate}}},
                         .figures = {rate}};
     const bool real = kind == Subject::Kind::kAne;
-    const Json json = Json::parse(report.json().line(), "the report", "");
+    const Json json = Json::parse(json_line(report.json()), "the report", "");
     const std::vector<Json> rows = json["rows"].items();
     EXPECT_EQ(rows[0][real ? "measured_ms" : "emulator_ms"].number(), 7.75);
     EXPECT_TRUE(rows[0][real ? "emulator_ms" : "measured_ms"].is_null());
     EXPECT_EQ(rows[1]["measured_ms"].number(), 1.5);
-    for (const std::string& text : {report.json().line(), report.table()}) {
+    for (const std::string& text : {json_line(report.json()), report.table()}) {
       EXPECT_EQ(text.find("4.25") != std::string::npos, real) << text;
       EXPECT_EQ(text.find("9.25"), std::string::npos) << text;
       EXPECT_THAT(text, HasSubstr("why"));

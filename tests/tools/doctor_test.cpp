@@ -100,14 +100,5 @@ TEST(Doctor, NoChipShouldRefuseAForm) {
   }
 }
 
-TEST(Doctor, LeavesOutPrivatePaths) {
-  setenv("HOME", "/Users/First Last", 1);
-  EXPECT_EQ(without_private_paths("url=file:///var/folders/ab/T/9F, at \"/Users/First Last/x\""),
-            "url=file:<path>, at \"<path>\"");
-  EXPECT_EQ(without_private_paths("/Users/First Last: gone"), "<path> gone");
-  const std::string harmless = "/usr/lib/libobjc.A.dylib and weights/weight.bin, 1 / 2";
-  EXPECT_EQ(without_private_paths(harmless), harmless);
-}
-
 }  // namespace
 }  // namespace propane::tools

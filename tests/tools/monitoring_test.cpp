@@ -5,6 +5,7 @@
 #include <clocale>
 #include <cwchar>
 
+#include "base/json_writer.h"
 #include "support/files.h"
 #include "support/messages.h"
 #include "text/utf8.h"
@@ -35,19 +36,17 @@ RunView make_run(const std::string& text, int steps, double spike = 9) {
   }
   std::string sample;
   for (int i = 0; i < 30; ++i) sample += text + " ";
-  run.history.add_line(JsonObject()
-                           .add("step", steps)
-                           .add("step_ms", 20)
-                           .add("tokens_per_s", 38400)
-                           .add("engine_ms", 12)
-                           .add("host_ms", 6)
-                           .add("optimizer_ms", 2)
-                           .add("loss_scale", 32768)
-                           .add("peak_memory_bytes", 2.34e9)
-                           .add("engine_watts", 2.5)
-                           .add("prompt", text)
-                           .add("sample", sample)
-                           .line());
+  run.history.add_line(json_line({{"step", steps},
+                                  {"step_ms", 20},
+                                  {"tokens_per_s", 38400},
+                                  {"engine_ms", 12},
+                                  {"host_ms", 6},
+                                  {"optimizer_ms", 2},
+                                  {"loss_scale", 32768},
+                                  {"peak_memory_bytes", 2.34e9},
+                                  {"engine_watts", 2.5},
+                                  {"prompt", text},
+                                  {"sample", sample}}));
   return run;
 }
 
@@ -56,10 +55,11 @@ std::vector<RunView> awkward_runs() {
   runs[0].info.state = RunState::kFailed;
   runs[0].info.error = kNasty;
   runs[0].problems = {kNasty};
-  for (const char* lines : {R"({"step": 1e15, "loss": 0} {"step": 1e15, "val_loss": 0})",
-                            R"({"step": 0, "loss": -1e308} {"step": 9, "loss": 1e308, "lr": -1})",
-                            R"({"step": 1, "loss": 1e-320} {"step": 2, "loss": NaN, "step_ms": 0})",
-                            R"({"step": 1, "val_loss": 1e-20} {"step": 2, "val_loss": 1e20})"}) {
+  for (const char* lines :
+       {R"({"step": 1e15, "loss": 0} {"step": 1e15, "val_loss": 0})",
+        R"({"step": 0, "loss": -1e308} {"step": 9, "loss": 1e308, "lr": -1})",
+        R"({"step": 1, "loss": 1e-320} {"step": 2, "loss": null, "step_ms": 0})",
+        R"({"step": 1, "val_loss": 1e-20} {"step": 2, "val_loss": 1e20})"}) {
     const std::string_view both = lines;
     train::History& history = runs.emplace_back().history;
     history.add_line(both.substr(0, both.find('}') + 1));
@@ -165,6 +165,52 @@ TEST(Report, ALongRunIsThinnedAndItsSpikeStillReachesTheTop) {
   EXPECT_NE(page.find("288.1,8.0 "), std::string::npos);  // Half way along, at the top.
 }
 
+RunView validated(const std::string& tokenizer, double loss, std::optional<double> bytes) {
+  RunView run{.name = "run", .info = {.tokenizer = tokenizer, .val_bytes_per_token = bytes}};
+  run.history.add_line(json_line({{"step", 1}, {"loss", 9}, {"val_loss", loss}}));
+  return run;
+}
+
+TEST(Report, RanksUnlikeTokenizersByBitsPerByte) {
+  // The second has the higher loss, and four times the text in each token.
+  std::vector<RunView> runs = {validated("bytes", 2, 1), validated("bpe", 4, 4), RunView()};
+  std::string page = make_report(runs);
+  for (const char* words : {R"("">2.885<)", R"("best">1.443<)", "Best, bits per byte",
+                            "Validation, bits per byte", "run: 1.443 at step 1"}) {
+    EXPECT_TRUE(mentions(page, words));
+  }
+  EXPECT_NEAR(runs[1].as_json()["best"]["bits_per_byte"].get<double>(), 1.442695, 1e-6);
+
+  runs[1] = validated("bytes", 4, 1);
+  EXPECT_TRUE(mentions(make_report(runs), R"("best">2.000<)"));
+
+  for (const char* tokenizer : {"bytes", ""}) {
+    page = make_report(std::array{validated(tokenizer, 2, 1), validated("", 4, std::nullopt)});
+    EXPECT_FALSE(mentions(page, R"("best">)"));
+    EXPECT_TRUE(mentions(page, "No run is marked best"));
+  }
+
+  runs = {validated("", 2, std::nullopt), validated("", 4, std::nullopt)};
+  runs[0].info.model = runs[1].info.model = "tiny";
+  EXPECT_TRUE(mentions(make_report(runs), R"("best">2.000<)"));
+  runs[1].info.settings["tokenizer"] = "other";
+  EXPECT_FALSE(mentions(make_report(runs), R"("best">)"));
+}
+
+TEST(Report, NeitherItNorARunsRecordHoldsAnAbsolutePath) {
+  RunView run = validated("bytes", 2, 1);
+  run.info.model = "/home/ada/base/";
+  run.info.error = "/home/ada/run/model.safetensors: cannot be written";
+  run.info.settings = {{"data", "/home/ada/my book.txt"}, {"tokenizer", "owner/name"}};
+  run.problems = {"/home/ada/run/metrics.jsonl: left out its last line"};
+  for (const std::string& text : {make_report({&run, 1}), json_page(run.info.as_json())}) {
+    EXPECT_FALSE(mentions(text, "/ada"));
+    for (const char* words : {".../my book.txt", "owner/name", ".../model.safetensors: cannot"}) {
+      EXPECT_TRUE(mentions(text, words));
+    }
+  }
+}
+
 TEST(Report, NamesRunsBrieflyAndReplacesNothingButAPage) {
   test::Scratch scratch;
   std::vector<std::string> folders;
@@ -173,7 +219,7 @@ TEST(Report, NamesRunsBrieflyAndReplacesNothingButAPage) {
     folders.push_back(scratch / name);
   }
   const std::vector<RunView> runs = read_runs(folders);
-  EXPECT_EQ(runs.at(1).name, folders[1]);
+  EXPECT_EQ(runs.at(1).name, "b/run");
   EXPECT_EQ(runs.at(2).name, "other");
 
   EXPECT_TRUE(test::refuses([&] { write_report(scratch / "a", ""); }, "is a folder"));

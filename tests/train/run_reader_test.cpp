@@ -114,8 +114,9 @@ TEST_F(Reader, TakesWhatItCanFromALogThatOthersHaveWritten) {
   scratch_.write("run/metrics.jsonl",
                  "\xEF\xBB\xBF{\"step\": 0, \"loss\": 4}\r\n\r\n"
                  "not JSON\r"
-                 "{\"step\": 2.0, \"loss\": NaN, \"lr\": 0.5, \"sample\": \"NaN \\\" inf\"}\n"
-                 "{\"step\": 2, \"val_loss\": 3, \"grad_norm\": -Infinity, \"lr\": \"fast\"}\n"
+                 "{\"step\": 2.0, \"loss\": null, \"lr\": 0.5, \"sample\": \"NaN \\\" inf\"}\n"
+                 "{\"step\": 2, \"val_loss\": 3, \"grad_norm\": null, \"lr\": \"fast\"}\n"
+                 "{\"step\": 2, \"loss\": NaN}\n"
                  "{\"step\": 1, \"loss\": 0}\n"
                  "{\"step\": 3, \"loss\": 2, \"tokens_per_s\": 1e308}");
   const RunView& run = poll();
@@ -127,7 +128,7 @@ TEST_F(Reader, TakesWhatItCanFromALogThatOthersHaveWritten) {
   EXPECT_TRUE(run.history.grad_norm.empty());
   EXPECT_EQ(run.history.samples.at(0).text, "NaN \" inf");
   ASSERT_EQ(run.problems.size(), 2);
-  EXPECT_TRUE(mentions(run.problems[0], "left out 2 of 6 entries"));
+  EXPECT_TRUE(mentions(run.problems[0], "left out 3 of 7 entries"));
   EXPECT_TRUE(mentions(run.problems[1], "not a finite number in 1 of"));
 
   append("\n{\"step\": 4,}");

@@ -11,7 +11,7 @@
 #include "runtime/cached_passes.h"
 #include "runtime/decoder_plan.h"
 #include "runtime/session.h"
-#include "tools/doctor/doctor.h"
+#include "text/private_paths.h"
 
 namespace propane::tools::bench {
 namespace {
@@ -58,7 +58,7 @@ Row row_of(const char* name, int64_t tokens, const std::vector<double>& ms, bool
   Row row{.name = name, .ms = median(ms), .host_only = host_only};
   row.figures = {{"tokens_per_s", "tokens/s", 1000 * static_cast<double>(tokens) / *row.ms,
                   host_only ? Figure::Source::kHostClock : Figure::Source::kClock}};
-  row.workload.add("tokens", tokens);
+  row.workload["tokens"] = tokens;
   return row;
 }
 
@@ -122,7 +122,7 @@ Report GenerateBench::run(runtime::Decoder& decoder, const compiler::Options& op
       decode_ms.push_back(pass.decode_ms);
     }
   } catch (const DeviceError& failure) {
-    return fail(without_private_paths(failure.what()));
+    return fail(text::without_private_paths(failure.what()));
   }
 
   const runtime::Sides sides = decoder.sides();
@@ -131,7 +131,7 @@ Report GenerateBench::run(runtime::Decoder& decoder, const compiler::Options& op
                  row_of("decode", 1, decode_ms, sides.decode == Side::kHost)};
   report.rows[1].predicted_ms = predict_decode_ms(model_, options, decoder.capacity());
   report.figures = {{"error", "error, in spreads of the logits", error}};
-  report.workload.add("runs", decode_ms.size());
+  report.workload["runs"] = decode_ms.size();
   return report;
 }
 

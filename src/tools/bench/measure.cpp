@@ -59,12 +59,10 @@ Measurement run(Chain chain, const ChainData& data, const Subject& subject,
 
 }  // namespace
 
-JsonObject Measurement::json() const {
-  JsonObject json;
-  json.add("failure", failure).add("median_ms", median_ms).add("best_ms", best_ms);
-  json.add("runs", runs).add("tokens_run", tokens_run).add("compile_ms", compile_ms);
-  json.add("error", error).add("weight_bytes", weight_bytes);
-  return json.add("predicted_ms", predicted_ms);
+JsonValue Measurement::json() const {
+  return {{"failure", failure}, {"median_ms", median_ms},       {"best_ms", best_ms},
+          {"runs", runs},       {"tokens_run", tokens_run},     {"compile_ms", compile_ms},
+          {"error", error},     {"weight_bytes", weight_bytes}, {"predicted_ms", predicted_ms}};
 }
 
 Measurement Measurement::parse(const Json& json) {

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "base/json.h"
 #include "tools/bench/chain.h"
 #include "tools/bench/report.h"
 
@@ -19,7 +20,7 @@ struct Measurement {
   double weight_bytes = 0;
   double predicted_ms = 0;
 
-  [[nodiscard]] JsonObject json() const;
+  [[nodiscard]] JsonValue json() const;
   static Measurement parse(const Json& json);
 };
 

@@ -42,12 +42,12 @@ std::vector<Figure> figures_of(const Row& row, const Subject& subject) {
 
 bool is_whole(double value) { return std::abs(value) < 0x1p53 && value == std::floor(value); }
 
-void add_figures(JsonObject& object, const std::vector<Figure>& figures) {
+void add_figures(JsonValue& object, const std::vector<Figure>& figures) {
   for (const Figure& figure : figures) {
     if (figure.value && is_whole(*figure.value)) {
-      object.add(figure.key, static_cast<int64_t>(*figure.value));
+      object[figure.key] = static_cast<int64_t>(*figure.value);
     } else {
-      object.add(figure.key, figure.value);
+      object[figure.key] = figure.value;
     }
   }
 }
@@ -130,23 +130,29 @@ int Report::failures() const {
       std::ranges::count_if(rows, [](const Row& row) { return !row.failure.empty(); }));
 }
 
-JsonObject Report::json() const {
-  std::vector<JsonObject> objects;
+JsonValue Report::json() const {
+  JsonValue objects = JsonValue::array();
   for (const Row& row : rows) {
-    JsonObject& object = objects.emplace_back().add("name", row.name);
-    object.add("failure", row.failure.empty() ? std::nullopt : std::optional(row.failure));
+    JsonValue object = {{"name", row.name},
+                        {"failure", row.failure.empty() ? JsonValue() : JsonValue(row.failure)}};
     add_figures(object, figures_of(row, subject));
-    object.add("workload", row.workload);
+    object["workload"] = row.workload;
+    objects.push_back(object);
   }
   const engine::Machine machine = engine::describe_machine();
-  JsonObject object;
-  object.add("bench", name).add("device", name_of(subject.kind));
-  object.add("processor", machine.processor).add("os", machine.os + " " + machine.os_version);
-  object.add("threads", thread_count()).add("precision", name_of(subject.precision));
-  object.add("chip", subject.chip->name).add("rates_of", target::timed_relative(*subject.chip));
-  object.add("workload", workload).add("failures", failures());
+  JsonValue object = {{"bench", name},
+                      {"device", name_of(subject.kind)},
+                      {"processor", machine.processor},
+                      {"os", machine.os + " " + machine.os_version},
+                      {"threads", thread_count()},
+                      {"precision", name_of(subject.precision)},
+                      {"chip", subject.chip->name},
+                      {"rates_of", target::timed_relative(*subject.chip)},
+                      {"workload", workload},
+                      {"failures", failures()}};
   add_figures(object, fit_to_show(figures, subject));
-  return object.add("rows", objects);
+  object["rows"] = objects;
+  return object;
 }
 
 std::string Report::table() const {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "base/json.h"
+#include "base/json_writer.h"
 #include "base/precision.h"
 #include "engine/engine.h"
 #include "target/chip.h"
@@ -47,19 +47,19 @@ struct Row {
   bool host_only = false;  // `ms` owes nothing to the engine.
   std::optional<double> predicted_ms;
   std::vector<Figure> figures;
-  JsonObject workload;
+  JsonValue workload = JsonValue::object();
 };
 
 struct Report {
   std::string name;
   std::string title;
   Subject subject;
-  JsonObject workload;
+  JsonValue workload = JsonValue::object();
   std::vector<Row> rows;
   std::vector<Figure> figures;  // Of the whole.
 
   [[nodiscard]] int failures() const;
-  [[nodiscard]] JsonObject json() const;
+  [[nodiscard]] JsonValue json() const;
   [[nodiscard]] std::string table() const;
 };
 

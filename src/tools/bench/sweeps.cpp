@@ -5,9 +5,9 @@
 
 #include "base/error.h"
 #include "engine/ane/driver.h"
+#include "text/private_paths.h"
 #include "tools/bench/measure.h"
 #include "tools/child_sweep.h"
-#include "tools/doctor/doctor.h"
 
 namespace propane::tools::bench {
 namespace {
@@ -113,10 +113,15 @@ Row describe(const Chain& chain) {
   row.name += fmt::format(", {} token{}", chain.tokens(), chain.tokens() == 1 ? "" : "s");
   if (!chain.baked) row.name += ", input weights";
   if (chain.quantize != Quantize::kNone) row.name += fmt::format(", {}", name_of(chain.quantize));
-  row.workload.add("op", op).add("depth", chain.depth).add("inputs", chain.inputs);
-  row.workload.add("outputs", chain.outputs).add("height", chain.height).add("width", chain.width);
-  row.workload.add("weights", chain.baked ? "baked" : "input");
-  row.workload.add("quantize", name_of(chain.quantize)).add("flops", chain.flops());
+  row.workload = {{"op", op},
+                  {"depth", chain.depth},
+                  {"inputs", chain.inputs},
+                  {"outputs", chain.outputs},
+                  {"height", chain.height},
+                  {"width", chain.width},
+                  {"weights", chain.baked ? "baked" : "input"},
+                  {"quantize", name_of(chain.quantize)},
+                  {"flops", chain.flops()}};
   return row;
 }
 
@@ -158,7 +163,7 @@ std::span<const Sweep> sweeps() { return kSweeps; }
 Report run_sweep(const Sweep& sweep, const Subject& subject, const SweepOptions& options) {
   const std::vector<Chain> chains = chains_of(sweep, subject, options.small);
   Report report{std::string(sweep.name), std::string(sweep.title), subject};
-  report.workload.add("small", options.small);
+  report.workload["small"] = options.small;
   const auto arguments = [&](size_t begin, size_t end) {
     std::vector<std::string> words = options.job_arguments;
     words.push_back(fmt::format("{} {}", begin, end));
@@ -171,7 +176,7 @@ Report run_sweep(const Sweep& sweep, const Subject& subject, const SweepOptions&
         answer.json ? Measurement::parse(*answer.json) : Measurement{.failure = answer.trouble};
     if (chain.quantize == Quantize::kNone) plain = found;
     Row& row = report.rows.emplace_back(describe(chain));
-    row.failure = without_private_paths(found.failure);
+    row.failure = text::without_private_paths(found.failure);
     row.ms = found.median_ms;
     row.predicted_ms = found.predicted_ms;
     row.figures = figures_of(sweep.focus, chain, found, plain);

@@ -6,9 +6,9 @@
 
 #include "base/error.h"
 #include "base/rng.h"
+#include "text/private_paths.h"
 #include "tools/bench/counts.h"
 #include "tools/bench/sweeps.h"
-#include "tools/doctor/doctor.h"
 
 namespace propane::tools::bench {
 namespace {
@@ -116,7 +116,7 @@ void add_rates(double flops, double tokens, const Samples& steps, bool small, Re
   try {
     if (!report.subject.is_emulated()) peak = measure_peak_tflops(report.subject, small);
   } catch (const DeviceError& error) {
-    report.rows.push_back({.name = "peak", .failure = without_private_paths(error.what())});
+    report.rows.push_back({.name = "peak", .failure = text::without_private_paths(error.what())});
   }
   const double tflops = flops / steps["step"] / 1e9;
   report.figures.insert(
@@ -202,7 +202,7 @@ void TrainBench::measure(Session& session, const TrainBenchOptions& options, Rep
       session.apply(update, first_moments, second_moments);
     });
   }
-  report.workload.add("runs", runs);
+  report.workload["runs"] = runs;
 
   const ScheduleCounts counts(session.schedule(), rows_, *subject.chip);
   for (Figure& figure : counts.figures(counters_of(subject, counted_before), runs)) {
@@ -241,7 +241,7 @@ Report TrainBench::run(Session& session, const Subject& subject, const TrainBenc
   try {
     measure(session, options, report);
   } catch (const DeviceError& error) {
-    report.rows = {{.name = "step", .failure = without_private_paths(error.what())}};
+    report.rows = {{.name = "step", .failure = text::without_private_paths(error.what())}};
     report.figures.clear();
   }
   return report;

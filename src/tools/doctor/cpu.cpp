@@ -17,20 +17,17 @@ namespace {
 Outcome check_simd(const Patient& /*patient*/) {
   const int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;
   const char* name = hwy::TargetName(usable & -usable);  // The lowest bit is the best.
-  return {.detail = name, .data = JsonObject().add("target", name).line()};
+  return {.detail = name, .data = {{"target", name}}};
 }
 
 Outcome check_threads(const Patient& /*patient*/) {
   return {.detail = fmt::format("{}, from {}", thread_count(), PROPANE_THREAD_BACKEND),
-          .data = JsonObject()
-                      .add("threads", thread_count())
-                      .add("backend", PROPANE_THREAD_BACKEND)
-                      .line()};
+          .data = {{"threads", thread_count()}, {"backend", PROPANE_THREAD_BACKEND}}};
 }
 
 Outcome check_memory(const Patient& /*patient*/) {
   return {.detail = fmt::format("{:.1f} GiB", static_cast<double>(usable_memory_bytes()) * 0x1p-30),
-          .data = JsonObject().add("bytes", usable_memory_bytes()).line()};
+          .data = {{"bytes", usable_memory_bytes()}}};
 }
 
 constexpr int64_t kM = 37, kK = 129, kN = 71;
@@ -64,7 +61,7 @@ Outcome check_gemm(const Patient& /*patient*/) {
   return {right ? Verdict::kOk : Verdict::kDiffers,
           fmt::format("{}, fastest in {}; fp32 {} a plain loop", PROPANE_GEMM_BACKEND, fastest,
                       right ? "and int16 agree with" : "or int16 differs from"),
-          JsonObject().add("backend", PROPANE_GEMM_BACKEND).add("precision", fastest).line()};
+          {{"backend", PROPANE_GEMM_BACKEND}, {"precision", fastest}}};
 }
 
 }  // namespace

@@ -2,11 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
-#include <cstdlib>
 #include <sstream>
 
 #include "base/error.h"
+#include "text/private_paths.h"
 #include "tools/child_sweep.h"
 #include "tools/doctor/parts.h"
 
@@ -16,10 +15,11 @@ namespace {
 constexpr std::array<std::string_view, 5> kVerdictNames = {"ok", "skipped", "differs", "failed",
                                                            "crashed"};
 
-JsonObject json_of(const CheckReport& check) {
-  JsonObject json;
-  json.add("name", check.name).add("verdict", name_of(check.outcome.verdict));
-  return json.add("detail", check.outcome.detail).add_raw("data", check.outcome.data);
+JsonValue json_of(const CheckReport& check) {
+  return {{"name", check.name},
+          {"verdict", name_of(check.outcome.verdict)},
+          {"detail", check.outcome.detail},
+          {"data", check.outcome.data}};
 }
 
 Outcome outcome_of(const ChildAnswer& answer) {
@@ -28,7 +28,7 @@ Outcome outcome_of(const ChildAnswer& answer) {
   const Json& json = *answer.json;
   const auto* verdict = std::ranges::find(kVerdictNames, json["verdict"].string());
   return {static_cast<Verdict>(verdict - kVerdictNames.begin()), json["detail"].string(),
-          json["data"].dump()};
+          JsonValue::parse(json["data"].dump())};
 }
 
 PartReport run_part(const Part& part, engine::Route route, const DoctorOptions& options) {
@@ -76,23 +76,25 @@ int DoctorReport::findings() const {
   return static_cast<int>(count);
 }
 
-JsonObject DoctorReport::json() const {
-  JsonObject system;
-  system.add("processor", machine.processor).add("architecture", machine.architecture);
-  system.add("os", machine.os).add("os_version", machine.os_version);
-  system.add("os_build", machine.os_build);
-  JsonObject by_part;
+JsonValue DoctorReport::json() const {
+  JsonValue by_part = JsonValue::object();
   for (const PartReport& part : parts) {
-    std::vector<JsonObject> checks(part.checks.size());
-    std::ranges::transform(part.checks, checks.begin(), json_of);
-    by_part.add(part.name, checks);
+    for (const CheckReport& check : part.checks) by_part[part.name].push_back(json_of(check));
   }
   using Name = std::optional<std::string_view>;
-  JsonObject json;
-  json.add("machine", system).add("chip", machine.chip != nullptr ? machine.chip->name : Name());
-  json.add("engine", machine.stand_in ? "stand-in" : route ? "ane" : Name());
-  json.add("route", route ? name_of(*route) : Name());
-  return json.add("findings", findings()).add("parts", by_part);
+  return {{"machine",
+           {{"processor", machine.processor},
+            {"architecture", machine.architecture},
+            {"os", machine.os},
+            {"os_version", machine.os_version},
+            {"os_build", machine.os_build}}},
+          {"chip", machine.chip != nullptr ? machine.chip->name : Name()},
+          {"engine", machine.stand_in ? "stand-in"
+                     : route          ? "ane"
+                                      : Name()},
+          {"route", route ? name_of(*route) : Name()},
+          {"findings", findings()},
+          {"parts", by_part}};
 }
 
 std::vector<std::string> doctor_part_names() {
@@ -136,33 +138,11 @@ void run_doctor_job(const std::string& job) {
   }
   for (size_t i = begin; i < end; ++i) {
     CheckReport report{checks[i].name, run_check(checks[i], patient)};
-    report.outcome.detail = without_private_paths(report.outcome.detail);
+    // Apple's errors quote paths.
+    report.outcome.detail = text::without_private_paths(report.outcome.detail);
     answer_parent(json_of(report));
   }
   engine::await_compiler();
-}
-
-std::string without_private_paths(std::string text) {
-  // First, because a home folder's name may have a space in it.
-  const char* home = std::getenv("HOME");
-  for (size_t at = 0; home != nullptr && std::string_view(home).size() > 1 &&
-                      (at = text.find(home, at)) != std::string::npos;
-       at += 2) {
-    text.replace(at, std::string_view(home).size(), "/~");
-  }
-  for (size_t at = 0; (at = text.find('/', at)) != std::string::npos;) {
-    const size_t end = std::min(text.find_first_of(" \t\n\"'(),;{}", at), text.size());
-    const std::string_view path = std::string_view(text).substr(at, end - at);
-    const bool is_within_word =
-        at > 0 && std::isalnum(static_cast<unsigned char>(text[at - 1])) != 0;
-    if (is_within_word || path == "/" || path.starts_with("/System/Library/") ||
-        path.starts_with("/usr/lib/")) {
-      at = end;
-    } else {
-      text.replace(at, path.size(), "<path>");
-    }
-  }
-  return text;
 }
 
 }  // namespace propane::tools

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/json.h"
+#include "base/json_writer.h"
 #include "engine/ane/driver.h"
 #include "engine/ane/machine.h"
 
@@ -22,7 +22,7 @@ std::string_view name_of(Verdict verdict);
 struct Outcome {
   Verdict verdict = Verdict::kOk;
   std::string detail;
-  std::string data = "{}";  // A JSON object of what was measured.
+  JsonValue data = JsonValue::object();  // What was measured.
 };
 
 struct CheckReport {
@@ -44,7 +44,7 @@ struct DoctorReport {
   std::vector<PartReport> parts;
 
   [[nodiscard]] int findings() const;
-  [[nodiscard]] JsonObject json() const;
+  [[nodiscard]] JsonValue json() const;
 };
 
 struct DoctorOptions {
@@ -61,8 +61,5 @@ std::vector<std::string> doctor_part_names();
 DoctorReport run_doctor(const DoctorOptions& options);
 // The child's side: prints a line for each check of `job`. Throws Error if it names none.
 void run_doctor_job(const std::string& job);
-
-// Apple's errors quote paths, which hold the user's name.
-std::string without_private_paths(std::string text);
 
 }  // namespace propane::tools

@@ -65,7 +65,7 @@ Outcome compare_with_emulator(engine::Engine& driver, engine::Program& program,
           identical == count
               ? "as the emulator, exactly"
               : fmt::format("off by up to {:.3g}% of its largest value", 100 * error),
-          JsonObject().add("error", error).add("identical", identical).add("values", count).line()};
+          {{"error", error}, {"identical", identical}, {"values", count}}};
 }
 
 Outcome check_program(const compiler::ProgramFiles& files, const Patient& patient) {
@@ -76,12 +76,10 @@ Outcome check_program(const compiler::ProgramFiles& files, const Patient& patien
 
 Outcome check_device_info(const Patient& /*patient*/) {
   Outcome outcome;
-  JsonObject data;
   for (const auto& [name, value] : engine::describe_engine()) {
     outcome.detail += fmt::format("{}{} {}", outcome.detail.empty() ? "" : ", ", name, value);
-    data.add(name, value);
+    outcome.data[name] = value;
   }
-  outcome.data = data.line();
   return outcome;
 }
 
@@ -112,18 +110,19 @@ Outcome check_probe(const engine::Probe& probe, const Patient& patient) {
   const std::vector<float> expected = probe.program.run(*emulator_of(patient));
   const std::vector<size_t> differences = probe.differences(answer, expected);
   if (differences.empty()) return {.detail = probe.question};
-  std::vector<JsonObject> shown(std::min(differences.size(), kMostDifferencesShown));
-  for (size_t i = 0; i < shown.size(); ++i) {
-    const size_t at = differences[i];
-    // As text, since JSON has no infinity.
-    shown[i].add("index", at).add("engine", fmt::format("{}", answer[at]));
-    shown[i].add("emulator", fmt::format("{}", expected[at]));
+  JsonValue shown;
+  for (const size_t at : differences) {
+    if (shown.size() == kMostDifferencesShown) break;
+    // The values are text, since JSON has no infinity.
+    shown.push_back({{"index", at},
+                     {"engine", fmt::format("{}", answer[at])},
+                     {"emulator", fmt::format("{}", expected[at])}});
   }
   return {Verdict::kDiffers,
           fmt::format("{}: {} where the emulator has {} ({} of {} values differ)", probe.question,
                       answer[differences[0]], expected[differences[0]], differences.size(),
                       answer.size()),
-          JsonObject().add("differing", differences.size()).add("first", shown).line()};
+          {{"differing", differences.size()}, {"first", shown}}};
 }
 
 std::vector<Check> probe_checks() {
@@ -165,8 +164,9 @@ Outcome check_ration(const Patient& patient) {
     try {
       programs.push_back(driver->compile(scaling_program(static_cast<float>(i + 2)).text, {}));
     } catch (const DeviceError& error) {
-      return {Verdict::kFailed, fmt::format("after {} programs, {}", i, error.what()),
-              JsonObject().add("programs", i).line()};
+      return {Verdict::kFailed,
+              fmt::format("after {} programs, {}", i, error.what()),
+              {{"programs", i}}};
     }
   }
   return compare_with_emulator(*driver, *programs.front(), scaling_program(2), patient);
@@ -189,7 +189,7 @@ Outcome median_time(int count, const std::function<void(int)>& action) {
   const char* device = engine::stand_in_path() != nullptr ? " on the stand-in" : "";
   return {
       .detail = fmt::format("{:.3f} ms{}, the median of {}", times_ms[count / 2], device, count),
-      .data = JsonObject().add("median_ms", times_ms[count / 2]).add("count", count).line()};
+      .data = {{"median_ms", times_ms[count / 2]}, {"count", count}}};
 }
 
 Outcome time_compile(const Patient& patient) {

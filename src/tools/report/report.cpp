@@ -8,10 +8,13 @@
 
 #include "base/atomic_file.h"
 #include "base/error.h"
+#include "base/mapped_file.h"
 #include "base/text_input.h"
+#include "text/private_paths.h"
 #include "tools/figures.h"
 #include "tools/report/html.h"
 #include "tools/report/plot.h"
+#include "tools/report/ranking.h"
 #include "tools/report/style.h"
 
 namespace propane::tools {
@@ -23,6 +26,7 @@ using train::RunView;
 using Runs = std::span<const RunView>;
 
 constexpr const char* kNothing = R"(<span class="soft">–</span>)";
+constexpr std::string_view kEndOfTitle = " · propane</title>";  // It marks a page as a report.
 
 constexpr std::array<PlotStyle, 8> kPlots = {{
     {.title = "Training loss", .series = &History::loss, .may_be_log = true, .is_large = true},
@@ -51,7 +55,7 @@ std::string cell(bool known, const std::string& html) {
   return fmt::format("<td>{}</td>", known ? html : kNothing);
 }
 
-std::string result_row(Runs runs, size_t i, bool is_best) {
+std::string result_row(Runs runs, size_t i, const Ranking& ranking) {
   const RunView& run = runs[i];
   const History& h = run.history;
   const std::string_view state = name_of(run.info.state);
@@ -59,7 +63,8 @@ std::string result_row(Runs runs, size_t i, bool is_best) {
   if (run.info.steps > h.step) {
     steps += fmt::format(" <small>of {}</small>", count_text(static_cast<double>(run.info.steps)));
   }
-  const auto [best_step, best] = h.val_loss.lowest();
+  const auto [best_step, best_loss] = h.val_loss.lowest();
+  const double best = ranking.scores[i].value_or(best_loss);
   return fmt::format(R"(<tr><td><label class="{}"><input type="checkbox" id="r{}" checked>{})",
                      classes_of_run(i), i, name_tag(runs, i)) +
          "</label></td>" +
@@ -69,7 +74,7 @@ std::string result_row(Runs runs, size_t i, bool is_best) {
          cell(!h.loss.empty(), h.last_loss_lost ? "not finite" : loss_text(h.loss.last().value)) +
          cell(!h.val_loss.empty(), loss_text(h.val_loss.last().value)) +
          cell(!h.val_loss.empty(), fmt::format(R"(<span class="{}">{}</span> <small>at {}</small>)",
-                                               is_best ? "best" : "", loss_text(best),
+                                               ranking.is_best(i) ? "best" : "", loss_text(best),
                                                count_text(static_cast<double>(best_step)))) +
          cell(!h.tokens_per_s.empty(), count_text(h.tokens_per_s.recent()) +
                                            (run.is_emulated() ? " <small>emulated</small>" : "")) +
@@ -78,19 +83,20 @@ std::string result_row(Runs runs, size_t i, bool is_best) {
          "</tr>\n";
 }
 
-std::string results(Runs runs) {
-  std::multiset<double> bests;
-  for (const RunView& run : runs) {
-    if (!run.history.val_loss.empty()) bests.insert(run.history.val_loss.lowest().value);
-  }
-  std::string html =
+std::string results(Runs runs, const Ranking& ranking) {
+  std::string html = fmt::format(
       R"(<div class="card"><table class="results"><thead><tr><th>Run</th><th>State</th>)"
-      "<th>Device</th><th>Steps</th><th>Loss</th><th>Validation</th><th>Best</th>"
-      "<th>Tokens/s</th><th>Time</th><th>Memory</th></tr></thead><tbody>\n";
+      "<th>Device</th><th>Steps</th><th>Loss</th><th>Validation</th><th>Best{}</th>"
+      "<th>Tokens/s</th><th>Time</th><th>Memory</th></tr></thead><tbody>\n",
+      ranking.unit == Ranking::Unit::kBitsPerByte ? ", bits per byte" : "");
   std::string problems;
+  if (ranking.unit == Ranking::Unit::kNone) {
+    problems =
+        "<p class=\"soft\">No run is marked best: their tokenizers may differ, and not all have "
+        "recorded the bytes in a token.</p>\n";
+  }
   for (size_t i = 0; i < runs.size(); ++i) {
-    const double best = runs[i].history.val_loss.lowest().value;
-    html += result_row(runs, i, bests.size() > 1 && best == *bests.begin());
+    html += result_row(runs, i, ranking);
     std::vector<std::string> said = runs[i].problems;
     if (!runs[i].info.error.empty()) said.push_back(runs[i].info.error);
     for (const std::string& problem : said) {
@@ -101,14 +107,28 @@ std::string results(Runs runs) {
   return html + "</tbody></table></div>\n" + problems;
 }
 
-std::string plots(Runs runs) {
+std::string plot_in_bits_per_byte(Runs runs, PlotStyle style) {
+  std::vector<RunView> scaled(runs.begin(), runs.end());
+  for (RunView& run : scaled) (run.history.*style.series).scale(run.bits_per_byte(1).value_or(1));
+  style.title = "Validation, bits per byte";
+  return draw_plot(scaled, style);
+}
+
+std::string plots(Runs runs, Ranking::Unit unit) {
   std::string emulated;
   for (const RunView& run : runs) {
     if (run.is_emulated()) emulated += (emulated.empty() ? "emulated: " : ", ") + run.name;
   }
   std::string html = "<div class=\"plots\">\n";
   for (const PlotStyle& style : kPlots) {
-    html += draw_plot(runs, style, style.series == &History::tokens_per_s ? emulated : "");
+    const bool is_validation = style.series == &History::val_loss;
+    if (is_validation && unit == Ranking::Unit::kBitsPerByte) {
+      html += plot_in_bits_per_byte(runs, style);
+    } else if ((is_validation || style.series == &History::loss) && unit != Ranking::Unit::kLoss) {
+      html += draw_plot(runs, style, "not comparable between tokenizers");
+    } else {
+      html += draw_plot(runs, style, style.series == &History::tokens_per_s ? emulated : "");
+    }
   }
   return html + "</div>\n";
 }
@@ -194,28 +214,45 @@ std::string samples(Runs runs) {
   return cards.empty() ? "" : "<h2>Samples</h2><div class=\"samples\">\n" + cards + "</div>\n";
 }
 
+// The fewest last parts of `path` that none of the other `paths` ends with.
+std::string short_name(const std::string& path, std::span<const std::string> paths) {
+  for (size_t slash = path.rfind('/');; slash = path.rfind('/', slash - 1)) {
+    const auto is_alike = [&](const std::string& other) {
+      return other != path && other.ends_with(path.substr(slash));
+    };
+    if (slash == 0 || std::ranges::none_of(paths, is_alike)) return path.substr(slash + 1);
+  }
+}
+
+std::vector<RunView> shareable(Runs runs) {
+  std::vector<RunView> safe(runs.begin(), runs.end());
+  for (RunView& run : safe) {
+    run.info = run.info.shareable();
+    for (std::string& problem : run.problems) problem = text::without_private_paths(problem);
+  }
+  return safe;
+}
+
 }  // namespace
 
 std::vector<RunView> read_runs(std::span<const std::string> folders) {
   std::vector<RunView> runs;
-  std::vector<std::string> short_names;
+  std::vector<std::string> paths;
   for (const std::string& folder : folders) {
     if (folder.empty()) throw Error("DIR: is empty; give the --out of a training run");
     train::RunReader reader(folder);
     reader.catch_up();
     reader.require_run();
     runs.push_back(reader.view());
-    const fs::path whole = (fs::absolute(folder) / "").lexically_normal();
-    short_names.push_back(whole.parent_path().filename().string());
+    paths.push_back((fs::absolute(folder) / "").lexically_normal().parent_path().string());
   }
-  for (size_t i = 0; i < runs.size(); ++i) {
-    const std::string& name = short_names[i];
-    if (!name.empty() && std::ranges::count(short_names, name) == 1) runs[i].name = name;
-  }
+  for (size_t i = 0; i < runs.size(); ++i) runs[i].name = short_name(paths[i], paths);
   return runs;
 }
 
-std::string make_report(Runs runs) {
+std::string make_report(Runs given) {
+  const Ranking ranking = rank_runs(given);
+  const std::vector<RunView> runs = shareable(given);
   const std::string title =
       runs.size() == 1 ? escape_html(runs[0].name) : fmt::format("{} training runs", runs.size());
   std::string hiding;
@@ -227,13 +264,22 @@ std::string make_report(Runs runs) {
 <html lang="en"><head><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{0} · propane</title>
+<title>{0}{8}
 <style>{1}{2}</style></head>
 <body><h1>{0}</h1>
 {3}{4}{5}{6}{7}</body></html>
 )",
-      title, kReportStyle, hiding, results(runs), plots(runs), step_times(runs), samples(runs),
-      settings(runs));
+      title, kReportStyle, hiding, results(runs, ranking), plots(runs, ranking.unit),
+      step_times(runs), samples(runs), settings(runs), kEndOfTitle);
+}
+
+fs::path default_report_path() {
+  fs::path path = kDefaultReport;
+  if (is_regular_file(path) && MappedFile(path).text().find(kEndOfTitle) == std::string::npos) {
+    throw Error("{}: is there already, and propane did not write it; name the page with --out",
+                path.string());
+  }
+  return path;
 }
 
 void write_report(const fs::path& path, const std::string& page) {

@@ -10,11 +10,17 @@
 
 namespace propane::tools {
 
-// Each is named by the last part of its path, unless two would then share a name. Throws Error for
-// a folder that holds no run.
+inline constexpr const char* kDefaultReport = "report.html";
+
+// Each is named by as few of its path's last parts as tell it from the others. Throws Error for a
+// folder that holds no run.
 std::vector<train::RunView> read_runs(std::span<const std::string> folders);
 
-std::string make_report(std::span<const train::RunView> runs);
+// The page holds no absolute path.
+std::string make_report(std::span<const train::RunView> given);
+
+// For when the user names no page. Throws Error if another program's page has that name.
+std::filesystem::path default_report_path();
 
 // Throws Error rather than replace anything but a page.
 void write_report(const std::filesystem::path& path, const std::string& page);

@@ -1,0 +1,17 @@
+// Keeps the user's folders, which hold their name, out of what they may share.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace propane::text {
+
+// Cuts each absolute path in a message down to its last part, as in ".../book.txt". The paths of
+// the system's libraries stay whole.
+std::string without_private_paths(std::string_view message);
+
+// The same for a flag's value, which is one path if it starts with a slash, and else stays as it
+// is.
+std::string without_private_path(std::string_view value);
+
+}  // namespace propane::text
