@@ -43,7 +43,7 @@ test-slow: configure
 
 test-peers: build
 	@scripts/setup.sh peers
-	cmake --build $(BUILD) -j $(JOBS) --target copy_blobs run_tokenizer
+	cmake --build $(BUILD) -j $(JOBS) --target copy_blobs run_templates run_tokenizer
 	PROPANE=$(abspath $(PROPANE)) $(PEERS)/bin/python -m pytest -q tests/peers
 
 # Downloads pretrained models from the Hugging Face hub.

@@ -71,3 +71,7 @@ target_link_libraries(copy_blobs PRIVATE propane_mil)
 # Lets the Python tests reach a tokenizer's offsets, cuts and decoder.
 add_executable(run_tokenizer peers/run_tokenizer.cpp)
 target_link_libraries(run_tokenizer PRIVATE propane_text)
+
+# Lets tests/peers/test_templates.py render thousands of chats in one process.
+add_executable(run_templates peers/run_templates.cpp)
+target_link_libraries(run_templates PRIVATE propane_text)

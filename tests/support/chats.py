@@ -48,11 +48,17 @@ WITH_TOOLS = {
 }
 
 
+def template_folder() -> Path:
+    return Path(str(importlib.metadata.distribution("trl").locate_file("trl/chat_templates")))
+
+
 def real_template(name: str) -> str:
     """A model's own template, or its twin with {% generation %} marks, from trl's package."""
-    return Path(
-        str(importlib.metadata.distribution("trl").locate_file(f"trl/chat_templates/{name}"))
-    ).read_text()
+    return (template_folder() / name).read_text()
+
+
+def real_template_names() -> list[str]:
+    return sorted(path.name for path in template_folder().glob("*.jinja"))
 
 
 def write_rows(path: Path, rows: list[Any]) -> Path:

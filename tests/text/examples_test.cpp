@@ -104,12 +104,7 @@ TEST_F(JsonRows, NameTheLineAndTheCause) {
 
 TEST_F(JsonRows, RefuseATemplateThatTheyCannotFollowExactly) {
   const std::vector<std::pair<std::string, std::string>> cases = {
-      {"\n{% macro m() %}{% endmacro %}", "line 2: propane cannot run {% macro %}"},
       {"{{ messages|wordwrap }}", "the filter `wordwrap`"},
-      {"{{ messages|tojson(sort_keys=true) }}", "the filter `tojson`"},
-      {"{{ messages }}", "got a list"},
-      {"{{ 1.5 }}", "cannot read `5`"},
-      {"{{ 1 < 2 < 3 }}", "cannot read `<`"},
       {"{{ bos_token }}", "uses bos_token"},
       {"{% if true %}", "{% endif %} is missing"},
       {"{{ 'a", "a string is not closed"},

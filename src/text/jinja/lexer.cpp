@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/text_input.h"
-#include "text/jinja/value.h"
+#include "text/jinja/strings.h"
 #include "text/utf8.h"
 
 namespace propane::text::jinja {
@@ -14,7 +14,16 @@ namespace {
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
 bool is_in_name(char c) {
-  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || is_digit(c);
+  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || is_digit(c) ||
+         (c & 0x80) != 0;
+}
+
+// Whether `inside`, which follows a tag's opening, is just `word`.
+bool is_tag_of(std::string_view inside, std::string_view word) {
+  inside = strip_left(inside.substr(inside.starts_with('-') || inside.starts_with('+') ? 1 : 0));
+  if (!inside.starts_with(word)) return false;
+  inside = strip_left(inside.substr(word.size()));
+  return inside.starts_with("%}") || inside.starts_with("-%}") || inside.starts_with("+%}");
 }
 
 class Lexer {
@@ -78,6 +87,7 @@ class Lexer {
       accept_close("#}");
       return;
     }
+    if (opener == '%' && is_tag_of(rest_, "raw")) return read_raw();
     add(opener == '{' ? Token::Kind::kPrint : Token::Kind::kStatement, "");
     // Within brackets, "}}" closes two of them.
     for (int open = 0; skip_space(), open > 0 || !accept_close(opener == '{' ? "}}" : "%}");) {
@@ -87,6 +97,20 @@ class Lexer {
       read_token();
     }
     add(Token::Kind::kClose, "");
+  }
+
+  void read_raw() {
+    take(rest_.find_first_of("-%"));
+    if (!accept("%}")) accept_close("%}");  // This tag does not trim the line end after it.
+    size_t end = rest_.find("{%");
+    while (end != std::string_view::npos && !is_tag_of(rest_.substr(end + 2), "endraw")) {
+      end = rest_.find("{%", end + 1);
+    }
+    if (end == std::string_view::npos) refuse("{% endraw %} is missing");
+    read_text(end);
+    take(rest_.find("endraw"));
+    take(rest_.find_first_of("+-%"));
+    accept_close("%}");
   }
 
   bool accept_close(const std::string& closer) {
@@ -104,15 +128,39 @@ class Lexer {
   void read_token() {
     if (rest_[0] == '\'' || rest_[0] == '"') {
       read_string();
+    } else if (is_digit(rest_[0])) {
+      add(Token::Kind::kNumber, take(number_bytes()));
     } else if (is_in_name(rest_[0])) {
-      const auto kind = is_digit(rest_[0]) ? Token::Kind::kInteger : Token::Kind::kName;
-      add(kind, take(std::find_if_not(rest_.begin(), rest_.end(), is_in_name) - rest_.begin()));
+      add(Token::Kind::kName, take(word_end(0)));
     } else {
       const std::string_view pair = rest_.substr(0, 2);
       const bool is_pair = pair == "==" || pair == "!=" || pair == "<=" || pair == ">=" ||
                            pair == "//" || pair == "**";
       add(Token::Kind::kSymbol, take(is_pair ? 2 : character_bytes(rest_)));
     }
+  }
+
+  [[nodiscard]] size_t word_end(size_t at) const {
+    while (at < rest_.size() && is_in_name(rest_[at]) && space_bytes(rest_.substr(at)) == 0) {
+      at += character_bytes(rest_.substr(at));
+    }
+    return at;
+  }
+
+  [[nodiscard]] size_t number_bytes() const {
+    const auto digits_end = [&](size_t at) {
+      return std::min(rest_.find_first_not_of("0123456789_", at), rest_.size());
+    };
+    const auto has = [&](size_t at, std::string_view choices) {
+      return at < rest_.size() && choices.find(rest_[at]) != std::string_view::npos;
+    };
+    size_t end = digits_end(0);
+    if (rest_[0] == '0' && has(1, "xXoObB")) return word_end(0);
+    // In a.0.1, the numbers are two subscripts.
+    if (tokens_.back().kind == Token::Kind::kSymbol && tokens_.back().text == ".") return end;
+    if (has(end, ".") && has(end + 1, "0123456789")) end = digits_end(end + 1);
+    const size_t exponent = end + (has(end + 1, "+-") ? 2 : 1);
+    return has(end, "eE") && has(exponent, "0123456789") ? digits_end(exponent) : end;
   }
 
   void read_string() {
@@ -144,7 +192,13 @@ class Lexer {
         refuse("an escape is not a character");
       }
       append_utf8(text, code);
-    } else if (is_digit(letter) || letter == 'N' || (letter & 0x80) != 0) {
+    } else if (letter >= '0' && letter <= '7') {
+      char32_t code = letter - '0';
+      for (int i = 0; i < 2 && rest_.substr(0, 1).find_first_of("01234567") == 0; ++i) {
+        code = code * 8 + (take(1)[0] - '0');
+      }
+      append_utf8(text, code);
+    } else if (letter == 'N' || (letter & 0x80) != 0) {
       refuse("propane does not know this escape");
     } else if (letter != '\n') {
       text += {'\\', letter};

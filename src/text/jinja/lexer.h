@@ -7,7 +7,7 @@
 namespace propane::text::jinja {
 
 struct Token {
-  enum class Kind { kText, kPrint, kStatement, kClose, kName, kInteger, kString, kSymbol, kEnd };
+  enum class Kind { kText, kPrint, kStatement, kClose, kName, kNumber, kString, kSymbol, kEnd };
 
   Kind kind;
   std::string text;  // A string's escapes are resolved.

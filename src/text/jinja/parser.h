@@ -14,25 +14,28 @@ struct Node {
     kLiteral,
     kVariable,
     kList,
+    kTuple,
     kDict,       // Key, value, key, value...
     kSubscript,  // Object, key.
     kAttribute,  // Object.
     kSlice,      // Object, start, stop, step.
     kNot,
-    kBinary,  // Left, right.
-    kChoice,  // Condition, then, else.
-    kCall,    // Arguments. For the next three, the subject comes first.
-    kMethod,
+    kBinary,      // Left, right.
+    kComparison,  // Left, then a keyword for each operator, with its right side.
+    kChoice,      // Condition, then, else.
+    kCall,        // What is called, then the arguments. So too for the next two.
     kFilter,
     kTest,
-    kKeyword,  // An argument that has a name: its value.
+    kKeyword,  // A named argument and its value, or a parameter and any default. Or * or **.
+    kCapture,  // A block, whose output is the value.
+    kMacro,    // Parameters, then a block. `value` says whether it reads varargs, and kwargs.
     // Statements.
     kBlock,
     kPrint,
-    kIf,          // Condition, then, else.
-    kFor,         // A list of variables, items, condition, body, else.
-    kSet,         // A variable or an attribute, value.
-    kCapture,     // A block, whose output is the value.
+    kIf,          // Condition, block, condition, block..., else.
+    kFor,         // Target, items, condition, body, else. `value` says whether it is recursive.
+    kSet,         // A variable, an attribute or a tuple of them; value.
+    kWith,        // A tuple of targets, a tuple of values, a block.
     kGeneration,  // A block: transformers' mark around what the assistant says.
     kBreak,
     kContinue,
@@ -48,5 +51,7 @@ struct Node {
 
 // Throws Error, starting with "line N: ", for syntax that is wrong or that propane does not have.
 Node parse_template(std::string source);
+
+bool mentions_variable(const Node& node, std::string_view name);
 
 }  // namespace propane::text::jinja

@@ -1,74 +1,103 @@
 #include "text/jinja/render.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "text/jinja/builtins.h"
+#include "text/jinja/loop.h"
 #include "text/jinja/operators.h"
 
 namespace propane::text::jinja {
 namespace {
 
 using Op = Node::Kind;
+using Is = Value::Kind;
 
-// A template comes with a model, and so from a stranger.
-constexpr int64_t kMaxSteps = 20'000'000;
-constexpr size_t kBytesPerStep = 256;
+// Of statements and expressions within each other, through macros. A worker's stack may be small.
+constexpr int kMaxDepth = 400;
 
 enum class Flow { kOn, kBreak, kContinue };
 
+// The variables of the template, of one pass of a loop, or of one call of a macro.
+struct Scope {
+  const Scope* outer = nullptr;
+  std::vector<std::pair<std::string_view, Value>> variables;
+
+  void set(std::string_view name, Value value) { variables.emplace_back(name, std::move(value)); }
+
+  [[nodiscard]] Value get(std::string_view name) const {
+    for (const Scope* scope = this; scope != nullptr; scope = scope->outer) {
+      const auto& all = scope->variables;
+      if (all.size() > 32) Budget::spend(all.size() / 32);
+      const auto found = std::find_if(all.rbegin(), all.rend(),
+                                      [&](const auto& each) { return each.first == name; });
+      if (found != all.rend()) return found->second;
+    }
+    return find_function(name);
+  }
+};
+
 class Renderer {
  public:
-  explicit Renderer(Value::Fields variables) : variables_(std::move(variables)) {}
-
-  Rendering run(const Node& root) {
+  Rendering run(const Node& root, const Value::Fields& variables) {
+    Scope scope;
+    for (const auto& [name, value] : variables) scope.set(name, value);
     try {
-      run_whole(root);
+      run_whole(root, scope);
     } catch (const Error& error) {
       throw Error("line {}: {}", line_, error.what());
     }
+    if (out_.generations.size() != generations_) out_.generations.clear();
     return std::move(out_);
   }
 
  private:
-  // Forgets the variables that were set during its life.
-  struct Scope {
-    explicit Scope(Value::Fields& all) : variables(all), size(all.size()) {}
-    ~Scope() { variables.resize(size); }
-    Value::Fields& variables;
-    size_t size;
+  struct Step {
+    Step(Renderer& renderer, const Node& node) : depth(renderer.depth_) {
+      renderer.line_ = node.line;
+      Budget::spend(1);
+      if (++depth > kMaxDepth) throw Error("its macros or loops call themselves too deeply");
+    }
+    ~Step() { --depth; }
+    int& depth;
   };
 
-  void spend(size_t steps) {
-    steps_ += static_cast<int64_t>(steps);
-    if (steps_ > kMaxSteps) throw Error("it runs for too long");
+  void run_whole(const Node& block, const Scope& outer) {
+    Scope scope{&outer};
+    if (execute(block, scope) != Flow::kOn) {
+      throw Error("propane cannot break or continue from here");
+    }
   }
 
-  void run_whole(const Node& block) {
-    const Scope scope(variables_);
-    if (execute(block) != Flow::kOn) throw Error("propane cannot break or continue from here");
-  }
-
-  Flow execute(const Node& node) {
-    spend(1);
+  Flow execute(const Node& node, Scope& scope) {
+    const Step step(*this, node);
     const std::vector<Node>& parts = node.parts;
     switch (node.kind) {
       case Op::kBlock:
         for (const Node& part : parts) {
-          if (const Flow flow = execute(part); flow != Flow::kOn) return flow;
+          if (const Flow flow = execute(part, scope); flow != Flow::kOn) return flow;
         }
         break;
-      case Op::kPrint:
-        out_.text += evaluate(parts[0]).print();
-        if (out_.text.size() > Value::kMaxBytes) throw Error("it writes more than 256 MiB");
-        break;
-      case Op::kIf: return execute(parts[evaluate(parts[0]).is_true() ? 1 : 2]);
-      case Op::kFor: run_loop(node); break;
-      case Op::kSet: assign(parts[0], evaluate(parts[1])); break;
+      case Op::kPrint: print(evaluate(parts[0], scope)); break;
+      case Op::kIf: {
+        size_t i = 0;
+        while (i + 1 < parts.size() && !evaluate(parts[i], scope).is_true()) i += 2;
+        return execute(parts[std::min(i + 1, parts.size() - 1)], scope);
+      }
+      case Op::kFor: return run_loop(node, evaluate(parts[1], scope), scope, 0);
+      case Op::kSet: assign(parts[0], evaluate(parts[1], scope), scope); break;
+      case Op::kWith: {
+        Scope inner{&scope};
+        assign(parts[0], evaluate(parts[1], scope), inner);
+        return execute(parts[2], inner);
+      }
       case Op::kGeneration: {
         const size_t begin = out_.text.size();
-        run_whole(parts[0]);
+        run_whole(parts[0], scope);
+        Budget::allocate(sizeof(Span));
         out_.generations.push_back({begin, out_.text.size()});
+        ++generations_;
         break;
       }
       default: return node.kind == Op::kBreak ? Flow::kBreak : Flow::kContinue;
@@ -76,151 +105,226 @@ class Renderer {
     return Flow::kOn;
   }
 
-  void assign(const Node& target, Value value) {
-    if (target.kind == Op::kVariable) {
-      variables_.emplace_back(target.name, std::move(value));
+  void print(const Value& value) {
+    const size_t at = out_.text.size();
+    if (value.is(Is::kString)) {
+      out_.text += value.text();
     } else {
-      evaluate(target.parts[0]).assign(target.name, std::move(value));
+      out_.text += value.print();
     }
+    if (out_.text.size() > Value::kMaxBytes) throw Error("it writes more than 256 MiB");
+    Budget::allocate(out_.text.size() - at);
+    if (value.identity() != captured_value_.identity()) return;
+    const Rendering marks = std::exchange(captured_marks_, {});
+    const auto moved = [&](const Span& span) { return Span{at + span.begin, at + span.end}; };
+    for (const Span& span : marks.generations) out_.generations.push_back(moved(span));
+    for (const auto& [dict, span] : marks.passes) out_.passes.emplace_back(dict, moved(span));
   }
 
-  void bind(const Node& targets, const Value& item) {
-    const Value::Items values = targets.parts.size() == 1 ? Value::Items{item} : item.items();
-    if (values.size() != targets.parts.size())
-      throw Error("a loop's variables do not fit its item");
-    for (size_t i = 0; i < values.size(); ++i) assign(targets.parts[i], values[i]);
+  // Gives what write() prints as a string. Its marks go into the output if that string does.
+  template <class Write>
+  Value capture(const Write& write) {
+    Rendering own = std::exchange(out_, {});
+    write();
+    std::swap(own, out_);
+    Budget::release(own.text.size());
+    Value value = Value::string(std::exchange(own.text, {}));
+    if (!own.generations.empty() || !own.passes.empty()) {
+      captured_value_ = value;
+      captured_marks_ = std::move(own);
+    }
+    return value;
   }
 
-  static Value loop_state(const Value::Items& items, int64_t i) {
-    const int64_t size = std::ssize(items);
-    return Value::name_space({{"index0", Value::integer(i)},
-                              {"index", Value::integer(i + 1)},
-                              {"first", Value::boolean(i == 0)},
-                              {"last", Value::boolean(i == size - 1)},
-                              {"length", Value::integer(size)},
-                              {"revindex0", Value::integer(size - i - 1)},
-                              {"revindex", Value::integer(size - i)},
-                              {"depth0", Value::integer(0)},
-                              {"depth", Value::integer(1)},
-                              {"previtem", i > 0 ? items[i - 1] : Value()},
-                              {"nextitem", i + 1 < size ? items[i + 1] : Value()}});
+  static void assign(const Node& target, const Value& value, Scope& scope) {
+    if (target.kind == Op::kVariable) return scope.set(target.name, value);
+    if (target.kind == Op::kAttribute) {
+      return scope.get(target.parts[0].name).assign(target.name, value);
+    }
+    const Value::Items values = value.items(target.parts.size() + 1);
+    if (values.size() != target.parts.size()) {
+      throw Error("it unpacks {} values into {} variables", value.length(), target.parts.size());
+    }
+    for (size_t i = 0; i < values.size(); ++i) assign(target.parts[i], values[i], scope);
   }
 
-  void run_loop(const Node& node) {
-    Value::Items items = evaluate(node.parts[1]).items();
-    std::erase_if(items, [&](const Value& item) {
-      const Scope scope(variables_);
-      bind(node.parts[0], item);
-      return !evaluate(node.parts[2]).is_true();
-    });
+  Flow run_loop(const Node& node, const Value& items, const Scope& outer, int64_t depth) {
+    std::function<bool(const Value&)> keeps;
+    if (!node.parts[2].value.is_true() || node.parts[2].kind != Op::kLiteral) {
+      keeps = [&](const Value& item) {
+        Scope scope{&outer};
+        assign(node.parts[0], item, scope);
+        return evaluate(node.parts[2], scope).is_true();
+      };
+    }
+    Loop loop(items.items(), std::move(keeps), depth);
+    const auto recurse = [&](const Arguments& arguments) {
+      if (!node.value.is_true()) throw Error("it calls a loop that is not `recursive`");
+      const Given given("loop", "iterable", arguments);
+      return capture([&] { run_loop(node, given[0], outer, depth + 1); });
+    };
+    const Value state =
+        Value::object(recurse, [&](std::string_view name) { return loop.attribute(name); });
+    Value outer_subject = subject_;
     bool finished_one = false;  // Jinja runs the else unless a pass reached its end.
-    for (int64_t i = 0; i < std::ssize(items); ++i) {
-      spend(10);
-      const Scope scope(variables_);
-      bind(node.parts[0], items[i]);
-      variables_.emplace_back("loop", loop_state(items, i));
+    Scope scope{&outer};
+    while (const std::optional<Value> item = loop.next()) {
+      scope.variables.clear();
+      scope.set("loop", state);
+      assign(node.parts[0], subject_ = *item, scope);
       const size_t begin = out_.text.size();
-      const Flow flow = execute(node.parts[3]);
-      if (items[i].is(Value::Kind::kDict) && out_.text.size() > begin) {
-        out_.passes.emplace_back(items[i], Span{begin, out_.text.size()});
+      const Flow flow = execute(node.parts[3], scope);
+      if (subject_.is(Is::kDict) && out_.text.size() > begin) {
+        Budget::allocate(sizeof out_.passes[0]);
+        out_.passes.emplace_back(subject_, Span{begin, out_.text.size()});
       }
       finished_one = finished_one || flow == Flow::kOn;
       if (flow == Flow::kBreak) break;
     }
-    if (!finished_one) run_whole(node.parts[4]);
+    subject_ = std::move(outer_subject);
+    scope.variables.clear();
+    return finished_one ? Flow::kOn : execute(node.parts[4], scope);
   }
 
-  [[nodiscard]] Value look_up(const std::string& name) const {
-    const auto found = std::find_if(variables_.rbegin(), variables_.rend(),
-                                    [&](const auto& variable) { return variable.first == name; });
-    if (found != variables_.rend()) return found->second;
-    return is_function(name) ? Value::name_space({}) : Value();  // Defined, true, and no more.
-  }
-
-  Value evaluate(const Node& node) {
-    line_ = node.line;
-    Value value = compute(node);
-    const bool is_new =
-        node.kind != Op::kVariable && node.kind != Op::kAttribute && node.kind != Op::kSubscript;
-    spend(1 + (is_new ? value.bytes() / kBytesPerStep : 0));
-    return value;
-  }
-
-  Arguments arguments_of(const Node& node, size_t first) {
-    Arguments arguments;
-    for (size_t i = first; i < node.parts.size(); ++i) {
-      const Node& part = node.parts[i];
-      if (part.kind == Op::kKeyword) {
-        arguments.named.emplace_back(part.name, evaluate(part.parts[0]));
-      } else {
-        arguments.positional.push_back(evaluate(part));
+  Value call_macro(const Node& macro, const Scope& outer, Arguments given) {
+    Scope scope{&outer};
+    const auto take = [&](std::string_view name) {
+      const auto found = std::ranges::find(given.named, name, &Value::Fields::value_type::first);
+      if (found == given.named.end()) return false;
+      scope.set(name, found->second);
+      given.named.erase(found);
+      return true;
+    };
+    const size_t count = macro.parts.size() - 1;
+    for (size_t i = 0; i < count; ++i) {
+      const Node& parameter = macro.parts[i];
+      if (i < given.positional.size()) {
+        scope.set(parameter.name, given.positional[i]);
+      } else if (!take(parameter.name)) {
+        scope.set(parameter.name,
+                  parameter.parts.empty() ? Value() : evaluate(parameter.parts[0], scope));
       }
     }
-    line_ = node.line;
-    return arguments;
+    take("caller");
+    Value::Items& extra = given.positional;
+    extra.erase(extra.begin(), extra.begin() + std::min(count, extra.size()));
+    const bool has_varargs = macro.value.item(0).is_true();
+    const bool has_kwargs = macro.value.item(1).is_true();
+    if ((!extra.empty() && !has_varargs) || (!given.named.empty() && !has_kwargs)) {
+      throw Error("the macro `{:.40}` does not take these arguments", macro.name);
+    }
+    if (has_varargs) scope.set("varargs", Value::list(extra, Value::Form::kTuple));
+    if (has_kwargs) scope.set("kwargs", Value::dict(given.named));
+    return capture([&] { run_whole(macro.parts.back(), scope); });
   }
 
-  Value compute(const Node& node) {
+  Value evaluate(const Node& node, const Scope& scope) {
+    const Step step(*this, node);
     switch (node.kind) {
       case Op::kLiteral: return node.value;
-      case Op::kVariable: return look_up(node.name);
-      case Op::kList: return Value::list(arguments_of(node, 0).positional);
-      case Op::kDict: return make_dict(arguments_of(node, 0).positional);
-      case Op::kCall: return call_function(node.name, arguments_of(node, 0));
-      case Op::kCapture: return capture(node.parts[0]);
-      default: return compute_on(evaluate(node.parts[0]), node);
+      case Op::kVariable: return scope.get(node.name);
+      case Op::kList:
+      case Op::kTuple:
+      case Op::kDict: return collect(node, scope);
+      case Op::kCall: return call(node, scope);
+      case Op::kCapture: return capture([&] { run_whole(node.parts[0], scope); });
+      case Op::kMacro:
+        return Value::object([&](const Arguments& all) { return call_macro(node, scope, all); });
+      default: return compute(evaluate(node.parts[0], scope), node, scope);
     }
   }
 
-  Value compute_on(const Value& subject, const Node& node) {
-    if (node.kind == Op::kNot) return Value::boolean(!subject.is_true());
-    if (node.kind == Op::kAttribute) return attribute_of(subject, node.name);
-    if (node.kind == Op::kChoice) return evaluate(node.parts[subject.is_true() ? 1 : 2]);
-    if (node.kind == Op::kBinary && (node.name == "and" || node.name == "or")) {
-      return subject.is_true() == (node.name == "or") ? subject : evaluate(node.parts[1]);
-    }
-    const Arguments arguments = arguments_of(node, 1);
-    const Value::Items& others = arguments.positional;
+  // For the nodes whose first part is their subject.
+  Value compute(Value subject, const Node& node, const Scope& scope) {
+    const auto part = [&](size_t i) { return evaluate(node.parts[i], scope); };
     switch (node.kind) {
-      case Op::kBinary: return apply_operator(node.name, subject, others[0]);
-      case Op::kSubscript: return subscript_of(subject, others[0]);
-      case Op::kSlice: return slice_of(subject, others[0], others[1], others[2]);
-      case Op::kMethod: return call_method(node.name, subject, arguments);
-      case Op::kFilter: return call_filter(node.name, subject, arguments);
-      default: return Value::boolean(call_test(node.name, subject, arguments));
+      case Op::kNot: return Value::boolean(!subject.is_true());
+      case Op::kAttribute: return attribute_of(subject, node.name);
+      case Op::kChoice: return part(subject.is_true() ? 1 : 2);
+      case Op::kSubscript: return subscript(subject, part(1));
+      case Op::kBinary:
+        if (node.name != "and" && node.name != "or") {
+          return apply_operator(node.name, subject, part(1));
+        }
+        return subject.is_true() == (node.name == "or") ? subject : part(1);
+      case Op::kComparison:
+        for (const Node& link : std::span(node.parts).subspan(1)) {
+          Value right = evaluate(link.parts[0], scope);
+          if (!apply_operator(link.name, subject, right).is_true()) return Value::boolean(false);
+          subject = std::move(right);
+        }
+        return Value::boolean(true);
+      default: return apply(subject, node, arguments_of(node, 1, scope));
     }
   }
 
-  static Value make_dict(const Value::Items& keys_and_values) {
-    Value::Fields fields;
-    for (size_t i = 0; i < keys_and_values.size(); i += 2) {
-      const std::string& key = keys_and_values[i].text();
-      for (const auto& field : fields) {
-        if (field.first == key) throw Error("an object has the key `{}` twice", key);
-      }
-      fields.emplace_back(key, keys_and_values[i + 1]);
+  static Value apply(const Value& subject, const Node& node, const Arguments& given) {
+    if (node.kind == Op::kFilter) return call_filter(node.name, subject, given);
+    if (node.kind == Op::kTest) return Value::boolean(call_test(node.name, subject, given));
+    return slice_of(subject, given.positional[0], given.positional[1], given.positional[2]);
+  }
+
+  Value subscript(const Value& object, const Value& key) {
+    Value found = subscript_of(object, key);
+    if (subject_.is(Is::kInteger) && found.is(Is::kDict) && key.equals(subject_)) subject_ = found;
+    return found;
+  }
+
+  Value call(const Node& node, const Scope& scope) {
+    const Node& callee = node.parts[0];
+    const bool is_member = callee.kind == Op::kAttribute;
+    const Value subject = evaluate(is_member ? callee.parts[0] : callee, scope);
+    const Arguments given = arguments_of(node, 1, scope);
+    const Value function = is_member ? subject.field(callee.name) : subject;
+    if (is_member && !function.is(Is::kObject)) return call_method(callee.name, subject, given);
+    if (callee.kind == Op::kVariable && function.is(Is::kUndefined)) {
+      throw Error("it calls `{:.40}`, which is neither its macro nor a function that propane has",
+                  callee.name);
     }
+    return function.call(given);
+  }
+
+  Arguments arguments_of(const Node& node, size_t first, const Scope& scope) {
+    Arguments given;
+    for (const Node& part : std::span(node.parts).subspan(first)) {
+      const Value value = evaluate(part.kind == Op::kKeyword ? part.parts[0] : part, scope);
+      if (part.kind != Op::kKeyword) {
+        given.positional.push_back(value);
+      } else if (part.name == "*") {
+        for (Value& item : value.items()) given.positional.push_back(std::move(item));
+      } else if (part.name == "**") {
+        for (const auto& [key, field] : value.fields()) set_field(given.named, key, field);
+      } else {
+        set_field(given.named, part.name, value);
+      }
+    }
+    line_ = node.line;
+    return given;
+  }
+
+  Value collect(const Node& node, const Scope& scope) {
+    Value::Items items = arguments_of(node, 0, scope).positional;
+    if (node.kind == Op::kList) return Value::list(std::move(items));
+    if (node.kind == Op::kTuple) return Value::list(std::move(items), Value::Form::kTuple);
+    Value::Fields fields;
+    for (size_t i = 0; i < items.size(); i += 2) set_field(fields, items[i].as_key(), items[i + 1]);
     return Value::dict(std::move(fields));
   }
 
-  Value capture(const Node& block) {
-    Rendering outer = std::exchange(out_, {});
-    run_whole(block);
-    if (!out_.generations.empty())
-      throw Error("propane cannot follow a generation into a variable");
-    return Value::string(std::exchange(out_, std::move(outer)).text);
-  }
-
-  Value::Fields variables_;  // The last of a name is the one that counts.
   Rendering out_;
+  size_t generations_ = 0;  // Whether or not they reached the output.
+  Value subject_;           // Of the innermost pass: see Rendering::passes.
+  Value captured_value_;
+  Rendering captured_marks_;
   int line_ = 1;
-  int64_t steps_ = 0;
+  int depth_ = 0;
 };
 
 }  // namespace
 
-Rendering render(const Node& root, Value::Fields variables) {
-  return Renderer(std::move(variables)).run(root);
+Rendering render(const Node& root, const Value::Fields& variables, int64_t steps) {
+  const Budget budget(steps);
+  return Renderer().run(root, variables);
 }
 
 }  // namespace propane::text::jinja

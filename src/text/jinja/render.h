@@ -1,5 +1,5 @@
-// Runs a template. This is the part of Jinja that chat templates use: whatever lies outside it is
-// refused, and never approximated.
+// Runs a template as transformers' sandboxed Jinja does. What is not implemented is refused, and
+// never approximated.
 #pragma once
 
 #include <string>
@@ -17,12 +17,16 @@ struct Span {
 
 struct Rendering {
   std::string text;
-  std::vector<Span> generations;  // What {% generation %} blocks wrote.
-  // What each pass of a loop wrote, with the item that it was for, where that was an object.
+  // What {% generation %} blocks wrote. There are none if the output of one was changed afterwards.
+  std::vector<Span> generations;
+  // What each pass of a loop wrote, with the dict that it was for: the loop's item, or the first
+  // dict that the pass found with that item as the index.
   std::vector<std::pair<Value, Span>> passes;
 };
 
-// Throws Error, starting with "line N: ". Time and memory are bounded.
-Rendering render(const Node& root, Value::Fields variables);
+inline constexpr int64_t kDefaultSteps = 20'000'000;
+
+// Throws Error, starting with "line N: ". Time, depth and memory are bounded.
+Rendering render(const Node& root, const Value::Fields& variables, int64_t steps = kDefaultSteps);
 
 }  // namespace propane::text::jinja

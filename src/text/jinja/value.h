@@ -2,85 +2,122 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "text/jinja/budget.h"
+#include "text/jinja/strings.h"
+
 namespace propane::text::jinja {
+
+struct Arguments;
 
 // Operations throw Error where Python would raise, and wherever they could not give its result.
 class Value {
  public:
-  enum class Kind { kUndefined, kNone, kBool, kInteger, kFloat, kString, kList, kDict, kNamespace };
+  enum class Kind {
+    kUndefined,
+    kNone,
+    kBool,
+    kInteger,
+    kFloat,
+    kString,
+    kList,
+    kDict,
+    kNamespace,
+    kObject,  // A macro, a function, a method or `loop`.
+  };
+  // Python's types that differ a little from a plain string or list.
+  enum class Form {
+    kPlain,
+    kMarkup,  // What `safe` gives. A plain string that is added to it is escaped for HTML.
+    kTuple,
+    kGenerator,  // What most filters give. It is always true, and can be read only once.
+  };
   using Items = std::vector<Value>;
   using Fields = std::vector<std::pair<std::string, Value>>;  // In the order given.
+  using Call = std::function<Value(const Arguments&)>;
+  using Attributes = std::function<Value(std::string_view)>;
 
   static constexpr int kMaxDepth = 64;
-  static constexpr size_t kMaxBytes = size_t{1} << 28;  // Of a string, or of a whole list.
+  static constexpr size_t kMaxBytes = kMaxValueBytes;  // Of a string, or of a whole list.
 
   Value() = default;
   static Value none() { return Value(Kind::kNone); }
   static Value boolean(bool value) { return Value(Kind::kBool, value ? 1 : 0); }
   static Value integer(int64_t value) { return Value(Kind::kInteger, value); }
-  // Can be printed but not computed with.
+  static Value real(double value);
+  // As Python spells it. A whole number beyond 64 bits can be printed, but not computed with.
   static Value real(std::string spelling);
-  static Value string(std::string text);
-  static Value list(Items items);
-  // What Jinja's filters yield: it is true even when it is empty.
-  static Value generator(Items items);
+  static Value string(std::string text, Form form = Form::kPlain);
+  static Value list(Items items, Form form = Form::kPlain);
   static Value dict(Fields fields);
-  static Value name_space(Fields fields);
+  static Value name_space(const Fields& fields);
+  // Either function may be empty. `held` is whatever value they keep alive.
+  static Value object(Call call, Attributes attributes = {}, const Value& held = none());
 
   [[nodiscard]] bool is(Kind kind) const { return kind_ == kind; }
+  [[nodiscard]] bool is(Form form) const { return form_ == form; }
+  [[nodiscard]] Form form() const { return form_; }
   [[nodiscard]] bool is_null() const { return is(Kind::kUndefined) || is(Kind::kNone); }
   [[nodiscard]] bool is_whole() const { return is(Kind::kBool) || is(Kind::kInteger); }
+  [[nodiscard]] bool is_number() const { return is_whole() || is(Kind::kFloat); }
+  [[nodiscard]] bool is_long_integer() const;
   [[nodiscard]] bool is_true() const;
   [[nodiscard]] const char* kind_name() const;
-  [[nodiscard]] bool is_same_dict(const Value& other) const {
-    return fields_ && fields_ == other.fields_;
-  }
+  // Copies of one string, list or dict share this.
+  [[nodiscard]] const void* identity() const { return body_.get(); }
   // Roughly, with all that it holds.
-  [[nodiscard]] size_t bytes() const { return bytes_; }
+  [[nodiscard]] size_t bytes() const;
 
   [[nodiscard]] int64_t whole() const;
+  [[nodiscard]] double number() const;
   [[nodiscard]] const std::string& text() const;
   [[nodiscard]] const Fields& fields() const;
-  // What a loop visits: a list's items, a dict's keys, a string's characters.
-  [[nodiscard]] Items items() const;
+  // What a loop visits, up to `most`: a list's items, a dict's keys, a string's characters.
+  [[nodiscard]] Items items(size_t most = SIZE_MAX) const;
+  [[nodiscard]] Items pairs() const;  // A dict's keys and values, as tuples.
   // Undefined if there is no such field or item.
   [[nodiscard]] Value field(std::string_view key) const;
   [[nodiscard]] Value item(int64_t index) const;
   [[nodiscard]] int64_t length() const;
+  [[nodiscard]] Value call(const Arguments& arguments) const;
   void assign(const std::string& key, Value value) const;  // To a namespace, which copies share.
 
+  // A key of Fields is a string. Any other scalar is spelt after a byte that UTF-8 does not have.
+  [[nodiscard]] std::string as_key() const;
+  static Value from_key(const std::string& key);
+
   [[nodiscard]] bool equals(const Value& other) const;
-  [[nodiscard]] std::string print() const;
-  // As Python's json.dumps with ensure_ascii off. A negative indent keeps to one line.
-  [[nodiscard]] std::string json(int64_t indent = -1, int64_t level = 0) const;
+  [[nodiscard]] bool is_less(const Value& other) const;
+  [[nodiscard]] std::string print() const;  // Python's str.
+  // On one line, with no character that a terminal would obey.
+  [[nodiscard]] std::string json() const;
 
  private:
+  struct Body;
+
   explicit Value(Kind kind, int64_t number = 0) : kind_(kind), number_(number) {}
+  Value(Kind kind, Form form, size_t own_bytes);
   void hold(const Value& part);
   [[noreturn]] void refuse(const char* wanted) const;
 
   Kind kind_ = Kind::kUndefined;
+  Form form_ = Form::kPlain;
   int64_t number_ = 0;
-  int depth_ = 0;
-  size_t bytes_ = 1;
-  bool is_generator_ = false;
-  std::shared_ptr<const std::string> text_;
-  std::shared_ptr<const Items> items_;
-  std::shared_ptr<Fields> fields_;
+  std::shared_ptr<Body> body_;
 };
 
-// The bytes of the character that starts `text`.
-size_t character_bytes(std::string_view text);
-// The bytes of the white space character, as Python knows them, that starts `text`; or 0.
-size_t space_bytes(std::string_view text);
-// Python's lstrip and rstrip: of `characters`, or of white space if that is null.
-std::string_view strip_left(std::string_view text, const std::string* characters = nullptr);
-std::string_view strip_right(std::string_view text, const std::string* characters = nullptr);
+struct Arguments {
+  Value::Items positional;
+  Value::Fields named;
+};
+
+// Replaces the field `key`, or adds it at the end.
+void set_field(Value::Fields& fields, const std::string& key, Value value);
 
 }  // namespace propane::text::jinja

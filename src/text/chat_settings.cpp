@@ -1,0 +1,94 @@
+#include "text/chat_settings.h"
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "base/text_input.h"
+
+namespace propane::text {
+namespace {
+
+constexpr std::string_view kNamedFolder = "additional_chat_templates/";
+
+constexpr auto kStandardTokens = std::to_array<std::string_view>(
+    {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"});
+
+bool is_object(const Json& field) { return field.dump().starts_with('{'); }
+
+// A token is a string, or an object that has one. Other fields, such as add_bos_token, end alike.
+void read_special_tokens(const Json& config, ChatSettings& settings) {
+  for (const std::string& name : config.keys()) {
+    if (!name.ends_with("_token")) continue;
+    const Json field = is_object(config[name]) ? config[name]["content"] : config[name];
+    const bool is_standard = std::ranges::count(kStandardTokens, name) > 0;
+    if (!is_standard && !field.dump().starts_with('"')) continue;
+    std::string& token = settings.special_tokens[name];
+    if (token.empty() && !field.is_null()) token = field.string();
+  }
+  if (const Json more = config["extra_special_tokens"]; is_object(more)) {
+    read_special_tokens(more, settings);
+  }
+}
+
+// Of a model's named templates, transformers chooses only these two by itself.
+void add_template(std::string_view name, const std::string& source, const std::string& origin,
+                  ChatSettings& settings) {
+  if (name != "default" && name != "tool_use") return;
+  (name == "default" ? settings.source : settings.tool_source) = source;
+  (name == "default" ? settings.origin : settings.tool_origin) = origin;
+}
+
+void read_templates(const Json& field, const std::string& origin, ChatSettings& settings) {
+  if (field.is_array()) {
+    for (const Json& named : field.items()) {
+      add_template(named["name"].string(), named["template"].string(), origin, settings);
+    }
+  } else if (field.is_null() || is_object(field)) {
+    for (const std::string& name : field.keys()) {
+      add_template(name, field[name].string(), origin, settings);
+    }
+  } else {
+    add_template("default", field.string(), origin, settings);
+  }
+}
+
+}  // namespace
+
+ChatSettings ChatSettings::read(const std::map<std::string, std::string>& files,
+                                const std::string& folder) {
+  ChatSettings settings;
+  const auto path_of = [&](const std::string& name) {
+    return folder.empty() ? name : folder + "/" + name;
+  };
+  bool has_template_files = files.contains(kChatTemplateFile);
+  if (has_template_files) {
+    add_template("default", files.at(kChatTemplateFile), path_of(kChatTemplateFile), settings);
+  }
+  for (const auto& [name, contents] : files) {
+    if (!name.starts_with(kNamedFolder)) continue;
+    add_template(std::filesystem::path(name).stem().string(), contents, path_of(name), settings);
+    has_template_files = true;
+  }
+  for (const std::string name : {"tokenizer_config.json", "special_tokens_map.json"}) {
+    if (!files.contains(name)) continue;
+    const Json config = Json::parse(files.at(name), path_of(name), "get the model's file again");
+    read_special_tokens(config, settings);
+    if (!has_template_files) read_templates(config["chat_template"], path_of(name), settings);
+  }
+  return settings;
+}
+
+std::string read_template_file(const std::string& path) {
+  if (!std::filesystem::is_regular_file(path) || extension_of(path) == ".json") {
+    throw Error("--chat-template {}: is not a template; give a file of Jinja, such as a {}", path,
+                kChatTemplateFile);
+  }
+  std::string source = read_text(path);
+  if (source.empty()) throw Error("--chat-template {}: is empty; give a template", path);
+  return source;
+}
+
+}  // namespace propane::text
