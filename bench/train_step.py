@@ -97,7 +97,7 @@ def time_torch(args: argparse.Namespace) -> list[float]:
     return times[args.warm_up :]
 
 
-def fastest_precision(propane: object) -> str:
+def default_precision(propane: object) -> str:
     """What `--precision auto` takes on this CPU."""
     report = json.loads(run_child([propane, "doctor", "--part", "cpu", "--json"], Result()))
     return next(str(c["data"]["precision"]) for c in report["parts"]["cpu"] if c["name"] == "gemm")
@@ -107,7 +107,7 @@ def measure(args: argparse.Namespace, folder: Path) -> dict[str, Result]:
     peer = "peft" if args.lora_rank else "PyTorch"
     modes = [f"{peer} fp32"] + ([] if args.fp32 or args.avx2 else [f"{peer} bf16"])
     modes += [f"{mode}, compiled" for mode in modes if args.compile]
-    precision = "fp32" if args.fp32 else fastest_precision(args.propane)
+    precision = "fp32" if args.fp32 else default_precision(args.propane)
     ours = Result()
     results = {f"propane {precision}": ours} | {mode: Result() for mode in modes}
     model, peers_model = args.model, folder / "run"

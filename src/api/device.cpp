@@ -9,9 +9,13 @@
 #include "compiler/compile.h"
 #include "engine/ane/driver.h"
 #include "engine/ane/machine.h"
+#include "formats/base_model.h"
 #include "kernels/gemm.h"
+#include "runtime/fp16_check.h"
 #include "runtime/memory_need.h"
 #include "runtime/self_check.h"
+#include "text/windows.h"
+#include "train/checksum.h"
 
 namespace propane::api {
 namespace {
@@ -21,6 +25,17 @@ using compiler::Plan;
 // Whose programs are not trusted until they pass the self-check.
 bool is_driver(const std::string& name) { return name == "ane" || name == "stand-in"; }
 
+// Short rows are joined, without their padding.
+std::vector<int32_t> first_tokens(const text::Windows& data) {
+  const int64_t most = std::min(data.seq(), runtime::Fp16Check::kMostTokens);
+  std::vector<int32_t> tokens, row(data.seq()), targets(data.seq());
+  for (int64_t i = 0; i < data.size() && std::ssize(tokens) < most; ++i) {
+    const int64_t count = std::min(data.read(i, 0, row, targets), most - std::ssize(tokens));
+    tokens.insert(tokens.end(), row.begin(), row.begin() + count);
+  }
+  return tokens;
+}
+
 }  // namespace
 
 Device::Device(const DeviceOptions& options, const Notify& notify)
@@ -28,7 +43,7 @@ Device::Device(const DeviceOptions& options, const Notify& notify)
   check_int8_flags(options.quantize, options.calibration, options.bake);
   options_.baking.quantize = options.quantize;
   options_.chip = &target::find_chip(options.chip);
-  options_.precision = options.precision.value_or(kernels::fastest_precision());
+  options_.precision = options.precision.value_or(kernels::default_precision());
   options_.scaling = options.scaling;
   options_.recompute = options.recompute;
   if (options.kind == DeviceKind::kEmu) {
@@ -92,14 +107,23 @@ std::vector<compiler::Calibrated> Device::calibration() const {
 void Device::check_engine(const graph::Model& model) {
   const runtime::VerdictCache cache(runtime::VerdictCache::default_folder(), machine_);
   options_ = runtime::check_blocks(model, options_, *engine_, cache, notify_);
-  if (std::ranges::count(options_.block_plans, Plan::kHost) == std::ssize(options_.block_plans)) {
-    name_ = "cpu";
-    notify_(
-        fmt::format("{} cpu: no block passed its self-check on the engine; see `propane doctor`",
-                    automatic_ ? "--device auto took" : "--device ane fell back to"));
-  } else if (automatic_) {
-    notify_("--device auto took " + description());
+  // The layers are nearly all of the work, so without them it is a run on the CPU.
+  const auto& calls = model.calls();
+  if (std::all_of(calls.begin(), calls.end() - 1, [&](const graph::Call& call) {
+        return options_.block_plans[call.block] == Plan::kHost;
+      })) {
+    leave_engine(model, "no layer passed its self-check on the engine (see `propane doctor`)");
   }
+}
+
+void Device::leave_engine(const graph::Model& model, const std::string& cause) {
+  if (!automatic_) {
+    throw Error("--device {}: {}; use --device cpu", is_driver(name_) ? "ane" : name_, cause);
+  }
+  name_ = "cpu";
+  options_.block_plans.assign(model.blocks().size(), Plan::kHost);
+  options_.baking.on = false;
+  notify_("--device auto took cpu: " + cause);
 }
 
 std::string Device::description() const {
@@ -138,15 +162,33 @@ void Device::check_fit(const graph::Model& model, compiler::Goal goal, int64_t r
   compiler::Options options = options_;
   if (is_driver(name_)) options.plan = Plan::kHost;  // Where a block too large for the chip falls.
   options.baking.on = options.baking.quantize != Quantize::kNone;
-  runtime::compile_to_fit(model, options);
+  runtime::compile_to_fit(model, options, runtime::unspent_memory_bytes(), engine_.get());
 }
 
 std::unique_ptr<runtime::Session> Device::open(const graph::Model& model,
                                                runtime::TensorSet& weights, compiler::Goal goal,
-                                               int64_t rows, int64_t seq, const Frozen& frozen) {
+                                               int64_t rows, int64_t seq, const Frozen& frozen,
+                                               const text::Windows* data) {
   set_up(goal, rows, seq, frozen.dtype);
   choose_baking(model);
   if (options_.baking.on) calibrate(model, weights, frozen);
+  std::optional<runtime::Fp16Check> check;
+  if (name_ != "cpu" && data != nullptr) {
+    check.emplace(model, weights, options_, frozen.read, first_tokens(*data));
+  }
+  std::unique_ptr<runtime::Session> session = load(model, weights, frozen);
+  if (name_ == "cpu") return session;
+  if (const std::string fault = check ? check->judge(*session) : ""; !fault.empty()) {
+    session.reset();
+    leave_engine(model, "the engine's fp16 cannot hold this model: " + fault);
+    return load(model, weights, frozen);
+  }
+  if (automatic_) notify_("--device auto took " + description());
+  return session;
+}
+
+std::unique_ptr<runtime::Session> Device::load(const graph::Model& model,
+                                               runtime::TensorSet& weights, const Frozen& frozen) {
   for (;;) {
     if (is_driver(name_)) check_engine(model);
     try {
@@ -165,6 +207,7 @@ std::unique_ptr<runtime::Session> Device::open(const graph::Model& model,
 std::unique_ptr<runtime::Decoder> Device::open_decoder(const graph::Model& model,
                                                        const runtime::TensorSet& weights,
                                                        int64_t capacity, runtime::Sides sides,
+                                                       runtime::Sides required,
                                                        const Frozen& frozen) {
   options_.baking.on = engine_ != nullptr && sides != runtime::Sides{} && may_bake_;
   if (options_.baking.on) calibrate(model, weights, frozen);
@@ -172,9 +215,18 @@ std::unique_ptr<runtime::Decoder> Device::open_decoder(const graph::Model& model
                                   .sides = engine_ != nullptr ? sides : runtime::Sides{},
                                   .compiler = options_,
                                   .engine = engine_.get(),
+                                  .required = required,
                                   .notify = notify_};
   options.compiler.frozen_dtype = frozen.dtype;
-  if (is_driver(name_)) options.verdicts.emplace(runtime::VerdictCache::default_folder(), machine_);
+  if (is_driver(name_)) {
+    // The check runs the model's own weights, which fp16 may not hold, so a verdict is of those.
+    options.verdicts.emplace(
+        runtime::VerdictCache::default_folder(),
+        fmt::format("{}, {}, {}", machine_, formats::fingerprint_base(model.frozen(), frozen.read),
+                    train::fingerprint(std::as_bytes(weights.all()))));
+  } else if (options.sides != runtime::Sides{}) {
+    options.verdicts.emplace("", "");  // The emulator is checked every time.
+  }
   return std::make_unique<runtime::Decoder>(model, weights, options, frozen.read);
 }
 

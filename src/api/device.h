@@ -13,6 +13,10 @@
 #include "runtime/decoder.h"
 #include "runtime/session.h"
 
+namespace propane::text {
+class Windows;
+}
+
 namespace propane::api {
 
 enum class DeviceKind { kAuto, kAne, kEmu, kCpu };
@@ -22,7 +26,7 @@ struct DeviceOptions {
   std::string chip = "m4";
   compiler::Plan plan = compiler::Plan::kFused;
   engine::Numerics numerics = engine::Numerics::kFaithful;
-  std::optional<Precision> precision;  // Empty for the fastest on this CPU.
+  std::optional<Precision> precision;  // Empty for this CPU's default.
   bool scaling = true;
   bool recompute = false;
   bool bake = true;  // Frozen weights, where that is predicted to be faster.
@@ -48,7 +52,7 @@ class Device {
   // Throws Error if there is no such device.
   Device(const DeviceOptions& options, const Notify& notify);
 
-  // "cpu", "emu", "ane" or "stand-in". The last two become "cpu" in open() if no block passes.
+  // "cpu", "emu", "ane" or "stand-in". Under `auto` it may become "cpu" in open().
   [[nodiscard]] const std::string& name() const { return name_; }
   // For people: "cpu (bf16, 2 threads)".
   [[nodiscard]] std::string description() const;
@@ -64,15 +68,19 @@ class Device {
   // Throws the Error that open() would for want of memory. Call it before loading any weights.
   void check_fit(const graph::Model& model, compiler::Goal goal, int64_t rows, int64_t seq,
                  DType frozen_dtype = DType::kF32);
-  // On the Neural Engine, runs the self-check first.
+  // On the Neural Engine, runs the self-check first. On any engine, the start of `data` then shows
+  // whether fp16 holds this model. If either fails, `auto` takes the CPU and others throw Error.
   std::unique_ptr<runtime::Session> open(const graph::Model& model, runtime::TensorSet& weights,
                                          compiler::Goal goal, int64_t rows, int64_t seq,
-                                         const Frozen& frozen = {});
-  // `sides` says which of prefill and decoding go to this device's engine, if it has one. On the
-  // Neural Engine the decoder checks its own programs. `model` and `weights` must outlive it.
+                                         const Frozen& frozen = {},
+                                         const text::Windows* data = nullptr);
+  // `sides` says which of prefill and decoding go to this device's engine, if it has one, and
+  // `required` which may not leave it. The decoder checks its own programs. `model` and `weights`
+  // must outlive it.
   std::unique_ptr<runtime::Decoder> open_decoder(const graph::Model& model,
                                                  const runtime::TensorSet& weights,
                                                  int64_t capacity, runtime::Sides sides,
+                                                 runtime::Sides required,
                                                  const Frozen& frozen = {});
 
  private:
@@ -82,6 +90,9 @@ class Device {
   void calibrate(const graph::Model& model, const runtime::TensorSet& weights,
                  const Frozen& frozen);
   void check_engine(const graph::Model& model);
+  void leave_engine(const graph::Model& model, const std::string& cause);
+  std::unique_ptr<runtime::Session> load(const graph::Model& model, runtime::TensorSet& weights,
+                                         const Frozen& frozen);
 
   Notify notify_;
   bool automatic_;

@@ -48,7 +48,8 @@ EvalResult evaluate_model(const EvalOptions& options, const Notify& notify,
   device.check_fit(model, compiler::Goal::kLoss, batch_size, seq, source.least_dtype());
   const Frozen frozen = source.weights(options.seed);
   source.warn_if_random(notify);
-  const auto session = device.open(model, none, compiler::Goal::kLoss, batch_size, seq, frozen);
+  const auto session =
+      device.open(model, none, compiler::Goal::kLoss, batch_size, seq, frozen, &parts.front());
 
   train::Rows rows(batch_size, seq);
   runtime::Loss loss;

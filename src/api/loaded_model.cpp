@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "formats/adapter.h"
+#include "formats/base_model.h"
 #include "model/decoder.h"
 
 namespace propane::api {
@@ -46,38 +47,51 @@ Device open_device(const LoadOptions& options, const Notify& notify) {
   }
 }
 
-runtime::Sides choose_sides(const LoadOptions& options) {
+// The phases that name an engine, and with `or_auto` those that `auto` sends to the Neural Engine.
+runtime::Sides on_engine(const LoadOptions& options, bool or_auto) {
   const bool emulated = choose_device(options).kind == DeviceKind::kEmu;
   const auto side = [&](std::optional<DeviceKind> asked) {
     const DeviceKind kind = asked.value_or(options.device.kind);
-    const bool host = kind == DeviceKind::kCpu || (kind == DeviceKind::kAuto && emulated);
-    return host ? Side::kHost : Side::kEngine;
+    const bool engine = kind == DeviceKind::kAuto ? or_auto && !emulated : kind != DeviceKind::kCpu;
+    return engine ? Side::kEngine : Side::kHost;
   };
   return {side(options.prefill_device), side(options.decode_device)};
 }
 
 std::optional<formats::Adapter> read_adapter(fs::path folder, const ModelSource& source,
-                                             const Notify& notify) {
+                                             int64_t seed, const Notify& notify) {
   if (folder.empty()) return std::nullopt;
   if (exists(folder / "adapter" / formats::kAdapterConfigFile)) folder /= "adapter";  // A run's.
   if (!exists(folder / formats::kAdapterConfigFile)) {
-    throw Error("--adapter {}: {}; give a folder that peft saved, or a run with --lora-rank",
-                folder.string(),
-                exists(folder) ? fmt::format("is no folder with an {}", formats::kAdapterConfigFile)
-                               : "does not exist");
+    throw Error(
+        "--adapter {}: {}; give a folder that peft or mlx-lm saved, or a run with --lora-rank",
+        folder.string(),
+        exists(folder) ? fmt::format("is no folder with an {}", formats::kAdapterConfigFile)
+                       : "does not exist");
   }
   formats::Adapter adapter(folder, source.config);
   const std::string& base = adapter.base();
   const fs::path model = source.folder.value_or(source.name);
   std::error_code absent;
-  if (base == source.name || fs::equivalent(base, model, absent)) return adapter;
-  if (fs::equivalent(folder, model / "adapter", absent) && exists(model / "metrics.jsonl")) {
+  const bool named = base == source.name || fs::equivalent(base, model, absent) ||
+                     (source.folder && base == formats::name_base(*source.folder).first);
+  if (!named && fs::equivalent(folder, model / "adapter", absent) &&
+      exists(model / "metrics.jsonl")) {
     throw Error(
         "--adapter {}: is merged into {} already; leave the flag out, or give its base as "
         "--model",
         folder.string(), source.name);
   }
-  if (!base.empty()) {
+  if (!adapter.fingerprint().empty()) {
+    const std::string found = formats::fingerprint_base(
+        model::build_decoder(source.config).parameters(), source.weights(seed).read);
+    if (formats::same_base(adapter.fingerprint(), found)) return adapter;
+    throw Error(
+        "--adapter {}: was trained on other weights than {} has; give its base{} as --model",
+        folder.string(), source.name, named || base.empty() ? "" : ", " + to_json(base) + ",");
+  }
+  // A name proves nothing, since one model goes by many.
+  if (!named && !base.empty()) {
     notify(fmt::format("the adapter names {} as its base, not {}", to_json(base), source.name));
   }
   return adapter;
@@ -90,14 +104,15 @@ LoadedModel::LoadedModel(const ModelSource& source, const LoadOptions& options, 
                          int64_t seed, const Notify& notify,
                          std::vector<int32_t> calibration_tokens)
     : device_(open_device(options, notify)),
-      adapter_(read_adapter(options.adapter, source, notify)),
+      adapter_(read_adapter(options.adapter, source, seed, notify)),
       model_(model::build_decoder(source.config, adapter_ ? adapter_->lora() : model::Lora{})),
       weights_(model_.parameters()) {
-  if (adapter_) adapter_->load(model_.parameters(), weights_.all());
+  const Frozen frozen = source.weights(seed);
+  if (adapter_) adapter_->load(model_.parameters(), frozen.read, weights_.all());
   adapter_.reset();
   device_.calibrate_on(std::move(calibration_tokens));
-  decoder_ =
-      device_.open_decoder(model_, weights_, capacity, choose_sides(options), source.weights(seed));
+  decoder_ = device_.open_decoder(model_, weights_, capacity, on_engine(options, true),
+                                  on_engine(options, false), frozen);
   source.warn_if_random(notify);
 }
 

@@ -114,12 +114,6 @@ double choose_learning_rate(const TrainOptions& options, const ModelSource& sour
                                                               : kDefaultLearningRate);
 }
 
-// The name by which peft finds the base model, from any working folder.
-std::optional<std::string> name_for_peft(const ModelSource& source) {
-  if (!source.folder) return std::nullopt;
-  return same_file(source.name, *source.folder) ? canonical(*source.folder).string() : source.name;
-}
-
 train::Recipe describe(const TrainOptions& options, const ModelSource& source,
                        const std::optional<model::Lora>& lora, const TokenizerSource& tokenizer,
                        const TrainingData& data, const train::Job& job) {
@@ -236,7 +230,7 @@ TrainResult train_rank(const TrainOptions& options, const TrainHooks& hooks, tra
     hooks.notify(fmt::format("{} has random weights, which LoRA leaves as they are", source.name));
   }
   const auto session = device.open(model, state.weights, compiler::Goal::kGradients,
-                                   job.settings.batch_size, seq, frozen);
+                                   job.settings.batch_size, seq, frozen, &job.train);
   check_same_device(ranks, device, *session, hooks.notify);
   choose_loss_scale(options, device, *session, state.progress, hooks.notify);
 
@@ -270,7 +264,7 @@ TrainResult train_rank(const TrainOptions& options, const TrainHooks& hooks, tra
 
   std::optional<Base> base;
   if (lora) {
-    base = {.adapter = {*lora, source.config.architecture, name_for_peft(source)},
+    base = {.adapter = formats::describe_adapter(source.config, *lora, source.folder, frozen.read),
             .parameters = model.frozen(),
             .read = frozen.read};
   }

@@ -49,7 +49,8 @@ bool Placement::on_engine(const Graph& graph, const Node& node) const {
   const Plan plan = plan_of(node);
   // The engine has no gather or scatter, and its softmax fails on rows as long as a vocabulary.
   if (plan == Plan::kHost || node.origin.call == 0 ||
-      is<Input, Weight, Accumulate, Embedding, EmbeddingGrad, CrossEntropy, CrossEntropyGrad>(op)) {
+      is<Input, Weight, Accumulate, Embedding, EmbeddingGrad, AddChannels, TakeChannels,
+         CrossEntropy, CrossEntropyGrad>(op)) {
     return false;
   }
   // These two follow their neighbours, so that a wide value crosses in its parts.

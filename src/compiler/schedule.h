@@ -38,6 +38,7 @@ struct View {
   [[nodiscard]] View part(int64_t row, int64_t col, int64_t height, int64_t width) const {
     return {space, index, offset + row * stride + col, dtype, height, width, stride};
   }
+  [[nodiscard]] View column(int64_t col) const { return part(0, col, rows, 1); }
   bool operator==(const View&) const = default;
 };
 
@@ -57,6 +58,7 @@ struct Copy {
   View from, to;
   float factor = 1;
   bool transposes = false;
+  bool adds = false;  // The result is added to what `to` holds. Such a copy does not transpose.
 };
 
 // The host goes on while it runs, until a Copy touches one of its surfaces.

@@ -73,6 +73,7 @@ class Scheduler {
     if (is<Accumulate>(node.op)) return;
     if (is<Split>(node.op)) return split(node, call.in[0]);
     if (is<Concat>(node.op)) return join(call.in, storage_.place_on_host(node.outputs[0]));
+    if (is<AddChannels, TakeChannels>(node.op)) return move_channels(node, call.in.back());
     if (is<Rope>(node.op)) storage_.take_over(node.outputs[0], node.inputs[0]);
     if (const std::optional<ValueId> sum = sum_in_place(node)) {
       summed_.insert(*sum);
@@ -120,6 +121,22 @@ class Scheduler {
     for (const View& part : parts) {
       const View place = whole.part(0, std::exchange(col, col + part.cols), part.rows, part.cols);
       if (part != place) schedule_.steps.emplace_back(Copy{part, place});
+    }
+  }
+
+  // The channels are few, so each is a copy of its own.
+  void move_channels(const Node& node, const View& from) {
+    const View to = storage_.place_on_host(node.outputs[0]);
+    int64_t i = 0;
+    if (const auto* add = std::get_if<AddChannels>(&node.op)) {
+      for (const int32_t channel : add->channels) {
+        schedule_.steps.emplace_back(
+            Copy{.from = from.column(i++), .to = to.column(channel), .adds = true});
+      }
+      return;
+    }
+    for (const int32_t channel : std::get<TakeChannels>(node.op).channels) {
+      schedule_.steps.emplace_back(Copy{from.column(channel), to.column(i++)});
     }
   }
 

@@ -14,7 +14,7 @@ using namespace graph;
 
 // bf16 is for what only matmuls and their neighbours touch: the residual stream stays wide.
 DType Storage::dtype_of(ValueId id) const {
-  if (is<Positions>(graph_.producing_op(id))) return DType::kI32;
+  if (is<Positions, FindIds>(graph_.producing_op(id))) return DType::kI32;
   const bool wide =
       id == graph_.result || is<Embedding, Add, CrossEntropy>(graph_.producing_op(id)) ||
       std::ranges::any_of(graph_.consumers(id),
@@ -90,6 +90,9 @@ View Storage::place_on_host(ValueId id) {
       view.first_write = before == written_.begin() || std::prev(before)->second <= view.offset;
       if (view.first_write) written_[view.offset] = end;
       return host_[id] = view;
+    }
+    if (is<AddChannels>(reader.op) && reader.inputs[0] == id) {
+      return host_[id] = place_on_host(reader.outputs[0]);
     }
     if (is<Concat>(reader.op) && !placement_.on_engine(graph_, reader) &&
         dtype_of(id) == dtype_of(reader.outputs[0])) {

@@ -26,7 +26,8 @@ class Storage {
   View gemm_operand(graph::ValueId id);
   int on_engine(graph::ValueId id);
 
-  // For writing. A weight's gradient goes straight to its place, and so does a part of a Concat.
+  // For writing. A weight's gradient goes straight to its place, and so do a part of a Concat
+  // and the value that an AddChannels adds to.
   View place_on_host(graph::ValueId id);
   // Gives `id` the memory of `spent` if that is on the host and has no reader but one.
   bool take_over(graph::ValueId id, graph::ValueId spent);

@@ -141,7 +141,7 @@ void add_device(Command& command, api::DeviceOptions& device) {
        {"fp32", Precision::kF32},
        {"bf16", Precision::kBF16},
        {"int16", Precision::kInt16}},
-      "Of the CPU's matmuls; auto is bf16, or else int16, where the CPU has it");
+      "Of the CPU's matmuls; auto is int16 where that is faster, and else fp32");
   add_no_bake(command, device.bake);
   add_quantize(command, device.quantize, device.calibration);
   add_threads(command);

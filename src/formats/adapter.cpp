@@ -1,44 +1,78 @@
 #include "formats/adapter.h"
 
+#include <algorithm>
+
 #include "base/atomic_file.h"
 #include "base/error.h"
-#include "base/json.h"
+#include "base/json_writer.h"
+#include "formats/base_model.h"
 #include "formats/safetensors.h"
+#include "model/decoder.h"
 
 namespace propane::formats {
 namespace {
 
-// Only fields that every version of peft knows.
+// Old versions of peft refuse a field that they do not know, so newer fields appear only if needed.
 std::string print_adapter_config(const AdapterConfig& config) {
-  return JsonObject()
-      .add("peft_type", "LORA")
-      .add("task_type", "CAUSAL_LM")
-      .add("base_model_name_or_path", config.base)
-      .add("r", config.lora.rank)
-      .add_raw("lora_alpha", fmt::format("{}", config.lora.alpha))  // Whole where it can be.
-      .add("lora_dropout", 0.0)
-      .add("target_modules", config.lora.targets)
-      .add("bias", "none")
+  const model::Lora& lora = config.lora;
+  JsonValue json = {
+      {"peft_type", "LORA"},
+      {"task_type", "CAUSAL_LM"},
+      {"base_model_name_or_path", config.base},
+      {"revision", config.revision},
+      {"r", lora.rank},
+      {"lora_alpha", JsonValue::parse(fmt::format("{}", lora.alpha))},  // Whole where it can be.
+      {"lora_dropout", 0.0},
+      {"target_modules", lora.targets},
+      {"bias", "none"},
       // It describes the base's weights; A and B lie the same way in every family.
-      .add("fan_in_fan_out", config.architecture == model::Architecture::kGpt2)
-      .add("inference_mode", true)
-      .page();
+      {"fan_in_fan_out", config.architecture == model::Architecture::kGpt2},
+      {"inference_mode", true},
+  };
+  for (const auto& [table, rows] : config.token_rows) {
+    json["trainable_token_indices"][table] = lora.tokens;
+  }
+  return json_page(json);
 }
 
 }  // namespace
+
+AdapterConfig describe_adapter(const model::Config& config, const model::Lora& lora,
+                               const std::optional<std::filesystem::path>& folder,
+                               const model::ReadRows& read) {
+  AdapterConfig adapter{
+      .lora = lora,
+      .architecture = config.architecture,
+      .fingerprint = fingerprint_base(model::build_decoder(config).parameters(), read)};
+  if (folder) std::tie(adapter.base, adapter.revision) = name_base(*folder);
+  if (lora.tokens.empty()) return adapter;
+  for (const std::string& table : model::token_tables(config)) {
+    adapter.token_rows[table] = read_token_rows(config, read, table, lora.tokens);
+  }
+  return adapter;
+}
 
 void write_adapter(const std::filesystem::path& folder, const AdapterConfig& config,
                    std::span<const graph::Parameter> parameters, std::span<const float> weights) {
   make_folder(folder);
   write_file(folder / kAdapterConfigFile, print_adapter_config(config));
+  auto token_rows = config.token_rows;
   std::vector<TensorToWrite> tensors;
   tensors.reserve(parameters.size());
   for (const graph::Parameter& parameter : parameters) {
-    tensors.push_back({"base_model.model." + parameter.name, parameter.shape,
-                       weights.subspan(parameter.offset, parameter.shape.elements())});
+    const auto values = weights.subspan(parameter.offset, parameter.shape.elements());
+    if (!parameter.name.ends_with(model::kTokenDeltas)) {
+      tensors.push_back({kPeftPrefix + parameter.name, parameter.shape, values});
+      continue;
+    }
+    const std::string table = parameter.name.substr(0, parameter.name.rfind('.'));
+    std::vector<float>& rows = token_rows.at(table);
+    std::ranges::transform(rows, values, rows.begin(), std::plus());
+    tensors.push_back({kPeftPrefix + table + kPeftTokenRows, parameter.shape, rows});
   }
   AtomicFile file(folder / kAdapterWeightsFile);
-  write_safetensors(tensors, [&](Bytes piece) { file.write(piece); });
+  write_safetensors(tensors, [&](Bytes piece) { file.write(piece); },
+                    {{kFingerprintKey, config.fingerprint}});
   file.commit();
 }
 

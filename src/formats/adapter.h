@@ -3,6 +3,7 @@
 
 #include <array>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -10,6 +11,7 @@
 #include "graph/parameter.h"
 #include "model/config.h"
 #include "model/lora.h"
+#include "model/weights.h"
 
 namespace propane::formats {
 
@@ -17,11 +19,26 @@ inline constexpr std::string_view kAdapterWeightsFile = "adapter_model.safetenso
 inline constexpr std::string_view kAdapterConfigFile = "adapter_config.json";
 inline constexpr std::array kAdapterFiles = {kAdapterWeightsFile, kAdapterConfigFile};
 
+// What peft puts before a module's name, and after it for the rows of its trained tokens.
+inline constexpr const char* kPeftPrefix = "base_model.model.";
+inline constexpr const char* kPeftTokenRows = ".token_adapter.trainable_tokens_delta";
+// In the metadata of the weights' file, where peft ignores it.
+inline constexpr const char* kFingerprintKey = "propane_base_fingerprint";
+
 struct AdapterConfig {
   model::Lora lora;
   model::Architecture architecture = model::Architecture::kLlama;
   std::optional<std::string> base;  // A hub name or a folder, if transformers could load the base.
+  std::optional<std::string> revision;  // Of a base on the hub.
+  std::string fingerprint;
+  // For each of token_tables(), the base's rows of lora.tokens. peft stores whole rows, not deltas.
+  std::map<std::string, std::vector<float>> token_rows;
 };
+
+// `read` gives the base's weights, and `folder` is where they are if it is a Hugging Face folder.
+AdapterConfig describe_adapter(const model::Config& config, const model::Lora& lora,
+                               const std::optional<std::filesystem::path>& folder,
+                               const model::ReadRows& read);
 
 // Each file is replaced atomically, the weights last.
 void write_adapter(const std::filesystem::path& folder, const AdapterConfig& config,

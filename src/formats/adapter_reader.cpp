@@ -5,130 +5,151 @@
 #include <set>
 
 #include "base/error.h"
-#include "base/json.h"
 #include "formats/adapter.h"
+#include "formats/adapter_settings.h"
+#include "formats/base_model.h"
 #include "formats/safetensors.h"
 #include "formats/stored_weights.h"
 #include "model/decoder.h"
-#include "model/weights.h"
 
 namespace propane::formats {
 namespace {
 
-constexpr std::string_view kPrefix = "base_model.model.";
-constexpr std::string_view kFirst = ".lora_A.weight", kSecond = ".lora_B.weight";
-constexpr int64_t kMaxRank = 4096;
-constexpr const char* kMergeIt =
-    "merge it into its model with peft's merge_and_unload(), and give that as --model";
+namespace fs = std::filesystem;
+
 constexpr const char* kWrongBase = "give the model that it was trained on as --model";
 
-bool is_set(const Json& field) {
-  const std::set<std::string> unset = {"false", "\"none\"", "[]", "{}"};
-  return !field.is_null() && !unset.contains(field.dump());
+fs::path weights_path(const fs::path& folder, const AdapterSettings& settings) {
+  const fs::path path = folder / (settings.is_mlx() ? "adapters.safetensors" : kAdapterWeightsFile);
+  if (exists(path) || !exists(folder / "adapter_model.bin")) return path;
+  throw Error("{}: has its weights as a pickle; save it again with safe_serialization=True",
+              folder.string());
 }
 
-Json read_config(const std::filesystem::path& path) {
-  const MappedFile file(path);
-  const std::string_view text = file.text();
-  Json config = Json::parse(text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0), path.string(),
-                            "give an adapter as peft saved it");
-  if (config["peft_type"].string() != "LORA") config["peft_type"].refuse("not LORA", kMergeIt);
-  for (const char* name : {"use_dora", "use_qalora", "use_bdlora", "lora_bias", "bias",
-                           "modules_to_save", "layer_replication", "trainable_token_indices",
-                           "target_parameters", "alora_invocation_tokens", "arrow_config"}) {
-    if (is_set(config[name])) config[name].refuse("which is more than plain LoRA", kMergeIt);
-  }
-  // peft changes the base's weights as it loads one of these.
-  const Json start = config["init_lora_weights"];
-  for (const char* name : {"\"pissa", "\"olora", "\"corda", "\"loftq", "\"lora_ga"}) {
-    if (!start.is_null() && start.dump().starts_with(name)) {
-      start.refuse("which changes the base model", kMergeIt);
-    }
-  }
-  return config;
-}
-
-// What a pattern gives for a module. Its keys are regular expressions for the end of the name.
-Json setting_for(const Json& pattern, const Json& fallback, const std::string& module) {
-  std::vector<Json> found;
-  for (const std::string& key : pattern.keys()) {
-    if (key.find_first_of("^$*+?()[]{}|\\") != std::string::npos) {
-      pattern.refuse("and propane reads only plain names there", kMergeIt);
-    }
-    if (("." + module).ends_with("." + key)) found.push_back(pattern[key]);
-  }
-  if (found.size() > 1) pattern.refuse("which names " + module + " twice", "keep one of them");
-  return found.empty() ? fallback : found[0];
+std::vector<float> transposed(const std::vector<float>& values, int64_t cols) {
+  const int64_t rows = std::ssize(values) / cols;
+  std::vector<float> result(values.size());
+  for (int64_t i = 0; i < std::ssize(values); ++i) result[i % cols * rows + i / cols] = values[i];
+  return result;
 }
 
 }  // namespace
 
-Adapter::Adapter(const std::filesystem::path& folder, const model::Config& config) {
-  const Json json = read_config(folder / kAdapterConfigFile);
-  if (const Json base = json["base_model_name_or_path"]; !base.is_null()) base_ = base.string();
-  const bool stabilized = !json["use_rslora"].is_null() && json["use_rslora"].boolean();
-  if (!exists(folder / kAdapterWeightsFile) && exists(folder / "adapter_model.bin")) {
-    throw Error("{}: has its weights as a pickle; save it again with safe_serialization=True",
-                folder.string());
-  }
-  const WeightFile file(folder / kAdapterWeightsFile);
-  const Safetensors stored(file.bytes(), file.name());
+// The adapter's two files, and which of its tensors have been used.
+class Adapter::Reader {
+ public:
+  explicit Reader(const fs::path& folder)
+      : settings(folder / kAdapterConfigFile),
+        file(weights_path(folder, settings)),
+        stored(file.bytes(), file.name()) {}
 
-  const std::vector<std::string> names = model::projection_names(config);
-  const graph::Model model = model::build_decoder(config);
+  [[nodiscard]] bool has(const std::string& name) const { return stored.tensors().contains(name); }
+
+  std::vector<float> read(const std::string& name, const Shape& shape) {
+    if (!has(name)) throw Error("{}: has no {}; save it again", file.name(), name);
+    if (const Shape& found = stored.tensors().at(name).shape; found != shape) {
+      throw Error("{}: {} is {}, but with its {} this model needs {}; {}", file.name(), name,
+                  found.str(), kAdapterConfigFile, shape.str(), kWrongBase);
+    }
+    std::vector<float> values(shape.elements());
+    stored.read(name, shape, values);
+    if (!model::all_finite(values)) {
+      throw Error("{}: {} is not finite; use an adapter from before training diverged", file.name(),
+                  name);
+    }
+    used_.insert(name);
+    return values;
+  }
+
+  void refuse_unused() const {
+    for (const auto& [name, tensor] : stored.tensors()) {
+      if (used_.contains(name)) continue;
+      throw Error("{}: {} is not LoRA for a projection in this model's layers; {}, or {}",
+                  file.name(), to_json(name), kWrongBase, settings.how_to_merge());
+    }
+    if (used_.empty()) throw Error("{}: has no tensors; save the adapter again", file.name());
+  }
+
+  const AdapterSettings settings;
+  const WeightFile file;
+  const Safetensors stored;
+
+ private:
+  std::set<std::string> used_;
+};
+
+Adapter::Adapter(const fs::path& folder, const model::Config& config) : config_(config) {
+  Reader reader(folder);
+  base_ = reader.settings.base();
+  const Metadata& metadata = reader.stored.metadata();
+  if (metadata.contains(kFingerprintKey)) fingerprint_ = metadata.at(kFingerprintKey);
+  read_projections(reader);
+  read_tokens(reader);
+  reader.refuse_unused();
+}
+
+void Adapter::read_projections(Reader& reader) {
+  const bool mlx = reader.settings.is_mlx();
+  const std::vector<std::string> names = model::projection_names(config_);
+  const graph::Model model = model::build_decoder(config_);
   std::set<std::string> targets;
   for (const graph::Parameter& weight : model.parameters()) {
     const std::string module = weight.name.substr(0, weight.name.rfind('.'));
     const std::string projection = module.substr(module.rfind('.') + 1);
-    const std::string first = module + std::string(kFirst), second = module + std::string(kSecond);
-    const auto is_stored = [&](const std::string& name) {
-      return stored.tensors().contains(std::string(kPrefix) + name);
-    };
     if (weight.shape.rank() != 2 || std::ranges::count(names, projection) == 0) continue;
-    if (!is_stored(first) && !is_stored(second)) continue;
+    const std::string a = module + ".lora_A.weight", b = module + ".lora_B.weight";
+    // mlx-lm calls every family's trunk "model", GPT-2's too.
+    const std::string in_mlx = "model" + module.substr(module.find('.'));
+    const std::string stored_a = mlx ? in_mlx + ".lora_a" : kPeftPrefix + a;
+    const std::string stored_b = mlx ? in_mlx + ".lora_b" : kPeftPrefix + b;
+    if (!reader.has(stored_a) && !reader.has(stored_b)) continue;
 
-    const int64_t rank = setting_for(json["rank_pattern"], json["r"], module).integer(1, kMaxRank);
-    const double alpha =
-        setting_for(json["alpha_pattern"], json["lora_alpha"], module).number(-1e9, 1e9);
-    const auto read = [&](const std::string& name, const Shape& shape, double scale) {
-      const std::string full = std::string(kPrefix) + name;
-      if (!is_stored(name)) throw Error("{}: has no {}; save it again", file.name(), full);
-      if (const Shape& has = stored.tensors().at(full).shape; has != shape) {
-        throw Error("{}: {} is {}, but this model at rank {} needs {}; {}", file.name(), full,
-                    has.str(), rank, shape.str(), kWrongBase);
-      }
-      Factor& factor = factors_[name] = {shape.cols(), std::vector<float>(shape.elements())};
-      stored.read(full, shape, factor.values);
-      for (float& value : factor.values) value *= static_cast<float>(scale);
-      if (!model::all_finite(factor.values)) {
-        throw Error("{}: {} is not finite; use an adapter from before training diverged",
-                    file.name(), full);
-      }
+    const auto read = [&](const std::string& name, int64_t rows, int64_t cols) {
+      return Factor{cols, mlx ? transposed(reader.read(name, {cols, rows}), rows)
+                              : reader.read(name, {rows, cols})};
     };
-    read(first, {rank, weight.shape.cols()}, 1);
-    read(second, {weight.shape.rows(), rank},
-         alpha / (stabilized ? std::sqrt(rank) : static_cast<double>(rank)));
+    const int64_t rank = reader.settings.rank(module);
+    const auto scale = static_cast<float>(reader.settings.scale(module));
+    factors_[a] = read(stored_a, rank, weight.shape.cols());
+    factors_[b] = read(stored_b, weight.shape.rows(), rank);
+    for (float& value : factors_[b].values) value *= scale;
     targets.insert(projection);
     lora_.rank = std::max(lora_.rank, rank);
   }
-  for (const auto& [name, tensor] : stored.tensors()) {
-    if (name.starts_with(kPrefix) && factors_.contains(name.substr(kPrefix.size()))) continue;
-    throw Error("{}: {} is not LoRA for a projection in this model's layers; {}, or {}",
-                file.name(), to_json(name), kWrongBase, kMergeIt);
-  }
-  if (factors_.empty()) throw Error("{}: has no tensors; save the adapter again", file.name());
   lora_.alpha = static_cast<double>(lora_.rank);
   lora_.targets.assign(targets.begin(), targets.end());
 }
 
-void Adapter::load(std::span<const graph::Parameter> parameters, std::span<float> weights) const {
+void Adapter::read_tokens(Reader& reader) {
+  std::set<int32_t> all;
+  for (const auto& [table, tokens] : reader.settings.tokens(config_)) {
+    token_rows_[table] = {tokens, reader.read(kPeftPrefix + table + kPeftTokenRows,
+                                              {std::ssize(tokens), config_.dim})};
+    all.insert(tokens.begin(), tokens.end());
+  }
+  lora_.tokens.assign(all.begin(), all.end());
+}
+
+void Adapter::load(std::span<const graph::Parameter> parameters, const model::ReadRows& base,
+                   std::span<float> weights) const {
   for (const graph::Parameter& parameter : parameters) {
-    const auto found = factors_.find(parameter.name);
-    if (found == factors_.end()) continue;
-    const auto& [cols, values] = found->second;
-    for (int64_t row = 0; row < std::ssize(values) / cols; ++row) {
-      std::copy_n(&values[row * cols], cols,
-                  &weights[parameter.offset + row * parameter.shape.cols()]);
+    const auto row_at = [&](int64_t row) {
+      return &weights[parameter.offset + row * parameter.shape.cols()];
+    };
+    if (const auto found = factors_.find(parameter.name); found != factors_.end()) {
+      const auto& [cols, values] = found->second;
+      for (int64_t row = 0; row < std::ssize(values) / cols; ++row) {
+        std::copy_n(&values[row * cols], cols, row_at(row));
+      }
+    }
+    const std::string table = parameter.name.substr(0, parameter.name.rfind('.'));
+    if (!token_rows_.contains(table)) continue;
+    const auto& [tokens, values] = token_rows_.at(table);
+    const std::vector<float> before = read_token_rows(config_, base, table, tokens);
+    for (int64_t i = 0, dim = config_.dim; i < std::ssize(tokens); ++i) {
+      float* delta =
+          row_at(std::ranges::lower_bound(lora_.tokens, tokens[i]) - lora_.tokens.begin());
+      for (int64_t c = 0; c < dim; ++c) delta[c] = values[i * dim + c] - before[i * dim + c];
     }
   }
 }

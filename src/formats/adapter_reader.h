@@ -1,4 +1,4 @@
-// Reads a LoRA adapter that peft or propane saved.
+// Reads a LoRA adapter that peft, mlx-lm or propane saved.
 #pragma once
 
 #include <filesystem>
@@ -10,6 +10,7 @@
 #include "graph/parameter.h"
 #include "model/config.h"
 #include "model/lora.h"
+#include "model/weights.h"
 
 namespace propane::formats {
 
@@ -23,18 +24,33 @@ class Adapter {
   [[nodiscard]] const model::Lora& lora() const { return lora_; }
   // The model that it names as its base, or empty.
   [[nodiscard]] const std::string& base() const { return base_; }
+  // Empty unless propane trained it.
+  [[nodiscard]] const std::string& fingerprint() const { return fingerprint_; }
   // Writes the parameters() of build_decoder(config, lora()) into `weights`, which are all zero.
-  void load(std::span<const graph::Parameter> parameters, std::span<float> weights) const;
+  // `base` reads that model's frozen().
+  void load(std::span<const graph::Parameter> parameters, const model::ReadRows& base,
+            std::span<float> weights) const;
 
  private:
+  class Reader;
   struct Factor {
     int64_t cols = 0;
     std::vector<float> values;
   };
+  struct TokenRows {
+    std::vector<int32_t> tokens;
+    std::vector<float> values;
+  };
 
+  void read_projections(Reader& reader);
+  void read_tokens(Reader& reader);
+
+  model::Config config_;
   model::Lora lora_;
   std::string base_;
-  std::map<std::string, Factor> factors_;  // By parameter.
+  std::string fingerprint_;
+  std::map<std::string, Factor> factors_;        // By parameter.
+  std::map<std::string, TokenRows> token_rows_;  // By table.
 };
 
 }  // namespace propane::formats

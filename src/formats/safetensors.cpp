@@ -8,6 +8,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/json.h"
+#include "base/json_writer.h"
 #include "base/parallel.h"
 #include "formats/stored_weights.h"
 
@@ -92,6 +93,8 @@ Safetensors::Safetensors(Bytes file, std::string source) : source_(std::move(sou
   for (const std::string& name : json.keys()) {
     if (name != "__metadata__") tensors_.emplace(name, read_entry(json[name], data));
   }
+  const Json metadata = json["__metadata__"];
+  for (const std::string& key : metadata.keys()) metadata_[key] = metadata[key].string();
   if (!tile(tensors_, data)) {
     throw Error("{}: its tensors overlap, or leave bytes unused; {}", source_, kRemedy);
   }
@@ -127,32 +130,31 @@ void Safetensors::read(const std::string& name, const Shape& shape, std::span<fl
   });
 }
 
-std::string safetensors_header(std::span<const std::pair<std::string, Shape>> tensors,
-                               DType dtype) {
+std::string safetensors_header(std::span<const std::pair<std::string, Shape>> tensors, DType dtype,
+                               const Metadata& metadata) {
   const auto* type = std::find_if(kTypeNames.begin(), kTypeNames.end(),
                                   [&](const auto& entry) { return entry.second == dtype; });
-  JsonObject json;
-  json.add("__metadata__", JsonObject().add("format", "pt"));  // transformers 4 insists on it.
+  JsonValue json;
+  json["__metadata__"] = metadata;
+  json["__metadata__"]["format"] = "pt";  // transformers 4 insists on it.
   size_t offset = 0;
   for (const auto& [name, shape] : tensors) {
     const size_t end = offset + shape.elements() * size_of(dtype);
-    json.add(name, JsonObject()
-                       .add("dtype", type->first)
-                       .add("shape", shape.dims())
-                       .add("data_offsets", std::vector{offset, end}));
+    json[name] = {{"dtype", type->first}, {"shape", shape.dims()}, {"data_offsets", {offset, end}}};
     offset = end;
   }
-  std::string header = json.line();
+  std::string header = json_line(json);
   header.resize(round_up(std::ssize(header), 8), ' ');
   const auto length = std::bit_cast<std::array<char, 8>>(uint64_t{header.size()});
   return header.insert(0, length.data(), length.size());
 }
 
-void write_safetensors(std::span<const TensorToWrite> tensors, const Sink& sink) {
+void write_safetensors(std::span<const TensorToWrite> tensors, const Sink& sink,
+                       const Metadata& metadata) {
   std::vector<std::pair<std::string, Shape>> entries;
   entries.reserve(tensors.size());
   for (const TensorToWrite& tensor : tensors) entries.emplace_back(tensor.name, tensor.shape);
-  const std::string header = safetensors_header(entries, DType::kF32);
+  const std::string header = safetensors_header(entries, DType::kF32, metadata);
   sink(std::as_bytes(std::span(header)));
   for (const TensorToWrite& tensor : tensors) sink(std::as_bytes(tensor.values));
 }

@@ -13,6 +13,8 @@
 
 namespace propane::formats {
 
+using Metadata = std::map<std::string, std::string>;
+
 class Safetensors {
  public:
   struct Tensor {
@@ -25,6 +27,7 @@ class Safetensors {
   Safetensors(Bytes file, std::string source);
 
   [[nodiscard]] const std::map<std::string, Tensor>& tensors() const { return tensors_; }
+  [[nodiscard]] const Metadata& metadata() const { return metadata_; }
   // Throws Error unless the tensor is there, has this shape, and is fp32, fp16 or bf16.
   // NOLINTNEXTLINE(modernize-use-nodiscard): the check alone is of use.
   DType require(const std::string& name, const Shape& shape) const;
@@ -34,10 +37,12 @@ class Safetensors {
  private:
   std::string source_;
   std::map<std::string, Tensor> tensors_;
+  Metadata metadata_;
 };
 
 // What comes before the data of these tensors, in this order.
-std::string safetensors_header(std::span<const std::pair<std::string, Shape>> tensors, DType dtype);
+std::string safetensors_header(std::span<const std::pair<std::string, Shape>> tensors, DType dtype,
+                               const Metadata& metadata = {});
 
 struct TensorToWrite {
   std::string name;
@@ -46,6 +51,7 @@ struct TensorToWrite {
 };
 
 // In fp32.
-void write_safetensors(std::span<const TensorToWrite> tensors, const Sink& sink);
+void write_safetensors(std::span<const TensorToWrite> tensors, const Sink& sink,
+                       const Metadata& metadata = {});
 
 }  // namespace propane::formats

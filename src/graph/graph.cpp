@@ -28,17 +28,6 @@ Values Graph::add(Op op, const Values& inputs) {
   return outputs;
 }
 
-std::string Graph::str() const {
-  std::string text;
-  for (const Node& node : nodes_) {
-    for (const ValueId id : node.outputs) text += fmt::format("%{}{} ", id, shape(id).str());
-    text += fmt::format("= {}", name_of(node.op));
-    for (const ValueId id : node.inputs) text += fmt::format(" %{}", id);
-    text += '\n';
-  }
-  return text;
-}
-
 Value emit(Op op, const Values& inputs) {
   const Values outputs = inputs.at(0).graph->add(std::move(op), inputs);
   return outputs.empty() ? Value{} : outputs[0];

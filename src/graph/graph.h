@@ -42,8 +42,6 @@ class Graph {
   [[nodiscard]] const std::vector<int>& consumers(ValueId id) const { return values_[id].readers; }
   [[nodiscard]] const Op& producing_op(ValueId id) const { return nodes_[producer(id)].op; }
 
-  [[nodiscard]] std::string str() const;
-
   ValueId result = kNoValue;
 
  private:

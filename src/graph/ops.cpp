@@ -63,6 +63,8 @@ Shapes Weight::shapes(const Shapes& in) const {
 
 Shapes Positions::shapes(const Shapes& in) { return same_shape(kName, in, 1); }
 
+Shapes FindIds::shapes(const Shapes& in) { return same_shape(kName, in, 1); }
+
 Shapes Embedding::shapes(const Shapes& in) {
   require(in.size() == 2 && is_matrix(in[0]) && in[1] == activation(1), kName, in, "[v, c] [t, 1]");
   return {activation(in[0].cols())};
@@ -232,6 +234,23 @@ Values Concat::gradient(const Values& in, const Values& /*out*/, const Values& d
   Split split;
   for (const Value& part : in) split.widths.push_back(part.channels());
   return in[0].graph->add(split, d_out);
+}
+
+Shapes AddChannels::shapes(const Shapes& in) const {
+  require(are_activations(in, 2) && in[1].cols() == std::ssize(channels) &&
+              std::ranges::max(channels) < in[0].cols(),
+          kName, in, "[t, c] [t, some of c]");
+  return {in[0]};
+}
+
+Values AddChannels::gradient(const Values& /*in*/, const Values& /*out*/,
+                             const Values& d_out) const {
+  return {d_out[0], emit(TakeChannels{channels}, d_out)};
+}
+
+Shapes TakeChannels::shapes(const Shapes& in) const {
+  require(are_activations(in, 1), kName, in, "[t, c]");
+  return {activation(std::ssize(channels))};
 }
 
 Shapes CrossEntropy::shapes(const Shapes& in) {

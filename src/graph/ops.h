@@ -52,7 +52,14 @@ struct Positions {
   [[nodiscard]] static Shapes shapes(const Shapes& in);
 };
 
-// (table [vocabulary, c], ids) -> the table's rows.
+// (ids) -> each id's place in `ids`, or -1 if it has none.
+struct FindIds {
+  static constexpr std::string_view kName = "find_ids";
+  std::vector<int32_t> ids;
+  [[nodiscard]] static Shapes shapes(const Shapes& in);
+};
+
+// (table [vocabulary, c], ids) -> the table's rows. An id of -1 gives zeros.
 struct Embedding {
   static constexpr std::string_view kName = "embedding";
   [[nodiscard]] static Shapes shapes(const Shapes& in);
@@ -150,6 +157,14 @@ struct Concat {
   [[nodiscard]] static Values gradient(const Values& in, const Values& out, const Values& d_out);
 };
 
+// (x, y) -> x, with channel i of y added to its channel channels[i]. Nothing else may read x.
+struct AddChannels {
+  static constexpr std::string_view kName = "add_channels";
+  std::vector<int32_t> channels;
+  [[nodiscard]] Shapes shapes(const Shapes& in) const;
+  [[nodiscard]] Values gradient(const Values& in, const Values& out, const Values& d_out) const;
+};
+
 // (logits, targets) -> (each token's loss, each token's log-sum-exp). Backpropagation starts here.
 struct CrossEntropy {
   static constexpr std::string_view kName = "cross_entropy";
@@ -208,6 +223,13 @@ struct GeluGrad {
 struct BiasGrad {
   static constexpr std::string_view kName = "bias_grad";
   [[nodiscard]] static Shapes shapes(const Shapes& in);
+};
+
+// (dy) -> these channels of it.
+struct TakeChannels {
+  static constexpr std::string_view kName = "take_channels";
+  std::vector<int32_t> channels;
+  [[nodiscard]] Shapes shapes(const Shapes& in) const;
 };
 
 // (logits, targets, log-sum-exp) -> d logits of the summed loss, times a seed given at run time.
@@ -307,12 +329,13 @@ struct Rotate {
   [[nodiscard]] static Shapes shapes(const Shapes& in);
 };
 
-using Op = std::variant<Input, Weight, Embedding, Linear, RmsNorm, Rope, Attention, SwiGlu, Add,
-                        Scale, Split, Concat, CrossEntropy, EmbeddingGrad, LinearInputGrad,
-                        LinearWeightGrad, RmsNormGrad, AttentionGrad, SwiGluGrad, CrossEntropyGrad,
-                        Accumulate, Scores, CausalSoftmax, SoftmaxGrad, MixKeys, MixQueries,
-                        Positions, Gelu, GeluGrad, Center, Bias, BiasGrad, CachedAttention,
-                        CacheMask, AttentionBesideCache, CacheAppend, RopeFactors, Rotate>;
+using Op =
+    std::variant<Input, Weight, Embedding, Linear, RmsNorm, Rope, Attention, SwiGlu, Add, Scale,
+                 Split, Concat, CrossEntropy, EmbeddingGrad, LinearInputGrad, LinearWeightGrad,
+                 RmsNormGrad, AttentionGrad, SwiGluGrad, CrossEntropyGrad, Accumulate, Scores,
+                 CausalSoftmax, SoftmaxGrad, MixKeys, MixQueries, Positions, Gelu, GeluGrad, Center,
+                 Bias, BiasGrad, CachedAttention, CacheMask, AttentionBesideCache, CacheAppend,
+                 RopeFactors, Rotate, FindIds, AddChannels, TakeChannels>;
 
 inline bool is_scores(const Shape& shape) { return shape.cols() == kKeys; }
 inline bool is_cache(const Shape& shape) { return shape.rank() == 3; }

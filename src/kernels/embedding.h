@@ -1,4 +1,4 @@
-// Looking rows up in a table. There is one id for each row of y.
+// Looking rows up in a table. There is one id for each row of y, and -1 stands for zeros.
 #pragma once
 
 #include "kernels/matrix.h"

@@ -50,10 +50,7 @@ bool int16_pays(const Matrix& a, const Matrix& c, const Gemm::Options& options) 
 
 }  // namespace
 
-Precision fastest_precision() {
-  if (has_fast_bf16()) return Precision::kBF16;
-  return has_fast_int16() ? Precision::kInt16 : Precision::kF32;
-}
+Precision default_precision() { return has_fast_int16() ? Precision::kInt16 : Precision::kF32; }
 
 Gemm::Gemm(const Matrix& a, const Matrix& b, const Matrix& c, Options options) {
   PROPANE_CHECK(a.dtype == DType::kF32 ? c.dtype == a.dtype : b.dtype == a.dtype,

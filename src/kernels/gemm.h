@@ -8,8 +8,8 @@
 
 namespace propane::kernels {
 
-// bf16, or else int16, if this CPU multiplies it faster than fp32.
-Precision fastest_precision();
+// int16 if this CPU multiplies it faster than fp32. Never bf16, which loses too much of a gradient.
+Precision default_precision();
 
 // c = a b or c += a b, on all cores, with fp32 sums. Either a and c are fp32 and b is of any float
 // type, or a and b are bf16 and c is bf16 or fp32. What the CPU cannot multiply is widened first.

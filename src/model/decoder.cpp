@@ -60,13 +60,22 @@ class Parts {
     return emit(graph::Embedding{}, {parameter(s, {count, c.dim}), ids});
   }
 
+  [[nodiscard]] Value embed_tokens(const Scope& s, Value ids) const {
+    const Value x = embed(s, ids, c.vocab_size);
+    if (!trains_tokens()) return x;
+    return x +
+           emit(graph::Embedding{}, {token_deltas(s), emit(graph::FindIds{lora_->tokens}, {ids})});
+  }
+
   [[nodiscard]] Value residual(Value x, Value branch) const {
     return x + (c.residual_scale == 1 ? branch : emit(graph::Scale{c.residual_scale}, {branch}));
   }
 
-  [[nodiscard]] Value classify(const Scope& s, const char* table, Value x) const {
-    return emit(graph::Linear{},
-                {x, parameter(s / (c.tied ? table : "lm_head"), {c.vocab_size, c.dim})});
+  [[nodiscard]] Value classify(const Scope& s, Value x) const {
+    // The deltas go first, since the compiler expects the classifier to be the last projection.
+    const Value deltas = trains_tokens() ? emit(graph::Linear{}, {x, token_deltas(s)}) : Value{};
+    const Value logits = emit(graph::Linear{}, {x, parameter(s, {c.vocab_size, c.dim})});
+    return deltas ? emit(graph::AddChannels{lora_->tokens}, {logits, deltas}) : logits;
   }
 
   const Config& c;
@@ -74,6 +83,10 @@ class Parts {
  private:
   [[nodiscard]] bool adapts(const std::string& name) const {
     return lora_ && lora_->rank > 0 && std::ranges::count(lora_->targets, name) > 0;
+  }
+  [[nodiscard]] bool trains_tokens() const { return lora_ && !lora_->tokens.empty(); }
+  [[nodiscard]] Value token_deltas(const Scope& s) const {
+    return s.parameter(kTokenDeltas, {std::ssize(lora_->tokens), c.dim}, false);
   }
   static Value adapter(const Scope& s, Value x, int64_t outputs) {
     return emit(graph::Linear{}, {x, s.weight({outputs, x.channels()})});
@@ -132,10 +145,10 @@ Value gpt2_layer(const Parts& p, const Scope& s, Value x) {
 graph::Model build_decoder(const Config& config, const std::optional<Lora>& lora) {
   const Parts p(config, lora);
   const bool gpt2 = config.architecture == Architecture::kGpt2;
-  const char* table = gpt2 ? "transformer.wte" : "model.embed_tokens";
+  const std::vector<std::string> tables = token_tables(config);
   graph::Model model;
   model.call(model.define("embedding", [&](const Scope& s, Value ids) {
-    const Value x = p.embed(s / table, ids, config.vocab_size);
+    const Value x = p.embed_tokens(s / tables.front(), ids);
     if (!gpt2) return x;
     const Value positions = emit(graph::Positions{config.max_positions}, {ids});
     return x + p.embed(s / "transformer.wpe", positions, config.max_positions);
@@ -146,11 +159,17 @@ graph::Model build_decoder(const Config& config, const std::optional<Lora>& lora
     model.call(layer, (gpt2 ? "transformer.h." : "model.layers.") + std::to_string(i));
   }
   model.call(model.define("head", [&](const Scope& s, Value x) {
-    return p.classify(s, table,
-                      gpt2 ? p.layer_norm(s / "transformer.ln_f", x)
-                           : p.rms_norm(s / "model.norm", x, config.dim));
+    return p.classify(s / tables.back(), gpt2 ? p.layer_norm(s / "transformer.ln_f", x)
+                                              : p.rms_norm(s / "model.norm", x, config.dim));
   }));
   return model;
+}
+
+std::vector<std::string> token_tables(const Config& config) {
+  std::vector<std::string> tables = {
+      config.architecture == Architecture::kGpt2 ? "transformer.wte" : "model.embed_tokens"};
+  if (!config.tied) tables.emplace_back("lm_head");
+  return tables;
 }
 
 std::vector<std::string> projection_names(const Config& config) {

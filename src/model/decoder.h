@@ -17,6 +17,9 @@ namespace propane::model {
 // have had without.
 graph::Model build_decoder(const Config& config, const std::optional<Lora>& lora = std::nullopt);
 
+// The modules with a row for each token: the embedding, and then the classifier unless it is tied.
+std::vector<std::string> token_tables(const Config& config);
+
 // What LoRA can adapt in a layer: "q_proj", ...
 std::vector<std::string> projection_names(const Config& config);
 

@@ -88,11 +88,6 @@ void read_all(std::span<const graph::Parameter> parameters, const ReadRows& read
   }
 }
 
-void initialize(const Config& config, std::span<const graph::Parameter> parameters, uint64_t seed,
-                std::span<float> weights) {
-  read_all(parameters, random_weights(config, seed), weights);
-}
-
 float folding_factor(const Config& config, const graph::Parameter& parameter) {
   return ends_a_branch(parameter.name) ? config.residual_scale : 1;
 }

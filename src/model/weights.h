@@ -30,9 +30,6 @@ void read_in_pieces(const graph::Parameter& parameter, const ReadRows& read,
 // Lays the parameters end to end in `weights`.
 void read_all(std::span<const graph::Parameter> parameters, const ReadRows& read,
               std::span<float> weights);
-// The same for random_weights().
-void initialize(const Config& config, std::span<const graph::Parameter> parameters, uint64_t seed,
-                std::span<float> weights);
 
 // What a parameter is multiplied by to give the same model with a residual scale of 1.
 float folding_factor(const Config& config, const graph::Parameter& parameter);

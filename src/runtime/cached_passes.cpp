@@ -6,7 +6,6 @@
 
 #include "base/error.h"
 #include "compiler/compile.h"
-#include "compiler/summary.h"
 #include "runtime/pressure.h"
 
 namespace propane::runtime {
@@ -46,7 +45,6 @@ CachedPass::CachedPass(Sequence& sequence, Schedule schedule, engine::Engine* en
                        std::span<std::byte> frozen, int64_t filled_bytes)
     : sequence_(sequence),
       schedule_(std::move(schedule)),
-      crossing_bytes_(engine != nullptr ? compiler::summarize(schedule_, 1).host_copy_bytes : 0),
       workspace_(schedule_, sequence.weights.all(), engine, {frozen, &sequence.cache}),
       executor_(schedule_, workspace_, engine, &sequence.cache, nullptr,
                 {&sequence.model.frozen(), sequence.read_frozen}),
@@ -62,7 +60,6 @@ bool CachedPass::run(std::span<const int32_t> tokens, int64_t position) {
   // Padding repeats a real token, so that it is no harder on the engine's range.
   std::fill(std::ranges::copy(tokens, ids.begin()).out, ids.end(), tokens.back());
   executor_.run(schedule_.steps.size(), {.position = position, .tokens = std::ssize(tokens)});
-  sequence_.crossing_bytes += crossing_bytes_;
   return schedule_.programs.empty() || stayed_in_range();
 }
 

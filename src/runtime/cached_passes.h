@@ -30,7 +30,6 @@ struct Sequence {
   const TensorSet& weights;
   ReadFrozen read_frozen;
   KvCache cache;
-  int64_t crossing_bytes = 0;  // Copied to or from surfaces so far.
 };
 
 class CachedPass {
@@ -55,7 +54,6 @@ class CachedPass {
 
   Sequence& sequence_;
   compiler::Schedule schedule_;
-  int64_t crossing_bytes_;  // In a run.
   Workspace workspace_;
   Executor executor_;
   Updater updater_;

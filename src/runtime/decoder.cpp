@@ -39,10 +39,17 @@ struct Decoder::State {
                           options.lender);
   }
 
+  [[nodiscard]] bool may_fall(bool decodes) const {
+    return options.verdicts &&
+           (decodes ? options.required.decode : options.required.prefill) == Side::kHost;
+  }
+
   // The cache is the host's to read too, so it can take over at any token.
   void fall_to_host(bool decodes, std::string_view reason) {
-    options.notify(fmt::format("{} on the engine failed: {}; it will run on the CPU",
-                               decodes ? "decoding" : "prefill", reason));
+    const std::string failure =
+        fmt::format("{} on the engine failed: {}", decodes ? "decoding" : "prefill", reason);
+    if (!may_fall(decodes)) throw Error("{}; use --device cpu", failure);
+    options.notify(failure + "; it will run on the CPU");
     side_for(decodes) = Side::kHost;
     if (!uses(sides, Side::kEngine)) on_engine.reset();
   }
@@ -102,10 +109,9 @@ struct Decoder::State {
         }
         fault = kOutOfRange;
       } catch (const DeviceError& error) {
-        if (!options.verdicts) throw;
+        if (!may_fall(decodes)) throw;
         fault = error.what();
       }
-      if (!options.verdicts) throw Error("{}; use --device cpu", fault);
       fall_to_host(decodes, fault);
     }
   }
@@ -160,9 +166,5 @@ int64_t Decoder::position() const { return state_->position; }
 int64_t Decoder::capacity() const { return state_->options.capacity; }
 
 Sides Decoder::sides() const { return state_->sides; }
-
-Traffic Decoder::traffic() const {
-  return {state_->sequence.cache.written_bytes(), state_->sequence.crossing_bytes};
-}
 
 }  // namespace propane::runtime

@@ -34,16 +34,11 @@ struct DecoderOptions {
   engine::Engine* engine = nullptr;
   // With these, the engine must first agree with the host, which takes over a side that fails.
   std::optional<VerdictCache> verdicts;
+  Sides required;  // A phase that is kEngine here is never taken over: its failure is thrown.
   Notify notify = ignore_notice;
   // Of a session on the same model. The host reads its frozen weights in place if they are laid out
   // alike, as they are on the CPU at the same precision. It must outlive the decoder.
   const Workspace* lender = nullptr;
-};
-
-// Bytes that have moved since a decoder was made.
-struct Traffic {
-  int64_t cache_bytes = 0;     // Written to the cache.
-  int64_t crossing_bytes = 0;  // Copied to or from any other surface.
 };
 
 class Decoder {
@@ -61,7 +56,7 @@ class Decoder {
   // Compiles now what feeding so many tokens next would. For keeping that out of a timing.
   void prepare(int64_t tokens);
   // Appends one or more tokens. Returns the logits of the next, valid until the next call. Throws
-  // Error if the model leaves the range of an engine that the host does not stand behind.
+  // Error or DeviceError if the engine fails in a phase that the host may not take over.
   std::span<const float> feed(std::span<const int32_t> tokens);
   // Forgets the tokens from `position` on.
   void rewind(int64_t position);
@@ -73,7 +68,6 @@ class Decoder {
   [[nodiscard]] int64_t capacity() const;
   // As asked for, unless the host has taken over.
   [[nodiscard]] Sides sides() const;
-  [[nodiscard]] Traffic traffic() const;
 
  private:
   struct State;

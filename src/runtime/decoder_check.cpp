@@ -73,7 +73,7 @@ std::optional<std::string> judge_pass(CachedPass& pass, CachedPasses& host, Sequ
   for (int i = 0; i < std::ssize(want); ++i) {
     const double error = relative_error(got[i], want[i]);
     if (error <= tolerance_of(quantize)) continue;
-    return fmt::format("{} are wrong by {:.0f}%",
+    return fmt::format("{} are wrong by {:.0f}% in its fp16",
                        i < cache.layers() ? fmt::format("the keys and values of layer {}", i)
                                           : std::string("the logits"),
                        100 * error);

@@ -77,7 +77,8 @@ uint64_t plan_engine(const graph::Model& model, const DecoderOptions& asked, Opt
   }
   // Each pass has the weights again, but for the host's share of them.
   const uint64_t each = memory_need_bytes(model, schedule) - live_bytes(model);
-  return each + (passes - 1) * (each - schedule.frozen_bytes);
+  return with_emulator(each + (passes - 1) * (each - schedule.frozen_bytes), schedule,
+                       asked.engine);
 }
 
 }  // namespace
@@ -98,7 +99,7 @@ DecoderPlan plan_decoder(const graph::Model& model, const DecoderOptions& option
     try {
       need += plan_engine(model, options, plan.engine);
     } catch (const Error& error) {
-      if (!options.verdicts) throw;
+      if (!options.verdicts || uses(options.required, Side::kEngine)) throw;
       options.notify(fmt::format("generation will run on the CPU: {}", error.what()));
       plan.sides = {};
     }
@@ -112,7 +113,7 @@ DecoderPlan plan_decoder(const graph::Model& model, const DecoderOptions& option
   if (model.frozen().empty() && plan.host.precision == Precision::kBF16) {
     plan.host.precision = Precision::kF32;
   }
-  if (uses(plan.sides, Side::kHost)) {
+  if (uses(plan.sides, Side::kHost) || options.verdicts) {  // The check runs on the host.
     need += memory_need_bytes(model, compile_decoding(model, plan.host)) - live_bytes(model);
   }
 

@@ -19,7 +19,7 @@ constexpr bool uses(Sides sides, Side side) {
 }
 
 // Needs no engine. Throws Error if the memory cannot take the model or the cache, or if the chip
-// cannot and there are no verdicts: with them, it leaves all to the host and says so.
+// cannot and the host may not take over. If it may, it is left everything, with a notice.
 DecoderPlan plan_decoder(const graph::Model& model, const DecoderOptions& options);
 
 // The plan's `engine` alone, whatever memory this machine has. Throws Error if the chip cannot.

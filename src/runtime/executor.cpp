@@ -100,7 +100,8 @@ Task Executor::bind(const compiler::Copy& copy, size_t calls_before) const {
     if (copy.transposes) {
       kernels::transpose(*from, *to, copy.factor);
     } else {
-      kernels::convert(*from, *to, copy.factor, state.write_for(copy.to));
+      kernels::convert(*from, *to, copy.factor,
+                       copy.adds ? kernels::Write::kAdd : state.write_for(copy.to));
     }
   };
 }

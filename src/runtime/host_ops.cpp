@@ -1,5 +1,7 @@
 #include "runtime/host_ops.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "compiler/host_int8.h"
 #include "kernels/attention.h"
@@ -79,6 +81,15 @@ Task HostOps::bind_op(const compiler::HostCall& call, const Matrices& in, const 
                 static_cast<int32_t>(std::min(state.position + r % seq, op.count - 1));
           }
         };
+      },
+      [&](const FindIds& op) {
+        return always([=] {
+          for (int64_t r = 0; r < out[0].rows; ++r) {
+            const auto found = std::ranges::find(op.ids, ids(in[0])[r]);
+            *static_cast<int32_t*>(out[0].at(r)) =
+                found == op.ids.end() ? -1 : static_cast<int32_t>(found - op.ids.begin());
+          }
+        });
       },
       [&](const Embedding&) {
         if (compiler::is_int8(call.in[0])) {

@@ -70,7 +70,6 @@ void KvCache::append(int layer, int64_t position, const Matrix& k, const Matrix&
   for (int64_t head = 0; head < opened.heads(); ++head) {
     const Matrix to = opened.slots(head, position, k.rows);
     kernels::convert((head < key_heads ? k : v).col_range(head % key_heads * dim, dim), to);
-    written_bytes_ += to.rows * to.cols * static_cast<int64_t>(size_of(dtype_));
   }
 }
 

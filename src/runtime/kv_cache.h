@@ -22,7 +22,6 @@ class KvCache {
 
   // The only way in. A row of k or v is a token, from `position` on.
   void append(int layer, int64_t position, const kernels::Matrix& k, const kernels::Matrix& v);
-  [[nodiscard]] int64_t written_bytes() const { return written_bytes_; }
 
   // Row r of q stands at position + r, and its own key is in the cache already.
   void attend(int layer, int64_t position, const kernels::Matrix& q,
@@ -37,7 +36,6 @@ class KvCache {
   DType dtype_;
   std::vector<Buffer> buffers_;
   std::vector<std::unique_ptr<engine::Surface>> surfaces_;
-  int64_t written_bytes_ = 0;
 };
 
 }  // namespace propane::runtime

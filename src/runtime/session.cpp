@@ -164,6 +164,8 @@ TensorSet Session::gradients() const {
   return copy;
 }
 
+double Session::gradient_factor() const { return state_->unscale(); }
+
 const compiler::Schedule& Session::schedule() const { return state_->schedule; }
 
 const Workspace& Session::workspace() const { return state_->workspace; }

@@ -88,6 +88,8 @@ class Session {
   void apply(const Update& update, TensorSet& first_moments, TensorSet& second_moments);
   // After finish_step: a copy of the gradient, free of every scale factor.
   [[nodiscard]] TensorSet gradients() const;
+  // What the workspace's gradients are multiplied by to give that copy.
+  [[nodiscard]] double gradient_factor() const;
 
   [[nodiscard]] const compiler::Schedule& schedule() const;
   [[nodiscard]] const Workspace& workspace() const;

@@ -11,8 +11,8 @@ namespace propane::train {
 // out as it was.
 void initialize_adapters(uint64_t seed, runtime::TensorSet& adapters);
 
-// Reads w + alpha / rank * b a where `base` reads w, holding no more than the rows asked for.
-// `adapters` must outlive the result.
+// Reads w + alpha / rank * b a where `base` reads w, and a trained token's row with its delta. It
+// holds no more than the rows asked for. `adapters` must outlive the result.
 runtime::ReadFrozen merge(runtime::ReadFrozen base, const model::Lora& lora,
                           const runtime::TensorSet& adapters);
 

@@ -11,6 +11,12 @@
 namespace propane::cli {
 namespace {
 
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)  // They reserve terabytes.
+constexpr bool kSanitized = true;
+#else
+constexpr bool kSanitized = false;
+#endif
+
 std::string repeat(std::string_view text, size_t times) {
   std::string all;
   all.reserve(text.size() * times);
@@ -29,9 +35,7 @@ class Limits : public testing::Test {
 
   testing::AssertionResult refuses(const std::string& arguments, const char* words) {
     test::Launch launch;
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)  // They reserve terabytes.
-    launch.memory_limit = rlim_t{1} << 30;
-#endif
+    if (!kSanitized) launch.memory_limit = rlim_t{1} << 30;
     const test::Exit exit = test::Process(scratch_.path(), arguments, launch).wait();
     if (exit.status == 2) return test::mentions(exit.err, words);
     return testing::AssertionFailure() << "exited " << exit.status << ": " << exit.err;
@@ -44,6 +48,16 @@ class Limits : public testing::Test {
 
   test::Scratch scratch_;
 };
+
+TEST_F(Limits, ARunThatTheEmulatorCannotHoldSaysSoBeforeItStarts) {
+  if (kSanitized) GTEST_SKIP() << "its memory cannot be capped";
+  scratch_.write("long.txt", repeat("a story ", 2000));
+  for (const std::string command : {"train --out run", "eval"}) {
+    EXPECT_TRUE(
+        refuses(command + " --model model/config.json --data long.txt --seq-len 6144 --device emu",
+                "this run needs"));
+  }
+}
 
 TEST_F(Limits, Json) {
   const std::string plan = "plan --model model";

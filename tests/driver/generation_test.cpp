@@ -19,10 +19,14 @@ class Generation : public ProgramOnStandIn {
         "num_key_value_heads": 2, "head_dim": 6, "initializer_range": 0.3})");
   }
 
-  Made generate(const std::string& flags) {
-    const Exit exit = run(
+  Exit attempt(const std::string& flags) {
+    return run(
         "generate --model config.json --prompt thecatsat --max-tokens 12 --temperature 0 --json " +
         flags);
+  }
+
+  Made generate(const std::string& flags) {
+    const Exit exit = attempt(flags);
     EXPECT_EQ(exit.status, 0) << exit.err;
     EXPECT_FALSE(left_files());
     const Json json = Json::parse(exit.out, flags, "");
@@ -40,7 +44,7 @@ TEST_F(Generation, EachPipelineGivesTheTokensOfEmu) {
   }
 }
 
-TEST_F(Generation, AWrongOrRefusingEngineLeavesItToTheCpu) {
+TEST_F(Generation, OnlyAutoLeavesAWrongOrRefusingEngine) {
   const std::string want = generate("--device cpu").ids;
   for (const auto& [fault, words] : {std::pair{"CORRUPT", "wrong by"}, {"REFUSE", "InvalidMIL"}}) {
     set("XDG_CACHE_HOME", scratch_ / fault);
@@ -49,7 +53,27 @@ TEST_F(Generation, AWrongOrRefusingEngineLeavesItToTheCpu) {
     EXPECT_EQ(made.ids, want);
     EXPECT_EQ(made.prefill + " " + made.decode, "cpu cpu");
     EXPECT_TRUE(mentions(made.notices, words));
+    for (const char* flags : {"--device ane", "--prefill-device ane", "--decode-device ane"}) {
+      const Exit exit = attempt(flags);
+      EXPECT_EQ(exit.status, 2) << flags;
+      EXPECT_TRUE(mentions(exit.err, words));
+    }
   }
+}
+
+TEST_F(Generation, AnEngineThatWasAskedForStopsTheTextWhenItFails) {
+  const std::string want = generate("--device ane").ids;  // The verdicts are now remembered.
+  inject("FAIL_EVALUATION", "7");
+  EXPECT_EQ(attempt("--device ane").status, 3);
+  const Made made = generate("--device auto");
+  EXPECT_EQ(made.ids, want);
+  EXPECT_EQ(made.decode, "cpu");
+}
+
+TEST_F(Generation, AVerdictIsOfOneModelsWeights) {
+  generate("--device ane");
+  inject("CORRUPT", "exp");
+  EXPECT_TRUE(mentions(attempt("--device ane --seed 1").err, "wrong by"));
 }
 
 }  // namespace

@@ -57,7 +57,8 @@ class Training : public ProgramOnStandIn {
     return lines;
   }
 
-  // The first run leaves the verdicts cached, so that the second's evaluations are all of steps.
+  // The first run leaves the verdicts cached, so the second's evaluations are those of the fp16
+  // check, which is as long as two steps, and then of steps.
   void expect_checkpoint_and_resume(const std::function<void(bool)>& set_fault,
                                     const std::string& reason) {
     train_small("unbroken", "--device ane");
@@ -153,29 +154,50 @@ TEST_F(Training, AWrongSoftmaxMovesToTheHost) {
   expect_fall_to("classic-host-softmax", "wrong by");
 }
 
-TEST_F(Training, AnEngineThatIsAlwaysWrongLeavesAllToTheHost) {
+TEST_F(Training, OnlyAutoLeavesAnEngineThatIsAlwaysWrong) {
   inject("CORRUPT", ".");
-  EXPECT_TRUE(mentions(train_small("ane", "--device ane").err, "on the host"));
+  EXPECT_TRUE(mentions(train_small("ane", "--device ane", 2).err, "no layer passed"));
+  EXPECT_FALSE(exists(scratch_ / "ane"));
   EXPECT_TRUE(mentions(train_small("auto", "--device auto").err, "took cpu"));
   train_small("cpu", "--device cpu");
   expect_same_runs("auto", "cpu");
-  expect_same_runs("ane", "cpu");
+
+  const std::string eval = "eval --model cpu --data data.txt --seq-len 16 --device ";
+  EXPECT_EQ(run(eval + "ane").status, 2);
+  EXPECT_TRUE(mentions(run(eval + "auto").out, "on cpu"));
+}
+
+// The head has no `tanh`.
+TEST_F(Training, AnEngineThatRunsOnlyTheHeadIsNotTheDevice) {
+  inject("CORRUPT", "tanh");
+  EXPECT_TRUE(mentions(train_small("ane", "--device ane", 2).err, "no layer passed"));
+}
+
+TEST_F(Training, OnlyAutoLeavesAnEngineWhoseFp16CannotHoldTheModel) {
+  // Attention's scores are in the thousands, where fp16 has no fractions.
+  scratch_.write("config.json", R"({"model_type": "llama", "vocab_size": 256, "hidden_size": 16,
+      "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2,
+      "initializer_range": 4})");
+  EXPECT_TRUE(mentions(train_small("ane", "--device ane", 2).err, "fp16 cannot hold"));
+  EXPECT_TRUE(mentions(train_small("auto", "--device auto").err, "took cpu: the engine's fp16"));
+  train_small("cpu", "--device cpu");
+  expect_same_runs("auto", "cpu");
 }
 
 TEST_F(Training, AnExceptionFromTheCompilerIsARefusal) {
   inject("RAISE", "compileWithQoS:options:error:");
-  const Exit exit = train_small("ane", "--device ane");
+  const Exit exit = train_small("auto", "--device auto");
   EXPECT_TRUE(mentions(exit.err, "raised an Objective-C exception"));
-  EXPECT_TRUE(mentions(exit.err, "on the host"));
+  EXPECT_TRUE(mentions(exit.err, "took cpu"));
 }
 
-TEST_F(Training, AFailedSeventhEvaluationSavesACheckpointAndExits3) {
-  expect_checkpoint_and_resume([&](bool on) { inject("FAIL_EVALUATION", on ? "7" : ""); },
+TEST_F(Training, AFailedEvaluationSavesACheckpointAndExits3) {
+  expect_checkpoint_and_resume([&](bool on) { inject("FAIL_EVALUATION", on ? "15" : ""); },
                                "Program Inference error");
 }
 
 TEST_F(Training, AnExceptionInMidRunDoesTheSame) {
-  inject("RAISE_AFTER", "10");
+  inject("RAISE_AFTER", "22");
   expect_checkpoint_and_resume(
       [&](bool on) { inject("RAISE", on ? "evaluateWithQoS:options:request:error:" : ""); },
       "raised an Objective-C exception");

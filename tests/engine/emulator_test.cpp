@@ -10,7 +10,7 @@
 #include "base/mapped_file.h"
 #include "base/parallel.h"
 #include "base/rng.h"
-#include "engine/emu/ops/translate.h"
+#include "engine/emu/ops/call.h"
 #include "engine/probes.h"
 #include "mil/parser.h"
 
@@ -207,8 +207,9 @@ TEST(Emulator, HasNoOpThatTheManualLacks) {
   const MappedFile manual(PROPANE_SOURCE_DIR "/docs/emulator.md");
   const std::string_view from = manual.text().substr(manual.text().find("\n## Ops"));
   const std::string section(from.substr(0, from.find("\n## ", 1)));
-  for (const std::string_view op : emu::emulated_ops()) {
-    EXPECT_THAT(section, HasSubstr(fmt::format("`{}`", op)));
+  for (const auto ops :
+       {emu::elementwise_ops(), emu::layer_ops(), emu::quantization_ops(), emu::shape_ops()}) {
+    for (const auto& op : ops) EXPECT_THAT(section, HasSubstr(fmt::format("`{}`", op.name)));
   }
 }
 

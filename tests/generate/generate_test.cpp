@@ -120,7 +120,9 @@ class Generating : public testing::Test {
     return config;
   }
 
-  Generating() { model::initialize(config(), model_.parameters(), 1, weights_.all()); }
+  Generating() {
+    model::read_all(model_.parameters(), model::random_weights(config(), 1), weights_.all());
+  }
 
   Ids run(const Ids& prompt, const Settings& settings) {
     runtime::Decoder decoder(model_, weights_, settings.capacity_for(std::ssize(prompt)));

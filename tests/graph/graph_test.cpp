@@ -5,6 +5,7 @@
 
 #include "graph/autodiff.h"
 #include "graph/model.h"
+#include "support/graphs.h"
 
 namespace propane::graph {
 namespace {
@@ -35,7 +36,7 @@ TEST(Model, CallsNameTheirParametersAndASharedNameTiesThem) {
 }
 
 TEST(Model, AbridgedHasOneCallOfEachBlock) {
-  EXPECT_EQ(tied_model(3).abridged().inlined().str(), tied_model(1).inlined().str());
+  EXPECT_EQ(test::print(tied_model(3).abridged().inlined()), test::print(tied_model(1).inlined()));
 }
 
 TEST(Autodiff, AccumulatesEveryUseOfAWeightInReverseOrder) {

@@ -1,5 +1,6 @@
 // Products whose operands are rounded to int16, against plain loops.
 #include "base/parallel.h"
+#include "kernels/blocked_gemm.h"
 #include "kernels/gemm.h"
 #include "kernels/harness.h"
 
@@ -8,6 +9,11 @@ namespace {
 
 class Int16 : public OnEachTarget {};
 INSTANTIATE_TEST_SUITE_P(Targets, Int16, OnEachTarget::all_and_vnni());
+
+// The targets stand for CPUs with and without fast int16. Nothing else bears on the choice.
+TEST_P(Int16, IsTheDefaultWhereItIsFastAndBf16NeverIs) {
+  EXPECT_EQ(default_precision(), has_fast_int16() ? Precision::kInt16 : Precision::kF32);
+}
 
 struct Product {
   Product(Rng& rng, int64_t m, int64_t n, int64_t k, int flags, DType b_type = DType::kF32)

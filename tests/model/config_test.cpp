@@ -217,7 +217,7 @@ TEST(Initialize, IsNormalAndDependsOnTheSeedAlone) {
   const auto make = [&](uint64_t seed, int threads) {
     set_thread_count(threads);
     std::vector<float> weights(5 + kCount);
-    initialize({.init_std = 0.5F}, parameters, seed, weights);
+    read_all(parameters, random_weights({.init_std = 0.5F}, seed), weights);
     set_thread_count(0);
     return weights;
   };
@@ -240,7 +240,7 @@ TEST(Initialize, IsNormalAndDependsOnTheSeedAlone) {
 TEST(Initialize, GivesTheSameRowsHoweverTheyAreRead) {
   const std::vector<graph::Parameter> parameters = {{"a.bias", {5}, 0}, {"m", {100, 999}, 5}};
   std::vector<float> whole(5 + 99'900, 7);
-  initialize({}, parameters, 3, whole);
+  read_all(parameters, random_weights({}, 3), whole);
   EXPECT_EQ(std::count(whole.begin(), whole.begin() + 5, 0.0F), 5);
   for (const int64_t first : {0, 1, 16, 17, 60}) {
     std::vector<float> rows(size_t{40} * 999);

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "compiler/compile.h"
+#include "compiler/summary.h"
 #include "mil/parser.h"
 #include "model/decoder.h"
 #include "runtime/cached_passes.h"
@@ -257,24 +258,17 @@ TEST(Decoder, BorrowsTheFrozenWeightsOfASessionOnTheHost) {
 TEST(Decoder, HandsOverWithoutCopyingTheCache) {
   constexpr int64_t kLayers = 3, kTokenBytes = kLayers * 2 * 2 * 10 * 2;
   for (const Sides sides : {kEngineDecodes, kEnginePrefills}) {
-    std::vector<int64_t> crossing;
-    for (const int64_t prompt : {2, 60}) {
-      Text text(small(model::Architecture::kQwen3), 128);
-      Decoder decoder = text.open(text.on(sides));
-      text.feed(decoder, prompt);
-      // Each token was written once, by the side that made it, to the only cache there is.
-      EXPECT_EQ(decoder.traffic().cache_bytes, prompt * kTokenBytes);
-      EXPECT_EQ(std::ranges::count(text.engine.allocated, Shape{1, 4, 128, 10}), kLayers);
-      const int64_t before = decoder.traffic().crossing_bytes;
-      crossing.push_back(before);
-
-      EXPECT_LT(text.feed(decoder, 1), kHalf);
-      EXPECT_EQ(decoder.traffic().cache_bytes, (prompt + 1) * kTokenBytes);
-      // In: the embedding, the mask and RoPE's factors. Out: the logits, and one token's keys.
-      EXPECT_EQ(decoder.traffic().crossing_bytes - before,
-                sides.decode == Side::kHost ? 0 : int64_t{2} * (36 + 128 + 20 + 53) + kTokenBytes);
-    }
-    EXPECT_EQ(crossing[0], crossing[1]);
+    Text text(small(model::Architecture::kQwen3), 128);
+    Decoder decoder = text.open(text.on(sides));
+    text.feed(decoder, 60);
+    EXPECT_LT(text.feed(decoder, 1), kHalf);
+    EXPECT_EQ(std::ranges::count(text.engine.allocated, Shape{1, 4, 128, 10}), kLayers);
+    if (sides.decode == Side::kHost) continue;
+    const compiler::Schedule decoding = compiler::compile(
+        text.model, options_for_pass(plan_decoder(text.model, text.on(sides)).engine, 1));
+    // In: the embedding, the mask and RoPE's factors. Out: the logits, and one token's keys.
+    EXPECT_EQ(compiler::summarize(decoding, 1).host_copy_bytes,
+              int64_t{2} * (36 + 128 + 20 + 53) + kTokenBytes);
   }
 }
 

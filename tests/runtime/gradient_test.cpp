@@ -99,7 +99,10 @@ TEST(Gradient, WholeModelsAndTheirAdapters) {
                                .output_bias = llama,
                                .mlp_bias = llama};
     expect_finite_differences(model::build_decoder(config));
-    expect_finite_differences(model::build_decoder(config, lora_on_all(config)));
+    model::Lora lora = lora_on_all(config);
+    expect_finite_differences(model::build_decoder(config, lora));
+    lora.tokens = {0, 3, 4, 10};
+    expect_finite_differences(model::build_decoder(config, lora));
   }
 }
 

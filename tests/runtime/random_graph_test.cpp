@@ -4,6 +4,7 @@
 
 #include "runtime/job.h"
 #include "runtime/reference.h"
+#include "support/graphs.h"
 
 namespace propane::runtime {
 namespace {
@@ -59,7 +60,7 @@ void hosts_and_engines_agree() {
   Job job(std::move(model), rows, seq, between(0, 1000));
   const compiler::Plan plan = compiler::kEnginePlans[between(0, 1) == 0 ? 0 : between(1, 4)];
   const std::string_view chip = target::chips()[between(0, std::ssize(target::chips()) - 1)].name;
-  RC_LOG() << name_of(plan) << " on " << chip << '\n' << job.model.inlined().str();
+  RC_LOG() << name_of(plan) << " on " << chip << '\n' << test::print(job.model.inlined());
 
   const Outcome host = job.run(job.options());
   const std::vector<double> weights(job.weights.all().begin(), job.weights.all().end());

@@ -1,5 +1,6 @@
 #include "runtime/reference.h"
 
+#include <algorithm>
 #include <cmath>
 #include <functional>
 #include <numbers>
@@ -53,9 +54,22 @@ struct Evaluator {
                return op.frozen ? double{frozen[i]} : weights[i];
              }}};
   }
+  Grids operator()(const FindIds& op) const {
+    return each([&](int64_t r, int64_t) {
+      const auto found = std::ranges::find(op.ids, std::lround(in[0](r, 0)));
+      return found == op.ids.end() ? -1 : static_cast<double>(found - op.ids.begin());
+    });
+  }
   Grids operator()(const Embedding&) const {
-    return {{in[1].rows, in[0].cols,
-             [&](int64_t r, int64_t c) { return in[0](std::lround(in[1](r, 0)), c); }}};
+    return {{in[1].rows, in[0].cols, [&](int64_t r, int64_t c) {
+               return in[1](r, 0) < 0 ? 0 : in[0](std::lround(in[1](r, 0)), c);
+             }}};
+  }
+  Grids operator()(const AddChannels& op) const {
+    return each([&](int64_t r, int64_t c) {
+      return in[0](r, c) +
+             sum(0, in[1].cols, [&](int64_t i) { return op.channels[i] == c ? in[1](r, i) : 0; });
+    });
   }
   Grids operator()(const Linear&) const {
     return {{in[0].rows, in[1].rows, [&](int64_t r, int64_t n) {

@@ -11,6 +11,7 @@
 #include "model/decoder.h"
 #include "model/presets.h"
 #include "model/weights.h"
+#include "runtime/fp16_check.h"
 #include "runtime/job.h"
 #include "support/files.h"
 
@@ -22,7 +23,7 @@ using engine::Numerics;
 
 Job fresh_job(const model::Config& config, int64_t rows, int64_t seq) {
   Job job(model::build_decoder(config), rows, seq);
-  model::initialize(config, job.model.parameters(), 1, job.weights.all());
+  model::read_all(job.model.parameters(), model::random_weights(config, 1), job.weights.all());
   return job;
 }
 
@@ -76,6 +77,44 @@ TEST(Scaling, AForwardPassThatLeavesFp16IsAnError) {
     for (float& w : weight(job, name)) w *= 1e6F;
     EXPECT_THROW(job.run(job.options(Plan::kFused, "m3")), Error) << name;
   }
+}
+
+// Empty if the job passes, on the first row of its tokens.
+std::string check_fp16(Job& job) {
+  const compiler::Options options = job.options(Plan::kFused);
+  const Fp16Check check(job.model, job.weights, options, job.reader(),
+                        {job.tokens.begin(), job.tokens.begin() + job.seq});
+  const auto engine = engine::make_emulator(*options.chip, Numerics::kFaithful);
+  Session session(job.model, job.weights, options, engine.get(), job.reader());
+  return check.judge(session);
+}
+
+// Each pair of factors leaves the model's function as it was.
+TEST(Fp16Check, AGradientIsRightOrTheCheckFails) {
+  model::Config config = awkward_config();
+  config.architecture = model::Architecture::kLlama;
+  for (const auto& [first, second] : {std::pair{"q", "k"}, {"o", "v"}}) {
+    for (const float factor : {1.0F, 8.0F, 512.0F, 8192.0F}) {
+      Job job(model::build_decoder(config), 2, 32);
+      const auto of = [&](const char* name) {
+        return weight(job, fmt::format("model.layers.0.self_attn.{}_proj.weight", name));
+      };
+      for (float& w : of(first)) w *= factor;
+      for (float& w : of(second)) w /= factor;
+      const std::string fault = check_fp16(job);
+      EXPECT_TRUE(factor > 8 || fault.empty()) << fault;
+      EXPECT_TRUE(factor < 8192 || !fault.empty()) << first;
+      if (!fault.empty()) continue;
+      const Outcome got = job.run(job.options(Plan::kFused)), want = job.run(job.options());
+      EXPECT_LT(compare(got.gradients, want.gradients).error, 0.05) << first << factor;
+    }
+  }
+}
+
+TEST(Fp16Check, PassesDataOfOneRepeatedToken) {
+  Job job(model::build_decoder(awkward_config()), 1, 32);
+  std::ranges::fill(job.tokens, 5);
+  EXPECT_EQ(check_fp16(job), "");
 }
 
 class SlowScaling : public testing::Test {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "compiler/compile.h"
 #include "model/decoder.h"
 #include "model/presets.h"
 #include "runtime/job.h"
@@ -43,8 +44,12 @@ TEST_P(EnginePlan, RunsGpt2AndAdapters) {
   for (const model::Config& config : {awkward_gpt2(), awkward_config()}) {
     model::Lora only_one = lora_on_all(config);
     only_one.targets = {only_one.targets[only_one.targets.size() - 2]};
-    for (const auto& lora : {std::optional<model::Lora>(), {lora_on_all(config)}, {only_one}}) {
+    model::Lora with_tokens = only_one;
+    with_tokens.tokens = {7, 100};
+    for (const auto& lora :
+         {std::optional<model::Lora>(), {lora_on_all(config)}, {only_one}, {with_tokens}}) {
       Job job(model::build_decoder(config, lora), 2, 37);
+      job.tokens[1] = job.targets[0] = 7;
       expect_close(job.run(job.options(GetParam())), job.run(job.options()), 0.002, 0.02);
     }
   }
@@ -151,6 +156,30 @@ TEST(Session, AClassifierInChunksEqualsOneAtOnce) {
   EXPECT_EQ(compare(session.gradients(), chunked.gradients).error, 0);
 }
 
+// The vocabulary is two tiles on an M1, and the tokens are two chunks on the host.
+TEST(Session, TrainedTokensNeedNoCopyOfTheLogits) {
+  model::Config config = awkward_config();
+  config.vocab_size = 33000;
+  config.layers = 1;
+  config.tied = false;
+  model::Lora lora = lora_on_all(config);
+  const graph::Model plain = model::build_decoder(config, lora);
+  lora.tokens = {5, 6, 20000, 32999};
+  Job job(model::build_decoder(config, lora), 7, 37);
+  for (size_t i = 0; i + 1 < job.tokens.size(); i += 5) {
+    job.tokens[i + 1] = job.targets[i] = lora.tokens[i % 4];
+  }
+  compiler::Options one_row = job.options();
+  one_row.rows = 1;
+  const Outcome want = job.run(one_row);
+  expect_close(job.run(job.options()), want, 1e-6, 1e-5);
+  expect_close(job.run(job.options(Plan::kFused, "m1"), Numerics::kWide), want, 0.002, 0.02);
+  for (const Plan plan : {Plan::kHost, Plan::kFused, Plan::kClassic}) {
+    EXPECT_LT(compiler::compile(job.model, job.options(plan, "m1")).arena_bytes,
+              compiler::compile(plain, job.options(plan, "m1")).arena_bytes + (1 << 20));
+  }
+}
+
 TEST(Session, AStepForgetsTheOneBefore) {
   Job job(model::build_decoder(awkward_config()), 2, 9);
   Session session(job.model, job.weights, job.options());
@@ -176,6 +205,22 @@ TEST(MemoryNeed, ARunThatCannotFitSaysWhatWouldHelp) {
     EXPECT_TRUE(test::refuses(run, part));
   }
   EXPECT_FALSE(test::refuses(run, "--batch-size"));
+}
+
+TEST(MemoryNeed, CoversWhatTheEmulatorTakes) {
+  model::Config wide = awkward_config();
+  wide.vocab_size = 9000;
+  for (const auto& [config, seq] : {std::pair{awkward_config(), 512}, {wide, 64}}) {
+    for (const Plan plan : {Plan::kFused, Plan::kClassic}) {
+      Job job(model::build_decoder(config), 1, seq);
+      const auto engine = engine::make_emulator(target::find_chip("m4"), Numerics::kWide);
+      const Session session(job.model, job.weights, job.options(plan), engine.get());
+      constexpr uint64_t kOther = uint64_t{1} << 40;
+      const uint64_t counted = with_emulator(kOther, session.schedule(), engine.get()) - kOther;
+      EXPECT_GE(counted, engine->counters().scratch_bytes);
+      EXPECT_LE(counted, 2 * engine->counters().scratch_bytes);
+    }
+  }
 }
 
 TEST(MemoryNeed, FrozenWeightsTakeOnlyTheirWorkingCopy) {

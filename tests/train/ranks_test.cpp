@@ -23,7 +23,7 @@ using compiler::Plan;
 double check_buckets(const model::Config& config, Plan plan, int64_t seq, bool recompute = false) {
   const graph::Model model = model::build_decoder(config);
   runtime::TensorSet weights(model.parameters());
-  model::initialize(config, model.parameters(), 1, weights.all());
+  model::read_all(model.parameters(), model::random_weights(config, 1), weights.all());
   const target::Chip& chip = target::find_chip("m4");
   const auto engine = engine::make_emulator(chip, engine::Numerics::kWide);
   runtime::Session session(model, weights,

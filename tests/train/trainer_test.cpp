@@ -93,7 +93,8 @@ struct Rig {
   }
 
   explicit Rig(compiler::Plan plan) {
-    model::initialize(test::small_config(), model.parameters(), 1, state.weights.all());
+    model::read_all(model.parameters(), model::random_weights(test::small_config(), 1),
+                    state.weights.all());
     const compiler::Options options{
         .plan = plan, .rows = 2, .seq = kSeq, .chip = &target::find_chip("m4")};
     const bool on_host = plan == compiler::Plan::kHost;

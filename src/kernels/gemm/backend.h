@@ -5,8 +5,6 @@
 
 namespace propane::kernels {
 
-bool has_fast_bf16();
-
 std::shared_ptr<Gemm::Plan> plan_in_backend(const Matrix& a, const Matrix& b, const Matrix& c,
                                             Gemm::Options options);
 

@@ -141,8 +141,6 @@ class Streamed final : public Gemm::Plan {
 
 }  // namespace
 
-bool has_fast_bf16() { return false; }
-
 std::shared_ptr<Gemm::Plan> plan_in_backend(const Matrix& a, const Matrix& b, const Matrix& c,
                                             Gemm::Options options) {
   if (a.dtype != b.dtype) return std::make_shared<Streamed>(a, b, c, options);

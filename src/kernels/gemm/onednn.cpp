@@ -2,7 +2,9 @@
 #include <oneapi/dnnl/dnnl.hpp>
 
 #include <array>
+#include <utility>
 
+#include "base/buffer.h"
 #include "base/error.h"
 #include "kernels/blocked_gemm.h"
 #include "kernels/gemm/backend.h"
@@ -25,9 +27,14 @@ dnnl::memory::desc describe(const Matrix& m, bool transposed) {
                     : dnnl::memory::desc({m.rows, m.cols}, dtype, Dims{m.stride, 1});
 }
 
+// oneDNN crashes if it cannot map memory for the code that it generates, which it does as a
+// primitive is made and first run. This throws Error instead.
+void require_room_for_code() { const Buffer room(size_t{32} << 20); }
+
 class Primitive final : public Gemm::Plan {
  public:
   Primitive(const Matrix& a, const Matrix& b, const Matrix& c, Gemm::Options options) {
+    require_room_for_code();
     const auto a_desc = describe(a, options.transpose_a);
     const auto b_desc = describe(b, options.transpose_b);
     const auto c_desc = describe(c, false);
@@ -44,6 +51,7 @@ class Primitive final : public Gemm::Plan {
     const dnnl::matmul::primitive_desc chosen({a_desc, b_desc, c_desc}, attributes, cpu_engine());
 #endif
     matmul_ = dnnl::matmul(chosen);
+    stream_ = dnnl::stream(cpu_engine());
     scratch_bytes_ = chosen.scratchpad_desc().get_size();
     const auto unbound = [](const dnnl::memory::desc& desc) {
       return dnnl::memory(desc, cpu_engine(), DNNL_MEMORY_NONE);
@@ -59,6 +67,7 @@ class Primitive final : public Gemm::Plan {
     operands_[1].set_data_handle(const_cast<void*>(b));
     operands_[2].set_data_handle(c);
     operands_[3].set_data_handle(scratch.get<std::byte>(scratch_bytes_));
+    if (!std::exchange(has_run_, true)) require_room_for_code();
     // The C call: the C++ one builds a hash map of its arguments every time.
     const std::array<dnnl_exec_arg_t, 4> arguments = {{{DNNL_ARG_SRC, operands_[0].get()},
                                                        {DNNL_ARG_WEIGHTS, operands_[1].get()},
@@ -71,19 +80,20 @@ class Primitive final : public Gemm::Plan {
   }
 
  private:
-  dnnl::stream stream_{cpu_engine()};
+  dnnl::stream stream_;
   dnnl::matmul matmul_;
   std::array<dnnl::memory, 4> operands_;  // a, b, c, scratch
   size_t scratch_bytes_ = 0;
+  bool has_run_ = false;
 };
-
-}  // namespace
 
 bool has_fast_bf16() {
   if (held_to_avx2()) return false;
   const auto wanted = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
   return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
 }
+
+}  // namespace
 
 std::shared_ptr<Gemm::Plan> plan_in_backend(const Matrix& a, const Matrix& b, const Matrix& c,
                                             Gemm::Options options) {

@@ -57,11 +57,11 @@ bool gemm_agrees(kernels::Gemm::Options options, double bound) {
 Outcome check_gemm(const Patient& /*patient*/) {
   // The first bounds fp32 rounding in any order of summation. The second is ten typical errors.
   const bool right = gemm_agrees({}, kK * FLT_EPSILON) && gemm_agrees({.int16 = true}, 2e-4);
-  const std::string_view fastest = name_of(kernels::fastest_precision());
+  const std::string_view precision = name_of(kernels::default_precision());
   return {right ? Verdict::kOk : Verdict::kDiffers,
-          fmt::format("{}, fastest in {}; fp32 {} a plain loop", PROPANE_GEMM_BACKEND, fastest,
+          fmt::format("{}, {} by default; fp32 {} a plain loop", PROPANE_GEMM_BACKEND, precision,
                       right ? "and int16 agree with" : "or int16 differs from"),
-          {{"backend", PROPANE_GEMM_BACKEND}, {"precision", fastest}}};
+          {{"backend", PROPANE_GEMM_BACKEND}, {"precision", precision}}};
 }
 
 }  // namespace

@@ -195,11 +195,4 @@ Plan translate(const mil::Program& program, const target::Chip& chip, Numerics n
   return plan;
 }
 
-std::vector<std::string_view> emulated_ops() {
-  std::vector<std::string_view> names = {"const"};
-  for (const auto& [name, definition] : definitions()) names.push_back(name);
-  std::ranges::sort(names);
-  return names;
-}
-
 }  // namespace propane::engine::emu

@@ -1,9 +1,6 @@
 // A MIL program to a plan, with every declared type checked against its op's rule.
 #pragma once
 
-#include <string_view>
-#include <vector>
-
 #include "engine/emu/emulator.h"
 #include "engine/emu/plan.h"
 
@@ -13,7 +10,5 @@ namespace propane::engine::emu {
 // Throws DeviceError, which names the line, for an op that is ill-typed or not emulated.
 Plan translate(const mil::Program& program, const target::Chip& chip, Numerics numerics,
                const Emulator::LoadOptions& options);
-
-std::vector<std::string_view> emulated_ops();  // Sorted.
 
 }  // namespace propane::engine::emu

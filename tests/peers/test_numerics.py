@@ -1,0 +1,47 @@
+"""Where the engine's fp16 cannot hold a model's result, every command stops with the cause."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+from conftest import Propane
+from families import random_model, their_loss, token_file
+
+TOKENS = np.random.default_rng(2).integers(0, 256, 65)
+
+
+def spoil(model: Any, how: str) -> None:
+    """Nothing overflows, and all but the first leave the model's function as it was."""
+    for layer in model.model.layers:
+        attention = layer.self_attn
+        if how == "large scores":
+            attention.q_proj.bias.data[7::8] = attention.k_proj.bias.data[7::8] = 100
+        if how == "small keys":
+            for projection, factor in ((attention.q_proj, 2048), (attention.k_proj, 1 / 2048)):
+                for weight in projection.parameters():
+                    weight.data *= factor
+
+
+@pytest.mark.parametrize("how", ["not at all", "large scores", "small keys"])
+def test_emu_is_right_or_stops(propane: Propane, tmp_path: Path, how: str):
+    model = random_model("qwen2", eos_token_id=None, rope_theta=1e6)
+    spoil(model, how)
+    model.save_pretrained(tmp_path / "base")
+    base = ("--model", tmp_path / "base", "--threads", 1)
+    data = ("--data", token_file(tmp_path, TOKENS), "--seq-len", 64)
+    train = ("train", *base, *data, "--steps", 1, "--batch-size", 1, "--val-fraction", 0)
+    for command in (
+        ("eval", *base, *data),
+        ("generate", *base, "--prompt", "Once upon", "--max-tokens", 2),
+        (*train, "--out", tmp_path / "full"),
+        (*train, "--out", tmp_path / "lora", "--lora-rank", 2),
+    ):
+        if how == "not at all":
+            propane.run(*command, "--device", "emu")
+            continue
+        said = propane.run(*command, "--device", "emu", status=2).stderr
+        assert "fp16" in said
+        assert "--device cpu" in said
+    loss = propane.json("eval", *base, *data, "--device", "cpu")["loss"]
+    assert loss == pytest.approx(their_loss(model, TOKENS), abs=0.02)
