@@ -11,14 +11,17 @@ target_compile_definitions(PkgConfig::hwy INTERFACE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
-# For tokenizers, and for downloads and their checksums. The Arm cross build stops at the kernels.
+# For text, and for downloads and their checksums. The Arm cross build stops at the kernels.
 add_library(text_libraries INTERFACE)
 add_library(hub_libraries INTERFACE)
 add_library(edit_library INTERFACE)
 if(NOT CMAKE_CROSSCOMPILING)
   pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
   pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
-  target_link_libraries(text_libraries INTERFACE PkgConfig::pcre2 PkgConfig::utf8proc)
+  find_path(CSV_INCLUDE_DIR csv.h REQUIRED) # Debian's libcsv has no pkg-config file.
+  find_library(CSV_LIBRARY csv REQUIRED)
+  target_include_directories(text_libraries SYSTEM INTERFACE ${CSV_INCLUDE_DIR})
+  target_link_libraries(text_libraries INTERFACE PkgConfig::pcre2 PkgConfig::utf8proc ${CSV_LIBRARY})
   find_package(CURL 7.62 REQUIRED)
   pkg_check_modules(crypto REQUIRED IMPORTED_TARGET libcrypto)
   target_link_libraries(hub_libraries INTERFACE CURL::libcurl PkgConfig::crypto)

@@ -14,8 +14,8 @@ using namespace propane;
 
 struct Run {
   Run() {
-    recipe.fixed.add("seed", 1).add("lora-targets", std::vector<std::string>{"q_proj"});
-    recipe.adjustable.add("lr", 0.5);
+    recipe.fixed = {{"seed", 1}, {"lora-targets", std::vector<std::string>{"q_proj"}}};
+    recipe.adjustable["lr"] = 0.5;
   }
 
   [[nodiscard]] std::vector<std::byte> print() const {

@@ -33,7 +33,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   }
   std::optional<text::Tokens> tokens;
   try {
-    tokens = text::read_token_file(path);
+    tokens = text::read_token_file(path, 100'000);
   } catch (const Error&) {
     tokens.reset();
   }

@@ -45,6 +45,7 @@ $(OUT)/plain.pch $(OUT)/linked.pch: $(OUT)/%.pch: $(MACOS_TOOLS)/installed scrip
 $(OUT)/include:
 	@mkdir -p $@
 	@cp -L /usr/include/*-linux-gnu/cblas.h /usr/include/*-linux-gnu/openblas_config.h $@
+	@cp /usr/include/csv.h $@ # conda-forge has no libcsv.
 	@sed -i '/define OPENBLAS_OS_LINUX/d' $@/openblas_config.h
 
 -include $(OBJECTS:.o=.d)

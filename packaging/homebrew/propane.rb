@@ -12,6 +12,7 @@ class Propane < Formula
   depends_on "fmt"
   depends_on "highway"
   depends_on :macos
+  depends_on "libcsv"
   depends_on "openssl@3"
   depends_on "pcre2"
   depends_on "utf8proc"

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,6 +11,7 @@
 #include "api/data_options.h"
 #include "api/device.h"
 #include "api/lora_options.h"
+#include "text/tokenizer.h"
 #include "train/trainer.h"
 
 namespace propane::api {
@@ -36,7 +38,7 @@ struct TrainOptions {
   SampleOptions sample;
   // Takes the place of the schedule's peak. Empty for one that suits the model.
   std::optional<double> learning_rate;
-  std::optional<int64_t> steps;  // Or epochs, or else kDefaultSteps.
+  std::optional<int64_t> steps;  // Or epochs, or else one of the defaults below.
   std::optional<double> epochs;
   std::optional<int64_t> seq_len;
   double val_fraction = 0.1;
@@ -44,14 +46,22 @@ struct TrainOptions {
   std::optional<double> loss_scale;  // To start from.
   bool resume = false;
   bool overwrite = false;
+
+  // The flags that were given, by name less the dashes, as they were typed.
+  std::map<std::string, std::string> given;
+  // Gives one more, if there is such a flag. Resuming needs it for those that were left out.
+  void (*set_flag)(TrainOptions&, const std::string& name, const std::string& value) = nullptr;
 };
 
 inline constexpr int64_t kDefaultSteps = 1000;
+inline constexpr double kFineTuningEpochs = 3;  // With more, a model learns its data by heart.
 inline constexpr double kDefaultLearningRate = 3e-4;
 // For every weight of a trained model: larger steps undo what it knows.
 inline constexpr double kFineTuningLearningRate = 2e-5;
 
 struct TrainStart {
+  std::string model;
+  std::string data;
   std::string device;      // For people.
   int64_t parameters = 0;  // That are trained.
   int64_t frozen_parameters = 0;
@@ -120,12 +130,12 @@ struct TokenizedRow {
   int64_t line = 0;
   std::string text;  // Before it was tokenized, framed and cut.
   std::vector<int32_t> ids;
-  std::vector<std::string> pieces;  // The bytes of each id.
   std::vector<bool> is_target;
 };
 
-// The rows of a JSONL file as training would see them, those with no target too.
-std::vector<TokenizedRow> tokenize_rows(const RowsOptions& options,
-                                        const Notify& notify = ignore_notice);
+// Visits the rows of a file as training would see them, those with no target too, but only once all
+// of them have proved good. The tokenizer is there to decode them.
+void tokenize_rows(const RowsOptions& options, const Notify& notify,
+                   const std::function<void(const TokenizedRow&, const text::Tokenizer&)>& visit);
 
 }  // namespace propane::api

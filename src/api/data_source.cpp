@@ -3,17 +3,28 @@
 #include <algorithm>
 #include <cmath>
 
+#include "api/endings.h"
 #include "base/error.h"
-#include "base/mapped_file.h"
-#include "base/text_input.h"
 #include "text/documents.h"
+#include "text/token_file.h"
+#include "text/version1.h"
 #include "train/checksum.h"
 
 namespace propane::api {
 namespace {
 
+using text::DataFormat;
+using Kind = text::Row::Kind;
+
 constexpr std::string_view kNoTemplate = "none";
 constexpr std::string_view kUsualSeparator = "<|endoftext|>";
+// By default, a longer document goes on in further windows of this length.
+constexpr int64_t kDocumentSeq = 1024;
+constexpr int64_t kTokensSearched = 1 << 22;
+
+bool has_prompts(const text::ExampleCounts& counts) {
+  return counts.kinds.size() > counts.kinds.count(Kind::kDocument);
+}
 
 }  // namespace
 
@@ -23,200 +34,276 @@ DataSource::DataSource(std::filesystem::path path, DataOptions options, Tokenize
       options_(std::move(options)),
       tokenizer_(tokenizer),
       model_(model),
-      notify_(std::move(notify)),
-      examples_(text::find_example_files(path_)) {
+      notify_(std::move(notify)) {
   if (!exists(path_)) throw Error("{}: does not exist; check the path", path_.string());
-  if (!examples_ && options_.mask_prompt) {
-    throw Error("--mask-prompt: {} is not JSONL, and so has no prompts; leave the flag out",
-                path_.string());
-  }
-  if (examples_ && !options_.separator.empty()) {
-    throw Error("--separator: each row of {} is a document already; leave the flag out",
-                path_.string());
-  }
+  files_ =
+      options_.as_version1 ? text::version1::find_data_files(path_) : text::find_data_files(path_);
+  const auto refuse = [&](bool is_given, const char* flag, const char* cause) {
+    if (is_given) throw Error("{}: {} {}; leave the flag out", flag, path_.string(), cause);
+  };
+  const bool has_separator = !options_.separator.empty();
+  refuse(options_.mask_prompt && !has_rows(), "--mask-prompt",
+         "is not rows of JSON or CSV, and so has no prompts");
+  refuse(has_separator && has_rows(), "--separator", "has rows, and each is a document already");
+  refuse(has_separator && files_.format == DataFormat::kTokens && !options_.as_version1,
+         "--separator", "has tokens, and no text to part");
   const std::string& name = options_.chat_template;
-  if (name.empty() || name == kNoTemplate) return;
-  given_template_ = text::read_template_file(name);
+  if (!name.empty() && name != kNoTemplate) given_template_ = text::read_template_file(name);
 }
 
-TrainingData DataSource::for_training(int64_t seq, double val_fraction) {
-  if (!examples_) return split_text(seq, val_fraction);
-  ExamplePart all = read_examples(examples_->train, seq);
-  TrainingData data{all.rows, std::nullopt, std::move(all.fingerprint)};
-  if (val_fraction == 0) return data;
-  if (!examples_->validation.empty()) {
-    data.validation = read_examples(examples_->validation, seq).rows;
-    return data;
+TrainingData DataSource::for_training(std::optional<int64_t> seq, double val_fraction) {
+  if (files_.train.empty()) {
+    throw Error("{}: has only held-out files, such as {}; add one with train in its name",
+                path_.string(), paths().front().filename().string());
   }
-  const int64_t rows = all.rows.size();
-  const int64_t held = std::max<int64_t>(std::llround(static_cast<double>(rows) * val_fraction), 1);
+  if (val_fraction == 0) files_.validation.clear();
+  if (has_rows()) return split_rows(seq, val_fraction);
+  return split_text(model_->sequence_length(seq, ignore_notice), val_fraction);
+}
+
+text::Windows DataSource::for_evaluation(std::optional<int64_t> seq) {
+  const text::Paths& held_out = !files_.validation.empty() ? files_.validation : files_.test;
+  const text::Paths& files = held_out.empty() ? files_.train : held_out;
+  if (files.size() < paths().size()) {
+    notify_(fmt::format("scoring the held-out {}{}", files[0].string(),
+                        files.size() > 1 ? fmt::format(" and {} more", files.size() - 1) : ""));
+  }
+  if (has_rows()) {
+    const RowPart part = read_rows(files, seq);
+    return part.examples.windows(seq.value_or(fitting_seq(part)));
+  }
+  choose_separator(paths());
+  const text::Part part = read_text(files);
+  const int64_t length = model_->sequence_length(seq, ignore_notice);
+  text::check_length(part, held_out.empty() ? length : 1);
+  return {part.tokens, length};
+}
+
+void DataSource::visit_rows(std::optional<int64_t> seq,
+                            const std::function<void(int64_t, text::Example&)>& visit) {
+  if (!has_rows() || is_directory(path_)) {
+    throw Error("--rows: {} is not a file of JSON or CSV; give one, or leave the flag out",
+                path_.string());
+  }
+  const text::LengthLimit limit = seq ? text::LengthLimit{*seq, true} : text::LengthLimit{};
+  text::read_examples(files_.train, example_maker(), limit, notify_, visit);
+}
+
+text::Paths DataSource::paths() const {
+  text::Paths all;
+  for (const text::Paths& part : {files_.train, files_.validation, files_.test}) {
+    all.insert(all.end(), part.begin(), part.end());
+  }
+  return all;
+}
+
+void DataSource::replace_template(formats::Files& files) const {
+  if (!given_template_) return;
+  std::erase_if(files, [](const auto& file) { return file.first.ends_with(".jinja"); });
+  files[text::kChatTemplateFile] = *given_template_;
+}
+
+TrainingData DataSource::split_text(int64_t seq, double val_fraction) {
+  choose_separator(paths());
+  text::Part train = read_text(files_.train);
+  text::check_length(train, seq);
+  // Without a tokenizer, a model of 256 tokens is taken to read bytes.
+  if (files_.format == DataFormat::kTokens && !tokenizer_.exists() && !options_.as_version1 &&
+      model_->config.vocab_size == text::kByteVocabulary &&
+      exists(files_.train[0].parent_path() / "meta.pkl")) {
+    throw Error(
+        "{}: the meta.pkl beside it numbers its own characters, which this model would write as "
+        "bytes; train on the text itself, or give the --tokenizer that these ids belong to",
+        train.source);
+  }
+  std::optional<text::Part> validation;
+  if (!files_.validation.empty()) {
+    validation = read_text(files_.validation);
+  } else if (val_fraction > 0) {
+    const text::Tokens all = train.tokens;
+    const auto kept = static_cast<int64_t>(static_cast<double>(all.size()) * (1 - val_fraction));
+    train.tokens = all.slice(0, kept);
+    validation = {train.source, all.slice(kept, all.size() - kept)};
+  }
+  if (train.tokens.size() <= seq) {
+    throw Error(
+        "{}: --val-fraction {} leaves {} tokens to train on, too few for one window of {}; "
+        "give more data, or lower --val-fraction or --seq-len",
+        train.source, val_fraction, train.tokens.size(), seq + 1);
+  }
+  TrainingData data{
+      {train.tokens, seq}, {}, train::fingerprint(train.tokens), document_break(train.tokens)};
+  if (!validation) return data;
+  if (validation->tokens.size() < 2) {
+    throw Error(
+        "{}: gives fewer than two tokens to validate on; give more data or a larger "
+        "--val-fraction, or 0 for no validation",
+        validation->source);
+  }
+  data.validation.emplace(validation->tokens, seq);
+  return data;
+}
+
+text::Part DataSource::read_text(const text::Paths& files) {
+  text::Part part{name_of(files)};
+  if (files_.format == DataFormat::kTokens) {
+    tokenizer_.forget_assumed_bytes();
+    part.tokens = text::read_token_file(files[0], model_->config.vocab_size);
+  } else {
+    part =
+        text::read_texts(part.source, files, documents_ ? *documents_ : tokenizer_.get(), notify_);
+  }
+  text::check_vocabulary(part, model_->config.vocab_size);
+  return part;
+}
+
+void DataSource::choose_separator(const text::Paths& files) {
+  if (files_.format != DataFormat::kText) return;
+  const bool is_given = !options_.separator.empty();
+  if (!is_given && (tokenizer_.is_bytes() || options_.as_version1)) return;
+  const std::string separator = is_given ? options_.separator : std::string(kUsualSeparator);
+  if (!options_.as_version1 && !text::texts_contain(files, separator)) {
+    if (!is_given) return;
+    throw Error(
+        "--separator: {} has no '{}', and so would be one document; give the text that "
+        "parts its documents, with real line ends for any \\n",
+        path_.string(), separator);
+  }
+  const text::Tokenizer& tokenizer = tokenizer_.get();
+  if (!is_given && tokenizer.find(separator)) return;  // It parts the documents as it stands.
+  text::Frame frame = tokenizer.frame();
+  if (frame.before.empty() && frame.after.empty()) {
+    const std::optional<int32_t> eos = end_of_text(model_, tokenizer_);
+    if (!eos && !is_given) return;
+    if (!eos) {
+      throw Error(
+          "--separator: the tokenizer has no BOS or EOS to part documents with; leave the flag "
+          "out, and the separator stays in the text");
+    }
+    frame.after = {*eos};
+  }
+  documents_ = text::split_into_documents(tokenizer, separator, std::move(frame));
+}
+
+// The token that parts the first documents, if any does. llama2.c's data has only a BOS there.
+std::vector<int32_t> DataSource::document_break(const text::Tokens& tokens) const {
+  if (tokenizer_.spec() == nullptr) return {};
+  std::vector<int32_t> start(std::min(tokens.size() - 1, kTokensSearched));
+  tokens.copy(1, start);
+  const text::Frame frame = tokenizer_.get().frame();
+  for (const std::optional<int32_t> id :
+       {end_of_text(model_, tokenizer_), tokenizer_.get().find(kUsualSeparator),
+        frame.before.empty() ? tokenizer_.named_token("bos_token") : frame.before.front()}) {
+    if (id && std::ranges::count(start, *id) > 0) return {*id};
+  }
+  return {};
+}
+
+TrainingData DataSource::split_rows(std::optional<int64_t> seq, double val_fraction) {
+  const RowPart all = read_rows(files_.train, seq);
+  std::optional<RowPart> validation;
+  if (!files_.validation.empty()) validation = read_rows(files_.validation, seq);
+  const int64_t length =
+      seq.value_or(std::max(fitting_seq(all), validation ? fitting_seq(*validation) : 1));
+
+  const int64_t rows = all.examples.size();
+  const int64_t held =
+      validation || val_fraction == 0
+          ? 0
+          : std::max<int64_t>(std::llround(static_cast<double>(rows) * val_fraction), 1);
   if (held >= rows) {
     throw Error(
         "{}: --val-fraction {} leaves none of its {} rows to train on; give more data, or lower "
         "it (0 for no validation)",
         path_.string(), val_fraction, rows);
   }
-  data.train = all.rows.slice(0, rows - held);
-  data.validation = all.rows.slice(rows - held, held);
-  return data;
-}
+  const std::vector<bool> is_held =
+      options_.as_version1 ? text::version1::hold_out(rows, held) : text::spread_evenly(rows, held);
+  TrainingData data{all.examples.windows(length, is_held, false), {}, fingerprint(all.counts)};
+  if (held > 0) data.validation = all.examples.windows(length, is_held, true);
+  if (validation) data.validation = validation->examples.windows(length);
 
-std::vector<text::Windows> DataSource::for_evaluation(int64_t seq) {
-  std::vector<text::Windows> parts;
-  if (examples_) {
-    for (const text::Paths& files : {examples_->train, examples_->validation}) {
-      if (!files.empty()) parts.push_back(read_examples(files, seq).rows);
-    }
-    return parts;
-  }
-  const text::Corpus corpus = read_text();
-  text::check_length(corpus.train, seq);
-  parts.emplace_back(corpus.train.tokens, seq);
-  if (corpus.validation && corpus.validation->tokens.size() > seq) {
-    parts.emplace_back(corpus.validation->tokens, seq);
-  }
-  return parts;
-}
-
-text::ExampleCounts DataSource::visit_rows(
-    std::optional<int64_t> seq, const std::function<void(int64_t, const text::Example&)>& visit) {
-  if (!examples_ || is_directory(path_)) {
-    throw Error("--rows: {} is not a JSONL file; give one, or leave the flag out", path_.string());
-  }
-  return text::read_examples(examples_->train, example_maker(), seq, notify_, visit);
-}
-
-formats::Files DataSource::tokenizer_files() const {
-  formats::Files files = tokenizer_.files();
-  if (given_template_) files[text::kChatTemplateFile] = *given_template_;
-  return files;
-}
-
-text::Corpus DataSource::read_text() {
-  std::unique_ptr<text::Tokenizer> documents;
-  bool has_text = false;
-  const auto get_tokenizer = [&]() -> const text::Tokenizer& {
-    has_text = true;
-    if (options_.separator.empty()) {
-      suggest_separator();
-      return tokenizer_.get();
-    }
-    if (documents) return *documents;
-    text::Frame frame = tokenizer_.get().frame();
-    if (frame.before.empty() && frame.after.empty()) {
-      const std::optional<int32_t> eos = end_of_text(chat_settings());
-      if (!eos) {
-        throw Error(
-            "--separator: the tokenizer has no BOS or EOS to part documents with; leave the flag "
-            "out, and the separator stays in the text");
-      }
-      frame.after = {*eos};
-    }
-    documents = text::split_into_documents(tokenizer_.get(), options_.separator, std::move(frame));
-    return *documents;
+  const std::set<Kind>& kinds = all.counts.kinds;
+  const auto teach = [&](std::optional<int32_t> id) {
+    if (id) data.taught.push_back(*id);
   };
-  text::Corpus corpus = text::read_corpus(path_, get_tokenizer, model_->config.vocab_size, notify_);
-  if (!has_text) tokenizer_.forget_assumed_bytes();
-  if (!options_.separator.empty() && !documents)
-    notify_("--separator has no effect on token files");
-  return corpus;
-}
-
-void DataSource::suggest_separator() {
-  if (!is_regular_file(path_) || tokenizer_.get().find(kUsualSeparator) || tokenizer_.is_bytes() ||
-      MappedFile(path_).text().substr(0, 1 << 16).find(kUsualSeparator) == std::string::npos) {
-    return;
-  }
-  notify_(fmt::format(
-      "{0}: has {1}, which this tokenizer spells out as text; to start a new document there, add "
-      "--separator '{1}'",
-      path_.string(), kUsualSeparator));
-}
-
-TrainingData DataSource::split_text(int64_t seq, double val_fraction) {
-  text::Corpus corpus = read_text();
-  text::check_length(corpus.train, seq);
-  corpus = text::split(std::move(corpus), val_fraction);
-  if (corpus.train.tokens.size() <= seq) {
-    throw Error(
-        "{}: --val-fraction {} leaves {} tokens to train on, too few for one window of {}; "
-        "give more data, or lower --val-fraction or --seq-len",
-        corpus.train.source, val_fraction, corpus.train.tokens.size(), seq + 1);
-  }
-  TrainingData data{{corpus.train.tokens, seq}, {}, train::fingerprint(corpus.train.tokens)};
-  if (!corpus.validation) return data;
-  if (corpus.validation->tokens.size() < 2) {
-    throw Error(
-        "{}: gives fewer than two tokens to validate on; give more data or a larger "
-        "--val-fraction, or 0 for no validation",
-        corpus.validation->source);
-  }
-  data.validation.emplace(corpus.validation->tokens, seq);
+  if (kinds.contains(Kind::kChat)) teach(end_of_reply());
+  if (kinds.size() > kinds.count(Kind::kChat)) teach(end_of_text(model_, tokenizer_));
+  if (kinds == std::set{Kind::kTokens}) tokenizer_.forget_assumed_bytes();
   return data;
 }
 
-DataSource::ExamplePart DataSource::read_examples(const text::Paths& files, int64_t seq) {
-  std::vector<int32_t> ids;
-  text::RowTable table;
-  const text::ExampleCounts counts = text::read_examples(
-      files, example_maker(), seq, notify_, [&](int64_t /*line*/, const text::Example& example) {
-        if (!text::has_target(example)) return;
-        ids.insert(ids.end(), example.ids.begin(), example.ids.end());
-        table.is_target.insert(table.is_target.end(), example.is_target.begin(),
-                               example.is_target.end());
-        table.starts.push_back(std::ssize(ids));
-      });
-  const text::Part part{(files.size() == 1 ? files[0] : path_).string(),
-                        text::Tokens(std::move(ids))};
-  if (options_.mask_prompt && counts.with_prompt == 0) {
+DataSource::RowPart DataSource::read_rows(const text::Paths& files, std::optional<int64_t> seq) {
+  RowPart part;
+  part.counts = text::read_examples(
+      files, example_maker(), {seq.value_or(model_->config.max_positions), seq.has_value()},
+      notify_, [&](int64_t /*line*/, const text::Example& example) { part.examples.add(example); });
+  const text::Part tokens{name_of(files), part.examples.finish()};
+  if (options_.mask_prompt && !has_prompts(part.counts)) {
     throw Error(
         "--mask-prompt: the rows of {} are \"text\", and so have no prompts; leave the flag out",
-        part.source);
+        tokens.source);
   }
-  if (part.tokens.size() == 0) {
-    throw Error("{}: none of its {} rows has a target; {}", part.source, counts.rows,
-                counts.cut > 0 ? "raise --seq-len, which cuts them before their replies"
-                               : "give rows with some text, or with a message of the assistant");
+  if (part.examples.size() == 0) {
+    throw Error("{}: none of its {} rows has a target; {}", tokens.source, part.counts.rows,
+                part.counts.cut > 0
+                    ? "raise --seq-len, which cuts them before their replies"
+                    : "give rows with some text, or with a message of the assistant");
   }
-  text::check_vocabulary(part, model_->config.vocab_size);
-  std::string fingerprint = fmt::format("{} rows, checksum {:016x}{}", counts.rows, counts.checksum,
-                                        options_.mask_prompt ? ", with --mask-prompt" : "");
-  if (const std::string source = chat_settings().source;
-      counts.with_prompt > 0 && !source.empty()) {
-    fingerprint += ", a chat template of " + train::fingerprint(std::as_bytes(std::span(source)));
-  }
-  return {{part.tokens, std::move(table), seq}, fingerprint};
+  text::check_vocabulary(tokens, model_->config.vocab_size);
+  return part;
 }
 
-text::ExampleMaker DataSource::example_maker() {
-  const text::Tokenizer& tokenizer = tokenizer_.get();  // First, as it may settle on bytes.
+int64_t DataSource::fitting_seq(const RowPart& part) const {
+  return part.examples.fitting_seq(std::min(kDocumentSeq, model_->config.max_positions));
+}
+
+// Checkpoints hold this text, so its form must not change.
+std::string DataSource::fingerprint(const text::ExampleCounts& counts) const {
+  std::string text = fmt::format("{} rows, checksum {:016x}{}", counts.rows, counts.checksum,
+                                 options_.mask_prompt ? ", with --mask-prompt" : "");
+  if (const std::string source = chat_settings().source; has_prompts(counts) && !source.empty()) {
+    text += ", a chat template of " + train::fingerprint(std::as_bytes(std::span(source)));
+  }
+  return text;
+}
+
+std::optional<int32_t> DataSource::end_of_reply() const {
   const text::ChatSettings settings = chat_settings();
-  return {tokenizer, settings, end_of_text(settings), options_.mask_prompt};
+  const std::optional<std::string> tail = text::text_after_reply(text::ChatTemplate(settings));
+  const std::vector<text::AddedToken>& added = tokenizer_.spec()->added;
+  if (!tail || added.empty()) return std::nullopt;  // Bytes, for one, have no token to end with.
+  std::optional<int32_t> ordinary;  // Some tokenizers do not mark their end token as special.
+  for (const int32_t id : tokenizer_.get().encode(*tail)) {
+    const auto token = std::ranges::find(added, id, &text::AddedToken::id);
+    if (token == added.end() || text::jinja::strip_left(token->text).empty()) continue;
+    if (token->special) return id;
+    ordinary = id;
+  }
+  if (ordinary || options_.as_version1) return ordinary;
+  throw Error(
+      "{}: this chat template ends a reply with no special token, so the model would never learn "
+      "to stop; give a --chat-template that writes {{{{ eos_token }}}} after each reply",
+      settings.origin);
+}
+
+text::ExampleMaker DataSource::example_maker() const {
+  return {tokenizer_.get(),
+          {chat_settings(), end_of_text(model_, tokenizer_), options_.mask_prompt,
+           options_.as_version1}};
 }
 
 text::ChatSettings DataSource::chat_settings() const {
-  text::ChatSettings settings =
+  const text::ChatSettings own =
       text::ChatSettings::read(tokenizer_.files(), tokenizer_.path().parent_path().string());
-  if (options_.chat_template.empty()) return settings;
-  return {given_template_.value_or(""), "", options_.chat_template, settings.special_tokens};
+  if (options_.chat_template.empty()) return own;
+  return {.source = given_template_.value_or(""),
+          .origin = options_.chat_template,
+          .special_tokens = own.special_tokens};
 }
 
-// The tokenizer's, as in mlx-lm. GPT-2's files leave it to the model's config.
-std::optional<int32_t> DataSource::end_of_text(const text::ChatSettings& settings) {
-  const text::Tokenizer& tokenizer = tokenizer_.get();
-  if (tokenizer_.is_bytes()) return std::nullopt;
-  if (const auto named = settings.special_tokens.find("eos_token");
-      named != settings.special_tokens.end()) {
-    if (const std::optional<int32_t> id = tokenizer.find(named->second)) return id;
-  }
-  if (model_ != nullptr && tokenizer_.path().parent_path() == model_->folder &&
-      !model_->config.special_tokens.eos.empty()) {
-    return static_cast<int32_t>(model_->config.special_tokens.eos.front());
-  }
-  for (const char* usual : {"<|endoftext|>", "<|end_of_text|>", "</s>"}) {
-    if (const std::optional<int32_t> id = tokenizer.find(usual)) return id;
-  }
-  return std::nullopt;
+std::string DataSource::name_of(const text::Paths& files) const {
+  return (files.size() == 1 ? files[0] : path_).string();
 }
 
 }  // namespace propane::api

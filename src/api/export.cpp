@@ -9,10 +9,12 @@
 #include "api/vocabulary.h"
 #include "base/atomic_file.h"
 #include "base/error.h"
+#include "formats/folder_contents.h"
 #include "formats/gguf_model.h"
 #include "formats/llama2c.h"
 #include "formats/llama2c_tokenizer.h"
 #include "model/decoder.h"
+#include "train/run_folder.h"
 
 namespace propane::api {
 namespace {
@@ -46,8 +48,15 @@ class Export {
       throw Error("--out {}: is a file; give the name of a folder", options_.out.string());
     }
     const SavedModel saved = describe_saved_model(source_, tokenizer_, config_);
-    const std::span<const std::string_view> names = formats::hf_file_names();
-    Staging staging = stage(options_.out, {names.begin(), names.end()}, type);
+    std::optional<FolderLock> lock;
+    if (exists(options_.out)) lock.emplace(options_.out);
+    const std::vector<std::string> names = formats::model_file_names(options_.out);
+    Staging::check(options_.out, names, inputs(), options_.overwrite);
+    if (train::RunFolder::holds_run(options_.out)) {
+      throw Error("--out {}: holds a run, whose checkpoints and adapter belong to its own model; "
+                  "choose another folder", options_.out.string());
+    }
+    Staging staging = stage(options_.out, names, type);
     formats::write_hf_folder(staging.path(), saved.config, model_.parameters(), weights(),
                              saved.files, formats::dtype_of(type));
     return staging.commit();

@@ -29,15 +29,15 @@ std::optional<ModelSource> find_tokenizers_model(const std::string& model,
 EvalResult evaluate_model(const EvalOptions& options, const Notify& notify,
                           const std::function<void(int64_t, int64_t)>& on_progress) {
   ModelSource source = ModelSource::find(options.model, notify);
-  const int64_t seq = source.sequence_length(options.seq_len, notify);
+  if (options.seq_len) (void)source.sequence_length(options.seq_len, notify);
   TokenizerSource tokenizer(options.tokenizer, &source, notify);
   tokenizer.resize_preset(source);
-  const std::vector<text::Windows> parts =
-      DataSource(options.data, options.reading, tokenizer, &source, notify).for_evaluation(seq);
-  int64_t windows = 0;
-  for (const text::Windows& part : parts) windows += part.size();
+  const text::Windows windows =
+      DataSource(options.data, options.reading, tokenizer, &source, notify)
+          .for_evaluation(options.seq_len);
+  const int64_t seq = windows.seq();
   const int64_t batch_size =
-      std::min(options.batch_size.value_or(ceil_div(kTokensPerPass, seq)), windows);
+      std::min(options.batch_size.value_or(ceil_div(kTokensPerPass, seq)), windows.size());
   train::Rows::check_size(batch_size, seq);
 
   const graph::Model model = model::build_decoder(source.config, model::Lora{});
@@ -52,15 +52,12 @@ EvalResult evaluate_model(const EvalOptions& options, const Notify& notify,
       device.open(model, none, compiler::Goal::kLoss, batch_size, seq, frozen, &parts.front());
 
   train::Rows rows(batch_size, seq);
-  runtime::Loss loss;
   int64_t done = 0;
-  for (const text::Windows& part : parts) {
-    loss += *rows.evaluate(*session, part, part.size(), [&] {
-      if (on_progress) on_progress(std::min(done, windows), windows);
-      done += batch_size;
-      return false;
-    });
-  }
+  const runtime::Loss loss = *rows.evaluate(*session, windows, windows.size(), [&] {
+    if (on_progress) on_progress(done, windows.size());
+    done += batch_size;
+    return false;
+  });
   if (!std::isfinite(loss.sum)) {
     throw Error("{}: its loss is not finite; use weights from before training diverged",
                 source.name);
@@ -79,19 +76,19 @@ std::vector<int32_t> tokenize_file(const std::string& model, const std::string& 
       .encode(read_text(file));
 }
 
-std::vector<TokenizedRow> tokenize_rows(const RowsOptions& options, const Notify& notify) {
+void tokenize_rows(const RowsOptions& options, const Notify& notify,
+                   const std::function<void(const TokenizedRow&, const text::Tokenizer&)>& visit) {
   const std::optional<ModelSource> source =
       find_tokenizers_model(options.model, options.tokenizer, notify);
   const ModelSource* model = source ? &*source : nullptr;
   TokenizerSource tokenizer(options.tokenizer, model, notify);
   std::vector<TokenizedRow> rows;
   DataSource(options.file, options.reading, tokenizer, model, notify)
-      .visit_rows(options.seq_len, [&](int64_t line, const text::Example& example) {
-        rows.push_back({line, example.text, example.ids, {}, example.is_target});
-        for (const int32_t id : example.ids)
-          rows.back().pieces.push_back(tokenizer.get().decode(id));
+      .visit_rows(options.seq_len, [&](int64_t line, text::Example& example) {
+        rows.push_back(
+            {line, std::move(example.text), std::move(example.ids), std::move(example.is_target)});
       });
-  return rows;
+  for (const TokenizedRow& row : rows) visit(row, tokenizer.get());
 }
 
 }  // namespace propane::api

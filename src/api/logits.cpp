@@ -18,7 +18,7 @@ Shape write_logits(const LogitsOptions& options, const OutputHooks& hooks) {
   const TokenizerSource tokenizer(options.tokenizer, &source, hooks.notify);
   tokenizer.resize_preset(source);
   const text::Tokens tokens = extension_of(options.file) == ".bin"
-                                  ? text::read_token_file(options.file)
+                                  ? text::read_token_file(options.file, source.config.vocab_size)
                                   : text::Tokens(tokenizer.get().encode(read_text(options.file)));
   if (tokens.size() == 0 || tokens.size() > source.config.max_positions) {
     throw Error("{}: has {} tokens; give from 1 to the {} that {} was made for",

@@ -117,7 +117,7 @@ std::vector<int32_t> read_calibration(const std::filesystem::path& file,
                                       const ModelSource& source) {
   if (file.empty()) return {};
   const text::Tokens tokens = extension_of(file) == ".bin"
-                                  ? text::read_token_file(file)
+                                  ? text::read_token_file(file, source.config.vocab_size)
                                   : text::Tokens(tokenizer().encode(read_text(file)));
   if (tokens.size() < kFewestTokens) {
     throw Error("--calibration {}: has {} tokens; give at least {}, and {} if you can",

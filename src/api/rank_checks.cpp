@@ -11,11 +11,10 @@ namespace propane::api {
 namespace {
 
 // Changes whenever what the ranks send each other does.
-constexpr int kProtocol = 1;
+constexpr int kProtocol = 2;
 
-void add_fields(JsonObject& facts, const std::string& prefix, const std::string& text) {
-  const Json fields = Json::parse(text, "the flags", "report this");
-  for (const std::string& key : fields.keys()) facts.add_raw(prefix + key, fields[key].dump());
+void add_fields(JsonValue& facts, const std::string& prefix, const JsonValue& fields) {
+  for (const auto& [key, value] : fields.items()) facts[prefix + key] = value;
 }
 
 }  // namespace
@@ -24,31 +23,30 @@ void check_same_run(const TrainOptions& options, const train::Recipe& recipe,
                     const train::Job& job) {
   if (job.ranks->size() == 1) return;
   const train::Settings& settings = job.settings;
-  JsonObject facts;
-  facts.add("the version of propane's protocol", kProtocol)
-      .add("--batch-size", settings.batch_size)
-      .add("--eval-every", settings.eval_every)
-      .add("--save-every", settings.save_every)
-      .add("--val-tokens", settings.val_tokens)
-      .add("--loss-scale", options.loss_scale)
+  JsonValue facts = {
+      {"the version of propane's protocol", kProtocol},
+      {"--batch-size", settings.batch_size},
+      {"--eval-every", settings.eval_every},
+      {"--save-every", settings.save_every},
+      {"--val-tokens", settings.val_tokens},
+      {"--loss-scale", options.loss_scale},
       // As given: under `auto`, unlike CPUs each take their fastest, and all sum in fp32.
-      .add("--precision", options.device.precision ? name_of(*options.device.precision) : "auto")
-      .add("--no-scaling", !options.device.scaling);
-  add_fields(facts, "--", recipe.fixed.line());
-  add_fields(facts, "--", recipe.adjustable.line());
-  add_fields(facts, "the model's ", model::print_config(recipe.config));
-  if (job.validation) facts.add("the validation data", train::fingerprint_windows(*job.validation));
+      {"--precision", options.device.precision ? name_of(*options.device.precision) : "auto"},
+      {"--no-scaling", !options.device.scaling}};
+  add_fields(facts, "--", recipe.fixed);
+  add_fields(facts, "--", recipe.adjustable);
+  add_fields(facts, "the model's ", JsonValue::parse(model::print_config(recipe.config)));
+  if (job.validation) facts["the validation data"] = train::fingerprint_windows(*job.validation);
   train::require_same(*job.ranks, facts);
 }
 
 void check_same_device(train::Ranks& ranks, const Device& device, const runtime::Session& session,
                        const Notify& notify) {
   if (ranks.size() == 1) return;
-  train::require_same(ranks, JsonObject().add("--device", device.name()));
+  train::require_same(ranks, {{"--device", device.name()}});
   // Gradients carry a factor of 1 / rows until the update, so only equal ones can be summed.
-  JsonObject facts;
-  facts.add("the number of rows that the chip takes at once", session.schedule().pass.rows);
-  train::require_same(ranks, facts);
+  train::require_same(
+      ranks, {{"the number of rows that the chip takes at once", session.schedule().pass.rows}});
 
   const std::vector<std::string> advice = ranks.gather_text(
       train::advise_on_cores(train::Cores::read(), train::Launch::read().ranks_here));

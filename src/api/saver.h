@@ -1,6 +1,7 @@
-// What each save of a run writes, besides its checkpoint.
+// What each save of a run writes: its checkpoint, its model, and with LoRA its adapter.
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "formats/adapter.h"
@@ -15,20 +16,21 @@ struct Base {
   formats::AdapterConfig adapter;
   std::vector<graph::Parameter> parameters;
   runtime::ReadFrozen read;
+  std::function<void()> check_unchanged;  // Throws Error if `read` no longer gives that model.
 };
 
 class Saver {
  public:
-  // Merging and training both take time in proportion to the model's size, so a count of tokens
-  // between merges keeps their share of the run small for any model.
-  static constexpr int64_t kTokensBetweenMerges = 1 << 16;
-
+  // `folder` and `recipe` must outlive it.
   Saver(train::RunFolder& folder, const train::Recipe& recipe, formats::Files tokenizer,
-        std::optional<Base> base, int64_t tokens_per_step);
+        std::optional<Base> base)
+      : folder_(folder),
+        recipe_(recipe),
+        tokenizer_(std::move(tokenizer)),
+        base_(std::move(base)) {}
 
-  // With a base, saves that follow each other closely leave the merged model as it was.
   void save(const train::State& state);
-  // After the last save: brings the merged model up to it.
+  // A run that was killed between its last checkpoint and its model has only that left to write.
   void finish(const train::State& state);
 
  private:
@@ -38,8 +40,7 @@ class Saver {
   const train::Recipe& recipe_;
   formats::Files tokenizer_;
   std::optional<Base> base_;
-  int64_t steps_between_merges_;
-  std::optional<int64_t> model_step_;  // Of the model last written by this process.
+  bool has_saved_ = false;
 };
 
 }  // namespace propane::api

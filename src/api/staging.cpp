@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
@@ -9,21 +10,37 @@
 
 #include "base/atomic_file.h"
 #include "base/error.h"
+#include "base/mapped_file.h"
 
 namespace propane::api {
 namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::string_view kPrefix = ".propane-";
+constexpr std::string_view kNew = "new";
+
+// A process that is killed leaves its hidden folder, with a lock that nobody holds.
+void remove_abandoned(const fs::path& folder) {
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
+    const fs::path& path = entry.path();
+    if (path.filename().string().starts_with(kPrefix) && exists(path / kNew, ignored) &&
+        FolderLock::is_held(path) == false) {
+      remove_all(path, ignored);
+    }
+  }
+}
+
+bool have_same_bytes(const fs::path& a, const fs::path& b) {
+  return is_regular_file(b) && file_size(a) == file_size(b) &&
+         MappedFile(a).text() == MappedFile(b).text();
+}
+
 void check_replaceable(const fs::path& target, const std::vector<fs::path>& inputs,
                        bool overwrite) {
   if (!exists(symlink_status(target))) return;
-  for (const fs::path& input : inputs) {
-    std::error_code absent;
-    if (!equivalent(input, target, absent)) continue;
-    throw Error("--out: would overwrite {}, which this command reads; choose another path",
-                input.string());
-  }
+  check_not_an_input(target, inputs);
   if (exists(target) && !is_regular_file(target)) {
     throw Error("{}: is there, and is not a plain file; choose another --out", target.string());
   }
@@ -40,12 +57,14 @@ Staging::Staging(fs::path folder, std::vector<std::string> names,
   check(folder_, names_, inputs, overwrite);
   // On the file system that the output will be on, so that a rename moves it.
   const fs::path above = nearest_existing(folder_);
-  std::string root = above / ".propane-XXXXXX";
+  remove_abandoned(above);
+  std::string root = above / fmt::format("{}XXXXXX", kPrefix);
   if (mkdtemp(root.data()) == nullptr) {
     throw Error("{}: cannot be written in ({}); choose another --out", above.string(),
                 std::strerror(errno));
   }
   root_ = root;
+  lock_.emplace(root_);
   make_folder(path());
 }
 
@@ -56,31 +75,66 @@ void Staging::check(const fs::path& folder, const std::vector<std::string>& name
 }
 
 Staging::~Staging() {
+  lock_.reset();  // NFS cannot remove a folder while a file in it is open.
   std::error_code ignored;
   remove_all(root_, ignored);
 }
 
+fs::path Staging::path() const { return root_ / kNew; }
+
 std::vector<fs::path> Staging::commit() {
+  std::vector<std::string> names = names_;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(path())) {
+    const std::string name = entry.path().lexically_relative(path());
+    if (!entry.is_directory() && std::ranges::count(names, name) == 0) names.push_back(name);
+  }
   std::vector<fs::path> written;
-  for (const std::string& name : names_) {
+  for (const std::string& name : names) {
     if (exists(path() / name)) written.push_back(folder_ / name);
   }
-  const fs::path folder = weakly_canonical(absolute(folder_ / "x")).parent_path();
+  const fs::path folder = resolved(folder_);
   if (!exists(folder)) {
     make_folder(folder.parent_path());
     rename(path(), folder);
+    sync_folder(folder.parent_path());
     return written;
   }
+  // From one save of a run to the next only the weights change, and then one rename does it all.
+  const auto is_unchanged = [&](const std::string& name) {
+    return exists(path() / name) ? have_same_bytes(path() / name, folder / name)
+                                 : !exists(symlink_status(folder / name));
+  };
+  names.erase(std::remove_if(names.begin() + 1, names.end(), is_unchanged), names.end());
   // A crash must not leave old weights beside a new config or tokenizer.
-  if (names_.size() > 1) remove(folder / names_[0]);
-  for (size_t i = names_.size(); i-- > 0;) {
-    if (exists(path() / names_[i])) {
-      rename(path() / names_[i], folder / names_[i]);
+  if (names.size() > 1) remove(folder / names[0]);
+  for (size_t i = names.size(); i-- > 0;) {
+    if (exists(path() / names[i])) {
+      make_folder((folder / names[i]).parent_path());
+      rename(path() / names[i], folder / names[i]);
     } else {
-      remove(folder / names_[i]);
+      remove(folder / names[i]);
     }
   }
+  sync_folder(folder);
   return written;
+}
+
+void check_not_an_input(const fs::path& target, const std::vector<fs::path>& inputs) {
+  if (!exists(target)) return;
+  for (const fs::path& input : inputs) {
+    std::error_code absent;
+    if (!equivalent(input, target, absent)) continue;
+    throw Error("--out: would overwrite {}, which this command reads; choose another path",
+                input.string());
+  }
+}
+
+fs::path resolved(const fs::path& path) {
+  return (weakly_canonical(absolute(path.empty() ? "." : path)) / "").parent_path();
+}
+
+bool is_within(const fs::path& path, const fs::path& folder) {
+  return std::ranges::mismatch(folder, path).in1 == folder.end();
 }
 
 fs::path nearest_existing(const fs::path& folder) {

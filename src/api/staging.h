@@ -2,9 +2,12 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "base/folder_lock.h"
 
 namespace propane::api {
 
@@ -24,7 +27,7 @@ class Staging {
                     const std::vector<std::filesystem::path>& inputs, bool overwrite);
 
   // An empty folder to write in.
-  [[nodiscard]] std::filesystem::path path() const { return root_ / "new"; }
+  [[nodiscard]] std::filesystem::path path() const;
   // Moves its files into place, and returns their paths.
   std::vector<std::filesystem::path> commit();
 
@@ -32,7 +35,17 @@ class Staging {
   std::filesystem::path folder_;
   std::vector<std::string> names_;
   std::filesystem::path root_;
+  std::optional<FolderLock> lock_;
 };
+
+// Throws Error if `target` is one of `inputs`, under any name.
+void check_not_an_input(const std::filesystem::path& target,
+                        const std::vector<std::filesystem::path>& inputs);
+
+// Absolute, with no links, and no separator at the end.
+std::filesystem::path resolved(const std::filesystem::path& path);
+// Both must be resolved.
+bool is_within(const std::filesystem::path& path, const std::filesystem::path& folder);
 
 // `folder`, or the first above it that exists.
 std::filesystem::path nearest_existing(const std::filesystem::path& folder);

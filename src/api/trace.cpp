@@ -2,10 +2,10 @@
 
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <cstring>
 
+#include "api/staging.h"
 #include "base/error.h"
 #include "runtime/trace_file.h"
 #include "train/run_folder.h"
@@ -14,16 +14,6 @@ namespace propane::api {
 namespace {
 
 namespace fs = std::filesystem;
-
-// With no links, and no separator at the end.
-fs::path resolved(const fs::path& path) {
-  return (weakly_canonical(absolute(path)) / "").parent_path();
-}
-
-bool is_within(const fs::path& path, const fs::path& folder) {
-  return std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first ==
-         folder.end();
-}
 
 std::string engine_track(const Device& device) {
   if (device.name() == "cpu") return "";
@@ -41,7 +31,7 @@ void check_trace(const TrainOptions& options) {
   runtime::TraceFile::check_replaceable(options.trace);
   const fs::path file = resolved(options.trace), out = resolved(options.out);
   if (!options.trace.has_filename() || is_within(out, file)) refuse("names a folder");
-  for (const std::string_view name : train::RunFolder::entry_names()) {
+  for (const std::string& name : train::RunFolder::entry_names(out)) {
     if (is_within(file, out / name) || file == (out / name).concat(".tmp")) {
       refuse("is a name that the run itself uses");
     }

@@ -4,9 +4,11 @@
 
 #include "api/api.h"
 #include "api/data_source.h"
+#include "api/endings.h"
 #include "api/live_sampler.h"
 #include "api/model_source.h"
 #include "api/rank_checks.h"
+#include "api/resume.h"
 #include "api/run_settings.h"
 #include "api/saver.h"
 #include "api/staging.h"
@@ -17,7 +19,6 @@
 #include "model/decoder.h"
 #include "train/adapters.h"
 #include "train/agreement.h"
-#include "train/checksum.h"
 #include "train/ranks.h"
 #include "train/run_folder.h"
 
@@ -26,13 +27,16 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr double kMaxRows = 1e18;         // Of a whole run, so that a row's number fits.
-constexpr int64_t kMostQuietEpochs = 10;  // Fine-tuning usually takes one to three.
+constexpr double kMaxRows = 1e18;  // Of a whole run, so that a row's number fits.
 
 void check_flags(const TrainOptions& options) {
   const auto refuse_both = [](bool both, const char* flags) {
     if (both) throw Error("{}: contradict each other; give one of them", flags);
   };
+  if (options.model.empty() || options.data.empty()) {
+    throw Error("{}: is required, unless --resume finds a run in --out; see `propane train --help`",
+                options.model.empty() ? "--model" : "--data");
+  }
   refuse_both(options.steps && options.epochs, "--steps and --epochs");
   refuse_both(options.resume && options.overwrite, "--resume and --overwrite");
   refuse_both(options.loss_scale && !options.device.scaling, "--loss-scale and --no-scaling");
@@ -51,25 +55,15 @@ void check_flags(const TrainOptions& options) {
   }
 }
 
-bool same_file(const fs::path& a, const fs::path& b) {
-  std::error_code absent;
-  return equivalent(a, b, absent);
-}
-
 void protect_inputs(const TrainOptions& options, const ModelSource& source,
-                    const TokenizerSource& tokenizer) {
-  for (const std::string_view name : train::RunFolder::entry_names()) {
-    const fs::path model = source.folder ? *source.folder / name : fs::path(source.name);
-    for (const fs::path& input : {model, tokenizer.path(), options.data}) {
-      if (!same_file(input, options.out / name)) continue;
-      throw Error("--out {}: would overwrite {}, which this run reads; choose another folder",
-                  options.out.string(), input.string());
-    }
+                    const TokenizerSource& tokenizer, const DataSource& data) {
+  text::Paths inputs = data.paths();
+  for (const fs::path& path : source.paths()) inputs.push_back(path);
+  inputs.insert(inputs.end(), {tokenizer.path(), options.reading.chat_template});
+  for (const std::string& name : train::RunFolder::entry_names(options.out)) {
+    check_not_an_input(options.out / name, inputs);
   }
-  if (!is_directory(options.data)) return;
-  for (fs::path above = weakly_canonical(absolute(options.out)); above.has_relative_path();
-       above = above.parent_path()) {
-    if (!same_file(above, options.data)) continue;
+  if (is_directory(options.data) && is_within(resolved(options.out), resolved(options.data))) {
     throw Error(
         "--out {}: is inside --data {}, where its files would be read as data; choose a "
         "folder outside it",
@@ -81,26 +75,19 @@ int64_t rows_per_step(const train::Job& job) {
   return job.settings.batch_size * job.settings.accum * job.ranks->size();
 }
 
-int64_t count_steps(const TrainOptions& options, const train::Job& job) {
+int64_t count_steps(const TrainOptions& options, const ModelSource& source, const train::Job& job) {
   const auto rows = static_cast<double>(rows_per_step(job));
-  const double steps =
-      options.epochs ? std::ceil(*options.epochs * static_cast<double>(job.train.size()) / rows)
-                     : static_cast<double>(options.steps.value_or(kDefaultSteps));
+  const bool by_epochs = options.epochs || (!options.steps && !source.is_random());
+  const double epochs = options.epochs.value_or(kFineTuningEpochs);
+  const double steps = by_epochs ? std::ceil(epochs * static_cast<double>(job.train.size()) / rows)
+                                 : static_cast<double>(options.steps.value_or(kDefaultSteps));
   if (steps * rows > kMaxRows) {
     throw Error("--steps: a run of {} rows would never end; ask for fewer", steps * rows);
   }
   return static_cast<int64_t>(steps);
 }
 
-void warn_of_length(const TrainOptions& options, const ModelSource& source, const train::Job& job,
-                    const Notify& notify) {
-  const int64_t epochs = job.steps * rows_per_step(job) / job.train.size();
-  if (!options.steps && !options.epochs && !source.is_random() && epochs > kMostQuietEpochs) {
-    notify(
-        fmt::format("the default of {} steps reads the data {} times, so the model may learn it by "
-                    "heart; to fine-tune, try --epochs 3",
-                    job.steps, epochs));
-  }
+void warn_of_warmup(const train::Job& job, const Notify& notify) {
   if (job.settings.schedule.warmup > job.steps) {
     notify(fmt::format(
         "--warmup {} is longer than the run, which ends at step {} without reaching --lr",
@@ -115,35 +102,31 @@ double choose_learning_rate(const TrainOptions& options, const ModelSource& sour
 }
 
 train::Recipe describe(const TrainOptions& options, const ModelSource& source,
-                       const std::optional<model::Lora>& lora, const TokenizerSource& tokenizer,
-                       const TrainingData& data, const train::Job& job) {
-  train::Recipe recipe{.config = source.config};
+                       const model::Config& saved, const std::optional<model::Lora>& lora,
+                       const TokenizerSource& tokenizer, const TrainingData& data,
+                       const train::Job& job) {
+  train::Recipe recipe{.config = saved};
   recipe.config.max_positions = std::max(recipe.config.max_positions, job.train.seq());
-  // Among bytes, the model's old end-of-text id would stop other tools at an ordinary character.
-  if (tokenizer.is_bytes()) recipe.config.special_tokens = {};
-
-  std::string vocabulary = tokenizer.is_bytes() ? "bytes" : "none";
-  if (!tokenizer.is_bytes() && exists(tokenizer.path())) {
-    vocabulary = train::fingerprint(MappedFile(tokenizer.path()).bytes());
-  }
   const train::Settings& settings = job.settings;
-  recipe.fixed.add("model", source.fingerprint())
-      .add("tokenizer", vocabulary)
-      .add("data", data.fingerprint)
-      .add("val-fraction", options.val_fraction)
-      .add("seq-len", job.train.seq())
-      .add("batch-size times accum", rows_per_step(job))
-      .add("no-shuffle", !settings.shuffle)
-      .add("seed", settings.seed)
-      .add("residual-scale", options.residual_scale)
-      .add("lora-rank", options.lora.rank);
-  if (lora) recipe.fixed.add("lora-alpha", lora->alpha).add("lora-targets", lora->targets);
-  recipe.adjustable.add("steps", job.steps)
-      .add("lr", settings.schedule.peak)
-      .add("warmup", settings.schedule.warmup)
-      .add("schedule", settings.schedule.decay == train::Decay::kCosine ? "cosine" : "constant")
-      .add("weight-decay", settings.weight_decay)
-      .add("clip", settings.clip);
+  recipe.fixed = {{"model", source.fingerprint()},
+                  {"tokenizer", tokenizer.fingerprint()},
+                  {"data", data.fingerprint},
+                  {"val-fraction", options.val_fraction},
+                  {"seq-len", job.train.seq()},
+                  {"batch-size times accum", rows_per_step(job)},
+                  {"no-shuffle", !settings.shuffle},
+                  {"seed", settings.seed},
+                  {"residual-scale", options.residual_scale},
+                  {"lora-rank", options.lora.rank}};
+  if (!options.reading.as_version1) recipe.fixed[kRulesKey] = 2;
+  if (lora) recipe.fixed.update({{"lora-alpha", lora->alpha}, {"lora-targets", lora->targets}});
+  recipe.adjustable = {
+      {"steps", job.steps},
+      {"lr", settings.schedule.peak},
+      {"warmup", settings.schedule.warmup},
+      {"schedule", settings.schedule.decay == train::Decay::kCosine ? "cosine" : "constant"},
+      {"weight-decay", settings.weight_decay},
+      {"clip", settings.clip}};
   return recipe;
 }
 
@@ -161,6 +144,18 @@ void choose_loss_scale(const TrainOptions& options, const Device& device,
   }
 }
 
+// The base stays mapped, so a file that is written over changes under the run.
+void check_base_unchanged(const ModelSource& source) {
+  if (!source.stored) return;
+  for (const formats::WeightFile& file : source.stored->files) {
+    if (!file.has_changed()) continue;
+    throw Error(
+        "{}: was changed during the run, so the adapter cannot be merged into it; put the "
+        "model back, and give --resume",
+        file.name());
+  }
+}
+
 // The run's own result matters more than this record of it.
 void record_end(const train::RunFolder& folder, const train::RunInfo& info, const Notify& notify) {
   try {
@@ -170,46 +165,75 @@ void record_end(const train::RunFolder& folder, const train::RunInfo& info, cons
   }
 }
 
-TrainResult train_rank(const TrainOptions& options, const TrainHooks& hooks, train::Ranks& ranks) {
-  check_flags(options);
-  ModelSource source = ModelSource::find(options.model, hooks.notify);
-  source.config.residual_scale = static_cast<float>(options.residual_scale);
-  const std::optional<model::Lora> lora = options.lora.resolve(source.config);
-  TokenizerSource tokenizer(options.tokenizer, &source, hooks.notify);
-  tokenizer.resize_preset(source);
+TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ranks& ranks) {
   std::optional<train::RunFolder> folder;
+  std::string stored;
+  if (ranks.leads() && options.resume && !options.overwrite) {
+    folder.emplace(options.out, train::Existing::kResume);
+    const std::optional<std::string> header = folder->find_checkpoint(hooks.notify);
+    if (header) stored = read_stored_flags(options.out, *header);
+  }
+  stored = ranks.gather_text(stored).front();
+  const bool resumes = !stored.empty();
+  if (resumes) inherit_flags(stored, options);
+  check_flags(options);
+
+  ModelSource source = ModelSource::find_for_run(options.model, resumes, hooks.notify);
+  if (options.lora.rank > 0 && source.is_random() && !resumes) {
+    throw Error(
+        "--lora-rank: {} has random weights, which LoRA would leave as they are; give a trained "
+        "model's folder or hub name, or leave the flag out to train every weight",
+        source.name);
+  }
+  source.config.residual_scale = static_cast<float>(options.residual_scale);
+  TokenizerSource tokenizer(options.tokenizer, &source, hooks.notify,
+                            options.reading.as_version1
+                                ? TokenizerSource::Rules::kTokenizerJsonAlone
+                                : TokenizerSource::Rules::kCurrent);
+  tokenizer.resize_preset(source);
+  const std::optional<model::Lora> lora = options.lora.resolve(source.config);
+  DataSource reader(options.data, options.reading, tokenizer, &source, hooks.notify);
   if (ranks.leads()) {
-    protect_inputs(options, source, tokenizer);
+    protect_inputs(options, source, tokenizer, reader);
     check_trace(options);
-    folder.emplace(options.out, options.resume      ? train::Existing::kResume
-                                : options.overwrite ? train::Existing::kOverwrite
-                                                    : train::Existing::kRefuse);
+    if (!folder) {
+      folder.emplace(options.out,
+                     options.overwrite ? train::Existing::kOverwrite : train::Existing::kRefuse);
+    }
     check_writable_folder(options.out, "--out");
   }
-
-  const int64_t seq = source.sequence_length(options.seq_len, hooks.notify);
-  train::Rows::check_size(options.settings.batch_size, seq);
-  const graph::Model model = model::build_decoder(source.config, lora);
   Device device(options.device, hooks.notify);
-  device.check_fit(model, compiler::Goal::kGradients, options.settings.batch_size, seq,
-                   lora ? source.least_dtype() : DType::kF32);
 
-  DataSource reader(options.data, options.reading, tokenizer, &source, hooks.notify);
-  const TrainingData data = reader.for_training(seq, options.val_fraction);
+  const auto check_fit = [&](int64_t length) {
+    train::Rows::check_size(options.settings.batch_size, length);
+    device.check_fit(model::build_decoder(source.config, lora), compiler::Goal::kGradients,
+                     options.settings.batch_size, length,
+                     lora ? source.least_dtype() : DType::kF32);
+  };
+  // Reading the data may take long, so this comes first unless the rows decide the length.
+  const bool knows_length = options.seq_len || !reader.has_rows();
+  if (knows_length) check_fit(source.sequence_length(options.seq_len, hooks.notify));
+  const TrainingData data = reader.for_training(options.seq_len, options.val_fraction);
+  const int64_t seq = data.train.seq();
+  if (!knows_length) check_fit(seq);
+  const graph::Model model = model::build_decoder(source.config, lora);
+  SavedModel saved = describe_saved_model(source, tokenizer, source.config, data.taught);
+  reader.replace_template(saved.files);
+
   train::Job job{.settings = options.settings,
                  .train = data.train,
                  .validation = data.validation,
                  .ranks = &ranks};
-  job.steps = count_steps(options, job);
+  job.steps = count_steps(options, source, job);
   job.settings.schedule.peak = choose_learning_rate(options, source);
 
   std::optional<LiveSampler> sampler;
   if (ranks.leads() && job.settings.sample_every > 0) {
-    sampler.emplace(options, source, seq, tokenizer, hooks);
+    sampler.emplace(options, source, seq, tokenizer, hooks, data.taught);
   }
 
   const Frozen frozen = lora ? source.weights(options.settings.seed) : Frozen{};
-  const train::Recipe recipe = describe(options, source, lora, tokenizer, data, job);
+  const train::Recipe recipe = describe(options, source, saved.config, lora, tokenizer, data, job);
   check_same_run(options, recipe, job);
   train::State state(model.parameters());
   if (ranks.leads() && !folder->restore(recipe, state, hooks.notify)) {
@@ -225,10 +249,7 @@ TrainResult train_rank(const TrainOptions& options, const TrainHooks& hooks, tra
   }
   train::share_state(ranks, state);
 
-  warn_of_length(options, source, job, hooks.notify);
-  if (lora && source.is_random()) {
-    hooks.notify(fmt::format("{} has random weights, which LoRA leaves as they are", source.name));
-  }
+  warn_of_warmup(job, hooks.notify);
   const auto session = device.open(model, state.weights, compiler::Goal::kGradients,
                                    job.settings.batch_size, seq, frozen, &job.train);
   check_same_device(ranks, device, *session, hooks.notify);
@@ -237,7 +258,9 @@ TrainResult train_rank(const TrainOptions& options, const TrainHooks& hooks, tra
   const int64_t tokens_per_step = rows_per_step(job) * seq;
   const std::string description =
       device.description() + (ranks.size() > 1 ? fmt::format(", {} ranks", ranks.size()) : "");
-  hooks.on_start({.device = description,
+  hooks.on_start({.model = options.model,
+                  .data = options.data,
+                  .device = description,
                   .parameters = std::ssize(state.weights.all()),
                   .frozen_parameters = total_elements(model.frozen()),
                   .learning_rate = job.settings.schedule.peak,
@@ -258,6 +281,8 @@ TrainResult train_rank(const TrainOptions& options, const TrainHooks& hooks, tra
                       .description = description,
                       .parameters = std::ssize(state.weights.all()),
                       .steps = job.steps,
+                      .tokenizer = tokenizer.fingerprint(),
+                      .val_bytes_per_token = val_bytes_per_token(job, tokenizer),
                       .settings = list_settings(options, job, lora, device.name())};
   folder->write_info(info);
   hooks.on_folder_ready();
@@ -266,9 +291,10 @@ TrainResult train_rank(const TrainOptions& options, const TrainHooks& hooks, tra
   if (lora) {
     base = {.adapter = formats::describe_adapter(source.config, *lora, source.folder, frozen.read),
             .parameters = model.frozen(),
-            .read = frozen.read};
+            .read = frozen.read,
+            .check_unchanged = [&] { check_base_unchanged(source); }};
   }
-  Saver saver(*folder, recipe, reader.tokenizer_files(), std::move(base), tokens_per_step);
+  Saver saver(*folder, recipe, std::move(saved.files), std::move(base));
   job.save = [&](const train::State& now) { saver.save(now); };
   job.sample = [&] { return sampler->sample(model, state.weights, frozen, device, *session); };
   const auto meter = device.name() == "ane" ? engine::PowerMeter::open() : nullptr;

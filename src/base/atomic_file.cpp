@@ -12,17 +12,13 @@
 #include "base/error.h"
 
 namespace propane {
-namespace {
 
-// Makes a rename durable. Some file systems cannot, and the data is whole either way.
 void sync_folder(const std::filesystem::path& folder) {
   const int fd = open(folder.empty() ? "." : folder.c_str(), O_RDONLY | O_CLOEXEC);
   if (fd < 0) return;
   fsync(fd);
   close(fd);
 }
-
-}  // namespace
 
 AtomicFile::AtomicFile(std::filesystem::path path)
     : path_(std::move(path)),

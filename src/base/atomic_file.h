@@ -32,6 +32,9 @@ class AtomicFile {
 void write_file(const std::filesystem::path& path, Bytes bytes);
 void write_file(const std::filesystem::path& path, std::string_view text);
 
+// Makes a rename in `folder` durable. Some file systems cannot, and the data is whole either way.
+void sync_folder(const std::filesystem::path& folder);
+
 // Creates `path` and its parents if they are missing. Throws Error.
 void make_folder(const std::filesystem::path& path);
 

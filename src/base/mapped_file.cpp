@@ -12,7 +12,7 @@
 
 namespace propane {
 
-MappedFile::MappedFile(const std::filesystem::path& path) {
+MappedFile::MappedFile(const std::filesystem::path& path) : path_(path) {
   // O_NONBLOCK: opening a pipe would otherwise wait for a writer.
   const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (fd < 0) {
@@ -36,9 +36,17 @@ MappedFile::MappedFile(const std::filesystem::path& path) {
     data_ = {static_cast<const std::byte*>(memory),
              [memory, size = size_](const std::byte* /*data*/) { munmap(memory, size); }};
   }
+  inode_ = status.st_ino;
+  written_ = last_write_time(path);
   if (text().starts_with("version https://git-lfs")) {
     throw Error("{}: is a Git LFS pointer, not the file itself; run `git lfs pull`", path.string());
   }
+}
+
+bool MappedFile::has_changed() const {
+  struct stat status{};
+  return stat(path_.c_str(), &status) == 0 && status.st_ino == inode_ &&
+         (static_cast<size_t>(status.st_size) != size_ || last_write_time(path_) != written_);
 }
 
 }  // namespace propane

@@ -19,7 +19,14 @@ class MappedFile {
     return {reinterpret_cast<const char*>(data_.get()), size_};
   }
 
+  // Whether the file has been written to since it was mapped, which changes bytes() too. A file
+  // that was removed, or replaced by a rename, has not.
+  [[nodiscard]] bool has_changed() const;
+
  private:
+  std::filesystem::path path_;
+  uint64_t inode_ = 0;
+  std::filesystem::file_time_type written_;
   std::shared_ptr<const std::byte> data_;
   size_t size_ = 0;
 };

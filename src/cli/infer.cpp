@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "api/api.h"
-#include "base/json.h"
+#include "base/json_writer.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/signals.h"
@@ -28,16 +28,15 @@ ExitStatus run(const EvalOptions& options) {
   console.clear();
   const double perplexity = std::exp(result.loss);
   if (options.json) {
-    JsonObject json;
-    json.add("loss", result.loss)
-        .add("perplexity", perplexity)
-        .add("tokens", result.tokens)
-        .add("device", result.device);
+    JsonValue json = {{"loss", result.loss},
+                      {"perplexity", perplexity},
+                      {"tokens", result.tokens},
+                      {"device", result.device}};
     if (result.int8) {
-      json.add("int8_weight_share", result.int8->weights)
-          .add("int8_activation_share", result.int8->activations);
+      json["int8_weight_share"] = result.int8->weights;
+      json["int8_activation_share"] = result.int8->activations;
     }
-    print_result(json.line() + "\n");
+    print_result(json_line(json) + "\n");
     return kDone;
   }
   print_result(fmt::format("loss {:.4f}, perplexity {:.2f}, over {} tokens, on {}\n", result.loss,

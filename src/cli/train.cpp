@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "api/api.h"
-#include "base/json.h"
+#include "base/json_writer.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/dashboard.h"
@@ -27,7 +27,7 @@ struct Options : api::TrainOptions {
   bool json = false;
 };
 
-void show_start(Console& console, const Options& options, const api::TrainStart& start) {
+void show_start(Console& console, const api::TrainStart& start) {
   const auto millions = [](int64_t count) {
     return fmt::format("{:.4g}M", static_cast<double>(count) / 1e6);
   };
@@ -35,10 +35,10 @@ void show_start(Console& console, const Options& options, const api::TrainStart&
       start.frozen_parameters > 0
           ? fmt::format(" in adapters and {} frozen", millions(start.frozen_parameters))
           : "";
-  console.print(fmt::format("{}: {} parameters{}, --lr {}, on {}", options.model,
+  console.print(fmt::format("{}: {} parameters{}, --lr {}, on {}", start.model,
                             millions(start.parameters), frozen, start.learning_rate, start.device));
   console.print(fmt::format("{}: {} tokens to train on, {} to validate on, up to {} a step",
-                            options.data.string(), start.train_tokens, start.val_tokens,
+                            start.data, start.train_tokens, start.val_tokens,
                             start.tokens_per_step));
   if (start.steps_done > 0) console.print(fmt::format("resuming after step {}", start.steps_done));
 }
@@ -63,14 +63,12 @@ void show_step(Console& console, const api::TrainStart& start, const train::Step
 std::string summary(const Options& options, const api::TrainResult& result) {
   const train::Progress& progress = result.progress;
   if (options.json) {
-    return JsonObject()
-        .add("steps", progress.step)
-        .add("loss", progress.loss)
-        .add("val_loss", progress.val_loss)
-        .add("device", result.device)
-        .add("interrupted", result.stopped)
-        .add("out", options.out.string())
-        .line();
+    return json_line({{"steps", progress.step},
+                      {"loss", progress.loss},
+                      {"val_loss", progress.val_loss},
+                      {"device", result.device},
+                      {"interrupted", result.stopped},
+                      {"out", options.out.string()}});
   }
   std::string text = fmt::format("saved {} at step {}", options.out.string(), progress.step);
   if (progress.loss) text += fmt::format(": loss {:.4f}", *progress.loss);
@@ -109,7 +107,7 @@ ExitStatus run(const Options& options) {
   hooks.on_start = [&](const api::TrainStart& now) {
     defer_signals();
     start = now;
-    show_start(console, options, start);
+    show_start(console, start);
   };
   hooks.on_folder_ready = [&] {
     if (options.plain || !is_capable_terminal(STDERR_FILENO)) return;
@@ -120,7 +118,7 @@ ExitStatus run(const Options& options) {
   };
   const api::TrainResult result = api::train_model(options, hooks, ranks);
   dashboard.reset();
-  if (result.stopped) console.print("interrupted; to go on, give the same flags and --resume");
+  if (result.stopped) console.print("interrupted; to go on, give the same command with --resume");
   print_result(summary(options, result) + "\n");
   return result.stopped ? kInterrupted : kDone;
 }

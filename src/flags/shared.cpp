@@ -54,11 +54,13 @@ void add_tokenizer(Command& command, std::string& tokenizer) {
 }
 
 void add_data(Command& command, std::filesystem::path& data, api::DataOptions& reading) {
-  command.path("--data", data, "A text file, JSONL, a folder of either, or a token file (.bin)")
+  command
+      .path("--data", data,
+            "Text, rows (JSONL, JSON or CSV), a token file (.bin), or a folder of them")
       .required();
   add_row_flags(command, reading);
   command.text("--separator", reading.separator,
-               "What parts the documents of plain text, such as '<|endoftext|>'");
+               "What parts the documents of plain text (default: '<|endoftext|>')");
 }
 
 void add_row_flags(Command& command, api::DataOptions& reading) {
@@ -73,7 +75,7 @@ void add_row_flags(Command& command, api::DataOptions& reading) {
 
 void add_seq_len(Command& command, std::optional<int64_t>& seq_len) {
   command.integer("--seq-len,--max-seq-length", seq_len, {1, kMaxSequence},
-                  "Tokens in a row (default: 256, or the model's limit if that is lower)");
+                  "Tokens in a row (default: 256, or for rows of data enough to cut none)");
 }
 
 void add_plan(Command& command, compiler::Plan& plan) {

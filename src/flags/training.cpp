@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "base/json.h"
 #include "flags/shared.h"
 
 namespace propane::flags {
@@ -13,7 +12,8 @@ constexpr int64_t kMaxSteps = 1'000'000'000'000;
 void add_length_flags(Command& command, api::TrainOptions& options) {
   command
       .integer("--steps,--iters", options.steps, {1, kMaxSteps}, "Optimizer steps in the whole run")
-      .default_text = to_json(api::kDefaultSteps);
+      .default_text = fmt::format("{}, or {} epochs for a trained model", api::kDefaultSteps,
+                                  api::kFineTuningEpochs);
   command.number("--epochs", options.epochs, {1e-9, 1e9},
                  "Passes over the data, instead of --steps");
   command.integer("--batch-size", options.settings.batch_size, kBatchSizes,
@@ -48,14 +48,15 @@ void add_optimizer_flags(Command& command, api::TrainOptions& options) {
 void add_saving_flags(Command& command, api::TrainOptions& options) {
   train::Settings& settings = options.settings;
   command.number("--val-fraction", options.val_fraction, {0, 0.99},
-                 "Share of the data, at its end, to validate on; 0 for none");
+                 "Share of the rows, or of the end of a text, to validate on; 0 for none");
   command.integer("--val-tokens", settings.val_tokens, {.low = 0},
                   "The most that one validation reads; 0 for all");
   command.integer("--eval-every", settings.eval_every, {.low = 0},
                   "Steps between validations; 0 for the last step only");
   command.integer("--save-every", settings.save_every, {.low = 0},
                   "Steps between saves; 0 for the last step only");
-  command.toggle("--resume", options.resume, "Continue the run in --out, if there is one");
+  command.toggle("--resume", options.resume,
+                 "Continue the run in --out, if there is one, with the flags that it had");
   command.toggle("--overwrite", options.overwrite, "Replace the run in --out");
 }
 
@@ -67,11 +68,35 @@ void add_sample_flags(Command& command, api::TrainOptions& options) {
   command.number("--sample-temperature", options.sample.temperature, {.low = 0}, "0 is greedy");
 }
 
+void set_train_flag(api::TrainOptions& options, const std::string& name, const std::string& value) {
+  const api::TrainOptions before = options;  // Declaring a flag may set its default.
+  Command command;
+  add_train_flags(command, options);
+  options = before;
+  for (const Flag& flag : command.flags) {
+    if (names_of(flag).front() != "--" + name) continue;
+    if (!flag.value_name.empty() || value == "true") flag.set(value);
+  }
+}
+
+// Has each flag note its value, for a later --resume.
+void record_flags(Command& command, api::TrainOptions& options) {
+  options.set_flag = set_train_flag;
+  for (Flag& flag : command.flags) {
+    flag.set = [&options, name = names_of(flag).front().substr(2),
+                is_switch = flag.value_name.empty(), set = flag.set](const std::string& value) {
+      set(value);
+      options.given[name] = is_switch ? "true" : value;
+    };
+  }
+}
+
 }  // namespace
 
 void add_train_flags(Command& command, api::TrainOptions& options) {
   add_model(command, options.model);
   add_data(command, options.data, options.reading);
+  for (Flag& flag : command.flags) flag.is_required = false;  // A resumed run has them already.
   command.path("--out", options.out, "Folder for the model, checkpoints and metrics").required();
   add_tokenizer(command, options.tokenizer);
   add_length_flags(command, options);
@@ -84,6 +109,7 @@ void add_train_flags(Command& command, api::TrainOptions& options) {
   add_sample_flags(command, options);
   add_device(command, options.device);
   add_seed(command, options.settings.seed);
+  record_flags(command, options);
 }
 
 void add_eval_flags(Command& command, api::EvalOptions& options) {

@@ -24,6 +24,7 @@ class WeightFile {
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] Bytes bytes() const { return file_.bytes(); }
   [[nodiscard]] std::string_view text() const { return file_.text(); }
+  [[nodiscard]] bool has_changed() const { return file_.has_changed(); }
   // Gives back the pages around a part of bytes(). It can still be read.
   void release(Bytes part) const;
   // Hands `use` a part of bytes() in order, and releases each piece after it.

@@ -1,12 +1,11 @@
-// What `--data` names, as token ids.
+// Plain text and token files, as one run of token ids.
 #pragma once
 
-#include <filesystem>
-#include <functional>
-#include <optional>
 #include <string>
+#include <string_view>
 
 #include "base/notice.h"
+#include "text/data_files.h"
 #include "text/tokenizer.h"
 #include "text/tokens.h"
 
@@ -17,20 +16,12 @@ struct Part {
   Tokens tokens;
 };
 
-struct Corpus {
-  Part train;
-  std::optional<Part> validation;
-};
+// Encodes the files one after another, each starting on a new line. Throws Error.
+Part read_texts(const std::string& source, const Paths& files, const Tokenizer& tokenizer,
+                const Notify& notify = ignore_notice);
 
-// Reads a text file, a token file, a folder of text files, or a folder that brings its own split.
-// `tokenizer` is called only for text. Throws Error, also for an id outside the vocabulary.
-Corpus read_corpus(const std::filesystem::path& path,
-                   const std::function<const Tokenizer&()>& tokenizer, int64_t vocab_size,
-                   const Notify& notify = ignore_notice);
-
-// Holds out the last `fraction` of a corpus that has no split of its own. 0 holds out nothing, and
-// drops such a split.
-Corpus split(Corpus corpus, double fraction);
+// Whether `part` stands anywhere in that text.
+bool texts_contain(const Paths& files, std::string_view part);
 
 // Throws Error unless each id is below `vocab_size`.
 void check_vocabulary(const Part& part, int64_t vocab_size);

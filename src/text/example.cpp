@@ -1,147 +1,195 @@
 #include "text/example.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "base/error.h"
 #include "base/json.h"
+#include "text/messages.h"
+#include "text/records.h"
+#include "text/version1.h"
 
 namespace propane::text {
 namespace {
 
+using jinja::Span;
 using jinja::Value;
-using Holds = Value::Kind;
+using Kind = Row::Kind;
 
-const Value& require_kind(const Value& value, Holds kind, const std::string& name,
-                          const char* wanted) {
-  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): no caller keeps it past a statement.
-  if (value.is(kind)) return value;
-  throw Error("{} is {}, and must be {}; mend or remove this row", name,
-              value.is(Holds::kUndefined) ? "missing" : value.kind_name(), wanted);
+std::string_view strip(std::string_view text) {
+  return jinja::strip_right(jinja::strip_left(text));
 }
 
-[[noreturn]] void refuse_fields(const Value& record) {
-  std::string names;
-  for (const auto& [name, value] : record.fields()) {
-    if (!value.is_null()) names += (names.empty() ? "" : ", ") + to_json(name);
-  }
-  throw Error(
-      "has {:.200}, and needs \"text\", or \"prompt\" and \"completion\", or \"messages\"; rename "
-      "the fields, or remove this row",
-      names.empty() ? "no field with a value" : names);
-}
-
-Value message_of(const char* role, const Value& content) {
-  return Value::dict({{"role", Value::string(role)}, {"content", content}});
-}
-
-// Templates drop a role that they do not know and content that is not a string, without a word.
-Value checked_message(const Value& message, size_t index, const ChatTemplate& chat_template) {
-  const std::string name = fmt::format("messages[{}]", index);
-  require_kind(message, Holds::kDict, name, "an object with a role and content");
-  const Value role = message.field("role");
-  if (!chat_template.knows_role(
-          require_kind(role, Holds::kString, name + ".role", "a string").text())) {
-    throw Error("{}.role is {:.100}; use system, user, assistant or tool", name, role.json());
-  }
-  const Value content = message.field("content");
-  std::string text;
-  if (content.is(Holds::kList)) {
-    for (const Value& part : content.items()) {
-      text += require_kind(part.field("text"), Holds::kString, "the text of a part of " + name,
-                           "a string")
-                  .text();
+// Templates drop a role that they do not know, without a word.
+void check_roles(Chat& chat, const ChatTemplate& chat_template) {
+  for (size_t i = 0; i < chat.messages.size(); ++i) {
+    const Value role = chat.messages[i].field("role");
+    if (chat_template.knows_role(role.text())) continue;
+    if (role.text() != "developer") {  // That is OpenAI's newer name for the system.
+      throw Error("messages[{}].role is {:.100}; use system, user, assistant or tool", i,
+                  role.json());
     }
-  } else if (!content.is_null() || !message.field("tool_calls").is_true()) {
-    text = require_kind(content, Holds::kString, name + ".content", "a string").text();
+    chat.messages[i] = with_field(chat.messages[i], "role", Value::string("system"));
   }
-  // Exports from tables fill in null for every field that some other message has.
-  Value::Fields fields = message.fields();
-  std::erase_if(fields, [](const auto& f) { return f.first == "content" || f.second.is_null(); });
-  fields.emplace_back("content", Value::string(std::move(text)));
-  return Value::dict(std::move(fields));
+}
+
+// Gives the chat with an object for each call's arguments that were a string of JSON, and adds
+// those strings to `spellings`.
+Chat with_parsed_arguments(Chat chat, std::vector<Value>& spellings) {
+  const auto parse = [&](const Value& function) {
+    const Value arguments = function.field("arguments");
+    if (!arguments.is(Value::Kind::kString)) return function;
+    const Value parsed = parse_embedded_json(arguments.text());
+    if (!parsed.is(Value::Kind::kDict)) return function;
+    spellings.push_back(arguments);
+    return with_field(function, "arguments", parsed);
+  };
+  for (Value& message : chat.messages) {
+    if (message.field("tool_calls").is_null()) continue;
+    Value::Items calls = message.field("tool_calls").items();
+    for (Value& call : calls) {
+      const Value function = call.field("function");
+      call = function.is_null() ? parse(call) : with_field(call, "function", parse(function));
+    }
+    message = with_field(message, "tool_calls", Value::list(std::move(calls)));
+  }
+  return chat;
+}
+
+// OpenAI's files hold a call's arguments as a string. A few templates copy such a string, but most
+// expect an object, and would fail on it or put it in quotes.
+jinja::Rendering render_with_calls(Chat& chat, const ChatTemplate& chat_template) {
+  std::vector<Value> spellings;
+  Chat parsed = with_parsed_arguments(chat, spellings);
+  if (!spellings.empty()) {
+    try {
+      jinja::Rendering whole = chat_template.render(chat);
+      const auto has = [&](const std::string& text) {
+        return whole.text.find(text) != std::string::npos;
+      };
+      const auto is_copied = [&](const Value& each) {
+        return has(each.text()) && !has(each.json());
+      };
+      if (std::ranges::all_of(spellings, is_copied)) return whole;
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the template needs objects.
+    }
+    chat = std::move(parsed);
+  }
+  return chat_template.render(chat);
+}
+
+// This character is for private use, and so in no template.
+constexpr std::string_view kProbe = "\uE000";
+
+// What `write` puts after the probe, or nothing if the template takes no such chat.
+std::optional<std::string> text_after_probe(const std::function<std::string()>& write) {
+  try {
+    const std::string whole = write();
+    const size_t at = whole.rfind(kProbe);
+    if (at == std::string::npos) return std::nullopt;
+    return std::string(strip(std::string_view(whole).substr(at + kProbe.size())));
+  } catch (const Error&) {
+    return std::nullopt;
+  }
 }
 
 }  // namespace
 
-Example ExampleMaker::make(const Value& record) const {
-  const Value prompt = record.field("prompt");
-  const Value completion = record.field("completion");
-  if (prompt.is(Holds::kList) && !completion.is_null()) {
-    Value::Items messages = prompt.items();
-    const size_t first_reply = messages.size();
-    require_kind(completion, Holds::kList, "\"completion\"", "a list, as the prompt is");
-    for (const Value& message : completion.items()) messages.push_back(message);
-    return from_chat(record, messages, first_reply);
-  }
-  if (!prompt.is_null() && !completion.is_null()) {
-    require_kind(prompt, Holds::kString, "\"prompt\"", "a string");
-    require_kind(completion, Holds::kString, "\"completion\"", "a string");
-    if (!chat_.source.empty()) {
-      return from_chat(record, {message_of("user", prompt), message_of("assistant", completion)},
-                       0);
-    }
-    Example example = from_text(prompt.text(), completion.text());
-    example.has_prompt = true;
-    return example;
-  }
-  if (const Value messages = record.field("messages"); !messages.is_null()) {
-    return from_chat(record, require_kind(messages, Holds::kList, "\"messages\"", "a list").items(),
-                     0);
-  }
-  const Value text = record.field("text");
-  if (text.is_null()) refuse_fields(record);
-  return from_text("", require_kind(text, Holds::kString, "\"text\"", "a string").text());
+std::optional<std::string> text_after_reply(const ChatTemplate& chat_template) {
+  const Chat chat{{make_message("user", "?"), make_message("assistant", std::string(kProbe))}};
+  return text_after_probe([&] { return chat_template.render(chat).text; });
 }
 
-Example ExampleMaker::from_text(const std::string& prompt, const std::string& completion) const {
+Example ExampleMaker::make(const Value& record) const {
+  Row row = options_.as_version1 ? version1::read_row(record) : read_row(record);
+  const bool goes_on =
+      row.kind == Kind::kDocument || (row.kind == Kind::kTokens && row.is_learned.empty());
+  Example example = row.kind == Kind::kTokens ? from_tokens(std::move(row))
+                    : row.kind == Kind::kChat ? from_chat(std::move(row))
+                    : row.kind == Kind::kPair ? from_pair(std::move(row))
+                                              : from_text(row.kind, row.prompt, row.completion);
+  if (!example.ids.empty()) example.is_target[0] = false;
+  example.goes_on = goes_on;
+  return example;
+}
+
+Example ExampleMaker::from_tokens(Row row) const {
+  if (row.is_learned.empty() && options_.mask_prompt) {
+    throw Error("has no \"labels\" to tell its prompt from its reply; leave out --mask-prompt");
+  }
+  row.is_learned.resize(row.ids.size(), true);
+  return {Kind::kTokens, "", std::move(row.ids), std::move(row.is_learned)};
+}
+
+Example ExampleMaker::from_text(Kind kind, const std::string& prompt,
+                                const std::string& completion) const {
   const size_t size = prompt.size() + completion.size();
-  if (size == 0) return {};
-  Example example = encode(prompt + completion, {{prompt.size(), size}});
+  if (size == 0) return {kind};
+  const bool masks = options_.mask_prompt;
+  Example example = encode(kind, prompt + completion, {{masks ? prompt.size() : 0, size}});
   std::vector<int32_t>& ids = example.ids;
   const Frame frame = tokenizer_.frame();
-  if (std::mismatch(frame.before.begin(), frame.before.end(), ids.begin(), ids.end()).first !=
-      frame.before.end()) {
+  if (std::ranges::mismatch(frame.before, ids).in1 != frame.before.end()) {
     ids.insert(ids.begin(), frame.before.begin(), frame.before.end());
-    example.is_target.insert(example.is_target.begin(), frame.before.size(), !mask_prompt_);
+    example.is_target.insert(example.is_target.begin(), frame.before.size(), !masks);
   }
   ids.insert(ids.end(), frame.after.begin(), frame.after.end());
-  if (eos_ && (ids.empty() || ids.back() != *eos_)) ids.push_back(*eos_);
+  if (options_.eos && (ids.empty() || ids.back() != *options_.eos)) ids.push_back(*options_.eos);
   example.is_target.resize(ids.size(), true);
-  if (!ids.empty()) example.is_target[0] = false;
   return example;
 }
 
-Example ExampleMaker::from_chat(const Value& record, const Value::Items& messages,
-                                size_t first_reply) const {
-  if (messages.empty()) return {.has_prompt = true};
-  const ChatTemplate& writer = chat_template();
-  Chat chat;
-  for (const Value& message : messages) {
-    chat.messages.push_back(checked_message(message, chat.messages.size(), writer));
+Example ExampleMaker::from_pair(Row row) const {
+  if (options_.chat.source.empty()) {
+    return from_text(Kind::kText, row.prompt + row.joint, row.completion);
   }
-  if (const Value more = record.field("chat_template_kwargs"); !more.is_null()) {
-    chat.variables =
-        require_kind(more, Holds::kDict, "\"chat_template_kwargs\"", "an object").fields();
+  // A pair may be in the template's form already. trl takes every pair as it is.
+  const std::string& before = writer().before_reply;
+  const std::string& after = writer().after_reply;
+  const std::string first_mark = before.substr(0, before.find('\n'));
+  if (options_.as_version1 || first_mark.find_first_of("<[") == std::string::npos ||
+      row.prompt.find(first_mark) == std::string::npos) {
+    return from_chat(std::move(row));
   }
-  if (const Value tools = record.field("tools"); !tools.is_null()) {
-    chat.variables.emplace_back("tools", require_kind(tools, Holds::kList, "\"tools\"", "a list"));
+  if (!strip(row.prompt).ends_with(before)) {
+    throw Error(
+        "has the chat template's {} in its prompt, and would get the template twice; to take the "
+        "rows as they are written, give --chat-template none",
+        to_json(first_mark));
   }
-  jinja::Rendering whole = writer.render(chat);
-  std::vector<jinja::Span> replies;
-  if (mask_prompt_) replies = writer.find_replies(chat, whole, first_reply);
-  Example example = encode(std::move(whole.text), replies);
-  if (!example.ids.empty()) example.is_target[0] = false;
-  example.has_prompt = true;
-  return example;
+  const std::string whole =
+      row.prompt + row.completion + (strip(row.completion).ends_with(after) ? "" : after);
+  return encode(Kind::kChat, whole, {{options_.mask_prompt ? row.prompt.size() : 0, whole.size()}});
+}
+
+Example ExampleMaker::from_chat(Row row) const {
+  Chat& chat = row.chat;
+  if (chat.messages.empty()) return {Kind::kChat};
+  const ChatTemplate& chat_template = writer().chat_template;
+  check_roles(chat, chat_template);
+  jinja::Rendering whole =
+      options_.as_version1 ? chat_template.render(chat) : render_with_calls(chat, chat_template);
+  if (!options_.as_version1) chat_template.check_nothing_dropped(chat, whole);
+  std::vector<Span> targets;
+  // A row that weighs its messages has said what is to be learned, with or without the flag.
+  if (options_.mask_prompt || !row.is_learned.empty()) {
+    row.is_learned.resize(chat.messages.size(), true);
+    for (const auto& [message, span] : chat_template.find_replies(chat, whole)) {
+      if (message >= row.first_reply && row.is_learned[message]) targets.push_back(span);
+    }
+  } else {
+    targets = {{0, whole.text.size()}};
+  }
+  return encode(Kind::kChat, std::move(whole.text), targets);
 }
 
 // The text is tokenized whole, as the model will meet it. A token that has any part in a span
 // counts.
-Example ExampleMaker::encode(std::string text, const std::vector<jinja::Span>& targets) const {
+Example ExampleMaker::encode(Kind kind, std::string text, const std::vector<Span>& targets) const {
   Encoding encoding = tokenizer_.encode_with_offsets(text);
   const std::vector<size_t>& starts = encoding.offsets;
-  std::vector<bool> is_target(starts.size(), !mask_prompt_);
-  for (const jinja::Span& span : targets) {
+  std::vector<bool> is_target(starts.size());
+  for (const Span& span : targets) {
     if (span.begin == span.end) continue;
     auto first = std::upper_bound(starts.begin(), starts.end(), span.begin);
     // Several tokens may share a character.
@@ -149,18 +197,25 @@ Example ExampleMaker::encode(std::string text, const std::vector<jinja::Span>& t
     const auto last = std::lower_bound(first, starts.end(), span.end);
     std::fill_n(is_target.begin() + (first - starts.begin()), last - first, true);
   }
-  return {std::move(text), std::move(encoding.ids), std::move(is_target)};
+  return {kind, std::move(text), std::move(encoding.ids), std::move(is_target)};
 }
 
-const ChatTemplate& ExampleMaker::chat_template() const {
-  if (chat_.source.empty()) {
+const ExampleMaker::Writer& ExampleMaker::writer() const {
+  if (options_.chat.source.empty()) {
     throw Error(
         "is a chat, and the tokenizer has no chat template; use the model's Instruct version, give "
         "one with --chat-template FILE, or write rows of \"prompt\" and \"completion\"");
   }
   const std::scoped_lock lock(mutex_);
-  if (!template_) template_.emplace(chat_);
-  return *template_;
+  if (!writer_) {
+    ChatTemplate chat_template(options_.chat);
+    const Chat request{{make_message("user", std::string(kProbe))}};
+    std::string before =
+        text_after_probe([&] { return chat_template.prompt(request); }).value_or("");
+    std::string after = text_after_reply(chat_template).value_or("");
+    writer_.emplace(Writer{std::move(chat_template), std::move(before), std::move(after)});
+  }
+  return *writer_;
 }
 
 }  // namespace propane::text

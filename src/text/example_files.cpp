@@ -3,50 +3,70 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <atomic>
 #include <exception>
 
 #include "base/error.h"
+#include "base/json_writer.h"
 #include "base/parallel.h"
 #include "text/records.h"
 
 namespace propane::text {
 namespace {
 
-namespace fs = std::filesystem;
+constexpr size_t kRowsAtOnce = 1024;
+constexpr size_t kBytesAtOnce = 1 << 24;
 
-constexpr int64_t kRowsAtOnce = 1024;
-
-Paths first_named(const fs::path& folder, std::initializer_list<std::string> stems) {
-  for (const std::string& stem : stems) {
-    for (const char* extension : {".jsonl", ".ndjson", ".json"}) {
-      if (exists(folder / (stem + extension))) return {folder / (stem + extension)};
-    }
-  }
-  return {};
-}
-
-struct MadeRow {
+struct PendingRow {
+  int64_t line = 0;
+  jinja::Value record;
   Example example;
   uint64_t checksum = 0;
   std::exception_ptr failure;
 };
 
-std::vector<MadeRow> make_rows(const Records& records, int64_t first, const ExampleMaker& maker) {
-  std::vector<MadeRow> rows(std::min(kRowsAtOnce, records.size() - first));
+// Rows after one that has failed are left undone, since each may fail as slowly.
+void make_examples(std::vector<PendingRow>& rows, const ExampleMaker& maker) {
+  std::atomic<int64_t> failed_at = std::ssize(rows);
   parallel_for(std::ssize(rows), 16, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
+    for (int64_t i = begin; i < end && i < failed_at; ++i) {
       try {
-        const jinja::Value record = records.parse(first + i);
-        rows[i].example = maker.make(record);
-        const std::string spelling = record.json();
+        rows[i].example = maker.make(rows[i].record);
+        const std::string spelling = escape_controls(rows[i].record.json());
         rows[i].checksum = XXH3_64bits(spelling.data(), spelling.size());
       } catch (...) {
         rows[i].failure = std::current_exception();
-        return;
+        failed_at = i;
       }
     }
   });
-  return rows;
+}
+
+// Calls visit(row) for each row of `file` in order, having made their examples on all cores.
+template <class Visit>
+void for_each_row(const std::filesystem::path& file, const ExampleMaker& maker,
+                  const Visit& visit) {
+  std::vector<PendingRow> rows;
+  size_t bytes = 0;
+  const auto flush = [&] {
+    make_examples(rows, maker);
+    for (PendingRow& row : rows) {
+      try {
+        if (row.failure) std::rethrow_exception(row.failure);
+        visit(row);
+      } catch (const Error& error) {
+        throw Error("{}:{}: {}", file.string(), row.line, error.what());
+      }
+    }
+    rows.clear();
+    bytes = 0;
+  };
+  read_records(file, [&](int64_t line, jinja::Value record) {
+    bytes += record.bytes();
+    rows.push_back({line, std::move(record)});
+    if (rows.size() == kRowsAtOnce || bytes >= kBytesAtOnce) flush();
+  });
+  flush();
 }
 
 // Rows of one file that share a fate.
@@ -59,81 +79,54 @@ struct Tally {
   }
 };
 
-void read_file(const fs::path& file, const ExampleMaker& maker, std::optional<int64_t> seq,
-               const Notify& notify, const std::function<void(int64_t, const Example&)>& visit,
-               ExampleCounts& counts) {
-  const Records records(file);
-  if (records.size() == 0) throw Error("{}: has no rows; give some data", file.string());
-  Tally cut;
-  Tally idle;
-  int64_t longest = 0;
-  for (int64_t index = 0; index < records.size();) {
-    for (MadeRow& row : make_rows(records, index, maker)) {
-      const int64_t line = records.line(index++);
-      try {
-        if (row.failure) std::rethrow_exception(row.failure);
-      } catch (const Error& error) {
-        throw Error("{}:{}: {}", file.string(), line, error.what());
-      }
-      Example& example = row.example;
-      longest = std::max<int64_t>(longest, std::ssize(example.ids) - 1);
-      if (seq && std::ssize(example.ids) > *seq + 1) {
-        cut.add(line);
-        example.ids.resize(*seq + 1);
-        example.is_target.resize(*seq + 1);
-      }
-      if (!has_target(example)) idle.add(line);
-      counts.with_prompt += example.has_prompt ? 1 : 0;
-      counts.checksum = XXH3_64bits_withSeed(&row.checksum, sizeof row.checksum, counts.checksum);
-      visit(line, example);
-    }
-  }
-  counts.rows += records.size();
-  counts.cut += cut.count;
-  counts.without_target += idle.count;
-  if (cut.count > 0) {
-    notify(fmt::format(
-        "{}: {} of {} rows are cut at --seq-len {}, the first on line {}; the longest needs {}",
-        file.string(), cut.count, records.size(), *seq, cut.first_line, longest));
-  }
-  if (idle.count > 0) {
-    notify(fmt::format("{}: {} of {} rows have no target and are left out, the first on line {}",
-                       file.string(), idle.count, records.size(), idle.first_line));
-  }
-}
-
 }  // namespace
-
-std::optional<ExampleFiles> find_example_files(const fs::path& path) {
-  if (!is_directory(path)) {
-    if (exists(path) && is_json_file(path)) return ExampleFiles{{path}};
-    return std::nullopt;
-  }
-  if (exists(path / "train.bin")) return std::nullopt;  // Made from what lies beside it.
-  ExampleFiles files{first_named(path, {"train"})};
-  if (!files.train.empty()) {
-    files.validation = first_named(path, {"valid", "val", "validation"});
-    return files;
-  }
-  for (const fs::directory_entry& entry : fs::directory_iterator(path)) {
-    if (entry.path().filename().string().starts_with('.')) continue;
-    if (!is_json_file(entry.path())) return std::nullopt;
-    files.train.push_back(entry.path());
-  }
-  std::sort(files.train.begin(), files.train.end());
-  return files.train.empty() ? std::nullopt : std::optional(files);
-}
 
 bool has_target(const Example& example) {
   return std::find(example.is_target.begin(), example.is_target.end(), true) !=
          example.is_target.end();
 }
 
-ExampleCounts read_examples(const Paths& files, const ExampleMaker& maker,
-                            std::optional<int64_t> seq, const Notify& notify,
-                            const std::function<void(int64_t, const Example&)>& visit) {
+ExampleCounts read_examples(const Paths& files, const ExampleMaker& maker, LengthLimit limit,
+                            const Notify& notify,
+                            const std::function<void(int64_t, Example&)>& visit) {
   ExampleCounts counts;
-  for (const fs::path& file : files) read_file(file, maker, seq, notify, visit, counts);
+  for (const std::filesystem::path& file : files) {
+    Tally all, cut, idle;
+    int64_t longest = 0;
+    for_each_row(file, maker, [&](PendingRow& row) {
+      Example& example = row.example;
+      const int64_t inputs = std::ssize(example.ids) - 1;
+      if (inputs > limit.inputs && (!example.goes_on || maker.options().as_version1)) {
+        if (!limit.cuts) {
+          throw Error(
+              "has {} tokens, more than the model's limit of {}; shorten or remove this row, or "
+              "give --seq-len to cut every longer row",
+              inputs, limit.inputs);
+        }
+        cut.add(row.line);
+        longest = std::max(longest, inputs);
+        example.ids.resize(limit.inputs + 1);
+        example.is_target.resize(limit.inputs + 1);
+      }
+      if (!has_target(example)) idle.add(row.line);
+      all.add(row.line);
+      counts.kinds.insert(example.kind);
+      counts.checksum = XXH3_64bits_withSeed(&row.checksum, sizeof row.checksum, counts.checksum);
+      visit(row.line, example);
+    });
+    if (all.count == 0) throw Error("{}: has no rows; give some data", file.string());
+    counts.rows += all.count;
+    counts.cut += cut.count;
+    if (cut.count > 0) {
+      notify(fmt::format(
+          "{}: {} of {} rows are cut at --seq-len {}, the first on line {}; the longest needs {}",
+          file.string(), cut.count, all.count, limit.inputs, cut.first_line, longest));
+    }
+    if (idle.count > 0) {
+      notify(fmt::format("{}: {} of {} rows have no target and are left out, the first on line {}",
+                         file.string(), idle.count, all.count, idle.first_line));
+    }
+  }
   return counts;
 }
 

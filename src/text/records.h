@@ -1,35 +1,25 @@
-// The objects of a JSONL file, or of a file that is one JSON array.
+// The records of a file of rows: JSON Lines, a JSON array, or a table such as CSV.
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
-#include <vector>
+#include <string_view>
 
 #include "text/jinja/value.h"
 
 namespace propane::text {
 
-bool is_json_file(const std::filesystem::path& path);
+// Gets the line on which a record starts, and an object with its fields in the file's order.
+using RecordSink = std::function<void(int64_t, jinja::Value)>;
 
-class Records {
- public:
-  // Finds where each record lies. Throws Error, with the line.
-  explicit Records(const std::filesystem::path& path);
+// Whether a text opens as a JSON object does, or as an array of them.
+bool starts_as_json(std::string_view text);
 
-  [[nodiscard]] int64_t size() const { return std::ssize(places_); }
-  [[nodiscard]] int64_t line(int64_t index) const { return places_[index].line; }
-  // Keeps the order of fields, which templates print. Throws Error, with no file or line.
-  [[nodiscard]] jinja::Value parse(int64_t index) const;
+// Throws Error, with the file and the line.
+void read_records(const std::filesystem::path& path, const RecordSink& sink);
 
- private:
-  struct Place {
-    size_t begin;
-    size_t end;
-    int64_t line;
-  };
-
-  std::string text_;
-  std::vector<Place> places_;
-};
+// Parses JSON that a field holds as a string. Gives an undefined value if it is not valid.
+jinja::Value parse_embedded_json(std::string_view text);
 
 }  // namespace propane::text

@@ -21,19 +21,19 @@ constexpr std::array kHeaderKinds = {HeaderKind{20240520, 1, 2}, HeaderKind{2024
 
 constexpr const char* kBareRemedy = "write the ids with `ids.astype('<u2').tofile(path)`";
 
-// Small ids of 32 or 64 bits would read as valid uint16, with zeros in between.
-bool looks_wider(const Tokens& tokens) {
+// Ids of twice the width would pass for valid ones, with their small upper halves in between.
+bool looks_wider(const Tokens& tokens, int64_t largest_upper_half) {
   std::vector<int32_t> start(std::min<int64_t>(tokens.size(), 4096));
   tokens.copy(0, start);
   for (size_t i = 1; i < start.size(); i += 2) {
-    if (start[i] != 0) return false;
+    if (start[i] > largest_upper_half) return false;
   }
-  return start.size() >= 64 && *std::max_element(start.begin(), start.end()) > 1;
+  return start.size() >= 64 && std::ranges::max(start) > largest_upper_half + 1;
 }
 
 }  // namespace
 
-Tokens read_token_file(const std::filesystem::path& path) {
+Tokens read_token_file(const std::filesystem::path& path, int64_t vocab_size) {
   const auto file = std::make_shared<const MappedFile>(path);
   const Bytes bytes = file->bytes();
   const std::string source = path.string();
@@ -65,9 +65,14 @@ Tokens read_token_file(const std::filesystem::path& path) {
                 bytes.size(), kBareRemedy);
   }
   Tokens tokens(file, bytes, sizeof(uint16_t));
-  if (looks_wider(tokens)) {
-    throw Error("{}: every other uint16 is zero, so its ids are 32 or 64 bits wide; {}", source,
-                kBareRemedy);
+  const int64_t upper_half = (vocab_size - 1) >> 16;
+  if (upper_half > 0 && bytes.size() % 4 == 0 && looks_wider(tokens, upper_half)) {
+    tokens = {file, bytes, sizeof(uint32_t)};
+  }
+  if (looks_wider(tokens, 0)) {
+    throw Error(
+        "{}: every other id is zero, so its ids are 32 or 64 bits wide; {}", source,
+        upper_half > 0 ? "write the ids with `ids.astype('<u4').tofile(path)`" : kBareRemedy);
   }
   return tokens;
 }

@@ -8,6 +8,7 @@
 namespace propane::text {
 
 // Maps the file. Throws Error if it is empty, cut, or something else.
-Tokens read_token_file(const std::filesystem::path& path);
+// Bare ids may be uint32 if the vocabulary needs that.
+Tokens read_token_file(const std::filesystem::path& path, int64_t vocab_size);
 
 }  // namespace propane::text

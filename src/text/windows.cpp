@@ -35,39 +35,33 @@ Windows::Windows(Tokens tokens, int64_t seq)
   PROPANE_CHECK(tokens_.size() >= 2, "no window in {} tokens", tokens_.size());
 }
 
-Windows::Windows(Tokens tokens, RowTable table, int64_t seq)
+Windows::Windows(Tokens tokens, std::vector<bool> is_target, std::vector<Extent> examples,
+                 int64_t seq)
     : tokens_(std::move(tokens)),
       seq_(seq),
-      table_(std::make_shared<const RowTable>(std::move(table))),
-      count_(std::ssize(table_->starts) - 1) {}
+      is_target_(std::move(is_target)),
+      examples_(std::move(examples)),
+      count_(std::ssize(examples_)) {}
 
 int64_t Windows::token_count() const {
-  if (!table_) return tokens_.size();
-  return table_->starts[first_row_ + count_] - table_->starts[first_row_];
-}
-
-Windows Windows::slice(int64_t first, int64_t count) const {
-  PROPANE_CHECK(table_ && first >= 0 && count > 0 && first + count <= count_, "rows {} + {} of {}",
-                first, count, count_);
-  Windows part = *this;
-  part.first_row_ += first;
-  part.count_ = count;
-  return part;
+  int64_t count = examples_.empty() ? tokens_.size() : 0;
+  for (const Extent& example : examples_) count += example.size;
+  return count;
 }
 
 int64_t Windows::read(int64_t index, int64_t shift, std::span<int32_t> tokens,
                       std::span<int32_t> targets) const {
   int64_t length = std::min(seq_, tokens_.size() - 1);
   int64_t first = std::min(index * seq_ + shift, tokens_.size() - 1 - length);
-  if (table_) {
-    first = table_->starts[first_row_ + index];
-    length = table_->starts[first_row_ + index + 1] - first - 1;
+  if (!examples_.empty()) {
+    first = examples_[index].first;
+    length = examples_[index].size - 1;
     PROPANE_CHECK(length > 0 && length <= seq_, "an example of {} tokens", length + 1);
   }
   tokens_.copy(first, tokens.first(length));
   tokens_.copy(first + 1, targets.first(length));
-  for (int64_t i = 0; table_ && i < length; ++i) {
-    if (!table_->is_target[first + 1 + i]) targets[i] = kNoTarget;
+  for (int64_t i = 0; !examples_.empty() && i < length; ++i) {
+    if (!is_target_[first + 1 + i]) targets[i] = kNoTarget;
   }
   std::fill(tokens.begin() + length, tokens.end(), 0);
   std::fill(targets.begin() + length, targets.end(), kNoTarget);

@@ -1,7 +1,6 @@
 // Rows for a model, cut from a run of tokens: evenly, or where a table says.
 #pragma once
 
-#include <memory>
 #include <optional>
 #include <vector>
 
@@ -11,10 +10,10 @@ namespace propane::text {
 
 inline constexpr int32_t kNoTarget = -1;
 
-// Examples of uneven length, one after another.
-struct RowTable {
-  std::vector<int64_t> starts = {0};  // And the end of the last.
-  std::vector<bool> is_target;        // For each token.
+// Where one example lies among the tokens of all.
+struct Extent {
+  int64_t first = 0;
+  int64_t size = 0;
 };
 
 // Window i is tokens i * seq to i * seq + seq, inclusive; a last partial one is left out. Fewer
@@ -23,13 +22,16 @@ class Windows {
  public:
   Windows(Tokens tokens, int64_t seq);
   // Each example is a window, padded. None may have more than seq + 1 tokens, or fewer than two.
-  Windows(Tokens tokens, RowTable table, int64_t seq);
+  Windows(Tokens tokens, std::vector<bool> is_target, std::vector<Extent> examples, int64_t seq);
 
   [[nodiscard]] int64_t size() const { return count_; }
   [[nodiscard]] int64_t seq() const { return seq_; }
   [[nodiscard]] int64_t token_count() const;
-  // Of examples only.
-  [[nodiscard]] Windows slice(int64_t first, int64_t count) const;
+  // The index of number `i` among `count` windows that are evenly spread over all.
+  [[nodiscard]] int64_t spread(int64_t i, int64_t count) const {
+    const double stride = static_cast<double>(count_) / static_cast<double>(count);
+    return static_cast<int64_t>(static_cast<double>(i) * stride);
+  }
   // Fills one row of each, and returns how many of its tokens are not padding. `shift` moves the
   // window to the right, as far as the tokens go; an example stays where it is.
   int64_t read(int64_t index, int64_t shift, std::span<int32_t> tokens,
@@ -38,8 +40,8 @@ class Windows {
  private:
   Tokens tokens_;
   int64_t seq_;
-  std::shared_ptr<const RowTable> table_;  // Or null.
-  int64_t first_row_ = 0;
+  std::vector<bool> is_target_;
+  std::vector<Extent> examples_;  // Empty for even windows.
   int64_t count_;
 };
 

@@ -7,12 +7,13 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "train/checksum.h"
 
 namespace propane::train {
 
-void require_same(Ranks& ranks, const JsonObject& facts) {
-  const std::vector<std::string> texts = ranks.gather_text(facts.line());
+void require_same(Ranks& ranks, const JsonValue& facts) {
+  const std::vector<std::string> texts = ranks.gather_text(json_line(facts));
   const auto parse = [&](int rank) {
     return Json::parse(texts[rank], fmt::format("rank {}", rank), "run one propane on all ranks");
   };

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "base/json.h"
+#include "base/json_writer.h"
 #include "text/windows.h"
 #include "train/ranks.h"
 #include "train/state.h"
@@ -11,7 +11,7 @@
 namespace propane::train {
 
 // Throws Error on every rank, naming the fields, unless all have the same `facts`.
-void require_same(Ranks& ranks, const JsonObject& facts);
+void require_same(Ranks& ranks, const JsonValue& facts);
 
 // Of every window's tokens and targets.
 std::string fingerprint_windows(const text::Windows& windows);

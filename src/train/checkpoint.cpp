@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "base/atomic_file.h"
+#include "base/json.h"
 #include "base/mapped_file.h"
 #include "formats/safetensors.h"
 #include "model/config_json.h"
@@ -41,16 +42,15 @@ Json config_json(const model::Config& config) {
 }
 
 std::string print_header(const Recipe& recipe, const Progress& progress) {
-  JsonObject json;
-  json.add("step", progress.step).add("loss", progress.loss).add("val_loss", progress.val_loss);
+  JsonValue json = {
+      {"step", progress.step}, {"loss", progress.loss}, {"val_loss", progress.val_loss}};
   if (const auto& scale = progress.loss_scale) {
-    json.add("loss_scale",
-             JsonObject().add("value", double{scale->value}).add("calm_steps", scale->calm_steps));
+    json["loss_scale"] = {{"value", scale->value}, {"calm_steps", scale->calm_steps}};
   }
-  json.add_raw("config", config_json(recipe.config).dump())
-      .add("fixed", recipe.fixed)
-      .add("adjustable", recipe.adjustable);
-  std::string text = json.page();
+  json["config"] = JsonValue::parse(model::print_config(recipe.config));
+  json["fixed"] = recipe.fixed;
+  json["adjustable"] = recipe.adjustable;
+  std::string text = json_page(json);
   text.resize(round_up(std::ssize(text), 8), ' ');
   return text;
 }
@@ -81,8 +81,8 @@ std::vector<std::string> differences(const Json& saved, const Json& now, std::st
 
 void compare(const Json& header, const Recipe& recipe, const std::string& source,
              const Notify& notify) {
-  const auto flags = [&](const char* group, const JsonObject& now) {
-    return differences(header[group], Json::parse(now.line(), "the flags", kRemedy), "--");
+  const auto flags = [&](const char* group, const JsonValue& now) {
+    return differences(header[group], Json::parse(json_line(now), "the flags", kRemedy), "--");
   };
   std::vector<std::string> found = flags("fixed", recipe.fixed);
   if (found.empty()) {
@@ -135,6 +135,10 @@ void write_checkpoint(const std::filesystem::path& path, const Recipe& recipe, c
 void read_checkpoint(const std::filesystem::path& path, const Recipe& recipe, State& state,
                      const Notify& notify) {
   parse_checkpoint(MappedFile(path).bytes(), path.string(), recipe, state, notify);
+}
+
+std::string read_checkpoint_header(const std::filesystem::path& path) {
+  return std::string(unwrap(MappedFile(path).bytes(), path.string()).first);
 }
 
 void print_checkpoint(const Recipe& recipe, const State& state,

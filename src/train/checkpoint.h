@@ -6,7 +6,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
-#include "base/json.h"
+#include "base/json_writer.h"
 #include "base/notice.h"
 #include "model/config.h"
 #include "train/state.h"
@@ -18,8 +18,8 @@ inline constexpr uint32_t kCheckpointVersion = 1;
 // What a run was started with. The objects' keys are flags, less the dashes.
 struct Recipe {
   model::Config config;
-  JsonObject fixed;       // A run cannot be resumed with other values.
-  JsonObject adjustable;  // It can, with a notice.
+  JsonValue fixed = JsonValue::object();       // A run cannot be resumed with other values.
+  JsonValue adjustable = JsonValue::object();  // It can, with a notice.
 };
 
 // The file is not as it was written, so an older one should be tried.
@@ -35,7 +35,10 @@ void write_checkpoint(const std::filesystem::path& path, const Recipe& recipe, c
 void read_checkpoint(const std::filesystem::path& path, const Recipe& recipe, State& state,
                      const Notify& notify = ignore_notice);
 
-// The same two, with no file.
+// Gives the JSON of the header, having checked the whole file. Throws as read_checkpoint does.
+std::string read_checkpoint_header(const std::filesystem::path& path);
+
+// The first two, with no file.
 void print_checkpoint(const Recipe& recipe, const State& state,
                       const std::function<void(Bytes)>& write);
 void parse_checkpoint(Bytes file, const std::string& source, const Recipe& recipe, State& state,

@@ -37,12 +37,11 @@ runtime::Batch Rows::draw(const text::Windows& windows, std::optional<uint64_t> 
 std::optional<runtime::Loss> Rows::evaluate(runtime::Session& session, const text::Windows& windows,
                                             int64_t count, const ShouldStop& should_stop, int rank,
                                             int ranks) {
-  const double stride = static_cast<double>(windows.size()) / static_cast<double>(count);
   runtime::Loss loss;
   for (int64_t first = rank * capacity_; first < count; first += ranks * capacity_) {
     if (should_stop()) return std::nullopt;
     loss += session.evaluate(fill(windows, std::min(capacity_, count - first), [&](int64_t row) {
-      return text::Draw{static_cast<int64_t>(static_cast<double>(first + row) * stride), 0};
+      return text::Draw{windows.spread(first + row, count), 0};
     }));
   }
   return loss;

@@ -1,28 +1,21 @@
 #include "train/run_folder.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <charconv>
-#include <chrono>
-#include <thread>
 
 #include "base/atomic_file.h"
 #include "base/json_writer.h"
-#include "formats/adapter.h"
-#include "formats/hf_folder.h"
+#include "formats/folder_contents.h"
 
 namespace propane::train {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kAdapter = "adapter";
 constexpr std::string_view kCheckpoints = "checkpoint";
 constexpr std::string_view kStepPrefix = "step-";
+// While this file is there, the folder's model is still that of a run which is being overwritten.
+constexpr std::string_view kOldModelMark = "checkpoint/old-model";
 constexpr size_t kCheckpointsKept = 2;
 
 std::vector<fs::path> list(const fs::path& folder) {
@@ -32,60 +25,37 @@ std::vector<fs::path> list(const fs::path& folder) {
 
 }  // namespace
 
-// On the folder itself, and dropped by the system however the process ends: nothing can go stale.
-class RunFolder::Lock {
- public:
-  explicit Lock(const fs::path& folder) : fd_(open(folder.c_str(), O_RDONLY | O_CLOEXEC)) {
-    // A file system that has no locks should still be usable.
-    for (int tries = 0; fd_ >= 0 && flock(fd_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;) {
-      // It may be only an onlooker, which holds the lock for a moment in is_held().
-      std::this_thread::sleep_for(std::chrono::milliseconds(10));
-      if (++tries < 25) continue;
-      close(fd_);
-      throw Error("{}: another run is writing there; stop it, or choose another --out",
-                  folder.string());
-    }
-  }
-  ~Lock() {
-    if (fd_ >= 0) close(fd_);
-  }
-  Lock(const Lock&) = delete;
-  Lock& operator=(const Lock&) = delete;
-
- private:
-  int fd_;
-};
-
 RunFolder::RunFolder(fs::path path, Existing existing)
     : path_(std::move(path)), existing_(existing) {
   if (exists(path_)) claim();
 }
 
-RunFolder::~RunFolder() = default;
-
-std::vector<std::string_view> RunFolder::entry_names() {
-  std::vector<std::string_view> names = {kMetrics, kInfo, kCheckpoints, kAdapter};
-  names.insert(names.begin(), formats::hf_file_names().begin(), formats::hf_file_names().end());
+std::vector<std::string> RunFolder::model_names(const fs::path& folder) {
+  std::vector<std::string> names = formats::model_file_names(folder);
+  for (const std::string& name : formats::model_file_names(folder / kAdapter)) {
+    names.push_back(kAdapter / fs::path(name));
+  }
   return names;
 }
 
-std::optional<bool> RunFolder::is_held(const fs::path& folder) {
-  const int fd = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (fd < 0) return false;
-  const int cause = flock(fd, LOCK_SH | LOCK_NB) == 0 ? 0 : errno;
-  close(fd);
-  if (cause != 0 && cause != EWOULDBLOCK) return std::nullopt;
-  return cause == EWOULDBLOCK;
+std::vector<std::string> RunFolder::entry_names(const fs::path& folder) {
+  std::vector<std::string> names = model_names(folder);
+  for (const std::string_view name : {kMetrics, kInfo, kCheckpoints}) names.emplace_back(name);
+  return names;
+}
+
+bool RunFolder::holds_run(const fs::path& folder) {
+  return exists(folder / kInfo) || exists(folder / kCheckpoints);
 }
 
 void RunFolder::claim() {
   if (!is_directory(path_)) {
     throw Error("{}: is not a folder; choose another --out", path_.string());
   }
-  lock_ = std::make_unique<Lock>(path_);
+  lock_.emplace(path_);
   const auto holds = [&](const fs::path& name) { return exists(symlink_status(path_ / name)); };
   if (existing_ == Existing::kRefuse) {
-    for (const std::string_view name : entry_names()) {
+    for (const std::string& name : entry_names(path_)) {
       if (!holds(name)) continue;
       throw Error(
           "{}: already holds a run or a model ({}); add --resume to continue it or --overwrite to "
@@ -94,10 +64,8 @@ void RunFolder::claim() {
     }
   }
   // A run writes its checkpoint first, so such a model is not one that was cut short.
-  const std::span<const std::string_view> model_files = formats::hf_file_names();
-  if (existing_ == Existing::kResume && checkpoint_steps().empty() &&
-      (std::any_of(model_files.begin(), model_files.end(), holds) ||
-       holds(kAdapter / fs::path(formats::kAdapterWeightsFile)))) {
+  if (existing_ == Existing::kResume && checkpoint_steps().empty() && !holds_old_model() &&
+      std::ranges::any_of(model_names(path_), holds)) {
     throw Error(
         "{}: holds a model but no checkpoint to resume from; give it as --model with another "
         "--out, or use --overwrite to replace it",
@@ -105,13 +73,14 @@ void RunFolder::claim() {
   }
 }
 
-bool RunFolder::restore(const Recipe& recipe, State& state, const Notify& notify) const {
-  if (existing_ != Existing::kResume) return false;
+std::optional<std::string> RunFolder::find_checkpoint(const Notify& notify) {
+  if (existing_ != Existing::kResume) return std::nullopt;
   const std::vector<int64_t> steps = checkpoint_steps();
   for (const int64_t step : steps) {
     try {
-      read_checkpoint(checkpoint_path(step), recipe, state, notify);
-      return true;
+      std::string header = read_checkpoint_header(checkpoint_path(step));
+      found_ = checkpoint_path(step);
+      return header;
     } catch (const DamagedCheckpoint& damage) {
       if (step == steps.back()) {
         throw Error(
@@ -122,7 +91,12 @@ bool RunFolder::restore(const Recipe& recipe, State& state, const Notify& notify
       notify(fmt::format("{}; trying the checkpoint before it", damage.what()));
     }
   }
-  return false;
+  return std::nullopt;
+}
+
+bool RunFolder::restore(const Recipe& recipe, State& state, const Notify& notify) const {
+  if (!found_.empty()) read_checkpoint(found_, recipe, state, notify);
+  return !found_.empty();
 }
 
 void RunFolder::begin(int64_t step) {
@@ -131,34 +105,23 @@ void RunFolder::begin(int64_t step) {
     if (existing_ == Existing::kResume) existing_ = Existing::kRefuse;  // There was nothing then.
     claim();
   }
-  if (access(path_.c_str(), W_OK) != 0) {
-    throw Error("{}: cannot be written; choose another --out", path_.string());
-  }
+  const fs::path folder = path();
+  make_folder(folder / kCheckpoints);
   const bool replace = existing_ == Existing::kOverwrite;
-  const auto clear = [&](const fs::path& folder, std::span<const std::string_view> names) {
-    for (const std::string_view name : names) {
-      if (replace) remove(folder / name);
-      remove((folder / name).concat(".tmp"));
-    }
-  };
-  clear(path_, {&kInfo, 1});
-  clear(path_, formats::hf_file_names());
-  if (is_directory(adapter_path())) {
-    clear(adapter_path(), formats::kAdapterFiles);
-    rmdir(adapter_path().c_str());  // Only if that has left it empty.
-  }
+  if (replace) write_file(folder / kOldModelMark, "");
+  for (const std::string& name : entry_names(folder)) remove((folder / name).concat(".tmp"));
   for (const int64_t saved : checkpoint_steps()) {
     if (replace || saved > step) remove(checkpoint_path(saved));
   }
-  for (const fs::path& file : list(path_ / kCheckpoints)) {
+  for (const fs::path& file : list(folder / kCheckpoints)) {
     if (file.string().ends_with(".ckpt.tmp")) remove(file);
   }
-  metrics_.emplace(path_ / kMetrics, step);
-  make_folder(path_ / kCheckpoints);
+  if (replace) remove(folder / kInfo);
+  metrics_.emplace(folder / kMetrics, step);
 }
 
 void RunFolder::write_info(const RunInfo& info) const {
-  write_file(path_ / kInfo, json_page(info.as_json()));
+  write_file(path() / kInfo, json_page(info.as_json()));
 }
 
 void RunFolder::save_checkpoint(const Recipe& recipe, const State& state) {
@@ -168,15 +131,23 @@ void RunFolder::save_checkpoint(const Recipe& recipe, const State& state) {
   for (size_t i = kCheckpointsKept; i < steps.size(); ++i) remove(checkpoint_path(steps[i]));
 }
 
-fs::path RunFolder::adapter_path() const { return path_ / kAdapter; }
+bool RunFolder::holds_old_model() const { return exists(path() / kOldModelMark); }
+
+void RunFolder::forget_old_model() const {
+  std::error_code not_empty;
+  remove(path() / kAdapter, not_empty);
+  remove(path() / kOldModelMark);
+}
+
+fs::path RunFolder::path() const { return lock_ ? lock_->folder() : path_; }
 
 fs::path RunFolder::checkpoint_path(int64_t step) const {
-  return path_ / kCheckpoints / fmt::format("{}{:08}.ckpt", kStepPrefix, step);
+  return path() / kCheckpoints / fmt::format("{}{:08}.ckpt", kStepPrefix, step);
 }
 
 std::vector<int64_t> RunFolder::checkpoint_steps() const {
   std::vector<int64_t> steps;
-  for (const fs::path& file : list(path_ / kCheckpoints)) {
+  for (const fs::path& file : list(path() / kCheckpoints)) {
     const std::string name = file.filename().string();
     if (!name.starts_with(kStepPrefix)) continue;
     int64_t step = 0;

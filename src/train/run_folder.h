@@ -2,9 +2,9 @@
 #pragma once
 
 #include <filesystem>
-#include <memory>
 #include <optional>
 
+#include "base/folder_lock.h"
 #include "train/checkpoint.h"
 #include "train/metrics.h"
 #include "train/run_info.h"
@@ -20,39 +20,44 @@ class RunFolder {
  public:
   static constexpr std::string_view kMetrics = "metrics.jsonl";
   static constexpr std::string_view kInfo = "propane-run.json";
+  static constexpr std::string_view kAdapter = "adapter";
 
   // Throws Error if another process is writing there, or if `existing` forbids what it finds.
   RunFolder(std::filesystem::path path, Existing existing);
-  ~RunFolder();
 
-  // The names in the folder that a run may write or remove.
-  static std::vector<std::string_view> entry_names();
-  // Whether a run is writing there. Empty if the file system has no locks.
-  static std::optional<bool> is_held(const std::filesystem::path& folder);
+  // The files that make up a model in a run's folder, the weights first.
+  static std::vector<std::string> model_names(const std::filesystem::path& folder);
+  // Those, and the other names that a run may write or remove.
+  static std::vector<std::string> entry_names(const std::filesystem::path& folder);
+  static bool holds_run(const std::filesystem::path& folder);
 
-  // When resuming, loads the newest checkpoint that is whole. Returns false if there is none to
-  // load; throws Error if all are damaged.
+  // When resuming, gives the header of the newest checkpoint that is whole. Throws Error if all are
+  // damaged.
+  std::optional<std::string> find_checkpoint(const Notify& notify);
+  // Loads that checkpoint. Returns false if there was none.
   bool restore(const Recipe& recipe, State& state, const Notify& notify) const;
 
-  // Makes the folder, and clears it of whatever comes after `step`.
+  // Makes the folder, and clears it of whatever comes after `step`. The model of a run that is
+  // being overwritten stays, until the first save replaces it and calls forget_old_model().
   void begin(int64_t step);
+  [[nodiscard]] bool holds_old_model() const;
+  void forget_old_model() const;
   [[nodiscard]] MetricsLog& metrics() { return *metrics_; }
   void write_info(const RunInfo& info) const;
-  // Keeps the checkpoint before it, and no others. Call it before writing the model or the adapter.
+  // Keeps the checkpoint before it, and no others. Call it before the model takes its place.
   void save_checkpoint(const Recipe& recipe, const State& state);
-  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
-  [[nodiscard]] std::filesystem::path adapter_path() const;
+  // It follows the folder if that is renamed. Throws Error if it is deleted.
+  [[nodiscard]] std::filesystem::path path() const;
 
  private:
-  class Lock;
-
   void claim();
   [[nodiscard]] std::filesystem::path checkpoint_path(int64_t step) const;
   [[nodiscard]] std::vector<int64_t> checkpoint_steps() const;  // Newest first.
 
   std::filesystem::path path_;
   Existing existing_;
-  std::unique_ptr<Lock> lock_;
+  std::optional<FolderLock> lock_;
+  std::filesystem::path found_;
   std::optional<MetricsLog> metrics_;
 };
 

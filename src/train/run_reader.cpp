@@ -103,9 +103,9 @@ RunReader::RunReader(fs::path folder) : folder_(std::move(folder)) {
 // moment, so the lock is tried on both sides of the state.
 bool RunReader::poll() {
   view_.problems.clear();
-  const bool was_held = RunFolder::is_held(folder_).value_or(false);
+  const bool was_held = FolderLock::is_held(folder_).value_or(false);
   read_info();
-  const std::optional<bool> is_held = RunFolder::is_held(folder_);
+  const std::optional<bool> is_held = FolderLock::is_held(folder_);
   const bool at_end = read_log();
 
   RunState& state = view_.info.state;

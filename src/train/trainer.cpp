@@ -209,10 +209,7 @@ class Trainer {
   // False if it was stopped.
   bool validate() {
     const text::Windows& windows = *job_.validation;
-    int64_t count = windows.size();
-    if (settings_.val_tokens > 0) {
-      count = std::clamp<int64_t>(settings_.val_tokens / windows.seq(), 1, count);
-    }
+    const int64_t count = settings_.val_windows(windows);
     const auto shares = run_passes([&] {
       return ranks_.gather(rows_.evaluate(session_, windows, count, hooks_.should_stop,
                                           ranks_.rank(), ranks_.size()));
@@ -232,6 +229,7 @@ class Trainer {
     if (!model::all_finite(state_.weights.all())) diverge("a weight is", progress_.step);
     job_.save(state_);
     saved_ = progress_;
+    last_saved_step_ = progress_.step;
   }
 
   // Saves what it can after a device has failed, and says what that was.
@@ -247,11 +245,13 @@ class Trainer {
   }
 
   // Saves nothing: weights that led here would push a sound checkpoint out.
-  [[noreturn]] static void diverge(const char* subject, int64_t step) {
-    throw Error(
-        "step {}: {} not finite, so training has diverged, and this step is not saved; "
-        "lower --lr or add --warmup, with --resume to go on from the last save",
-        step, subject);
+  [[noreturn]] void diverge(const char* subject, int64_t step) const {
+    // No learning rate helps if it is the saved weights themselves that give this.
+    const bool can_resume = last_saved_step_ > 0 && last_saved_step_ < progress_.step;
+    throw Error("step {}: {} not finite, so training has diverged, and this step is not saved; {}",
+                step, subject,
+                can_resume ? "lower --lr or add --warmup, with --resume to go on from the last save"
+                           : "start again with --overwrite, and a smaller --lr or a --warmup");
   }
 
   const Job& job_;
@@ -266,6 +266,7 @@ class Trainer {
   Rows rows_;
   std::optional<GradientSum> sum_;
   std::optional<Progress> saved_;
+  int64_t last_saved_step_ = progress_.step;
   bool applying_ = false;
   Clock::time_point logged_ = Clock::now();
 };

@@ -1,6 +1,7 @@
 // The training loop.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <optional>
 
@@ -27,6 +28,12 @@ struct Settings {
   int64_t eval_every = 500;
   int64_t sample_every = 0;      // 0 for never.
   int64_t val_tokens = 1 << 18;  // The most that one validation reads; 0 for all.
+
+  // How many of those windows a validation reads.
+  [[nodiscard]] int64_t val_windows(const text::Windows& windows) const {
+    if (val_tokens == 0) return windows.size();
+    return std::clamp<int64_t>(val_tokens / windows.seq(), 1, windows.size());
+  }
 };
 
 struct Hooks {

@@ -1,94 +1,13 @@
 // The program from the outside: train, eval, generate and tokenize.
-#include <gtest/gtest.h>
-
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <cstring>
-#include <thread>
 
+#include "cli/training.h"
 #include "formats/safetensors.h"
-#include "model/config_json.h"
-#include "support/messages.h"
-#include "support/metrics.h"
-#include "support/program.h"
-#include "support/small_model.h"
 
 namespace propane::cli {
 namespace {
-
-using namespace std::chrono_literals;
-using test::mentions;
-using test::snapshot;
-
-class Training : public testing::Test {
- protected:
-  Training() {
-    std::string text;
-    for (int i = 0; i < 40; ++i) text += fmt::format("line {} of the story\n", i * i);
-    scratch_.write("story.txt", text);
-    scratch_.write("small.json", model::print_config(test::small_config()));
-  }
-
-  // Of two values of one flag, the last holds.
-  static std::string train(const std::string& flags) {
-    return "train --model small.json --data story.txt --device cpu --threads 1 --seq-len 16 "
-           "--batch-size 2 --lr 0.01 " +
-           flags;
-  }
-
-  test::Exit run(const std::string& arguments, int status = 0) {
-    test::Exit exit = test::Process(scratch_.path(), arguments).wait();
-    EXPECT_EQ(exit.status, status) << arguments << '\n' << exit.err;
-    return exit;
-  }
-
-  Json json(const std::string& arguments) {
-    return Json::parse(run(arguments + " --json").out, arguments, "");
-  }
-
-  void wait_for_log(test::Process& process, const char* out, uintmax_t bytes) {
-    const std::filesystem::path log = scratch_ / out / "metrics.jsonl";
-    while (process.running() && (!exists(log) || file_size(log) <= bytes)) {
-      std::this_thread::sleep_for(200us);
-    }
-  }
-
-  void expect_same_run(const char* a, const char* b) {
-    EXPECT_EQ(test::timeless_metrics(scratch_ / a), test::timeless_metrics(scratch_ / b));
-    auto files = snapshot(scratch_ / a);
-    auto others = snapshot(scratch_ / b);
-    for (const char* name : {"metrics.jsonl", "propane-run.json"}) files[name] = others[name];
-    EXPECT_EQ(files.size(), others.size());
-    for (const auto& [name, contents] : files) EXPECT_TRUE(contents == others[name]) << name;
-  }
-
-  void expect_kills_to_change_nothing(const std::string& more) {
-    // Saving this often puts many of the kills inside a save.
-    const std::string flags =
-        more + "--steps 80 --save-every 2 --eval-every 3 --accum 2 --resume --out ";
-    run(train(flags + "unbroken"));
-    const uintmax_t whole_log = file_size(scratch_ / "unbroken/metrics.jsonl");
-
-    constexpr int kRounds = 40;
-    int kills = 0;
-    for (int round = 0; round < kRounds; ++round) {
-      test::Process process(scratch_.path(), train(flags + "killed"));
-      // Every fourth is aimed at the start, where the folder is read and tidied.
-      if (round % 4 != 0) wait_for_log(process, "killed", whole_log * round / kRounds);
-      std::this_thread::sleep_for(round % 4 != 0 ? round * 997us % 3000us : round * 500us);
-      process.send(SIGKILL);
-      const test::Exit exit = process.wait();
-      ASSERT_TRUE(exit.status == -SIGKILL || exit.status == 0) << exit.err;
-      kills += exit.status == -SIGKILL ? 1 : 0;
-    }
-    EXPECT_GT(kills, 0);
-    run(train(flags + "killed"));
-    expect_same_run("killed", "unbroken");
-  }
-
-  test::Scratch scratch_;
-};
 
 TEST_F(Training, LearnsAndTheOtherCommandsReadTheResult) {
   const Json result = json(train("--out run --steps 200 --eval-every 150 --warmup 10"));
@@ -198,7 +117,11 @@ TEST_F(Training, BadInputExitsTwoAndChangesNothing) {
       {train("--out new --lora-alpha 16"), "add --lora-rank"},
       {train("--out new --lora-targets q_proj"), "add --lora-rank"},
       {train("--out new --lora-rank 2 --lora-targets ,"), "--lora-targets: is empty"},
-      {train("--out new --lora-rank 2 --lora-targets q_proj,c_attn"),
+      {train("--out new --lora-rank 2"), "has random weights, which LoRA would leave"},
+      {train("--out new --lora-rank 2 --model tiny"), "has random weights"},
+      {"train --model tiny --out new --resume", "--data: is required"},
+      {train("--out new --separator ---"), "story.txt has no '---'"},
+      {train("--out new --model old --lora-rank 2 --lora-targets q_proj,c_attn"),
        "'c_attn'; choose from q_proj, k_proj, v_proj, o_proj, gate_proj, up_proj, down_proj"},
       {train("--out new --lora-rank 2 --residual-scale 0.5"), "--lora-rank freezes"},
       {train("--out old --resume --lora-rank 2"), "--lora-rank was 0 and is now 2"},
@@ -239,17 +162,18 @@ TEST_F(Training, BadInputExitsTwoAndChangesNothing) {
   }
 }
 
-TEST_F(Training, SaysWhenTheLengthLooksLikeAnOversight) {
+TEST_F(Training, FineTuningTakesThreeEpochs) {
   EXPECT_TRUE(mentions(run(train("--out a --steps 2 --warmup 3")).err, "without reaching --lr"));
-  EXPECT_FALSE(mentions(run(train("--out b --steps 2 --warmup 2")).err, "note:"));
-  scratch_.write("five.txt", "abcdefghijk");  // Five windows.
-  const std::string tune = "--model a --data five.txt --seq-len 2 --val-fraction 0 ";
-  EXPECT_TRUE(mentions(run(train(tune + "--out c")).err, "reads the data 400 times"));
-  EXPECT_FALSE(mentions(run(train(tune + "--out d --epochs 20")).err, "note:"));
+  scratch_.write("five.txt", "abcdefghijk");  // Five windows, and two a step.
+  const std::string flags = "--data five.txt --seq-len 2 --val-fraction 0 ";
+  EXPECT_EQ(json(train(flags + "--model a --out b"))["steps"].integer(), 8);
+  EXPECT_EQ(json(train(flags + "--model a --lora-rank 1 --out c"))["steps"].integer(), 8);
+  EXPECT_EQ(json(train(flags + "--out d"))["steps"].integer(), 1000);
 }
 
 TEST_F(Training, AnAdapterGivenAsTheModelIsNamedAsOne) {
-  run(train("--out run --steps 1 --lora-rank 1"));
+  run(train("--out base --steps 1"));
+  run(train("--model base --out run --steps 1 --lora-rank 1"));
   EXPECT_TRUE(mentions(run("generate --model run/adapter", 2).err, "this as --adapter"));
 }
 
@@ -337,26 +261,6 @@ TEST_F(Training, TheEmulatorResumesWithItsLossScale) {
   EXPECT_EQ(test::read_metrics(scratch_ / "b").back()["loss_scale"].number(), 512);
 }
 
-// Step 5 of these very runs, as version 1 of the format saved it. Never make the files again.
-TEST_F(Training, CheckpointsOfVersionOneResume) {
-  scratch_.write("least.json", R"({"model_type": "llama", "vocab_size": 128, "hidden_size": 4,
-      "intermediate_size": 4, "num_hidden_layers": 1, "num_attention_heads": 2,
-      "tie_word_embeddings": true})");
-  const std::filesystem::path fixtures = PROPANE_SOURCE_DIR "/tests/fixtures";
-  for (const auto& [file, rank] : {std::pair{"version1.ckpt", 0}, {"version1-lora.ckpt", 2}}) {
-    for (const char* out : {"old", "new"}) remove_all(scratch_ / out);
-    scratch_.write("old/checkpoint/step-00000005.ckpt", test::read(fixtures / file));
-    const std::string flags = fmt::format(
-        "--model least.json --precision fp32 --steps 6 --lora-rank {} --resume --out ", rank);
-    EXPECT_NEAR(json(train(flags + "old"))["val_loss"].number(),
-                json(train(flags + "new"))["val_loss"].number(), 1e-5);
-    const Json resumed = test::read_metrics(scratch_ / "old").at(0);
-    const double norm = test::read_metrics(scratch_ / "new").back()["grad_norm"].number();
-    EXPECT_EQ(resumed["step"].integer(), 6) << file;
-    EXPECT_NEAR(resumed["grad_norm"].number(), norm, 1e-4 * norm) << file;
-  }
-}
-
 TEST_F(Training, ResumingWithAnotherTokenizerIsRefusedByName) {
   run(train("--out run --steps 1"));
   scratch_.write("other/tokenizer.json", test::read(scratch_ / "run/tokenizer.json") + "\n");
@@ -380,11 +284,12 @@ TEST_F(SlowTraining, MemoryAndDescriptorsAreFlatOverTenThousandSteps) {
   model::Config config = test::small_config();
   config.layers = 1;
   scratch_.write("least.json", model::print_config(config));
+  run("export --model least.json --format hf --out least");
   for (const std::string flags : {"--device cpu", "--device emu --lora-rank 2"}) {
     remove_all(scratch_ / "run");
     test::Process process(
         scratch_.path(),
-        train(flags + " --model least.json --out run --steps 10000 --batch-size 1 --lr 0.001 "
+        train(flags + " --model least --out run --steps 10000 --batch-size 1 --lr 0.001 "
                       "--save-every 50 --eval-every 20 --sample-every 50 --sample-tokens 4"));
     std::vector<int64_t> counts;
     for (wait_for_log(process, "run", 0); process.running(); std::this_thread::sleep_for(5ms)) {
@@ -397,8 +302,8 @@ TEST_F(SlowTraining, MemoryAndDescriptorsAreFlatOverTenThousandSteps) {
       counts.push_back(count);
     }
     ASSERT_EQ(process.wait().status, 0) << flags;
-    // A save has a file and a folder open. One left open at each would make 200.
-    EXPECT_LE(std::ranges::max(counts), counts.at(0) + 2) << flags;
+    // A save has two locks, a file and a folder open. One left open at each would make 200.
+    EXPECT_LE(std::ranges::max(counts), counts.at(0) + 4) << flags;
 
     const std::vector<Json> lines = test::read_metrics(scratch_ / "run");
     ASSERT_EQ(lines.size(), 10000);
@@ -460,7 +365,8 @@ TEST_F(Lora, ASampleIsWhatTheSavedModelWritesAndChangesNoByte) {
     EXPECT_TRUE(mentions(sampled.err, "sample at step 10: \\x1blin"));
     EXPECT_FALSE(mentions(sampled.err, "\x1b"));
     auto files = snapshot(scratch_ / "b");
-    files["metrics.jsonl"] = test::read(scratch_ / "a/metrics.jsonl");
+    for (const char* name : {"metrics.jsonl", "propane-run.json"})
+      files[name] = test::read(scratch_ / "a" / name);
     EXPECT_TRUE(files == snapshot(scratch_ / "a")) << flags;
     const Json written = json(
         "generate --model b --prompt \x1blin --max-tokens 20 --context 16 "
@@ -534,12 +440,13 @@ TEST_F(Lora, ResumesOnlyTheSameAdaptersOnTheSameBase) {
       {"--lora-alpha 1", "--lora-alpha was 6.0 and is now 1.0"},
       {"--lora-targets q_proj", R"(--lora-targets was ["q_proj","up_proj"] and is now ["q_proj"])"},
       {"--model other", "--model was"},
+      {"--lora-rank 0", "has no effect without LoRA"},
       {"--out base", "which this run reads"},
   };
   for (const auto& [change, words] : cases) {
     EXPECT_TRUE(mentions(run(tune(flags + change), 2).err, words));
   }
-  EXPECT_TRUE(mentions(run(train("--model base --out run --resume"), 2).err,
+  EXPECT_TRUE(mentions(run(train("--model base --out run --resume --lora-rank 0"), 2).err,
                        "--lora-rank was 3 and is now 0"));
   EXPECT_TRUE(snapshot(scratch_.path()) == before);
   run(tune(flags + "--lora-targets up_proj,q_proj --lora-alpha 6 --recompute"));
@@ -563,6 +470,34 @@ TEST_F(Lora, AKillLeavesAModelAndASignalBringsItUpToDate) {
   for (const char* file : {"model.safetensors", "adapter/adapter_model.safetensors"}) {
     EXPECT_TRUE(test::read(scratch_ / "a" / file) == test::read(scratch_ / "b" / file)) << file;
   }
+}
+
+TEST_F(Lora, ABaseThatIsWrittenOverIsNotMerged) {
+  test::Process process(scratch_.path(), tune("--out run --steps 1000000000 --save-every 0"));
+  wait_for_log(process, "run", 0);
+  std::ofstream(scratch_ / "base/model.safetensors", std::ios::app) << ' ';
+  process.send(SIGINT);
+  const test::Exit exit = process.wait();
+  EXPECT_EQ(exit.status, 2);
+  EXPECT_TRUE(mentions(exit.err, "was changed during the run"));
+  EXPECT_FALSE(exists(scratch_ / "run/model.safetensors"));
+  EXPECT_FALSE(std::filesystem::is_empty(scratch_ / "run/checkpoint"));
+}
+
+TEST_F(Lora, EverySaveMergesTheAdapter) {
+  const std::string flags = "--schedule constant --save-every 2 --out ";
+  test::Process process(scratch_.path(), tune(flags + "a --steps 1000000000"));
+  wait_for_log(process, "a", 3000);
+  process.send(SIGKILL);
+  process.wait();
+  // The kill may have come within a save.
+  const auto last = std::ssize(test::read_metrics(scratch_ / "a")) / 2 * 2;
+  std::vector<std::string> newest;
+  for (const int64_t step : {last - 2, last}) {
+    run(tune(fmt::format("{}b --resume --steps {}", flags, step)));
+    newest.push_back(test::read(scratch_ / "b/model.safetensors"));
+  }
+  EXPECT_EQ(std::ranges::count(newest, test::read(scratch_ / "a/model.safetensors")), 1);
 }
 
 TEST_F(Lora, AFullRunThatOverwritesLeavesNoAdapter) {

@@ -1,11 +1,11 @@
-// JSONL rows and chat templates. tests/peers compares both with transformers.
+// Rows of data and chat templates. tests/peers compares both with transformers.
 #include <gtest/gtest.h>
 
 #include "support/files.h"
 #include "support/messages.h"
 #include "text/documents.h"
 #include "text/example_files.h"
-#include "text/windows.h"
+#include "text/example_set.h"
 
 namespace propane::text {
 namespace {
@@ -25,8 +25,9 @@ class JsonRows : public testing::Test {
     std::string shown;
     notices_.clear();
     read_examples(
-        {scratch_.write("a.jsonl", contents)},
-        ExampleMaker(*bytes_, {.source = chat_template, .origin = "t.jinja"}, '$', true), seq,
+        {scratch_.write(name_, contents)},
+        ExampleMaker(*bytes_, {{.source = chat_template, .origin = "t.jinja"}, '$', masks_}),
+        seq ? LengthLimit{*seq, true} : limit_,
         [&](const std::string& notice) { notices_ += notice + "\n"; },
         [&](int64_t /*line*/, const Example& example) {
           for (size_t i = 0; i < example.ids.size(); ++i) {
@@ -40,6 +41,9 @@ class JsonRows : public testing::Test {
   test::Scratch scratch_;
   std::unique_ptr<Tokenizer> bytes_ = make_byte_tokenizer();
   std::string notices_;
+  std::string name_ = "a.jsonl";
+  bool masks_ = true;
+  LengthLimit limit_;
 };
 
 TEST_F(JsonRows, MaskAllButTheReplies) {
@@ -52,6 +56,85 @@ TEST_F(JsonRows, MaskAllButTheReplies) {
                      "completion": [{"role": "assistant", "content": "s"}]})",
                  kTurns),
             "<u>xy;<a>r;<a>^s^;\n");
+}
+
+TEST_F(JsonRows, ReadEveryCommonFormAsOneChat) {
+  for (const char* row : {
+           R"({"messages": [{"role": "system", "content": "s"}, {"role": "user", "content": "q"},
+                            {"role": "assistant", "content": "r"}], "tools": [], "score": NaN})",
+           R"({"conversations": [{"from": "system", "value": "s"}, {"from": "human", "value": "q"},
+                                 {"from": "gpt", "value": "r"}]})",
+           R"({"system": "s", "messages": [
+                 {"role": "User", "content": [{"type": "text", "value": "q"}]},
+                 {"role": "assistant", "content": "r", "tool_calls": []}]})",
+           R"({"instruction": "q", "input": "", "output": "r", "system": "s", "history": []})",
+           R"({"System Prompt": "s", "Question": "q", "Answer": "r", "label": true})",
+           R"({"system": "s", "prompt": [{"role": "user", "content": "q"}], "completion": "r"})"}) {
+    EXPECT_EQ(show(row, kTurns), "<s>s;<u>q;<a>^r^;\n") << row;
+  }
+  EXPECT_EQ(
+      show(R"({"instruction": "q", "input": "i", "output": "r", "history": [["a", "b"]]})", kTurns),
+      "<u>a;<a>^b^;<u>q\ni;<a>^r^;\n");
+  EXPECT_EQ(show(R"({"question": "q", "answer": "r"})"), "q\n^r^$\n");
+}
+
+TEST_F(JsonRows, ObeyTheirOwnMasksWithoutTheFlag) {
+  masks_ = false;
+  EXPECT_EQ(show(R"({"messages": [{"role": "user", "content": "q"},
+                                  {"role": "assistant", "content": "r", "weight": 0},
+                                  {"role": "user", "content": "q"},
+                                  {"role": "assistant", "content": "s", "weight": 1}]})",
+                 kTurns),
+            "<u>q;<a>r;<u>q;<a>^s^;\n");
+  EXPECT_EQ(show(R"({"input_ids": [97, 98, 99, 0], "labels": [-100, -100, 99, 0], "text": "x",
+                     "attention_mask": [1, 1, 1, 0]})"),
+            "ab^c\n");
+  EXPECT_EQ(show(R"({"input_ids": [97, 98, 99], "completion_mask": [0, 1, 0]})"), "a^bc\n");
+}
+
+TEST_F(JsonRows, GetTheirTemplateOnce) {
+  EXPECT_EQ(show(R"({"prompt": "<u>q;<a>", "completion": "r"})", kTurns), "<u>q;<a>^r^;\n");
+  EXPECT_EQ(show(R"({"prompt": "<u>q;<a>", "completion": "r;"})", kTurns), "<u>q;<a>^r^;\n");
+}
+
+TEST_F(JsonRows, GiveATemplateArgumentsInTheFormThatItExpects) {
+  masks_ = false;
+  const char* row = R"({"messages": [{"role": "assistant",
+      "tool_calls": [{"function": {"name": "f", "arguments": "{\"a\":1}"}}]}]})";
+  const auto text = [&](const std::string& filter) {
+    std::string shown = show(row,
+                             "{% set f = messages[0].tool_calls[0].function %}{{ f.name }}"
+                             "{{ f.arguments" +
+                                 filter + " }}");
+    std::erase(shown, '^');
+    return shown;
+  };
+  EXPECT_EQ(text("|tojson"), "f{\"a\": 1}\n");
+  EXPECT_EQ(text(""), "f{\"a\":1}\n");
+}
+
+TEST_F(JsonRows, MayBeATableAsPeopleSaveIt) {
+  name_ = "a.csv";
+  for (const char* contents :
+       {"prompt,completion\n\"a,\"\"\",b\nc,\"d\ne\"\n",
+        "\xEF\xBB\xBFMy data\r\n\r\nID;Prompt;COMPLETION\r\n1;\"a,\"\"\";b\r\n;;\r\n2;c;\"d\r\ne\"",
+        "completion\tprompt\nb\t\"a,\"\"\"\n\n\"d\ne\"\tc\n",
+        "prompt, completion\n\"a,\"\"\", b\nprompt, completion\nc, \"d\ne\"\n"}) {
+    EXPECT_EQ(show(contents), "a,\"^b^$\nc^d^\n^e^$\n") << contents;
+  }
+  const std::pair<const char*, const char*> cases[] = {
+      {"a,b\nc,d\n", "has no header"},
+      {"prompt,completion\na,b,c\n", "a.csv:2: has 3 cells"},
+      {"prompt,completion\na,b\n\"c,d\ne,f\n", "a.csv:3: has a quote that is not closed"},
+      {"prompt,completion\na,\n", "a.csv:2: has \"prompt\", and needs"}};
+  for (const auto& each : cases) EXPECT_TRUE(test::refuses([&] { show(each.first); }, each.second));
+}
+
+TEST_F(JsonRows, PastTheModelsLimitAreRefusedUnlessTheyAreDocuments) {
+  limit_ = {3, false};
+  EXPECT_EQ(show(R"({"text": "abcde"})"), "a^b^c^d^e^$\n");
+  EXPECT_TRUE(test::refuses([&] { show(R"({"prompt": "ab", "completion": "cd"})"); },
+                            "a.jsonl:1: has 4 tokens, more than the model's limit of 3"));
 }
 
 TEST_F(JsonRows, FindRepliesWhereTheLastIsWrittenDifferently) {
@@ -89,9 +172,20 @@ TEST_F(JsonRows, NameTheLineAndTheCause) {
       {"plain words", "is not a JSON object"},
       {R"([{"text": "b"})", "ends before the array's closing ]"},
       {"{\"text\": " + std::string(100'000, '[') + "}", "is nested more than"},
-      {R"({"instruction": "a", "output": "b"})", R"(has "instruction", "output", and needs)"},
+      {R"({"english": "a", "french": "b"})", R"(has "english", "french", and needs)"},
       {R"({"text": 3})", "\"text\" is a whole number"},
-      {R"({"messages": [{"role": "human", "content": "a"}]})", "messages[0].role is \"human\""},
+      {R"({"messages": [{"role": "judge", "content": "a"}]})", "messages[0].role is \"judge\""},
+      {R"({"prompt": "a", "completion": "b", "label": false})", "its \"label\" is false"},
+      {R"({"prompt": "a", "completion": "b", "weight": 0.5})", "its \"weight\" is 0.5"},
+      {R"({"prompt": "a", "completion": "b", "images": ["c.png"]})", "has \"images\""},
+      {R"({"prompt": "a", "Prompt": "b", "completion": "c"})", "has two fields called"},
+      {R"({"text": "a", "system": "b"})", "has \"system\", which its \"text\" does not hold"},
+      {R"({"messages": [{"role": "user", "content": "a"}], "chosen": "b"})", "has \"chosen\""},
+      {R"({"messages": [{"role": "assistant", "content": "a", "weight": 2}]})",
+       "messages[0].weight is 2"},
+      {R"({"input_ids": [1, 2], "labels": [2, -100]})", "labels[0] is 2"},
+      {R"({"input_ids": [1, 2], "labels": [1]})", "\"labels\" has 1 items"},
+      {R"({"prompt": "<u>q;<a>b", "completion": "c"})", "has the chat template's"},
       {R"({"messages": [{"role": "user"}]})", "messages[0].content is missing"},
   };
   for (const auto& each : cases) {
@@ -135,15 +229,34 @@ TEST_F(JsonRows, CountThoseCutOrWithoutATarget) {
       test::mentions(notices_, "1 of 3 rows have no target and are left out, the first on line 3"));
 }
 
-TEST(ExampleWindows, ArePaddedMaskedAndNeverShifted) {
-  const Windows rows(Tokens({1, 2, 3, 4, 5, 6, 7}),
-                     {{0, 4, 7}, {false, true, true, true, false, false, true}}, 3);
-  std::vector<int32_t> tokens(3);
-  std::vector<int32_t> targets(3);
-  EXPECT_EQ(rows.slice(1, 1).read(0, 2, tokens, targets), 2);
-  EXPECT_EQ(tokens, (std::vector{5, 6, 0}));
-  EXPECT_EQ(targets, (std::vector{kNoTarget, 7, kNoTarget}));
-  EXPECT_EQ(rows.slice(1, 1).token_count(), 3);
+TEST(ExampleSet, PadsAndMasksItsWindowsAndGoesOnWithALongDocument) {
+  ExampleSet set;
+  set.add({.ids = {1, 2, 3}, .is_target = {false, false, true}});
+  set.add({.ids = {9, 9}, .is_target = {false, false}});
+  set.add({.ids = {4, 5, 6, 7, 8}, .is_target = {false, true, true, true, true}, .goes_on = true});
+  set.finish();
+  EXPECT_EQ(set.fitting_seq(1), 2);
+  EXPECT_EQ(set.fitting_seq(99), 4);
+  const Windows windows = set.windows(3);
+  ASSERT_EQ(windows.size(), 3);
+  std::vector<int32_t> tokens(9);
+  std::vector<int32_t> targets(9);
+  for (int64_t i = 0; i < 3; ++i) {
+    windows.read(i, 2, std::span(tokens).subspan(3 * i, 3), std::span(targets).subspan(3 * i, 3));
+  }
+  EXPECT_EQ(tokens, (std::vector{1, 2, 0, 4, 5, 6, 7, 0, 0}));
+  EXPECT_EQ(targets, (std::vector{kNoTarget, 3, kNoTarget, 5, 6, 7, 8, kNoTarget, kNoTarget}));
+  EXPECT_EQ(set.windows(3, {false, true}, true).size(), 2);
+}
+
+// A checkpoint holds only the fraction, so these places are part of its format.
+TEST(SpreadEvenly, TakesOneRowOfEachStretchAndNeverChanges) {
+  const std::vector<bool> marks = spread_evenly(50, 5);
+  std::vector<int> held;
+  for (int i = 0; i < 50; ++i) {
+    if (marks[i]) held.push_back(i);
+  }
+  EXPECT_EQ(held, (std::vector{5, 10, 29, 34, 47}));
 }
 
 TEST(Documents, GiveTheSameIdsWhereverTheyAreCut) {

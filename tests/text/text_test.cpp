@@ -9,6 +9,7 @@
 #include "text/corpus.h"
 #include "text/printable.h"
 #include "text/stop_texts.h"
+#include "text/token_file.h"
 #include "text/utf8.h"
 #include "text/windows.h"
 
@@ -51,11 +52,29 @@ TEST(Utf8Stream, RepairsAsTheStandardAdvisesWhereverTheBytesAreCut) {
 
 class Data : public testing::Test {
  protected:
-  Corpus read(const std::filesystem::path& path) {
-    return read_corpus(path, [&]() -> const Tokenizer& { return *tokenizer_; }, 50'000);
+  Ids read(const std::filesystem::path& path) {
+    const DataFiles files = find_data_files(path);
+    const Part part = files.format == DataFormat::kTokens
+                          ? Part{path, read_token_file(files.train.at(0), vocab_size_)}
+                          : read_texts(path, files.train, *tokenizer_);
+    check_vocabulary(part, vocab_size_);
+    return ids_of(part.tokens);
   }
   Ids read(const char* name, std::string_view contents) {
-    return ids_of(read(scratch_.write(name, contents)).train.tokens);
+    return read(scratch_.write(name, contents));
+  }
+  // The files of a new folder, as "train | validation | test".
+  std::string splits(const std::vector<std::string>& names) {
+    const std::filesystem::path folder = scratch_ / "splits";
+    remove_all(folder);
+    for (const std::string& name : names) scratch_.write(folder / name, "ab");
+    const DataFiles files = find_data_files(folder);
+    std::string shown;
+    for (const Paths& part : {files.train, files.validation, files.test}) {
+      for (const auto& file : part) shown += file.lexically_relative(folder).string() + " ";
+      shown += "|";
+    }
+    return shown;
   }
   static std::string llm_c_header(int32_t magic, int32_t version, int32_t count) {
     Ids header = {magic, version, count};
@@ -65,6 +84,7 @@ class Data : public testing::Test {
 
   test::Scratch scratch_;
   std::unique_ptr<Tokenizer> tokenizer_ = make_byte_tokenizer();
+  int64_t vocab_size_ = 50'000;
 };
 
 TEST_F(Data, TextIsTheSameHoweverItWasSaved) {
@@ -101,7 +121,7 @@ TEST_F(Data, WhatCouldBeMisreadIsRefused) {
       {"a.txt", raw(std::u16string(u"no mark")), "zero bytes"},
       {"a.txt", "\xFF\xFE\x3D\xD8", "not UTF-16LE text"},
       {"a.txt", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
-      {"a.jsonl", R"({"text": "a"})", "is JSON"},
+      {"a.parquet", "PAR1", "does not read .parquet"},
       {"a.txt.gz", "\x1F\x8B", "unpack"},
       {"a.bin", "", "is empty"},
       {"a.bin", "abc", "odd byte count"},
@@ -124,21 +144,44 @@ TEST_F(Data, AFolderIsItsFilesInOrderOfName) {
   scratch_.write("a.txt", "one\n");
   scratch_.write(".DS_Store", "\xFF");
   scratch_.write(".git/HEAD", "main");
-  EXPECT_EQ(ids_of(read(scratch_.path()).train.tokens), bytes_of("one\ntwo\nthree"));
+  EXPECT_EQ(read(scratch_.path()), bytes_of("one\ntwo\nthree"));
   scratch_.write("d.bin", "ab");
-  EXPECT_TRUE(refuses([&] { read(scratch_.path()); }, "d.bin: is a token file among"));
+  EXPECT_TRUE(refuses([&] { read(scratch_.path()); }, "d.bin: cannot be read together with"));
 }
 
-TEST_F(Data, ValidationIsTheTailUnlessTheFolderBringsItsOwn) {
-  const Corpus tail = split(read(scratch_.write("train.txt", "0123456789")), 0.25);
-  EXPECT_EQ(ids_of(tail.train.tokens), bytes_of("0123456"));
-  EXPECT_EQ(ids_of(tail.validation->tokens), bytes_of("789"));
+TEST_F(Data, BareIdsAreWideOnlyWhereTheVocabularyNeedsIt) {
+  vocab_size_ = 150'000;
+  Ids ids = ids_of(counting(100));
+  EXPECT_EQ(read("a.bin", raw(std::vector<uint16_t>(ids.begin(), ids.end()))), ids);
+  ids[50] = 149'999;
+  EXPECT_EQ(read("a.bin", raw(ids)), ids);
+}
 
-  scratch_.write("val.txt", "abc");
-  const Corpus own = split(read(scratch_.path()), 0.25);
-  EXPECT_EQ(own.train.tokens.size(), 10);
-  EXPECT_EQ(ids_of(own.validation->tokens), bytes_of("abc"));
-  EXPECT_FALSE(split(own, 0).validation);
+TEST_F(Data, RowsAreKnownByTheirContentsUnderAnyName) {
+  const auto format = [&](const char* name, const char* contents) {
+    return find_data_files(scratch_.write(name, contents)).format;
+  };
+  EXPECT_EQ(format("a.jsonl.txt", "\n{\"text\": \"a\"}"), DataFormat::kRows);
+  EXPECT_EQ(format("a", "[ {\"text\": \"a\"}]"), DataFormat::kRows);
+  EXPECT_EQ(format("a.txt", "prompt\tcompletion\na\tb"), DataFormat::kRows);
+  EXPECT_EQ(format("a.txt", "{ a brace }"), DataFormat::kText);
+  EXPECT_EQ(format("a.txt", "text, of course"), DataFormat::kText);
+}
+
+TEST_F(Data, HeldOutFilesStayHeldOut) {
+  EXPECT_EQ(splits({"train-00000-of-00002.jsonl", "train-00001-of-00002.jsonl",
+                    "test-00000-of-00001.jsonl", "README.md"}),
+            "train-00000-of-00002.jsonl train-00001-of-00002.jsonl ||test-00000-of-00001.jsonl |");
+  EXPECT_EQ(splits({"my_Training.csv", "my_validation.csv"}),
+            "my_Training.csv |my_validation.csv ||");
+  EXPECT_EQ(splits({"train/a.txt", "dev/a.txt", "test/a.txt"}),
+            "train/a.txt |dev/a.txt |test/a.txt |");
+  EXPECT_EQ(splits({"data.jsonl", "eval.jsonl"}), "data.jsonl ||eval.jsonl |");
+  EXPECT_EQ(splits({"input.txt", "train.bin", "train.txt", "val.bin", "meta.pkl"}),
+            "train.bin |val.bin ||");
+  EXPECT_EQ(splits({"The Acid Test.txt", "contest.txt"}), "The Acid Test.txt contest.txt |||");
+  EXPECT_TRUE(
+      refuses([&] { splits({"train.jsonl", "more.jsonl"}); }, "more.jsonl: its name does not say"));
 }
 
 TEST(Windows, ShareTheirEndsAndStayInsideTheData) {

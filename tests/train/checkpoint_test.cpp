@@ -20,8 +20,8 @@ using test::refuses;
 class Checkpoint : public testing::Test {
  protected:
   Checkpoint() {
-    recipe_.fixed.add("seed", 1);
-    recipe_.adjustable.add("lr", 0.5);
+    recipe_.fixed["seed"] = 1;
+    recipe_.adjustable["lr"] = 0.5;
     state_.progress = {.step = 7, .loss = 1.0 / 3, .loss_scale = LossScale{0x1p-16F, 5}};
     float first = 0.1F;
     for (const auto* set : {&state_.weights, &state_.first_moments, &state_.second_moments}) {
@@ -40,7 +40,10 @@ class Checkpoint : public testing::Test {
   }
 
   void read() { read_checkpoint(file_, recipe_, loaded_, notify_); }
-  bool restore() { return RunFolder(run_, Existing::kResume).restore(recipe_, loaded_, notify_); }
+  bool restore() {
+    RunFolder folder(run_, Existing::kResume);
+    return folder.find_checkpoint(notify_) && folder.restore(recipe_, loaded_, notify_);
+  }
 
   test::Scratch scratch_;
   std::filesystem::path file_ = scratch_ / "a.ckpt";
@@ -89,14 +92,14 @@ TEST_F(Checkpoint, RefusesANewerVersionByItsNumber) {
 
 TEST_F(Checkpoint, NamesWhatHasChanged) {
   write_checkpoint(file_, recipe_, state_);
-  recipe_.adjustable = JsonObject().add("lr", 0.25);
+  recipe_.adjustable["lr"] = 0.25;
   read();
   EXPECT_EQ(notices_, "--lr was 0.5 and is now 0.25");
   recipe_.config.qkv_bias = recipe_.config.output_bias = true;
   EXPECT_TRUE(refuses([&] { read(); }, "attention_bias"));
   recipe_.config.rope_base = 500;
   EXPECT_TRUE(refuses([&] { read(); }, "rope_theta was 10000.0 and is now 500.0"));
-  recipe_.fixed = JsonObject().add("seed", 2);
+  recipe_.fixed["seed"] = 2;
   EXPECT_TRUE(refuses([&] { read(); }, "--seed was 1 and is now 2"));
 }
 
@@ -125,7 +128,7 @@ TEST_F(Checkpoint, TwoRunsCannotShareAFolder) {
   EXPECT_TRUE(refuses([&] { restore(); }, "another run is writing"));
 }
 
-TEST_F(Checkpoint, OverwritingRemovesOnlyTheRunsOwnFiles) {
+TEST_F(Checkpoint, OverwritingStartsByRemovingTheRunButNotItsModel) {
   save_steps({0, 3});
   scratch_.write("run/notes.txt", "mine");
   scratch_.write("run/adapter/notes.txt", "mine");
@@ -134,10 +137,15 @@ TEST_F(Checkpoint, OverwritingRemovesOnlyTheRunsOwnFiles) {
   scratch_.write("run/checkpoint/best.ckpt", "mine");
   scratch_.write("run/checkpoint/step-00000004.ckpt.tmp", "torn");
   RunFolder(run_, Existing::kOverwrite).begin(0);
-  const std::map<std::string, std::string> want = {
-      {"adapter", ""},       {"adapter/notes.txt", "mine"},
-      {"checkpoint", ""},    {"checkpoint/best.ckpt", "mine"},
-      {"metrics.jsonl", ""}, {"notes.txt", "mine"}};
+  const std::map<std::string, std::string> want = {{"adapter", ""},
+                                                   {"adapter/notes.txt", "mine"},
+                                                   {"adapter/adapter_config.json", "{}"},
+                                                   {"config.json", "{}"},
+                                                   {"checkpoint/old-model", ""},
+                                                   {"checkpoint", ""},
+                                                   {"checkpoint/best.ckpt", "mine"},
+                                                   {"metrics.jsonl", ""},
+                                                   {"notes.txt", "mine"}};
   EXPECT_EQ(test::snapshot(run_), want);
 }
 

@@ -1,0 +1,14 @@
+// The files of a folder that some tool would load as a part of its model.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace propane::formats {
+
+// The names that write_hf_folder may write, the weights first, and then those in `folder` that
+// other tools write: shards, pickles, further templates, and an adapter that transformers applies.
+std::vector<std::string> model_file_names(const std::filesystem::path& folder);
+
+}  // namespace propane::formats
