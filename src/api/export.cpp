@@ -53,8 +53,10 @@ class Export {
     const std::vector<std::string> names = formats::model_file_names(options_.out);
     Staging::check(options_.out, names, inputs(), options_.overwrite);
     if (train::RunFolder::holds_run(options_.out)) {
-      throw Error("--out {}: holds a run, whose checkpoints and adapter belong to its own model; "
-                  "choose another folder", options_.out.string());
+      throw Error(
+          "--out {}: holds a run, whose checkpoints and adapter belong to its own model; "
+          "choose another folder",
+          options_.out.string());
     }
     Staging staging = stage(options_.out, names, type);
     formats::write_hf_folder(staging.path(), saved.config, model_.parameters(), weights(),

@@ -49,7 +49,7 @@ EvalResult evaluate_model(const EvalOptions& options, const Notify& notify,
   const Frozen frozen = source.weights(options.seed);
   source.warn_if_random(notify);
   const auto session =
-      device.open(model, none, compiler::Goal::kLoss, batch_size, seq, frozen, &parts.front());
+      device.open(model, none, compiler::Goal::kLoss, batch_size, seq, frozen, &windows);
 
   train::Rows rows(batch_size, seq);
   int64_t done = 0;

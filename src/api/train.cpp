@@ -1,4 +1,6 @@
 // Sets up a run. Whatever can be wrong with the input is found before anything is written.
+#include <fmt/ranges.h>
+
 #include <cmath>
 #include <exception>
 
@@ -16,6 +18,7 @@
 #include "api/trace.h"
 #include "base/error.h"
 #include "engine/ane/power.h"
+#include "formats/base_model.h"
 #include "model/decoder.h"
 #include "train/adapters.h"
 #include "train/agreement.h"
@@ -191,17 +194,8 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
                                 ? TokenizerSource::Rules::kTokenizerJsonAlone
                                 : TokenizerSource::Rules::kCurrent);
   tokenizer.resize_preset(source);
-  const std::optional<model::Lora> lora = options.lora.resolve(source.config);
+  std::optional<model::Lora> lora = options.lora.resolve(source.config);
   DataSource reader(options.data, options.reading, tokenizer, &source, hooks.notify);
-  if (ranks.leads()) {
-    protect_inputs(options, source, tokenizer, reader);
-    check_trace(options);
-    if (!folder) {
-      folder.emplace(options.out,
-                     options.overwrite ? train::Existing::kOverwrite : train::Existing::kRefuse);
-    }
-    check_writable_folder(options.out, "--out");
-  }
   Device device(options.device, hooks.notify);
 
   const auto check_fit = [&](int64_t length) {
@@ -213,10 +207,18 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
   // Reading the data may take long, so this comes first unless the rows decide the length.
   const bool knows_length = options.seq_len || !reader.has_rows();
   if (knows_length) check_fit(source.sequence_length(options.seq_len, hooks.notify));
+  if (ranks.leads()) {
+    protect_inputs(options, source, tokenizer, reader);
+    check_trace(options);
+    if (!folder) {
+      folder.emplace(options.out,
+                     options.overwrite ? train::Existing::kOverwrite : train::Existing::kRefuse);
+    }
+    check_writable_folder(options.out, "--out");
+  }
   const TrainingData data = reader.for_training(options.seq_len, options.val_fraction);
   const int64_t seq = data.train.seq();
   if (!knows_length) check_fit(seq);
-  const graph::Model model = model::build_decoder(source.config, lora);
   SavedModel saved = describe_saved_model(source, tokenizer, source.config, data.taught);
   reader.replace_template(saved.files);
 
@@ -233,6 +235,14 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
   }
 
   const Frozen frozen = lora ? source.weights(options.settings.seed) : Frozen{};
+  if (lora && !options.reading.as_version1) {
+    lora->tokens = formats::untrained_tokens(source.config, frozen.read, data.taught);
+    if (!lora->tokens.empty()) {
+      hooks.notify(fmt::format("the base never learned end token {}, so its rows are trained too",
+                               fmt::join(lora->tokens, ", ")));
+    }
+  }
+  const graph::Model model = model::build_decoder(source.config, lora);
   const train::Recipe recipe = describe(options, source, saved.config, lora, tokenizer, data, job);
   check_same_run(options, recipe, job);
   train::State state(model.parameters());

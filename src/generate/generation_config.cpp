@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 
-#include "model/limits.h"
-
 namespace propane::generate {
 namespace {
+
+constexpr int64_t kMostTokens = 1 << 30;
 
 // transformers' defaults. Its older versions wrote them all into the files that they saved.
 constexpr int64_t kTransformersTopK = 50;
@@ -125,7 +125,7 @@ Decoding choose_decoding(const Request& request, const Json& file, int64_t defau
   refuse_unimplemented(file, decoding.settings.temperature > 0);
   if (request.max_tokens) return decoding;
   if (const Json most = file["max_new_tokens"]; !most.is_null()) {
-    decoding.settings.max_tokens = most.integer(1, model::kMaxPositions);
+    decoding.settings.max_tokens = most.integer(1, kMostTokens);
   } else if (const Json length = file["max_length"];
              !length.is_null() && length.integer() != kTransformersMaxLength) {
     decoding.max_length = length.integer();

@@ -118,15 +118,6 @@ std::string ChatTemplate::prompt(const Chat& chat) const {
   }
 }
 
-std::vector<jinja::Span> ChatTemplate::find_replies(const Chat& chat, const jinja::Rendering& whole,
-                                                    size_t first) const {
-  std::vector<jinja::Span> spans;
-  for (const Reply& reply : find_replies(chat, whole)) {
-    if (reply.message >= first) spans.push_back(reply.span);
-  }
-  return spans;
-}
-
 std::vector<Reply> ChatTemplate::find_replies(const Chat& chat,
                                               const jinja::Rendering& whole) const {
   try {
@@ -136,8 +127,7 @@ std::vector<Reply> ChatTemplate::find_replies(const Chat& chat,
   }
 }
 
-void ChatTemplate::check_nothing_dropped(const Chat& chat,
-                                         const jinja::Rendering& /*whole*/) const {
+void ChatTemplate::check_nothing_dropped(const Chat& chat) const {
   const std::string omission = find_omission(fit_content(chat, attempt()), attempt()).value_or("");
   if (!omission.empty()) refuse(chat, "drops " + omission);
 }

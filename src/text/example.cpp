@@ -169,7 +169,7 @@ Example ExampleMaker::from_chat(Row row) const {
   check_roles(chat, chat_template);
   jinja::Rendering whole =
       options_.as_version1 ? chat_template.render(chat) : render_with_calls(chat, chat_template);
-  if (!options_.as_version1) chat_template.check_nothing_dropped(chat, whole);
+  if (!options_.as_version1) chat_template.check_nothing_dropped(chat);
   std::vector<Span> targets;
   // A row that weighs its messages has said what is to be learned, with or without the flag.
   if (options_.mask_prompt || !row.is_learned.empty()) {

@@ -94,9 +94,18 @@ Message read_message(const Value& message, const std::string& name) {
         as_tool_calls(parse_embedded_json(read_content(std::exchange(content, {}), name)), name);
   }
   if (calls.is_true()) fields.emplace_back("tool_calls", calls);
-  const bool only_calls = content.is_null() && calls.is_true();
-  fields.emplace_back("content",
-                      Value::string(only_calls ? "" : read_content(content, name + ".content")));
+  // A template may write each part of the content its own way, and tell no content from an empty
+  // one.
+  if (content.is(Holds::kList)) {
+    Value::Items parts = content.items();
+    for (Value& part : parts) {
+      const Value text = Value::string(read_content(Value::list({part}), name + ".content"));
+      part = Value::dict({{"type", Value::string("text")}, {"text", text}});
+    }
+    fields.emplace_back("content", Value::list(std::move(parts)));
+  } else if (!content.is_null() || !calls.is_true()) {
+    fields.emplace_back("content", Value::string(read_content(content, name + ".content")));
+  }
   return {Value::dict(std::move(fields)), is_learned};
 }
 

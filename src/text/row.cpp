@@ -257,7 +257,7 @@ class ChatBuilder {
     std::string content = read_content(field.value, field.name());
     if (content.empty()) return;
     if (!messages().empty() && role_of(messages().front()) == "system") {
-      if (messages().front().field("content").text() == content) return;
+      if (read_content(messages().front().field("content"), field.name()) == content) return;
       throw Error("has {} and another system message; remove one of the two", field.name());
     }
     messages().insert(messages().begin(), make_message("system", std::move(content)));

@@ -37,10 +37,6 @@ Bytes bytes_of(const T& value) {
   return std::as_bytes(std::span(&value, 1));
 }
 
-Json config_json(const model::Config& config) {
-  return Json::parse(model::print_config(config), "the model's config", kRemedy);
-}
-
 std::string print_header(const Recipe& recipe, const Progress& progress) {
   JsonValue json = {
       {"step", progress.step}, {"loss", progress.loss}, {"val_loss", progress.val_loss}};

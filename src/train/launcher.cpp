@@ -40,9 +40,8 @@ void refuse_copies(const char* variable) {
   const int copies = count_in({variable}).value_or(1);
   if (copies == 1) return;
   throw Error(
-      "started as {} processes with no MPI between them; start it with mpirun or `srun "
-      "--mpi=pmix`, "
-      "or unset {} if they are separate runs",
+      "started as {} processes with no MPI between them; start it with mpirun or "
+      "`srun --mpi=pmix`, or unset {} if they are separate runs",
       copies, variable);
 }
 

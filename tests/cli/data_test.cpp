@@ -101,19 +101,19 @@ TEST_F(Data, TheUsualSeparatorPartsDocuments) {
 
 TEST_F(Data, AModelStopsWhereItsDataEnds) {
   scratch_.write("a.jsonl", pair("q", "sky") + pair("q", "sky"));
-  const std::string flags = "a.jsonl --val-fraction 0 --steps 60 --lr 0.02 ";
+  const std::string flags = "a.jsonl --val-fraction 0 --steps 60 --lr 0.02";
   const std::string generate = "generate --model run --temperature 0 --max-tokens 9 --prompt ";
   run(tune(flags));
   EXPECT_TRUE(ends().starts_with("[258,")) << ends();
   EXPECT_EQ(json(generate + "u:q<end>a:")["text"].string(), "sky");
-  run(tune(flags + "--chat-template none"));
+  run(tune(flags + " --chat-template none"));
   EXPECT_TRUE(ends().starts_with("[257,")) << ends();
   EXPECT_EQ(json(generate + "q")["text"].string(), "sky");
 
   for (const std::string end : {"\n\n", "END"}) {
     scratch_.write("open.jinja", turns(end + "{{ '' }}"));
     EXPECT_TRUE(
-        mentions(run(tune(flags + "--chat-template open.jinja"), 2).err, "never learn to stop"));
+        mentions(run(tune(flags + " --chat-template open.jinja"), 2).err, "never learn to stop"));
   }
 }
 

@@ -149,8 +149,9 @@ TEST_F(Ranks, GiveTheLossesOfOneProcess) {
 }
 
 TEST_F(Ranks, WeighUnevenRowsByTheirTargets) {
+  run("--out base --steps 1");
   for (const std::string lora : {"--lora-rank 0", "--lora-rank 3"}) {
-    const std::string flags = lora + " --data rows.jsonl --no-shuffle ";
+    const std::string flags = lora + " --model base --data rows.jsonl --no-shuffle ";
     finish(start(flags + "--batch-size 1 --accum 3 --out many --overwrite"));
     expect_as_one_process(flags + "--batch-size 6");
   }
@@ -219,8 +220,8 @@ TEST_F(Ranks, BadInputOnAnyRankEndsAllAndWritesNothing) {
 TEST_F(Ranks, AFailedSaveEndsAll) {
   test::Process job = start("--out many --steps 1000000000 --save-every 2");
   wait_for(job, "many/model.safetensors");
-  rename(scratch_ / "many", scratch_ / "moved");
-  EXPECT_TRUE(mentions(finish(std::move(job), 2).err, "error: many"));
+  rename(scratch_ / "many/checkpoint", scratch_ / "moved");
+  EXPECT_TRUE(mentions(finish(std::move(job), 2).err, "many/checkpoint"));
 }
 
 TEST_F(Ranks, AFailureWithinAnotherRanksPassSavesTheStepBefore) {
@@ -228,15 +229,15 @@ TEST_F(Ranks, AFailureWithinAnotherRanksPassSavesTheStepBefore) {
   config.tied = false;
   scratch_.write("small.json", model::print_config(config));
   run("--out base --steps 1");
-  // Only '#' is beyond fp16, and only rank 1 meets it, in step 2.
+  // Only the first byte of 'é' is beyond fp16, and only rank 1 meets it, in step 2.
   std::string file = test::read(scratch_ / "base/model.safetensors");
   const formats::Safetensors parsed(std::as_bytes(std::span(file)), "");
   const Bytes table = parsed.tensors().at("model.embed_tokens.weight").data;
   const std::string row = test::raw(std::vector<float>(config.dim, 1e9F));
-  file.replace(reinterpret_cast<const char*>(table.data()) - file.data() + '#' * row.size(),
+  file.replace(reinterpret_cast<const char*>(table.data()) - file.data() + 0xC3 * row.size(),
                row.size(), row);
   scratch_.write("base/model.safetensors", file);
-  scratch_.write("four.jsonl", R"({"text": "ab"}{"text": "cd"}{"text": "ef"}{"text": "#g"})");
+  scratch_.write("four.jsonl", R"({"text": "ab"}{"text": "cd"}{"text": "ef"}{"text": "ég"})");
 
   const test::Exit exit = finish(start("--model base --data four.jsonl --device emu --no-shuffle "
                                        "--val-fraction 0 --batch-size 1 --out many"),

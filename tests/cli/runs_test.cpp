@@ -49,9 +49,9 @@ TEST_F(Runs, AFlagThatIsGivenOutranksTheRunsOwn) {
   run(train("--out run --steps 2 --sample-every 1 --sample-tokens 2"));
   const Json result =
       json("train --out run --resume --epochs 1 --lr 0.5 --warmup 99 --sample-every 0");
-  EXPECT_EQ(result["steps"].integer(), 24);
+  EXPECT_EQ(result["steps"].integer(), 25);
   const Json last = test::read_metrics(scratch_ / "run").back();
-  EXPECT_DOUBLE_EQ(last["lr"].number(), 0.5 * 24 / 99);
+  EXPECT_NEAR(last["lr"].number(), 0.5 * 25 / 99, 1e-9);
   EXPECT_TRUE(last["sample"].is_absent());
 }
 

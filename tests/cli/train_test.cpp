@@ -137,8 +137,8 @@ TEST_F(Training, BadInputExitsTwoAndChangesNothing) {
       {train("--out texts/run --data texts"), "is inside --data"},
       {train("--out old"), "add --resume"},
       {train("--out old --overwrite --data empty.txt"), "is empty"},
-      {train("--out old --overwrite --model ./old/"), "which this run reads"},
-      {train("--out old --overwrite --model old/config.json"), "which this run reads"},
+      {train("--out old --overwrite --model ./old/"), "which this command reads"},
+      {train("--out old --overwrite --model old/config.json"), "which this command reads"},
       {train("--out old --resume --steps 1"), "is at step 2"},
       {train("--out old --resume --data other.txt"), "--data was"},
       {train("--out old --resume --seq-len 8"), "--seq-len was 16 and is now 8"},
@@ -441,7 +441,7 @@ TEST_F(Lora, ResumesOnlyTheSameAdaptersOnTheSameBase) {
       {"--lora-targets q_proj", R"(--lora-targets was ["q_proj","up_proj"] and is now ["q_proj"])"},
       {"--model other", "--model was"},
       {"--lora-rank 0", "has no effect without LoRA"},
-      {"--out base", "which this run reads"},
+      {"--out base", "which this command reads"},
   };
   for (const auto& [change, words] : cases) {
     EXPECT_TRUE(mentions(run(tune(flags + change), 2).err, words));

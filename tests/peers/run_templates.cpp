@@ -40,7 +40,7 @@ JsonValue try_row(const text::ChatTemplate& writer, const Value& row) {
   const text::Chat chat{row.field("messages").items(), row.fields()};
   const text::jinja::Rendering whole = writer.render(chat);
   const auto check = [&] {
-    writer.check_nothing_dropped(chat, whole);
+    writer.check_nothing_dropped(chat);
     return JsonValue();
   };
   const auto replies = [&] {

@@ -148,7 +148,7 @@ TEST(ChatTemplate, RefusesAChatThatItWouldDropAPartOf) {
                   {{"tools", literal("[{'function': {'name': 'a'}}]")}}};
   const auto check = [&](const std::string& source) {
     const ChatTemplate writer = make(source);
-    writer.check_nothing_dropped(chat, writer.render(chat));
+    writer.check_nothing_dropped(chat);
   };
   const std::pair<std::string, const char*> cases[] = {
       {"{{ messages[1] }}{{ tools }}", "drops the content of messages[0]"},

@@ -203,7 +203,7 @@ TEST_F(JsonRows, RefuseATemplateThatTheyCannotFollowExactly) {
       {"{% if true %}", "{% endif %} is missing"},
       {"{{ 'a", "a string is not closed"},
       {"{{ raise_exception('no') }}", "it says \"no\""},
-      {"{{ messages|length }}", "does not show where messages[1] lies"},
+      {"{{ messages|length }}", "drops the content of messages[0]"},
       {"{{ " + std::string(10'000, '(') + " }}", "a tag is not closed"},
       {"{{ " + std::string(999, '(') + "1" + std::string(999, ')') + " }}", "nested too deeply"},
       {"{% for i in range(99999) %}{% set s = 'abcdefgh' * 99999 %}{% endfor %}", "too long"},

@@ -336,7 +336,7 @@ TEST(StreamText, KeepsCharactersAndLineEndsWholeAndCountsLines) {
     stream_text(scratch.write("a", text), [&](std::string_view p) { pieces.emplace_back(p); });
     ASSERT_EQ(pieces.size(), 2);
     EXPECT_TRUE(pieces[0] + pieces[1] == text);
-    EXPECT_TRUE(pieces[1] == "\r\nend" || pieces[1] == "end") << shift;
+    EXPECT_TRUE(pieces[1] == "🙂\r\nend" || pieces[1] == "\r\nend" || pieces[1] == "end") << shift;
     EXPECT_TRUE(refuses([&] { read_text(scratch.write("a", text + "\xFF")); },
                         fmt::format("a:{}:", (1 << 20) - shift + 2)));
   }

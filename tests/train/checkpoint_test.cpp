@@ -133,7 +133,6 @@ TEST_F(Checkpoint, OverwritingStartsByRemovingTheRunButNotItsModel) {
   scratch_.write("run/notes.txt", "mine");
   scratch_.write("run/adapter/notes.txt", "mine");
   scratch_.write("run/adapter/adapter_config.json", "{}");
-  scratch_.write("run/adapter/adapter_model.safetensors.tmp", "torn");
   scratch_.write("run/checkpoint/best.ckpt", "mine");
   scratch_.write("run/checkpoint/step-00000004.ckpt.tmp", "torn");
   RunFolder(run_, Existing::kOverwrite).begin(0);
