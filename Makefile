@@ -101,7 +101,7 @@ test-tsan:
 	@scripts/setup.sh build
 	@cmake -S . -B $(BUILD)/tsan -G Ninja --log-level=WARNING -DPROPANE_SANITIZE=thread \
 	  -DPROPANE_THREAD_BACKEND=threads
-	cmake --build $(BUILD)/tsan -j $(JOBS) --target base_test kernels_test runtime_test text_test cli_test
+	cmake --build $(BUILD)/tsan -j $(JOBS) --target base_test kernels_test runtime_test text_test data_test cli_test
 	setarch -R tests/threads.sh $(BUILD)/tsan/bin
 
 fuzz:

@@ -40,7 +40,7 @@ else()
   set(PROPANE_THREAD_BACKEND openmp CACHE STRING "openmp or threads")
 endif()
 # Folders from which a build takes only the files of its backend.
-set(PROPANE_ALTERNATIVES "/src/(kernels/gemm|base/parallel|train/mpi)/")
+set(PROPANE_ALTERNATIVES "/src/(kernels/gemm|base/parallel|train/distributed/mpi)/")
 
 add_library(gemm_library INTERFACE)
 if(PROPANE_GEMM_BACKEND STREQUAL "onednn")

@@ -1,7 +1,7 @@
 # libpropane: all of src/public and what it needs, with only include/propane's names exported.
 add_library(propane_shared SHARED $<TARGET_OBJECTS:propane_public>)
 add_library(propane::propane ALIAS propane_shared)
-target_link_libraries(propane_shared PRIVATE propane_flags)
+target_link_libraries(propane_shared PRIVATE propane_commands)
 target_include_directories(propane_shared INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(propane_shared INTERFACE cxx_std_20)
 # Before version 1, the C++ structs may grow with each minor version.

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <vector>
 
-#include "train/checksum.h"
+#include "base/checksum.h"
 
 namespace {
 
@@ -70,7 +70,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   // No mutation would get past the checksum by itself.
   std::vector<std::byte> sealed(file.begin(), file.end());
   const size_t body = size - sizeof(uint64_t);
-  const uint64_t checksum = train::Checksum().add(file.first(body)).value();
+  const uint64_t checksum = Checksum().add(file.first(body)).value();
   std::memcpy(&sealed[body], &checksum, sizeof(checksum));
   check(sealed);
   return 0;

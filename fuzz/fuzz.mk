@@ -33,10 +33,10 @@ $(OUT)/words: src/mil/signatures.cpp src/mil/values.cpp
 $(OUT)/mil_text $(OUT)/weight_file: $(OUT)/%: $(OUT)/fuzz/%.o $(OBJECTS)
 	@$(CLANG) $(FLAGS) $^ $(shell pkg-config --libs fmt) -o $@
 
-CHECKPOINT_SOURCES := fuzz/checkpoint.cpp src/train/checkpoint.cpp src/train/checksum.cpp \
+CHECKPOINT_SOURCES := fuzz/checkpoint.cpp src/train/checkpoint.cpp src/base/checksum.cpp \
   src/formats/safetensors.cpp src/formats/elements.cpp src/model/config_json.cpp \
   src/model/config_fields.cpp src/model/rope_json.cpp src/base/edit_distance.cpp src/base/read_double.cpp \
-  src/formats/stored_weights.cpp src/model/weights.cpp src/text/tokens.cpp \
+  src/formats/stored_weights.cpp src/model/weights.cpp \
   src/base/parallel/threads.cpp src/base/parallel/workers.cpp \
   $(patsubst %,src/base/%.cpp,atomic_file buffer dtype error json json_writer text_input mapped_file release_pages shape)
 

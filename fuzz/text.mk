@@ -1,8 +1,8 @@
-# The fuzzers of src/text, for fuzz.mk.
+# The fuzzers of src/text and src/data, for fuzz.mk.
 TEXT_PACKAGES := fmt libpcre2-8 libutf8proc libxxhash
 TEXT_SOURCES := $(wildcard src/text/bpe/*.cpp) \
-  $(patsubst %,src/text/%.cpp,token_cache token_file tokenizer tokens utf8) \
-  $(patsubst %,src/base/%.cpp,atomic_file error json json_writer text_input mapped_file release_pages thread_priority) \
+  src/text/tokenizer.cpp src/text/utf8.cpp $(patsubst %,src/data/%.cpp,token_cache token_file tokens) \
+  $(patsubst %,src/base/%.cpp,atomic_file checksum error json json_writer text_input mapped_file release_pages thread_priority) \
   src/base/parallel/threads.cpp src/base/parallel/workers.cpp
 TEXT_OBJECTS := $(TEXT_SOURCES:%.cpp=$(OUT)/%.o)
 FLAGS += $(shell pkg-config --cflags $(TEXT_PACKAGES) nlohmann_json)

@@ -1,6 +1,6 @@
 // Any file is either refused, or gives ids that all lie inside it: as a user's token file, and as
 // a file of the token cache.
-#include "text/token_file.h"
+#include "data/token_file.h"
 
 #include <unistd.h>
 
@@ -8,12 +8,12 @@
 #include <fstream>
 
 #include "base/error.h"
-#include "text/token_cache.h"
+#include "data/token_cache.h"
 
 namespace {
 
 // The sanitizer cannot see a read that runs past a mapped file's end but stays in its page.
-void check_inside(const propane::text::Tokens& tokens, size_t file_size) {
+void check_inside(const propane::data::Tokens& tokens, size_t file_size) {
   PROPANE_CHECK(2 * static_cast<size_t>(tokens.size()) <= file_size, "{} ids in {} bytes",
                 tokens.size(), file_size);
   tokens.for_each_piece([](int64_t /*first*/, std::span<const int32_t> /*ids*/) {});
@@ -28,12 +28,12 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   std::ofstream(path, std::ios::binary)
       << std::string_view(reinterpret_cast<const char*>(data), size);
   for (const size_t id_bytes : {2, 4}) {
-    if (const auto tokens = text::read_cached_tokens(path, 0, id_bytes))
+    if (const auto tokens = data::read_cached_tokens(path, 0, id_bytes))
       check_inside(*tokens, size);
   }
-  std::optional<text::Tokens> tokens;
+  std::optional<data::Tokens> tokens;
   try {
-    tokens = text::read_token_file(path, 100'000);
+    tokens = data::read_token_file(path, 100'000);
   } catch (const Error&) {
     tokens.reset();
   }

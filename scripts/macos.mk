@@ -1,12 +1,12 @@
 # For `make check-macos`: compiles every source file for arm64 macOS, and links the driver.
 # zig has Apple's C and libdispatch headers but no frameworks, so OpenBLAS lends its cblas.h.
 LINUX_ONLY := src/kernels/gemm/onednn.cpp src/base/parallel/openmp.cpp
-NEEDS_MPI := src/train/mpi/module.cpp
+NEEDS_MPI := src/train/distributed/mpi/module.cpp
 SOURCES := $(filter-out $(LINUX_ONLY) $(NEEDS_MPI),$(shell find src -name '*.cpp')) \
            tests/macos/open_driver.cpp $(wildcard examples/cpp/*.cpp)
 OBJECTS := $(SOURCES:%.cpp=$(OUT)/%.o)
 DRIVER := $(filter $(addprefix $(OUT)/,src/base/% src/mil/% src/target/% src/engine/ane/% \
-            src/engine/engine.o tests/%),$(filter-out %/threads.o %/json.o %/json_writer.o %/text_input.o,$(OBJECTS)))
+            src/engine/engine.o tests/%),$(filter-out %/threads.o %/checksum.o %/json.o %/json_writer.o %/text_input.o,$(OBJECTS)))
 
 ZIG := $(MACOS_TOOLS)/bin/zig c++ -target aarch64-macos.14.0
 # zig's shared cache would hand one checkout the precompiled header of another, paths and all.

@@ -8,7 +8,8 @@ bin=$1
 
 run base '*'
 run kernels '*/0:Gemm.TheSameBits*'                        # The pool, on the best SIMD target.
-run text 'Tokenizer.ThreadsAndCuts*:Cache.*:Documents.*'
+run text 'Tokenizer.ThreadsAndCuts*:Cache.*'
+run data 'Documents.*'
 run runtime '*AgreesWithTheHost*:*TimedStep*:*HandsOver*:*WhenTheEngineFails'  # The engine's queue.
 run cli 'OnATerminal.*:Trace.*:Training.ASignalSaves*'      # The dashboard and the signals.
 run cli 'Ranks.Give*:Ranks.AnOverflow*:Ranks.ASignal*'     # The thread that sums gradients.

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "flags/shared.h"
+#include "commands/shared_flags.h"
 #include "tools/bench/sweeps.h"
 
 namespace propane::cli {
@@ -27,7 +27,8 @@ struct SweepFlags : BenchFlags {
 
 ExitStatus run(const bench::Sweep& sweep, const SweepFlags& flags) {
   Console console;
-  const api::Device device(flags.device, flags.job.empty() ? console.notifier() : ignore_notice);
+  const commands::Device device(flags.device,
+                                flags.job.empty() ? console.notifier() : ignore_notice);
   bench::SweepOptions options{.small = flags.small,
                               .runs = flags.runs,
                               .patience = std::chrono::seconds(flags.timeout_s),
@@ -80,7 +81,7 @@ void add_bench_flags(Command& command, BenchFlags& flags) {
   add_json(command, flags.json);
 }
 
-bench::Subject subject_of(const api::Device& device) {
+bench::Subject subject_of(const commands::Device& device) {
   using enum bench::Subject::Kind;
   const auto kind = device.name() == "cpu"        ? kCpu
                     : device.name() == "emu"      ? kEmu

@@ -4,14 +4,14 @@
 
 #include <optional>
 
-#include "api/device.h"
 #include "cli/command.h"
+#include "commands/device.h"
 #include "tools/bench/report.h"
 
 namespace propane::cli {
 
 struct BenchFlags {
-  api::DeviceOptions device;
+  commands::DeviceOptions device;
   std::optional<int64_t> runs;
   bool small = false;
   bool json = false;
@@ -20,7 +20,7 @@ struct BenchFlags {
 // Those of add_device, and --runs, --small and --json.
 void add_bench_flags(Command& command, BenchFlags& flags);
 // Call it after opening a session, when an engine that failed its self-check has given way.
-tools::bench::Subject subject_of(const api::Device& device);
+tools::bench::Subject subject_of(const commands::Device& device);
 // Returns kFailure if a row failed.
 ExitStatus print_report(const tools::bench::Report& report, const BenchFlags& flags);
 

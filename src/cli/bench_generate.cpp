@@ -3,14 +3,14 @@
 
 #include <memory>
 
-#include "api/loaded_model.h"
-#include "api/quantize.h"
-#include "api/tokenizer_source.h"
 #include "cli/bench.h"
 #include "cli/console.h"
-#include "cli/writing.h"
-#include "flags/shared.h"
-#include "flags/writing.h"
+#include "cli/generation.h"
+#include "commands/generation_flags.h"
+#include "commands/loaded_model.h"
+#include "commands/quantize.h"
+#include "commands/shared_flags.h"
+#include "commands/tokenizer_source.h"
 #include "model/decoder.h"
 #include "tools/bench/generate.h"
 
@@ -21,36 +21,36 @@ struct Flags : BenchFlags {
   std::optional<std::string> model;
   std::optional<int64_t> prompt_tokens;
   std::optional<int64_t> new_tokens;
-  api::LoadOptions loading;
+  commands::LoadOptions loading;
 };
 
 ExitStatus run(const Flags& flags) {
   Console console;
   const Notify notify = console.notifier();
   const std::string name = flags.model.value_or(flags.small ? "tiny" : "stories110m");
-  const api::ModelSource source = api::ModelSource::find(name, notify);
+  const commands::ModelSource source = commands::ModelSource::find(name, notify);
   const int64_t prompt_tokens = flags.prompt_tokens.value_or(flags.small ? 16 : 128);
   const int64_t new_tokens = flags.new_tokens.value_or(flags.small ? 8 : 64);
   const int64_t capacity = source.sequence_length(prompt_tokens + new_tokens, notify,
                                                   "--prompt-tokens plus --max-tokens");
-  api::LoadOptions loading = flags.loading;
+  commands::LoadOptions loading = flags.loading;
   loading.device = flags.device;
-  api::LoadedModel::check_devices(loading);
-  api::TokenizerSource tokenizer("", &source, notify);
-  const std::vector<int32_t> calibration = api::read_calibration(
+  commands::LoadedModel::check_devices(loading);
+  commands::TokenizerSource tokenizer("", &source, notify);
+  const std::vector<int32_t> calibration = commands::read_calibration(
       flags.device.calibration, [&]() -> auto& { return tokenizer.get(); }, source);
 
   // First, so that the reference's copy of the weights is gone before the decoder makes its own.
   const graph::Model model = model::build_decoder(source.config, model::Lora{});
-  const api::Frozen frozen = source.weights(0);
+  const commands::Frozen frozen = source.weights(0);
   const tools::bench::GenerateBench bench(model, source.config.vocab_size, frozen.dtype,
                                           frozen.read, prompt_tokens, new_tokens);
-  const api::LoadedModel loaded(source, loading, capacity, 0, notify, calibration);
+  const commands::LoadedModel loaded(source, loading, capacity, 0, notify, calibration);
   const compiler::Options& options = loaded.device().options();
   tools::bench::Report report =
       bench.run(loaded.decoder(), options, subject_of(loaded.device()), flags.runs);
 
-  const api::DeviceNames devices = loaded.devices();
+  const commands::DeviceNames devices = loaded.devices();
   const std::string_view weights =
       flags.device.quantize != Quantize::kNone
           ? name_of(flags.device.quantize)
@@ -78,9 +78,9 @@ Command bench_generate_command() {
                   .example = "propane bench generate --model openai-community/gpt2 --quantize w8"};
   command.custom("--model", "MODEL", "As for generate (default: stories110m, or tiny with --small)",
                  [flags](const std::string& name) { flags->model = name; });
-  command.integer("--prompt-tokens", flags->prompt_tokens, {1, flags::kMaxSequence},
+  command.integer("--prompt-tokens", flags->prompt_tokens, {1, commands::kMaxSequence},
                   "The prompt's length (default: 128)");
-  command.integer("--max-tokens", flags->new_tokens, {1, flags::kMaxSequence},
+  command.integer("--max-tokens", flags->new_tokens, {1, commands::kMaxSequence},
                   "Tokens to decode after it (default: 64)");
   add_bench_flags(command, *flags);
   add_phase_devices(command, flags->loading);

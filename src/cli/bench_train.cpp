@@ -2,12 +2,12 @@
 #include <algorithm>
 #include <memory>
 
-#include "api/model_source.h"
-#include "api/plan.h"
 #include "base/error.h"
 #include "cli/bench.h"
 #include "cli/console.h"
-#include "flags/shared.h"
+#include "commands/model_source.h"
+#include "commands/plan.h"
+#include "commands/shared_flags.h"
 #include "model/decoder.h"
 #include "tools/bench/train.h"
 #include "train/adapters.h"
@@ -20,13 +20,13 @@ struct Flags : BenchFlags {
   std::optional<std::string> model;
   int64_t batch_size = 1;
   std::optional<int64_t> seq_len;
-  api::LoraOptions lora;
+  commands::LoraOptions lora;
 };
 
 // Empty if the chip would refuse the model, which is no reason not to time the CPU.
 std::optional<double> predict_engine_ms(const Flags& flags, const std::string& model, int64_t seq,
                                         const target::Chip& chip) {
-  api::PlanOptions options;
+  commands::PlanOptions options;
   options.model = model;
   options.batch_size = flags.batch_size;
   options.seq_len = seq;
@@ -36,7 +36,7 @@ std::optional<double> predict_engine_ms(const Flags& flags, const std::string& m
   options.recompute = flags.device.recompute;
   options.bake = flags.device.bake;
   try {
-    return api::plan_model(options).predicted_ms;
+    return commands::plan_model(options).predicted_ms;
   } catch (const Error&) {
     return std::nullopt;
   }
@@ -57,16 +57,16 @@ ExitStatus run(const Flags& flags) {
   Console console;
   const Notify notify = console.notifier();
   const std::string name = flags.model.value_or(flags.small ? "tiny" : "stories110m");
-  const api::ModelSource source = api::ModelSource::find(name, notify);
+  const commands::ModelSource source = commands::ModelSource::find(name, notify);
   const std::optional<model::Lora> lora = flags.lora.resolve(source.config);
   const int64_t rows = flags.batch_size;
   const int64_t seq =
       source.sequence_length(flags.small ? flags.seq_len.value_or(32) : flags.seq_len, notify);
   train::Rows::check_size(rows, seq);
   const graph::Model model = model::build_decoder(source.config, lora);
-  api::Device device(flags.device, notify);
+  commands::Device device(flags.device, notify);
   device.check_fit(model, kGoal, rows, seq, lora ? source.least_dtype() : DType::kF32);
-  const api::Frozen frozen = lora ? source.weights(0) : api::Frozen{};
+  const commands::Frozen frozen = lora ? source.weights(0) : commands::Frozen{};
   runtime::TensorSet weights(model.parameters());
   if (lora) {
     train::initialize_adapters(0, weights);
@@ -105,7 +105,7 @@ Command bench_train_command() {
                   .example = "propane bench train --model stories110m --batch-size 4"};
   command.custom("--model", "MODEL", "As for train (default: stories110m, or tiny with --small)",
                  [flags](const std::string& name) { flags->model = name; });
-  command.integer("--batch-size", flags->batch_size, flags::kBatchSizes, "Rows in the batch");
+  command.integer("--batch-size", flags->batch_size, commands::kBatchSizes, "Rows in the batch");
   add_seq_len(command, flags->seq_len);
   add_lora(command, flags->lora);
   add_recompute(command, flags->device.recompute);

@@ -1,5 +1,5 @@
 // `propane chat`
-#include "api/chat.h"
+#include "commands/chat.h"
 
 #include <memory>
 #include <mutex>
@@ -7,25 +7,25 @@
 
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/generation.h"
 #include "cli/messages.h"
 #include "cli/signals.h"
-#include "cli/writing.h"
-#include "flags/shared.h"
-#include "flags/writing.h"
+#include "commands/generation_flags.h"
+#include "commands/shared_flags.h"
 
 namespace propane::cli {
 namespace {
 
-struct ChatOptions : api::ChatOptions {
+struct ChatOptions : commands::ChatOptions {
   bool json = false;
 };
 
 // The finished turns, for --json. They are printed once, however the chat ends.
 class Transcript {
  public:
-  explicit Transcript(api::DeviceNames devices) : devices_(std::move(devices)) {}
+  explicit Transcript(commands::DeviceNames devices) : devices_(std::move(devices)) {}
 
-  void add(const std::string& message, const api::GenerateResult& result) {
+  void add(const std::string& message, const commands::GenerateResult& result) {
     const std::lock_guard lock(mutex_);
     JsonValue& turn = turns_.emplace_back(describe(result));
     turn["message"] = message;
@@ -41,12 +41,12 @@ class Transcript {
  private:
   std::mutex mutex_;
   JsonValue turns_ = JsonValue::array();
-  api::DeviceNames devices_;
+  commands::DeviceNames devices_;
   bool printed_ = false;
 };
 
-api::GenerateResult answer(api::Conversation& conversation, const std::string& message,
-                           bool streams, bool interruptible) {
+commands::GenerateResult answer(commands::Conversation& conversation, const std::string& message,
+                                bool streams, bool interruptible) {
   std::optional<CatchInterrupt> catching;
   if (interruptible) catching.emplace();
   return conversation.reply(message,
@@ -58,24 +58,24 @@ api::GenerateResult answer(api::Conversation& conversation, const std::string& m
 }
 
 // `transcript` takes the replies if there is one, and standard output if not.
-void converse(api::Conversation& conversation, Messages& messages, Transcript* transcript,
+void converse(commands::Conversation& conversation, Messages& messages, Transcript* transcript,
               Console& console) {
   if (messages.is_terminal()) console.print("Ctrl-C ends a reply, and Ctrl-D the chat.");
   while (const std::optional<std::string> message = messages.next()) {
     try {
-      const api::GenerateResult result =
+      const commands::GenerateResult result =
           answer(conversation, *message, transcript == nullptr, messages.is_terminal());
       if (transcript != nullptr) {
         transcript->add(*message, result);
         continue;
       }
       print_result("\n\n");
-      if (result.finish != api::Finish::kLength) continue;
+      if (result.finish != commands::Finish::kLength) continue;
       const bool is_full =
           std::ssize(result.prompt_ids) + std::ssize(result.ids) == conversation.context();
       console.print(fmt::format("note: the reply was cut short at {} tokens by {}",
                                 result.ids.size(), is_full ? "--context" : "--max-tokens"));
-    } catch (const api::RefusedMessage& error) {
+    } catch (const commands::RefusedMessage& error) {
       if (!messages.is_terminal()) throw Error("{}: {}", messages.place(), error.what());
       console.print(fmt::format("error: {}", error.what()));
     }
@@ -85,7 +85,7 @@ void converse(api::Conversation& conversation, Messages& messages, Transcript* t
 ExitStatus run(const ChatOptions& options) {
   exit_on_signal();
   Console console;
-  api::Conversation conversation(options, console.notifier());
+  commands::Conversation conversation(options, console.notifier());
   Messages messages;
   Transcript transcript(conversation.devices());
   const auto finish = [&] {
@@ -111,18 +111,19 @@ Command chat_command() {
                   .summary = "Talk with a model: each line of standard input is a message",
                   .example = "propane chat --model HuggingFaceTB/SmolLM2-135M-Instruct"};
   add_model(command, options->model);
-  command.custom(
-      "--system", "TEXT", "The system message (default: the template's own, if any)",
-      [&system = options->system](const std::string& text) { system = flags::checked_text(text); });
+  command.custom("--system", "TEXT", "The system message (default: the template's own, if any)",
+                 [&system = options->system](const std::string& text) {
+                   system = commands::checked_text(text);
+                 });
   command
       .text("--chat-template", options->chat_template,
             "A Jinja file (default: the tokenizer's own)")
       .value_name = "FILE";
   command
-      .integer("--context", options->context, {0, flags::kMaxSequence},
+      .integer("--context", options->context, {0, commands::kMaxSequence},
                "The most tokens that the model sees; past them it forgets the oldest turns")
       .default_text = "the model's limit";
-  add_writing(command, *options, api::kDefaultReplyTokens);
+  add_generation(command, *options, commands::kDefaultReplyTokens);
   add_json(command, options->json);
   command.run = [options] { return run(*options); };
   return command;

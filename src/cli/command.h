@@ -1,13 +1,13 @@
 // The names that every command takes from flags/.
 #pragma once
 
-#include "flags/command.h"
+#include "commands/command.h"
 
 namespace propane::cli {
 
-using flags::Command;
-using flags::ExitStatus;
-using flags::Flag;
-using enum flags::ExitStatus;
+using commands::Command;
+using commands::ExitStatus;
+using commands::Flag;
+using enum commands::ExitStatus;
 
 }  // namespace propane::cli

@@ -9,8 +9,8 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "monitor/figures.h"
 #include "text/printable.h"
-#include "tools/figures.h"
 
 namespace propane::cli {
 namespace {
@@ -57,7 +57,7 @@ void Console::progress(std::string_view unit, int64_t done, int64_t total, std::
     const std::chrono::duration<double> spent = now - first_time_;
     const double left =
         spent.count() * static_cast<double>(total - done) / static_cast<double>(done - first_done_);
-    fmt::format_to(std::back_inserter(text), "  {} left", tools::duration_text(left));
+    fmt::format_to(std::back_inserter(text), "  {} left", monitor::duration_text(left));
   }
   const std::string_view words(text.data(), text.size());
   if (keep || !is_terminal_) {

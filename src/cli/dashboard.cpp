@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "cli/signals.h"
+#include "monitor/dashboard/frame.h"
 #include "text/printable.h"
-#include "tools/dashboard/frame.h"
 
 namespace propane::cli {
 namespace {
@@ -31,12 +31,12 @@ Dashboard::~Dashboard() {
   try {
     // A long log may still be half read, and no summary is better than a stale one.
     if (reader_.poll() && !run().history.empty() && is_visible()) {
-      train::RunView last = run();
+      monitor::RunView last = run();
       if (is_trainers) last.info.error.clear();  // It is about to be printed in full.
       const auto [columns, rows] = screen_.size();
       unprinted_ += '\n';
-      for (const tools::Line& line :
-           tools::draw_frame(last, {}, columns - 1, std::clamp(rows - 4, 2, kSummaryRows))) {
+      for (const monitor::Line& line :
+           monitor::draw_frame(last, {}, columns - 1, std::clamp(rows - 4, 2, kSummaryRows))) {
         unprinted_ += line.str(screen_.look()) + '\n';
       }
       unprinted_ += '\n';
@@ -58,7 +58,7 @@ bool Dashboard::refresh() {
   if (stop_requested()) notes.emplace_back("stopping");
   // The last column stays empty: terminals differ on where the cursor goes after it.
   const auto [columns, rows] = screen_.size();
-  screen_.show(lasting, tools::draw_frame(run(), notes, columns - 1, rows));
+  screen_.show(lasting, monitor::draw_frame(run(), notes, columns - 1, rows));
   return at_end;
 }
 

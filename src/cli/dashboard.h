@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "cli/screen.h"
-#include "train/run_reader.h"
+#include "monitor/run_reader.h"
 
 namespace propane::cli {
 
@@ -27,7 +27,7 @@ class Dashboard {
 
   // Reads on, and draws. Returns whether it has reached the end of the log.
   bool refresh();
-  [[nodiscard]] const train::RunView& run() const { return reader_.view(); }
+  [[nodiscard]] const monitor::RunView& run() const { return reader_.view(); }
 
   // From now on a thread refreshes it, so that no step waits for the terminal. Only the members
   // below may then be called.
@@ -38,7 +38,7 @@ class Dashboard {
 
  private:
   Screen screen_;
-  train::RunReader reader_;
+  monitor::RunReader reader_;
 
   std::mutex mutex_;  // Of the next four. Never held while drawing.
   std::string unprinted_;

@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "flags/shared.h"
+#include "commands/shared_flags.h"
 
 namespace propane::cli {
 namespace {

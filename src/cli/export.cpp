@@ -1,5 +1,5 @@
 // `propane export` and `logits`
-#include "api/export.h"
+#include "commands/export.h"
 
 #include <memory>
 
@@ -8,16 +8,16 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/signals.h"
-#include "flags/shared.h"
+#include "commands/shared_flags.h"
 
 namespace propane::cli {
 namespace {
 
-struct ExportFlags : api::ExportOptions {
+struct ExportFlags : commands::ExportOptions {
   bool json = false;
 };
 
-struct LogitsFlags : api::LogitsOptions {
+struct LogitsFlags : commands::LogitsOptions {
   bool json = false;
 };
 
@@ -25,7 +25,7 @@ struct StopRequested : std::exception {};
 
 // Once files are being written, a signal unwinds the stack, so that they are removed.
 ExitStatus write_output(const char* unit, int64_t unit_size,
-                        const std::function<std::string(const api::OutputHooks&)>& write) {
+                        const std::function<std::string(const commands::OutputHooks&)>& write) {
   exit_on_signal();
   Console console;
   const auto on_progress = [&](int64_t done, int64_t total) {
@@ -44,11 +44,11 @@ ExitStatus write_output(const char* unit, int64_t unit_size,
 }
 
 ExitStatus run_export(const ExportFlags& flags) {
-  return write_output("million weights", 1'000'000, [&](const api::OutputHooks& hooks) {
+  return write_output("million weights", 1'000'000, [&](const commands::OutputHooks& hooks) {
     std::vector<std::string> files;
     std::string lines;
     uintmax_t bytes = 0;
-    for (const std::filesystem::path& path : api::export_model(flags, hooks)) {
+    for (const std::filesystem::path& path : commands::export_model(flags, hooks)) {
       lines += files.emplace_back(path.string()) + "\n";
       bytes += file_size(path);
     }
@@ -57,14 +57,14 @@ ExitStatus run_export(const ExportFlags& flags) {
 }
 
 ExitStatus run_logits(const LogitsFlags& flags) {
-  return write_output("token", 1, [&](const api::OutputHooks& hooks) {
-    const Shape shape = api::write_logits(flags, hooks);
+  return write_output("token", 1, [&](const commands::OutputHooks& hooks) {
+    const Shape shape = commands::write_logits(flags, hooks);
     if (!flags.json) return fmt::format("{}: {}\n", flags.out.string(), shape.str());
     return json_line({{"tokens", shape[0]}, {"vocab_size", shape[1]}}) + "\n";
   });
 }
 
-void add_output_flags(Command& command, api::OutputOptions& options, std::string out_help,
+void add_output_flags(Command& command, commands::OutputOptions& options, std::string out_help,
                       bool& json) {
   command.path("--out", options.out, std::move(out_help)).required();
   command.toggle("--overwrite", options.overwrite, "Replace what is there");
@@ -77,7 +77,7 @@ void add_output_flags(Command& command, api::OutputOptions& options, std::string
 }  // namespace
 
 Command export_command() {
-  using api::Format;
+  using commands::Format;
   using formats::GgmlType;
   auto flags = std::make_shared<ExportFlags>();
   Command command{

@@ -1,20 +1,20 @@
 // `propane generate`
-#include "api/generate.h"
+#include "commands/generate.h"
 
 #include <memory>
 #include <utility>
 
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/generation.h"
 #include "cli/signals.h"
-#include "cli/writing.h"
-#include "flags/shared.h"
-#include "flags/writing.h"
+#include "commands/generation_flags.h"
+#include "commands/shared_flags.h"
 
 namespace propane::cli {
 namespace {
 
-struct GenerateOptions : api::GenerateOptions {
+struct GenerateOptions : commands::GenerateOptions {
   bool json = false;
 };
 
@@ -23,10 +23,10 @@ ExitStatus run(const GenerateOptions& options) {
   Console console;
   // Held back until the first token, so that an error leaves standard output empty.
   std::string prompt = options.prompt;
-  const api::GenerateResult result =
-      api::generate_text(options, console.notifier(), {.on_text = [&](const std::string& piece) {
-                           if (!options.json) print_text(std::exchange(prompt, "") + piece);
-                         }});
+  const commands::GenerateResult result = commands::generate_text(
+      options, console.notifier(), {.on_text = [&](const std::string& piece) {
+        if (!options.json) print_text(std::exchange(prompt, "") + piece);
+      }});
   if (options.json) {
     print_json(describe(result), result.devices);
     return kDone;

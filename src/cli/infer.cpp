@@ -4,25 +4,25 @@
 #include <cmath>
 #include <memory>
 
-#include "api/api.h"
 #include "base/json_writer.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/signals.h"
-#include "flags/shared.h"
-#include "flags/training.h"
+#include "commands/api.h"
+#include "commands/shared_flags.h"
+#include "commands/training_flags.h"
 
 namespace propane::cli {
 namespace {
 
-struct EvalOptions : api::EvalOptions {
+struct EvalOptions : commands::EvalOptions {
   bool json = false;
 };
 
 ExitStatus run(const EvalOptions& options) {
   exit_on_signal();
   Console console;
-  const api::EvalResult result = api::evaluate_model(
+  const commands::EvalResult result = commands::evaluate_model(
       options, console.notifier(),
       [&](int64_t done, int64_t total) { console.progress("window", done, total, ""); });
   console.clear();

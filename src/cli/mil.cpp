@@ -8,7 +8,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/cost_text.h"
-#include "flags/shared.h"
+#include "commands/shared_flags.h"
 #include "mil/parser.h"
 #include "mil/printer.h"
 #include "target/check.h"

@@ -2,12 +2,12 @@
 #include <algorithm>
 #include <memory>
 
-#include "api/run_mil.h"
 #include "base/error.h"
 #include "base/json_writer.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "flags/shared.h"
+#include "commands/run_mil.h"
+#include "commands/shared_flags.h"
 
 namespace propane::cli {
 namespace {
@@ -16,7 +16,7 @@ using engine::RangeFault;
 using Kind = RangeFault::Kind;
 
 struct Options {
-  api::MilRunOptions run;
+  commands::MilRunOptions run;
   bool json = false;
 };
 
@@ -34,7 +34,7 @@ JsonValue json_of(const RangeFault* fault) {
           {"elements", fault->elements}, {"unrounded", fault->unrounded}};
 }
 
-std::string as_json(const api::MilRunOptions& options, const api::MilRunResult& result) {
+std::string as_json(const commands::MilRunOptions& options, const commands::MilRunResult& result) {
   JsonValue outputs = JsonValue::array();
   for (const auto& [port, path] : result.outputs) {
     outputs.push_back({{"name", port.name},
@@ -54,7 +54,7 @@ std::string as_json(const api::MilRunOptions& options, const api::MilRunResult& 
   return json_line(object) + "\n";
 }
 
-std::string as_text(const api::MilRunOptions& options, const api::MilRunResult& result) {
+std::string as_text(const commands::MilRunOptions& options, const commands::MilRunResult& result) {
   std::string text;
   for (const RangeFault& fault : result.trace) {
     if (&fault != first_of(fault.kind, result.trace)) continue;
@@ -88,8 +88,8 @@ Command mil_run_command() {
   add_json(command, options->json);
   command.run = [options] {
     Console console;
-    const api::MilRunResult result =
-        api::run_mil(options->run, [&](const std::string& line) { console.print(line); });
+    const commands::MilRunResult result =
+        commands::run_mil(options->run, [&](const std::string& line) { console.print(line); });
     print_result((options->json ? as_json : as_text)(options->run, result));
     return kDone;
   };

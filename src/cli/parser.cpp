@@ -98,11 +98,11 @@ Words command_names(const Command& command) {
     for (const Flag& flag : command.flags)
       std::ranges::move(names_of(flag), std::back_inserter(known));
     throw Error("{0}: is not a flag of `{1}`; {2}see `{1} --help`", name, line,
-                flags::suggest(name, known));
+                commands::suggest(name, known));
   }
   if (!command.run) {
     throw Error("{0}: is not a command of `{1}`; {2}see `{1} --help`", word, line,
-                flags::suggest(word, command_names(command)));
+                commands::suggest(word, command_names(command)));
   }
   throw Error(
       "{}: is not an argument of `{}`; put a value that has spaces in quotes, and give a switch no "

@@ -1,5 +1,5 @@
 // `propane plan`.
-#include "api/plan.h"
+#include "commands/plan.h"
 
 #include <fmt/format.h>
 
@@ -9,14 +9,14 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/cost_text.h"
-#include "flags/shared.h"
+#include "commands/shared_flags.h"
 
 namespace propane::cli {
 namespace {
 
-std::string as_json(const api::PlanOptions& options, const api::PlanResult& result) {
+std::string as_json(const commands::PlanOptions& options, const commands::PlanResult& result) {
   JsonValue rows = JsonValue::array();
-  for (const api::PlannedProgram& program : result.programs) {
+  for (const commands::PlannedProgram& program : result.programs) {
     rows.push_back({{"name", program.name}, {"calls", program.calls}});
     rows.back().update(json_of(program.cost));
   }
@@ -48,7 +48,7 @@ std::string as_json(const api::PlanOptions& options, const api::PlanResult& resu
   return json_line(json);
 }
 
-std::string describe_baking(const api::PlanResult& result) {
+std::string describe_baking(const commands::PlanResult& result) {
   if (!result.baking) return "";
   const compiler::BakingChoice& choice = *result.baking;
   const auto passes = static_cast<double>(result.summary.passes);
@@ -62,7 +62,7 @@ std::string describe_baking(const api::PlanResult& result) {
   return text + fmt::format(": as inputs, they would take {:.3f} ms", passes * choice.input_ms);
 }
 
-std::string as_table(const api::PlanOptions& options, const api::PlanResult& result) {
+std::string as_table(const commands::PlanOptions& options, const commands::PlanResult& result) {
   const compiler::Summary& summary = result.summary;
   std::string text = fmt::format(
       "{}, {} x {} tokens, {} plan{}: {} of {} x {}\nTimes are predicted for {}, and leave out the "
@@ -73,7 +73,7 @@ std::string as_table(const api::PlanOptions& options, const api::PlanResult& res
       result.pass.seq, describe_rates(*result.chip));
 
   size_t width = std::string_view("program").size();
-  for (const api::PlannedProgram& program : result.programs)
+  for (const commands::PlannedProgram& program : result.programs)
     width = std::max(width, program.name.size());
   const auto add_row = [&](std::string_view name, const auto&... cells) {
     text += fmt::format("{:<{}}", name, width);
@@ -105,7 +105,7 @@ std::string as_table(const api::PlanOptions& options, const api::PlanResult& res
 }  // namespace
 
 Command plan_command() {
-  struct Options : api::PlanOptions {
+  struct Options : commands::PlanOptions {
     bool json = false;
   };
   auto options = std::make_shared<Options>();
@@ -113,7 +113,7 @@ Command plan_command() {
                   .summary = "Compile a training pass for the engine, and predict its time",
                   .example = "propane plan --model stories110m --batch-size 4 --seq-len 256"};
   add_model(command, options->model);
-  command.integer("--batch-size", options->batch_size, flags::kBatchSizes, "Rows in the batch");
+  command.integer("--batch-size", options->batch_size, commands::kBatchSizes, "Rows in the batch");
   add_seq_len(command, options->seq_len);
   add_lora(command, options->lora);
   add_recompute(command, options->recompute);
@@ -126,7 +126,7 @@ Command plan_command() {
   add_json(command, options->json);
   command.run = [options] {
     Console console;
-    const api::PlanResult result = api::plan_model(*options, console.notifier());
+    const commands::PlanResult result = commands::plan_model(*options, console.notifier());
     print_result((options->json ? as_json : as_table)(*options, result) + "\n");
     return kDone;
   };

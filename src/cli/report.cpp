@@ -1,5 +1,5 @@
 // `propane report`
-#include "tools/report/report.h"
+#include "monitor/report/report.h"
 
 #include <fmt/format.h>
 
@@ -9,7 +9,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/signals.h"
-#include "flags/shared.h"
+#include "commands/shared_flags.h"
 #include "text/printable.h"
 
 namespace propane::cli {
@@ -23,13 +23,13 @@ struct Options {
 
 ExitStatus report(const Options& options) {
   exit_on_signal();
-  const std::vector<train::RunView> runs = tools::read_runs(options.folders);
-  const std::string out = options.out.empty() ? tools::default_report_path() : options.out;
-  tools::write_report(out, tools::make_report(runs));
+  const std::vector<monitor::RunView> runs = monitor::read_runs(options.folders);
+  const std::string out = options.out.empty() ? monitor::default_report_path() : options.out;
+  monitor::write_report(out, monitor::make_report(runs));
 
   Console console;
   JsonValue objects = JsonValue::array();
-  for (const train::RunView& run : runs) {
+  for (const monitor::RunView& run : runs) {
     for (const std::string& problem : run.problems) console.print("note: " + problem);
     objects.push_back(run.as_json());
   }
@@ -47,7 +47,7 @@ Command report_command() {
                   .example = "propane report run-a run-b --out report.html"};
   command.texts("DIR", options->folders, "The --out of each run").required();
   command.flags.back().value_name = "PATH";
-  command.path("--out", options->out, "The page to write").default_text = tools::kDefaultReport;
+  command.path("--out", options->out, "The page to write").default_text = monitor::kDefaultReport;
   add_json(command, options->json);
   command.run = [options] { return report(*options); };
   return command;

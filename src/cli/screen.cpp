@@ -91,7 +91,7 @@ Screen::Size Screen::size() const {
   return {std::min<int>(size.ws_col, kMostCells), std::min<int>(size.ws_row, kMostCells)};
 }
 
-void Screen::show(const std::string& lasting, const std::vector<tools::Line>& frame) const {
+void Screen::show(const std::string& lasting, const std::vector<monitor::Line>& frame) const {
   std::string picture(kBeginFrame);
   for (size_t row = 0; row < frame.size(); ++row) {
     // The last line also clears whatever is below it.

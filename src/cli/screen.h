@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "tools/dashboard/line.h"
+#include "monitor/dashboard/line.h"
 
 namespace propane::cli {
 
@@ -27,15 +27,15 @@ class Screen {
   // False for a job in the background, which must not take over the terminal.
   [[nodiscard]] bool is_ours() const;
   [[nodiscard]] Size size() const;
-  [[nodiscard]] tools::Look look() const { return look_; }
+  [[nodiscard]] monitor::Look look() const { return look_; }
 
   // Prints `lasting` on the ordinary screen, and then shows `frame`, unless it is empty or the
   // terminal is not ours.
-  void show(const std::string& lasting, const std::vector<tools::Line>& frame) const;
+  void show(const std::string& lasting, const std::vector<monitor::Line>& frame) const;
 
  private:
   int fd_;
-  tools::Look look_;
+  monitor::Look look_;
 };
 
 }  // namespace propane::cli

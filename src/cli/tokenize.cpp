@@ -6,31 +6,31 @@
 #include <memory>
 #include <utility>
 
-#include "api/api.h"
 #include "base/error.h"
 #include "base/json_writer.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/signals.h"
-#include "flags/shared.h"
+#include "commands/api.h"
+#include "commands/shared_flags.h"
 #include "text/utf8.h"
 
 namespace propane::cli {
 namespace {
 
-struct TokenizeOptions : api::RowsOptions {
+struct TokenizeOptions : commands::RowsOptions {
   bool rows = false;
   bool json = false;
 };
 
-std::string row_as_json(const api::TokenizedRow& row) {
+std::string row_as_json(const commands::TokenizedRow& row) {
   return json_line({{"line", row.line},
                     {"text", row.text},
                     {"ids", row.ids},
                     {"mask", std::vector<int>(row.is_target.begin(), row.is_target.end())}});
 }
 
-std::string row_as_text(const api::TokenizedRow& row, const text::Tokenizer& tokenizer) {
+std::string row_as_text(const commands::TokenizedRow& row, const text::Tokenizer& tokenizer) {
   std::string text = fmt::format("line {}: {} tokens, {} targets\n", row.line, row.ids.size(),
                                  std::count(row.is_target.begin(), row.is_target.end(), true));
   text::Utf8Stream stream;
@@ -46,7 +46,7 @@ std::string row_as_text(const api::TokenizedRow& row, const text::Tokenizer& tok
 // Row by row, since a tree of JSON for all of them would take many times the file's size.
 void print_rows(const TokenizeOptions& options, const Notify& notify) {
   const char* before = R"({"rows": [)";
-  api::tokenize_rows(options, notify, [&](const auto& row, const text::Tokenizer& tokenizer) {
+  commands::tokenize_rows(options, notify, [&](const auto& row, const text::Tokenizer& tokenizer) {
     print_result(options.json ? std::exchange(before, ", ") + row_as_json(row)
                               : row_as_text(row, tokenizer));
   });
@@ -64,7 +64,7 @@ ExitStatus tokenize(const TokenizeOptions& options) {
     throw Error("--mask-prompt, --chat-template and --seq-len: are for rows; add --rows");
   }
   const std::vector<int32_t> ids =
-      api::tokenize_file(options.model, options.tokenizer, options.file, console.notifier());
+      commands::tokenize_file(options.model, options.tokenizer, options.file, console.notifier());
   print_result(options.json ? json_line({{"ids", ids}}) + "\n"
                             : fmt::format("{}\n", fmt::join(ids, " ")));
   return kDone;

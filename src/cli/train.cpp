@@ -8,26 +8,26 @@
 #include <string>
 #include <vector>
 
-#include "api/api.h"
 #include "base/json_writer.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/dashboard.h"
 #include "cli/signals.h"
-#include "flags/shared.h"
-#include "flags/training.h"
+#include "commands/api.h"
+#include "commands/shared_flags.h"
+#include "commands/training_flags.h"
 #include "text/printable.h"
-#include "train/ranks.h"
+#include "train/distributed/ranks.h"
 
 namespace propane::cli {
 namespace {
 
-struct Options : api::TrainOptions {
+struct Options : commands::TrainOptions {
   bool plain = false;
   bool json = false;
 };
 
-void show_start(Console& console, const api::TrainStart& start) {
+void show_start(Console& console, const commands::TrainStart& start) {
   const auto millions = [](int64_t count) {
     return fmt::format("{:.4g}M", static_cast<double>(count) / 1e6);
   };
@@ -43,7 +43,8 @@ void show_start(Console& console, const api::TrainStart& start) {
   if (start.steps_done > 0) console.print(fmt::format("resuming after step {}", start.steps_done));
 }
 
-void show_step(Console& console, const api::TrainStart& start, const train::StepRecord& record) {
+void show_step(Console& console, const commands::TrainStart& start,
+               const train::StepRecord& record) {
   fmt::memory_buffer text;
   const auto out = std::back_inserter(text);
   fmt::format_to(out, "loss {:.3f}", record.loss);
@@ -60,7 +61,7 @@ void show_step(Console& console, const api::TrainStart& start, const train::Step
   }
 }
 
-std::string summary(const Options& options, const api::TrainResult& result) {
+std::string summary(const Options& options, const commands::TrainResult& result) {
   const train::Progress& progress = result.progress;
   if (options.json) {
     return json_line({{"steps", progress.step},
@@ -79,11 +80,11 @@ std::string summary(const Options& options, const api::TrainResult& result) {
 // Rank 0 reports how the run ended, and its status is the job's. Any other status from here would
 // have mpirun kill rank 0 before it had.
 ExitStatus follow(const Options& options, train::Ranks& ranks) {
-  api::TrainHooks hooks;
+  commands::TrainHooks hooks;
   hooks.should_stop = stop_requested;
-  hooks.on_start = [](const api::TrainStart& /*start*/) { defer_signals(); };
+  hooks.on_start = [](const commands::TrainStart& /*start*/) { defer_signals(); };
   try {
-    api::train_model(options, hooks, ranks);
+    commands::train_model(options, hooks, ranks);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): rank 0 has it too.
   }
   return kDone;
@@ -96,15 +97,15 @@ ExitStatus run(const Options& options) {
   Console console(/*plain=*/true);
   std::optional<Dashboard> dashboard;
   std::vector<std::string> early_notes;
-  api::TrainStart start;
-  api::TrainHooks hooks;
+  commands::TrainStart start;
+  commands::TrainHooks hooks;
   hooks.notify = [&](const std::string& notice) {
     if (dashboard) return dashboard->note("note: " + notice);
     console.print("note: " + notice);
     if (start.steps == 0) early_notes.push_back("note: " + notice);
   };
   hooks.should_stop = stop_requested;
-  hooks.on_start = [&](const api::TrainStart& now) {
+  hooks.on_start = [&](const commands::TrainStart& now) {
     defer_signals();
     start = now;
     show_start(console, start);
@@ -116,7 +117,7 @@ ExitStatus run(const Options& options) {
   hooks.on_step = [&](const train::StepRecord& record) {
     if (!dashboard || !dashboard->is_visible()) show_step(console, start, record);
   };
-  const api::TrainResult result = api::train_model(options, hooks, ranks);
+  const commands::TrainResult result = commands::train_model(options, hooks, ranks);
   dashboard.reset();
   if (result.stopped) console.print("interrupted; to go on, give the same command with --resume");
   print_result(summary(options, result) + "\n");

@@ -12,9 +12,9 @@
 #include "cli/console.h"
 #include "cli/dashboard.h"
 #include "cli/signals.h"
-#include "flags/shared.h"
+#include "commands/shared_flags.h"
+#include "monitor/figures.h"
 #include "text/printable.h"
-#include "tools/figures.h"
 
 namespace propane::cli {
 namespace {
@@ -42,16 +42,16 @@ ExitStatus show_dashboard(const Options& options) {
   return kInterrupted;
 }
 
-std::string step_line(const train::RunView& run) {
-  const train::History& h = run.history;
+std::string step_line(const monitor::RunView& run) {
+  const monitor::History& h = run.history;
   std::string line = fmt::format("step {}", h.step);
   if (run.info.steps > 0) line += fmt::format("/{}", run.info.steps);
   if (!h.loss.empty()) {
-    line += "  loss " + (h.last_loss_lost ? "not finite" : tools::loss_text(h.loss.last().value));
+    line += "  loss " + (h.last_loss_lost ? "not finite" : monitor::loss_text(h.loss.last().value));
   }
   if (!h.val_loss.empty()) {
     const auto [step, value] = h.val_loss.last();
-    line += "  val_loss " + tools::loss_text(value);
+    line += "  val_loss " + monitor::loss_text(value);
     if (step != h.step) line += fmt::format(" at {}", step);
   }
   if (!h.tokens_per_s.empty()) {
@@ -60,12 +60,12 @@ std::string step_line(const train::RunView& run) {
   }
   const std::optional<double> left = h.seconds_left(run.info.steps);
   if (left && run.info.state == RunState::kRunning) {
-    line += fmt::format("  {} left", tools::duration_text(*left));
+    line += fmt::format("  {} left", monitor::duration_text(*left));
   }
   return line;
 }
 
-std::string state_line(const train::RunView& run) {
+std::string state_line(const monitor::RunView& run) {
   const train::RunInfo& info = run.info;
   if (info.state == RunState::kUnknown) return run.name + ": no run is writing here";
   const bool failed = info.state == RunState::kFailed;
@@ -78,12 +78,12 @@ void update(std::string& last, const std::string& line) {
   last = line;
 }
 
-ExitStatus show_lines(const Options& options, train::RunReader& reader) {
-  const train::RunView& run = reader.view();
+ExitStatus show_lines(const Options& options, monitor::RunReader& reader) {
+  const monitor::RunView& run = reader.view();
   std::string step, sample, state;
   Clock::time_point due = Clock::now();
   for (;; reader.catch_up()) {
-    const train::History& h = run.history;
+    const monitor::History& h = run.history;
     const bool running = run.info.state == RunState::kRunning;
     if (running) update(state, state_line(run));
     if (!h.empty() && (!running || Clock::now() >= due)) {
@@ -91,7 +91,7 @@ ExitStatus show_lines(const Options& options, train::RunReader& reader) {
       due = Clock::now() + 2s;
     }
     if (!h.samples.empty()) {
-      const train::History::StepSample& last = h.samples.back();
+      const monitor::History::StepSample& last = h.samples.back();
       update(sample, sample_line(last.step, last.prompt + last.text));
     }
     update(state, state_line(run));
@@ -112,7 +112,7 @@ ExitStatus watch(const Options& options) {
   const bool can_start = !exists(options.folder) || is_directory(options.folder);
   if (draws && can_start) return show_dashboard(options);
 
-  train::RunReader reader(options.folder);
+  monitor::RunReader reader(options.folder);
   reader.catch_up();
   if (!options.follow || !can_start) {
     reader.require_run(can_start && !options.json ? ", or add --follow to wait for one" : "");

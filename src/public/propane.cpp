@@ -5,9 +5,9 @@
 
 #include "base/error.h"
 #include "base/parallel.h"
-#include "flags/by_name.h"
-#include "flags/training.h"
-#include "flags/writing.h"
+#include "commands/by_name.h"
+#include "commands/generation_flags.h"
+#include "commands/training_flags.h"
 #include "public/entry.h"
 // Last: clang will not open the namespaces `train` and `generate` once it has seen the functions.
 #include "propane/propane.h"
@@ -79,18 +79,18 @@ class KeptThreadCount {
 
 // Reads `options` as the flags that `declare` adds, and gives them to `work`.
 template <class Settings, class Work>
-void run_command(const char* name, void (*declare)(flags::Command&, Settings&),
+void run_command(const char* name, void (*declare)(commands::Command&, Settings&),
                  const Options& options, const Relay& relay, const Work& work) {
   const KeptThreadCount threads;
   try {
     entry::prepare_process();
     Settings settings;
-    flags::Command command{.name = name};
+    commands::Command command{.name = name};
     declare(command, settings);
     std::vector<std::pair<std::string, std::string>> values;
     values.reserve(options.size());
     for (const Option& option : options) values.emplace_back(option.name, option.value);
-    flags::set_by_name(command, values);
+    commands::set_by_name(command, values);
     work(settings);
   } catch (const Abandoned&) {
     relay.rethrow();
@@ -137,10 +137,10 @@ TrainResult train(const Options& options, const TrainCallbacks& callbacks) {
   Relay relay;
   TrainResult result{.stopped = true};
   int64_t steps = 0;
-  api::TrainHooks hooks;
+  commands::TrainHooks hooks;
   hooks.notify = relay.notifier(callbacks.on_notice, callbacks.should_stop);
   hooks.should_stop = [&] { return relay.poll(callbacks.should_stop); };
-  hooks.on_start = [&](const api::TrainStart& start) {
+  hooks.on_start = [&](const commands::TrainStart& start) {
     steps = start.steps;
     if (hooks.should_stop()) throw Abandoned{};  // Before "overwrite" has removed anything.
     relay.end_set_up();
@@ -148,8 +148,8 @@ TrainResult train(const Options& options, const TrainCallbacks& callbacks) {
   hooks.on_step = [&](const train::StepRecord& record) {
     relay.call(callbacks.on_step, step_of(record, steps));
   };
-  run_command("train", flags::add_train_flags, options, relay, [&](const auto& settings) {
-    const api::TrainResult done = api::train_model(settings, hooks);
+  run_command("train", commands::add_train_flags, options, relay, [&](const auto& settings) {
+    const commands::TrainResult done = commands::train_model(settings, hooks);
     result = {done.progress.step, done.progress.loss, done.progress.val_loss, done.device,
               done.stopped};
   });
@@ -163,9 +163,9 @@ EvaluateResult evaluate(const Options& options, const EvaluateCallbacks& callbac
     relay.call(callbacks.on_progress, done, total);
     if (relay.stopping()) throw Abandoned{};
   };
-  run_command("eval", flags::add_eval_flags, options, relay, [&](const auto& settings) {
-    const api::EvalResult done =
-        api::evaluate_model(settings, relay.notifier(callbacks.on_notice, {}), on_progress);
+  run_command("eval", commands::add_eval_flags, options, relay, [&](const auto& settings) {
+    const commands::EvalResult done =
+        commands::evaluate_model(settings, relay.notifier(callbacks.on_notice, {}), on_progress);
     result = {done.loss, done.tokens, done.device};
   });
   return result;
@@ -173,15 +173,15 @@ EvaluateResult evaluate(const Options& options, const EvaluateCallbacks& callbac
 
 GenerateResult generate(const Options& options, const GenerateCallbacks& callbacks) {
   Relay relay;
-  GenerateResult result{.finish = std::string(name_of(api::Finish::kInterrupted))};
-  api::WritingHooks hooks;
+  GenerateResult result{.finish = std::string(name_of(commands::Finish::kInterrupted))};
+  commands::GenerationHooks hooks;
   hooks.on_text = [&](const std::string& piece) {
     relay.end_set_up();
     if (!piece.empty() && !relay.stopping()) relay.call(callbacks.on_text, piece);
   };
   hooks.should_stop = [&] { return relay.poll(callbacks.should_stop); };
-  run_command("generate", flags::add_generate_flags, options, relay, [&](const auto& settings) {
-    const api::GenerateResult done = api::generate_text(
+  run_command("generate", commands::add_generate_flags, options, relay, [&](const auto& settings) {
+    const commands::GenerateResult done = commands::generate_text(
         settings, relay.notifier(callbacks.on_notice, callbacks.should_stop), hooks);
     result = {done.text, done.ids, done.prompt_ids, std::string(name_of(done.finish)),
               done.devices.decode};

@@ -6,11 +6,11 @@
 #include <cstring>
 
 #include "base/atomic_file.h"
+#include "base/checksum.h"
 #include "base/json.h"
 #include "base/mapped_file.h"
 #include "formats/safetensors.h"
 #include "model/config_json.h"
-#include "train/checksum.h"
 
 namespace propane::train {
 namespace {

@@ -5,7 +5,7 @@
 
 namespace propane::train {
 
-static_assert(text::kNoTarget == graph::kNoTarget);
+static_assert(data::kNoTarget == graph::kNoTarget);
 
 void Rows::check_size(int64_t capacity, int64_t seq) {
   constexpr int64_t kMaxTokens = 1 << 24;
@@ -17,31 +17,31 @@ void Rows::check_size(int64_t capacity, int64_t seq) {
 }
 
 template <class Pick>
-runtime::Batch Rows::fill(const text::Windows& windows, int64_t rows, const Pick& pick) {
+runtime::Batch Rows::fill(const data::Windows& windows, int64_t rows, const Pick& pick) {
   const std::span<int32_t> tokens = std::span(tokens_).first(rows * seq_);
   const std::span<int32_t> targets = std::span(targets_).first(rows * seq_);
   for (int64_t row = 0; row < rows; ++row) {
-    const text::Draw window = pick(row);
+    const data::Draw window = pick(row);
     tokens_read_ += windows.read(window.index, window.shift, tokens.subspan(row * seq_, seq_),
                                  targets.subspan(row * seq_, seq_));
   }
   return {tokens, targets};
 }
 
-runtime::Batch Rows::draw(const text::Windows& windows, std::optional<uint64_t> seed,
+runtime::Batch Rows::draw(const data::Windows& windows, std::optional<uint64_t> seed,
                           int64_t first) {
   return fill(windows, capacity_,
-              [&](int64_t row) { return text::draw(windows, seed, first + row); });
+              [&](int64_t row) { return data::draw(windows, seed, first + row); });
 }
 
-std::optional<runtime::Loss> Rows::evaluate(runtime::Session& session, const text::Windows& windows,
+std::optional<runtime::Loss> Rows::evaluate(runtime::Session& session, const data::Windows& windows,
                                             int64_t count, const ShouldStop& should_stop, int rank,
                                             int ranks) {
   runtime::Loss loss;
   for (int64_t first = rank * capacity_; first < count; first += ranks * capacity_) {
     if (should_stop()) return std::nullopt;
     loss += session.evaluate(fill(windows, std::min(capacity_, count - first), [&](int64_t row) {
-      return text::Draw{windows.spread(first + row, count), 0};
+      return data::Draw{windows.spread(first + row, count), 0};
     }));
   }
   return loss;

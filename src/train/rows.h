@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
+#include "data/windows.h"
 #include "runtime/session.h"
-#include "text/windows.h"
 
 namespace propane::train {
 
@@ -23,12 +23,12 @@ class Rows {
   Rows(int64_t capacity, int64_t seq)
       : capacity_(capacity), seq_(seq), tokens_(capacity * seq), targets_(capacity * seq) {}
 
-  // Rows `first` on of a run, as text::draw orders them. Valid until the next call.
-  runtime::Batch draw(const text::Windows& windows, std::optional<uint64_t> seed, int64_t first);
+  // Rows `first` on of a run, as data::draw orders them. Valid until the next call.
+  runtime::Batch draw(const data::Windows& windows, std::optional<uint64_t> seed, int64_t first);
 
   // The loss over `count` windows, evenly spread, or over one rank's share of their batches. Empty
   // if it was stopped.
-  std::optional<runtime::Loss> evaluate(runtime::Session& session, const text::Windows& windows,
+  std::optional<runtime::Loss> evaluate(runtime::Session& session, const data::Windows& windows,
                                         int64_t count, const ShouldStop& should_stop, int rank = 0,
                                         int ranks = 1);
 
@@ -37,7 +37,7 @@ class Rows {
 
  private:
   template <class Pick>
-  runtime::Batch fill(const text::Windows& windows, int64_t rows, const Pick& pick);
+  runtime::Batch fill(const data::Windows& windows, int64_t rows, const Pick& pick);
 
   int64_t capacity_;
   int64_t seq_;

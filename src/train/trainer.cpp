@@ -9,9 +9,9 @@
 
 #include "base/error.h"
 #include "model/weights.h"
-#include "train/agreement.h"
-#include "train/gradient_sum.h"
-#include "train/ranks.h"
+#include "train/distributed/agreement.h"
+#include "train/distributed/gradient_sum.h"
+#include "train/distributed/ranks.h"
 
 namespace propane::train {
 namespace {
@@ -208,7 +208,7 @@ class Trainer {
 
   // False if it was stopped.
   bool validate() {
-    const text::Windows& windows = *job_.validation;
+    const data::Windows& windows = *job_.validation;
     const int64_t count = settings_.val_windows(windows);
     const auto shares = run_passes([&] {
       return ranks_.gather(rows_.evaluate(session_, windows, count, hooks_.should_stop,

@@ -6,9 +6,9 @@
 #include <optional>
 
 #include "base/notice.h"
+#include "train/learning_rate.h"
 #include "train/metrics.h"
 #include "train/rows.h"
-#include "train/schedule.h"
 #include "train/state.h"
 
 namespace propane::train {
@@ -18,7 +18,7 @@ class Ranks;
 struct Settings {
   int64_t batch_size = 4;  // Of each rank.
   int64_t accum = 1;
-  Schedule schedule;
+  LearningRateSchedule schedule;
   double weight_decay = 0.1;
   double clip = 1;  // 0 for none.
   bool shuffle = true;
@@ -30,7 +30,7 @@ struct Settings {
   int64_t val_tokens = 1 << 18;  // The most that one validation reads; 0 for all.
 
   // How many of those windows a validation reads.
-  [[nodiscard]] int64_t val_windows(const text::Windows& windows) const {
+  [[nodiscard]] int64_t val_windows(const data::Windows& windows) const {
     if (val_tokens == 0) return windows.size();
     return std::clamp<int64_t>(val_tokens / windows.seq(), 1, windows.size());
   }
@@ -45,8 +45,8 @@ struct Hooks {
 struct Job {
   Settings settings;
   int64_t steps = 0;  // Of the whole run.
-  text::Windows train;
-  std::optional<text::Windows> validation;
+  data::Windows train;
+  std::optional<data::Windows> validation;
   std::function<void(const State&)> save;
   // From the weights as they are, which it must not change. Empty if it was stopped or has failed.
   std::function<std::optional<Sample>()> sample;

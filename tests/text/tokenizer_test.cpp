@@ -4,11 +4,11 @@
 #include "base/json_writer.h"
 #include "base/parallel.h"
 #include "base/rng.h"
+#include "data/token_cache.h"
 #include "support/files.h"
 #include "support/messages.h"
 #include "text/bpe/byte_level.h"
 #include "text/bpe/pattern.h"
-#include "text/token_cache.h"
 
 namespace propane::text {
 namespace {
@@ -263,14 +263,14 @@ class Cache : public testing::Test {
       }
     };
     passes_ = 0;
-    const Tokens tokens = cache_.encode("book", source, tokenizer);
+    const data::Tokens tokens = cache_.encode("book", source, tokenizer);
     Ids ids(tokens.size());
     tokens.copy(0, ids);
     return ids;
   }
 
   test::Scratch scratch_;
-  TokenCache cache_{scratch_.path(), 100};
+  data::TokenCache cache_{scratch_.path(), 100};
   std::string text_ = random_text(20'000) + std::string(1000, 'a') + random_text(500);
   int passes_ = 0;
 };

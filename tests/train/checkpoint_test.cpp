@@ -5,11 +5,11 @@
 #include <array>
 #include <numeric>
 
+#include "base/checksum.h"
 #include "support/files.h"
 #include "support/messages.h"
 #include "support/metrics.h"
 #include "support/small_model.h"
-#include "train/checksum.h"
 #include "train/run_folder.h"
 
 namespace propane::train {

@@ -10,8 +10,8 @@
 #include "runtime/workspace.h"
 #include "support/messages.h"
 #include "support/small_model.h"
-#include "train/buckets.h"
-#include "train/launcher.h"
+#include "train/distributed/buckets.h"
+#include "train/distributed/launcher.h"
 
 namespace propane::train {
 namespace {

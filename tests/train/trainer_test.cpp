@@ -15,14 +15,14 @@ namespace {
 
 using test::refuses;
 
-TEST(Schedule, WarmsUpThenFallsToATenth) {
-  const Schedule cosine{.peak = 2, .warmup = 4};
+TEST(LearningRateSchedule, WarmsUpThenFallsToATenth) {
+  const LearningRateSchedule cosine{.peak = 2, .warmup = 4};
   EXPECT_DOUBLE_EQ(cosine.at(1, 14), 0.5);
   EXPECT_DOUBLE_EQ(cosine.at(4, 14), 2);
   EXPECT_DOUBLE_EQ(cosine.at(9, 14), 1.1);
   EXPECT_DOUBLE_EQ(cosine.at(14, 14), 0.2);
-  EXPECT_DOUBLE_EQ(Schedule{.peak = 2}.at(1, 1), 2);
-  EXPECT_DOUBLE_EQ((Schedule{2, 4, Decay::kConstant}).at(14, 14), 2);
+  EXPECT_DOUBLE_EQ(LearningRateSchedule{.peak = 2}.at(1, 1), 2);
+  EXPECT_DOUBLE_EQ((LearningRateSchedule{2, 4, Decay::kConstant}).at(14, 14), 2);
 }
 
 TEST(LossScale, FallsToWhereThePressureIsUnderAHalf) {
@@ -85,11 +85,11 @@ class FaultyEngine final : public engine::Engine {
 struct Rig {
   static constexpr int64_t kSeq = 8;
 
-  static text::Windows random_windows(uint64_t seed, int count) {
+  static data::Windows random_windows(uint64_t seed, int count) {
     Rng rng(seed);
     std::vector<int32_t> ids(count * kSeq + 1);
     for (int32_t& id : ids) id = static_cast<int32_t>(rng.below(20));
-    return {text::Tokens(ids), kSeq};
+    return {data::Tokens(ids), kSeq};
   }
 
   explicit Rig(compiler::Plan plan) {

@@ -14,18 +14,18 @@
 namespace propane::tools {
 namespace {
 
-Outcome check_simd(const Patient& /*patient*/) {
+Outcome check_simd(const EngineUnderTest& /*tested*/) {
   const int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;
   const char* name = hwy::TargetName(usable & -usable);  // The lowest bit is the best.
   return {.detail = name, .data = {{"target", name}}};
 }
 
-Outcome check_threads(const Patient& /*patient*/) {
+Outcome check_threads(const EngineUnderTest& /*tested*/) {
   return {.detail = fmt::format("{}, from {}", thread_count(), PROPANE_THREAD_BACKEND),
           .data = {{"threads", thread_count()}, {"backend", PROPANE_THREAD_BACKEND}}};
 }
 
-Outcome check_memory(const Patient& /*patient*/) {
+Outcome check_memory(const EngineUnderTest& /*tested*/) {
   return {.detail = fmt::format("{:.1f} GiB", static_cast<double>(usable_memory_bytes()) * 0x1p-30),
           .data = {{"bytes", usable_memory_bytes()}}};
 }
@@ -54,7 +54,7 @@ bool gemm_agrees(kernels::Gemm::Options options, double bound) {
   return right;
 }
 
-Outcome check_gemm(const Patient& /*patient*/) {
+Outcome check_gemm(const EngineUnderTest& /*tested*/) {
   // The first bounds fp32 rounding in any order of summation. The second is ten typical errors.
   const bool right = gemm_agrees({}, kK * FLT_EPSILON) && gemm_agrees({.int16 = true}, 2e-4);
   const std::string_view precision = name_of(kernels::default_precision());

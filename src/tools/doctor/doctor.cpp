@@ -56,9 +56,9 @@ std::optional<engine::Route> working_route(const PartReport& routes, engine::Rou
   return found;
 }
 
-Outcome run_check(const Check& check, const Patient& patient) {
+Outcome run_check(const Check& check, const EngineUnderTest& tested) {
   try {
-    return check.run(patient);
+    return check.run(tested);
   } catch (const std::exception& error) {
     return {Verdict::kFailed, error.what()};
   }
@@ -129,15 +129,15 @@ void run_doctor_job(const std::string& job) {
                                         [](engine::Route any) { return name_of(any); });
   const std::vector<Check> checks =
       part != doctor_parts().end() ? part->checks() : std::vector<Check>();
-  const Patient patient{route != engine::kRoutes.end() ? *route : engine::Route{},
-                        engine::describe_machine().chip};
+  const EngineUnderTest tested{route != engine::kRoutes.end() ? *route : engine::Route{},
+                               engine::describe_machine().chip};
   if (route == engine::kRoutes.end() || begin >= end || end > checks.size() ||
-      (part->needs != Part::Needs::kNothing && patient.chip == nullptr)) {
+      (part->needs != Part::Needs::kNothing && tested.chip == nullptr)) {
     throw Error("--job: '{}' is no job; the doctor gives this flag to itself, so leave it out",
                 job);
   }
   for (size_t i = begin; i < end; ++i) {
-    CheckReport report{checks[i].name, run_check(checks[i], patient)};
+    CheckReport report{checks[i].name, run_check(checks[i], tested)};
     // Apple's errors quote paths.
     report.outcome.detail = text::without_private_paths(report.outcome.detail);
     answer_parent(json_of(report));

@@ -25,12 +25,12 @@ constexpr size_t kMostDifferencesShown = 64;
 constexpr int kRationPrograms = 130;
 static_assert(kRationPrograms > target::kMaxLoadedPrograms);
 
-std::unique_ptr<engine::Engine> driver_of(const Patient& patient) {
-  return make_driver(patient.route, *patient.chip, engine::Cache::kPurge);
+std::unique_ptr<engine::Engine> driver_of(const EngineUnderTest& tested) {
+  return make_driver(tested.route, *tested.chip, engine::Cache::kPurge);
 }
 
-std::unique_ptr<engine::Engine> emulator_of(const Patient& patient) {
-  return make_emulator(*patient.chip, engine::Numerics::kFaithful);
+std::unique_ptr<engine::Engine> emulator_of(const EngineUnderTest& tested) {
+  return make_emulator(*tested.chip, engine::Numerics::kFaithful);
 }
 
 Arrays random_inputs(const engine::Program& program) {
@@ -45,13 +45,13 @@ Arrays random_inputs(const engine::Program& program) {
 }
 
 Outcome compare_with_emulator(engine::Engine& driver, engine::Program& program,
-                              const compiler::ProgramFiles& files, const Patient& patient) {
+                              const compiler::ProgramFiles& files, const EngineUnderTest& tested) {
   const Arrays inputs = random_inputs(program);
   const Arrays answers = run_on_arrays(driver, program, inputs);
   double error = 0;
   int64_t identical = 0, count = 0;
   for (const auto& [name, expected] :
-       run_on_arrays(*emulator_of(patient), files.text, inputs, files.weights)) {
+       run_on_arrays(*emulator_of(tested), files.text, inputs, files.weights)) {
     double largest = 0, worst = 0;
     for (size_t i = 0; i < expected.size(); ++i, ++count) {
       const double gap = std::abs(answers.at(name)[i] - expected[i]);
@@ -68,13 +68,12 @@ Outcome compare_with_emulator(engine::Engine& driver, engine::Program& program,
           {{"error", error}, {"identical", identical}, {"values", count}}};
 }
 
-Outcome check_program(const compiler::ProgramFiles& files, const Patient& patient) {
-  const auto driver = driver_of(patient);
-  return compare_with_emulator(*driver, *driver->compile(files.text, files.weights), files,
-                               patient);
+Outcome check_program(const compiler::ProgramFiles& files, const EngineUnderTest& tested) {
+  const auto driver = driver_of(tested);
+  return compare_with_emulator(*driver, *driver->compile(files.text, files.weights), files, tested);
 }
 
-Outcome check_device_info(const Patient& /*patient*/) {
+Outcome check_device_info(const EngineUnderTest& /*tested*/) {
   Outcome outcome;
   for (const auto& [name, value] : engine::describe_engine()) {
     outcome.detail += fmt::format("{}{} {}", outcome.detail.empty() ? "" : ", ", name, value);
@@ -89,8 +88,8 @@ std::vector<Check> route_checks() {
   std::vector<Check> checks;
   checks.reserve(engine::kRoutes.size());
   for (const engine::Route route : engine::kRoutes) {
-    checks.push_back({std::string(name_of(route)), [route](const Patient& patient) {
-                        return check_program(scaling_program(2), {route, patient.chip});
+    checks.push_back({std::string(name_of(route)), [route](const EngineUnderTest& tested) {
+                        return check_program(scaling_program(2), {route, tested.chip});
                       }});
   }
   return checks;
@@ -99,15 +98,16 @@ std::vector<Check> route_checks() {
 std::vector<Check> form_checks() {
   std::vector<Check> checks;
   for (const Form& form : op_forms()) {
-    checks.push_back(
-        {form.name, [form](const Patient& patient) { return check_program(form.files, patient); }});
+    checks.push_back({form.name, [form](const EngineUnderTest& tested) {
+                        return check_program(form.files, tested);
+                      }});
   }
   return checks;
 }
 
-Outcome check_probe(const engine::Probe& probe, const Patient& patient) {
-  const std::vector<float> answer = probe.program.run(*driver_of(patient));
-  const std::vector<float> expected = probe.program.run(*emulator_of(patient));
+Outcome check_probe(const engine::Probe& probe, const EngineUnderTest& tested) {
+  const std::vector<float> answer = probe.program.run(*driver_of(tested));
+  const std::vector<float> expected = probe.program.run(*emulator_of(tested));
   const std::vector<size_t> differences = probe.differences(answer, expected);
   if (differences.empty()) return {.detail = probe.question};
   JsonValue shown;
@@ -128,21 +128,22 @@ Outcome check_probe(const engine::Probe& probe, const Patient& patient) {
 std::vector<Check> probe_checks() {
   std::vector<Check> checks;
   for (const engine::Probe& probe : engine::numeric_probes()) {
-    checks.push_back(
-        {probe.name, [probe](const Patient& patient) { return check_probe(probe, patient); }});
+    checks.push_back({probe.name, [probe](const EngineUnderTest& tested) {
+                        return check_probe(probe, tested);
+                      }});
   }
   return checks;
 }
 
 // The self-check that comes before training, with no verdict remembered.
-Outcome check_plan(compiler::Plan plan, const Patient& patient) {
-  const compiler::Options options{.plan = plan, .seq = 64, .chip = patient.chip};
+Outcome check_plan(compiler::Plan plan, const EngineUnderTest& tested) {
+  const compiler::Options options{.plan = plan, .seq = 64, .chip = tested.chip};
   // The first notice is of a fault. What it goes on to say, of the next plan, is another check's.
   const Notify stop = [](const std::string& notice) {
     throw DeviceError("{}", notice.substr(0, notice.rfind(';')));
   };
   runtime::check_blocks(model::build_decoder(*model::find_preset("tiny")), options,
-                        *driver_of(patient), runtime::VerdictCache({}, ""), stop);
+                        *driver_of(tested), runtime::VerdictCache({}, ""), stop);
   return {.detail = "losses and gradients agree with the host's"};
 }
 
@@ -151,14 +152,14 @@ std::vector<Check> plan_checks() {
   for (int i = 0; i < static_cast<int>(compiler::Plan::kHost); ++i) {
     const auto plan = static_cast<compiler::Plan>(i);
     checks.push_back({std::string(name_of(plan)),
-                      [plan](const Patient& patient) { return check_plan(plan, patient); }});
+                      [plan](const EngineUnderTest& tested) { return check_plan(plan, tested); }});
   }
   return checks;
 }
 
 // The first program has lost its place by the time that it runs.
-Outcome check_ration(const Patient& patient) {
-  const auto driver = driver_of(patient);
+Outcome check_ration(const EngineUnderTest& tested) {
+  const auto driver = driver_of(tested);
   std::vector<std::unique_ptr<engine::Program>> programs;
   for (int i = 0; i < kRationPrograms; ++i) {
     try {
@@ -169,7 +170,7 @@ Outcome check_ration(const Patient& patient) {
               {{"programs", i}}};
     }
   }
-  return compare_with_emulator(*driver, *programs.front(), scaling_program(2), patient);
+  return compare_with_emulator(*driver, *programs.front(), scaling_program(2), tested);
 }
 
 std::vector<Check> ration_checks() {
@@ -192,16 +193,16 @@ Outcome median_time(int count, const std::function<void(int)>& action) {
       .data = {{"median_ms", times_ms[count / 2]}, {"count", count}}};
 }
 
-Outcome time_compile(const Patient& patient) {
-  const auto driver = driver_of(patient);
+Outcome time_compile(const EngineUnderTest& tested) {
+  const auto driver = driver_of(tested);
   std::vector<std::unique_ptr<engine::Program>> programs;
   return median_time(5, [&](int i) {
     programs.push_back(driver->compile(scaling_program(static_cast<float>(i + 2)).text, {}));
   });
 }
 
-Outcome time_dispatch(const Patient& patient) {
-  const auto driver = driver_of(patient);
+Outcome time_dispatch(const EngineUnderTest& tested) {
+  const auto driver = driver_of(tested);
   const auto program = driver->compile(scaling_program(2).text, {});
   const auto in = driver->allocate(program->inputs()[0].type);
   const auto out = driver->allocate(program->outputs()[0].type);

@@ -9,15 +9,14 @@
 
 namespace propane::tools {
 
-// The engine under examination.
-struct Patient {
+struct EngineUnderTest {
   engine::Route route;
   const target::Chip* chip;  // Null where there is no engine.
 };
 
 struct Check {
   std::string name;
-  std::function<Outcome(const Patient&)> run;  // Whatever it throws is a failure.
+  std::function<Outcome(const EngineUnderTest&)> run;  // Whatever it throws is a failure.
 };
 
 struct Part {

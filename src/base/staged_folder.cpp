@@ -1,0 +1,166 @@
+#include "base/staged_folder.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <utility>
+
+#include "base/atomic_file.h"
+#include "base/error.h"
+#include "base/mapped_file.h"
+
+namespace propane {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kPrefix = ".propane-";
+constexpr std::string_view kNew = "new";
+
+// A process that is killed leaves its hidden folder, with a lock that nobody holds.
+void remove_abandoned(const fs::path& folder) {
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
+    const fs::path& path = entry.path();
+    if (path.filename().string().starts_with(kPrefix) && exists(path / kNew, ignored) &&
+        FolderLock::is_held(path) == false) {
+      remove_all(path, ignored);
+    }
+  }
+}
+
+bool have_same_bytes(const fs::path& a, const fs::path& b) {
+  return is_regular_file(b) && file_size(a) == file_size(b) &&
+         MappedFile(a).text() == MappedFile(b).text();
+}
+
+void check_replaceable(const fs::path& target, const std::vector<fs::path>& inputs,
+                       bool overwrite) {
+  if (!exists(symlink_status(target))) return;
+  check_not_an_input(target, inputs);
+  if (exists(target) && !is_regular_file(target)) {
+    throw Error("{}: is there, and is not a plain file; choose another --out", target.string());
+  }
+  if (!overwrite) {
+    throw Error("{}: is there already; choose another --out, or add --overwrite", target.string());
+  }
+}
+
+}  // namespace
+
+StagedFolder::StagedFolder(fs::path folder, std::vector<std::string> names,
+                           const std::vector<fs::path>& inputs, bool overwrite)
+    : folder_(std::move(folder)), names_(std::move(names)) {
+  check(folder_, names_, inputs, overwrite);
+  // On the file system that the output will be on, so that a rename moves it.
+  const fs::path above = nearest_existing(folder_);
+  remove_abandoned(above);
+  std::string root = above / fmt::format("{}XXXXXX", kPrefix);
+  if (mkdtemp(root.data()) == nullptr) {
+    throw Error("{}: cannot be written in ({}); choose another --out", above.string(),
+                std::strerror(errno));
+  }
+  root_ = root;
+  lock_.emplace(root_);
+  make_folder(path());
+}
+
+void StagedFolder::check(const fs::path& folder, const std::vector<std::string>& names,
+                         const std::vector<fs::path>& inputs, bool overwrite) {
+  for (const std::string& name : names) check_replaceable(folder / name, inputs, overwrite);
+  check_writable_folder(folder, "--out");
+}
+
+StagedFolder::~StagedFolder() {
+  lock_.reset();  // NFS cannot remove a folder while a file in it is open.
+  std::error_code ignored;
+  remove_all(root_, ignored);
+}
+
+fs::path StagedFolder::path() const { return root_ / kNew; }
+
+std::vector<fs::path> StagedFolder::commit() {
+  std::vector<std::string> names = names_;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(path())) {
+    const std::string name = entry.path().lexically_relative(path());
+    if (!entry.is_directory() && std::ranges::count(names, name) == 0) names.push_back(name);
+  }
+  std::vector<fs::path> written;
+  for (const std::string& name : names) {
+    if (exists(path() / name)) written.push_back(folder_ / name);
+  }
+  const fs::path folder = resolved(folder_);
+  if (!exists(folder)) {
+    make_folder(folder.parent_path());
+    rename(path(), folder);
+    sync_folder(folder.parent_path());
+    return written;
+  }
+  // From one save of a run to the next only the weights change, and then one rename does it all.
+  const auto is_unchanged = [&](const std::string& name) {
+    return exists(path() / name) ? have_same_bytes(path() / name, folder / name)
+                                 : !exists(symlink_status(folder / name));
+  };
+  names.erase(std::remove_if(names.begin() + 1, names.end(), is_unchanged), names.end());
+  // A crash must not leave old weights beside a new config or tokenizer.
+  if (names.size() > 1) remove(folder / names[0]);
+  for (size_t i = names.size(); i-- > 0;) {
+    if (exists(path() / names[i])) {
+      make_folder((folder / names[i]).parent_path());
+      rename(path() / names[i], folder / names[i]);
+    } else {
+      remove(folder / names[i]);
+    }
+  }
+  sync_folder(folder);
+  return written;
+}
+
+void check_not_an_input(const fs::path& target, const std::vector<fs::path>& inputs) {
+  if (!exists(target)) return;
+  for (const fs::path& input : inputs) {
+    std::error_code absent;
+    if (!equivalent(input, target, absent)) continue;
+    throw Error("--out: would overwrite {}, which this command reads; choose another path",
+                input.string());
+  }
+}
+
+fs::path resolved(const fs::path& path) {
+  return (weakly_canonical(absolute(path.empty() ? "." : path)) / "").parent_path();
+}
+
+bool is_within(const fs::path& path, const fs::path& folder) {
+  return std::ranges::mismatch(folder, path).in1 == folder.end();
+}
+
+fs::path nearest_existing(const fs::path& folder) {
+  fs::path above = absolute(folder / "x").parent_path();
+  while (!exists(above)) above = above.parent_path();
+  return above;
+}
+
+void check_writable_folder(const fs::path& folder, std::string_view flag) {
+  const fs::path above = nearest_existing(folder);
+  const std::string name = folder.empty() ? "." : folder.string();
+  if (!is_directory(above)) {
+    throw Error("{}: cannot be made a folder, since {} is a file; choose another {}", name,
+                above.filename().string(), flag);
+  }
+  if (access(above.c_str(), W_OK | X_OK) != 0) {
+    throw Error("{}: cannot be written in ({}); choose another {}", name, std::strerror(errno),
+                flag);
+  }
+}
+
+std::string output_file_name(const fs::path& out) {
+  if (!out.has_filename() || is_directory(out)) {
+    throw Error("--out {}: is a folder; give the name of a file", out.string());
+  }
+  return out.filename();
+}
+
+}  // namespace propane

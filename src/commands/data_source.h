@@ -1,0 +1,75 @@
+// What `--data` names, as rows for a model.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "commands/data_options.h"
+#include "commands/tokenizer_source.h"
+#include "data/corpus.h"
+#include "data/example_files.h"
+#include "data/example_set.h"
+
+namespace propane::commands {
+
+struct TrainingData {
+  data::Windows train;
+  std::optional<data::Windows> validation;
+  std::string fingerprint;
+  std::vector<int32_t> taught;  // The ids that end its replies, rows or documents.
+};
+
+// Its members throw Error. Each `seq` is the length that the user gave, if any.
+class DataSource {
+ public:
+  // `tokenizer` and `model` must outlive it. `model` may be null for visit_rows alone.
+  DataSource(std::filesystem::path path, DataOptions options, TokenizerSource& tokenizer,
+             const ModelSource* model, Notify notify);
+
+  TrainingData for_training(std::optional<int64_t> seq, double val_fraction);
+  // All of a file. Of a folder, the first that it has of validation, test and training data.
+  data::Windows for_evaluation(std::optional<int64_t> seq);
+  // The rows of a file as they would be trained on, with the line of each.
+  void visit_rows(std::optional<int64_t> seq,
+                  const std::function<void(int64_t, data::Example&)>& visit);
+
+  [[nodiscard]] bool has_rows() const { return files_.format == data::DataFormat::kRows; }
+  // Every file that is read, or held out.
+  [[nodiscard]] data::Paths paths() const;
+  // Puts the chat template that was given in place of the tokenizer's own.
+  void replace_template(formats::Files& files) const;
+
+ private:
+  struct RowPart {
+    data::ExampleSet examples;
+    data::ExampleCounts counts;
+  };
+
+  TrainingData split_text(int64_t seq, double val_fraction);
+  data::Part read_text(const data::Paths& files);
+  void choose_separator(const data::Paths& files);
+  [[nodiscard]] std::vector<int32_t> document_break(const data::Tokens& tokens) const;
+
+  TrainingData split_rows(std::optional<int64_t> seq, double val_fraction);
+  RowPart read_rows(const data::Paths& files, std::optional<int64_t> seq);
+  [[nodiscard]] int64_t fitting_seq(const RowPart& part) const;
+  [[nodiscard]] std::string fingerprint(const data::ExampleCounts& counts) const;
+  [[nodiscard]] std::optional<int32_t> end_of_reply() const;
+  [[nodiscard]] data::ExampleMaker example_maker() const;
+  [[nodiscard]] text::ChatSettings chat_settings() const;
+  [[nodiscard]] std::string name_of(const data::Paths& files) const;
+
+  std::filesystem::path path_;
+  DataOptions options_;
+  TokenizerSource& tokenizer_;
+  const ModelSource* model_;
+  Notify notify_;
+  data::DataFiles files_;
+  std::optional<std::string> given_template_;
+  std::unique_ptr<text::Tokenizer> documents_;  // Null unless a separator parts the text.
+};
+
+}  // namespace propane::commands

@@ -1,0 +1,78 @@
+// Continues a text. Throws Error or DeviceError.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "commands/loaded_model.h"
+#include "generate/generation_config.h"
+#include "text/tokenizer.h"
+
+namespace propane::commands {
+
+inline constexpr int64_t kDefaultNewTokens = 256;
+
+// What `generate` and `chat` share.
+struct GenerationOptions : LoadOptions {
+  std::string model;
+  std::string tokenizer;
+  generate::Request request;
+  bool generation_config = true;  // Whether the model's own settings are the defaults.
+  int64_t context = 0;            // The most tokens that the model sees; 0 for its own limit.
+};
+
+struct GenerateOptions : GenerationOptions {
+  std::string prompt;  // Empty stands for the BOS, or else a line end.
+};
+
+struct GenerationHooks {
+  // Gets the new text as it is made, in whole characters.
+  std::function<void(const std::string&)> on_text = [](const std::string&) {};
+  std::function<bool()> should_stop = [] { return false; };
+};
+
+enum class Finish { kLength, kEndToken, kStopText, kInterrupted };
+
+std::string_view name_of(Finish finish);
+
+struct GenerateResult : generate::Continuation {
+  std::vector<int32_t> prompt_ids;
+  std::string text;  // Without what ended it, which `ids` does have.
+  Finish finish = Finish::kLength;
+  DeviceNames devices;
+};
+
+GenerateResult generate_text(const GenerateOptions& options, const Notify& notify = ignore_notice,
+                             const GenerationHooks& hooks = {});
+
+// The options, over the model's generation_config.json, or its config.json if it has none.
+generate::Decoding choose_decoding(const GenerationOptions& options, const ModelSource& source,
+                                   int64_t default_max_tokens);
+
+// Turns prompts into text, on one model and its cache.
+class TextGenerator {
+ public:
+  // `tokenizer` must outlive it.
+  TextGenerator(const ModelSource& source, const LoadOptions& options,
+                const generate::Decoding& decoding, int64_t capacity,
+                const text::Tokenizer& tokenizer, std::vector<int64_t> end_ids,
+                const Notify& notify);
+
+  // With `starts_text`, the first token loses the space that a tokenizer puts before a text.
+  GenerateResult generate(std::vector<int32_t> prompt, int64_t max_tokens, bool starts_text,
+                          const GenerationHooks& hooks);
+  [[nodiscard]] DeviceNames devices() const { return model_.devices(); }
+  [[nodiscard]] int64_t capacity() const { return model_.decoder().capacity(); }
+
+ private:
+  const text::Tokenizer& tokenizer_;
+  std::vector<int64_t> end_ids_;
+  std::vector<std::string> stops_;
+  LoadedModel model_;
+  generate::Generator generator_;
+};
+
+}  // namespace propane::commands

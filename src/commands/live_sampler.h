@@ -1,0 +1,38 @@
+// Writes a sample with the weights that a run is training, and changes nothing.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "commands/api.h"
+#include "commands/tokenizer_source.h"
+#include "generate/generate.h"
+
+namespace propane::commands {
+
+class LiveSampler {
+ public:
+  // `taught` holds the ids that end the training rows. `tokenizer` and `hooks` must outlive it.
+  // Throws Error.
+  LiveSampler(const TrainOptions& options, const ModelSource& source, int64_t seq,
+              const TokenizerSource& tokenizer, const train::Hooks& hooks,
+              std::span<const int32_t> taught = {});
+
+  // On the CPU, with the same random numbers each time. Whatever it allocates is freed again. Empty
+  // if the run is being stopped, or after a failure, which is only a notice.
+  [[nodiscard]] std::optional<train::Sample> sample(const graph::Model& model,
+                                                    const runtime::TensorSet& weights,
+                                                    const Frozen& frozen, const Device& device,
+                                                    const runtime::Session& session) const;
+
+ private:
+  const text::Tokenizer& tokenizer_;
+  const train::Hooks& hooks_;
+  std::string prompt_;
+  std::vector<int32_t> prompt_ids_;
+  std::vector<int64_t> end_ids_;
+  generate::Settings settings_;
+};
+
+}  // namespace propane::commands

@@ -1,0 +1,126 @@
+#include "commands/loaded_model.h"
+
+#include "base/error.h"
+#include "base/json.h"
+#include "formats/adapter.h"
+#include "formats/base_model.h"
+#include "model/decoder.h"
+
+namespace propane::commands {
+namespace {
+
+namespace fs = std::filesystem;
+using runtime::Side;
+
+// Both phases share one cache, and so at most one engine.
+DeviceOptions choose_device(const LoadOptions& options) {
+  DeviceOptions device = options.device;
+  const auto wants = [&](DeviceKind kind) {
+    return options.prefill_device.value_or(options.device.kind) == kind ||
+           options.decode_device.value_or(options.device.kind) == kind;
+  };
+  if (wants(DeviceKind::kAne) && wants(DeviceKind::kEmu)) {
+    throw Error(
+        "--prefill-device and --decode-device: ane and emu cannot share a cache; make them the "
+        "same, or one of them cpu");
+  }
+  device.kind = DeviceKind::kCpu;
+  for (const DeviceKind kind : {DeviceKind::kAuto, DeviceKind::kAne, DeviceKind::kEmu}) {
+    if (wants(kind)) device.kind = kind;
+  }
+  // A token waits on its weights, so narrower arithmetic alone would gain nothing.
+  device.precision = device.precision.value_or(Precision::kF32);
+  return device;
+}
+
+// Where there is no engine, the error names the flag that asked for one.
+Device open_device(const LoadOptions& options, const Notify& notify) {
+  try {
+    return {choose_device(options), notify};
+  } catch (const Error& error) {
+    constexpr std::string_view kStart = "--device ane: ";
+    const std::string_view message = error.what();
+    if (options.device.kind == DeviceKind::kAne || !message.starts_with(kStart)) throw;
+    throw Error("--{}-device ane: {}; give cpu, or emu to emulate an engine",
+                options.prefill_device == DeviceKind::kAne ? "prefill" : "decode",
+                message.substr(kStart.size(), message.rfind("; use ") - kStart.size()));
+  }
+}
+
+// The phases that name an engine, and with `or_auto` those that `auto` sends to the Neural Engine.
+runtime::Sides on_engine(const LoadOptions& options, bool or_auto) {
+  const bool emulated = choose_device(options).kind == DeviceKind::kEmu;
+  const auto side = [&](std::optional<DeviceKind> asked) {
+    const DeviceKind kind = asked.value_or(options.device.kind);
+    const bool engine = kind == DeviceKind::kAuto ? or_auto && !emulated : kind != DeviceKind::kCpu;
+    return engine ? Side::kEngine : Side::kHost;
+  };
+  return {side(options.prefill_device), side(options.decode_device)};
+}
+
+std::optional<formats::Adapter> read_adapter(fs::path folder, const ModelSource& source,
+                                             int64_t seed, const Notify& notify) {
+  if (folder.empty()) return std::nullopt;
+  if (exists(folder / "adapter" / formats::kAdapterConfigFile)) folder /= "adapter";  // A run's.
+  if (!exists(folder / formats::kAdapterConfigFile)) {
+    throw Error(
+        "--adapter {}: {}; give a folder that peft or mlx-lm saved, or a run with --lora-rank",
+        folder.string(),
+        exists(folder) ? fmt::format("is no folder with an {}", formats::kAdapterConfigFile)
+                       : "does not exist");
+  }
+  formats::Adapter adapter(folder, source.config);
+  const std::string& base = adapter.base();
+  const fs::path model = source.folder.value_or(source.name);
+  std::error_code absent;
+  const bool named = base == source.name || fs::equivalent(base, model, absent) ||
+                     (source.folder && base == formats::name_base(*source.folder).first);
+  if (!named && fs::equivalent(folder, model / "adapter", absent) &&
+      exists(model / "metrics.jsonl")) {
+    throw Error(
+        "--adapter {}: is merged into {} already; leave the flag out, or give its base as "
+        "--model",
+        folder.string(), source.name);
+  }
+  if (!adapter.fingerprint().empty()) {
+    const std::string found = formats::fingerprint_base(
+        model::build_decoder(source.config).parameters(), source.weights(seed).read);
+    if (formats::same_base(adapter.fingerprint(), found)) return adapter;
+    throw Error(
+        "--adapter {}: was trained on other weights than {} has; give its base{} as --model",
+        folder.string(), source.name, named || base.empty() ? "" : ", " + to_json(base) + ",");
+  }
+  // A name proves nothing, since one model goes by many.
+  if (!named && !base.empty()) {
+    notify(fmt::format("the adapter names {} as its base, not {}", to_json(base), source.name));
+  }
+  return adapter;
+}
+
+}  // namespace
+
+// The adapter stays apart from the weights, whose 16 or 8 bits would round most of it away.
+LoadedModel::LoadedModel(const ModelSource& source, const LoadOptions& options, int64_t capacity,
+                         int64_t seed, const Notify& notify,
+                         std::vector<int32_t> calibration_tokens)
+    : device_(open_device(options, notify)),
+      adapter_(read_adapter(options.adapter, source, seed, notify)),
+      model_(model::build_decoder(source.config, adapter_ ? adapter_->lora() : model::Lora{})),
+      weights_(model_.parameters()) {
+  const Frozen frozen = source.weights(seed);
+  if (adapter_) adapter_->load(model_.parameters(), frozen.read, weights_.all());
+  adapter_.reset();
+  device_.calibrate_on(std::move(calibration_tokens));
+  decoder_ = device_.open_decoder(model_, weights_, capacity, on_engine(options, true),
+                                  on_engine(options, false), frozen);
+  source.warn_if_random(notify);
+}
+
+void LoadedModel::check_devices(const LoadOptions& options) { open_device(options, ignore_notice); }
+
+DeviceNames LoadedModel::devices() const {
+  const auto name = [&](Side side) { return side == Side::kHost ? "cpu" : device_.name(); };
+  return {name(decoder_->sides().prefill), name(decoder_->sides().decode)};
+}
+
+}  // namespace propane::commands

@@ -1,0 +1,55 @@
+// A model made ready to decode: frozen in its file's width, with its adapter, on its devices.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "commands/device.h"
+#include "commands/model_source.h"
+#include "formats/adapter_reader.h"
+#include "runtime/decoder.h"
+
+namespace propane::commands {
+
+struct LoadOptions {
+  DeviceOptions device;  // With no precision, the host computes in fp32 on any CPU.
+  // Each takes the place of device.kind for its phase.
+  std::optional<DeviceKind> prefill_device;
+  std::optional<DeviceKind> decode_device;
+  std::filesystem::path adapter;  // Or empty.
+};
+
+// Each is a Device::name().
+struct DeviceNames {
+  std::string prefill;
+  std::string decode;
+};
+
+class LoadedModel {
+ public:
+  // For sequences of up to `capacity` tokens. `seed` is of random weights. Throws Error.
+  LoadedModel(const ModelSource& source, const LoadOptions& options, int64_t capacity, int64_t seed,
+              const Notify& notify, std::vector<int32_t> calibration_tokens = {});
+  LoadedModel(const LoadedModel&) = delete;  // The decoder refers to the other members.
+  LoadedModel& operator=(const LoadedModel&) = delete;
+
+  // Throws the Error that the constructor would for want of a device.
+  static void check_devices(const LoadOptions& options);
+
+  [[nodiscard]] runtime::Decoder& decoder() const { return *decoder_; }
+  [[nodiscard]] const Device& device() const { return device_; }
+  // As they are now: the CPU may have taken over.
+  [[nodiscard]] DeviceNames devices() const;
+
+ private:
+  Device device_;
+  std::optional<formats::Adapter> adapter_;
+  graph::Model model_;
+  runtime::TensorSet weights_;
+  std::unique_ptr<runtime::Decoder> decoder_;
+};
+
+}  // namespace propane::commands

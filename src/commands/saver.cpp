@@ -1,0 +1,53 @@
+#include "commands/saver.h"
+
+#include "base/atomic_file.h"
+#include "base/staged_folder.h"
+#include "train/adapters.h"
+
+namespace propane::commands {
+
+void Saver::save(const train::State& state) {
+  folder_.save_checkpoint(recipe_, state);
+  write_model(state);
+}
+
+void Saver::finish(const train::State& state) {
+  if (!has_saved_) write_model(state);
+}
+
+// Everything is written aside first, so that a failure leaves the last model and its adapter.
+void Saver::write_model(const train::State& state) {
+  const std::filesystem::path folder = folder_.path();
+  const std::vector<std::string> replaced = folder_.holds_old_model()
+                                                ? train::RunFolder::model_names(folder)
+                                                : std::vector{std::string(formats::kWeightsFile)};
+  StagedFolder model(folder, replaced, {}, /*overwrite=*/true);
+  std::optional<StagedFolder> adapter;
+  if (base_) {
+    base_->check_unchanged();
+    formats::write_hf_folder(model.path(), recipe_.config, base_->parameters,
+                             train::merge(base_->read, base_->adapter.lora, state.weights),
+                             tokenizer_);
+    base_->check_unchanged();
+    adapter.emplace(folder / train::RunFolder::kAdapter,
+                    std::vector{std::string(formats::kAdapterWeightsFile)},
+                    std::vector<std::filesystem::path>{}, true);
+    formats::write_adapter(adapter->path(), base_->adapter, state.weights.parameters(),
+                           state.weights.all());
+    // An adapter that is copied elsewhere still needs the template and the end tokens that it
+    // learned.
+    for (const auto& [name, contents] : tokenizer_) {
+      make_folder((adapter->path() / name).parent_path());
+      write_file(adapter->path() / name, contents);
+    }
+  } else {
+    formats::write_hf_folder(model.path(), recipe_.config, state.weights.parameters(),
+                             state.weights.all(), tokenizer_);
+  }
+  model.commit();
+  if (adapter) adapter->commit();
+  folder_.forget_old_model();
+  has_saved_ = true;
+}
+
+}  // namespace propane::commands

@@ -1,0 +1,46 @@
+// What each save of a run writes: its checkpoint, its model, and with LoRA its adapter.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "formats/adapter.h"
+#include "formats/hf_folder.h"
+#include "runtime/frozen_weights.h"
+#include "train/run_folder.h"
+
+namespace propane::commands {
+
+// The model under a run's adapters.
+struct Base {
+  formats::AdapterConfig adapter;
+  std::vector<graph::Parameter> parameters;
+  runtime::ReadFrozen read;
+  std::function<void()> check_unchanged;  // Throws Error if `read` no longer gives that model.
+};
+
+class Saver {
+ public:
+  // `folder` and `recipe` must outlive it.
+  Saver(train::RunFolder& folder, const train::Recipe& recipe, formats::Files tokenizer,
+        std::optional<Base> base)
+      : folder_(folder),
+        recipe_(recipe),
+        tokenizer_(std::move(tokenizer)),
+        base_(std::move(base)) {}
+
+  void save(const train::State& state);
+  // A run that was killed between its last checkpoint and its model has only that left to write.
+  void finish(const train::State& state);
+
+ private:
+  void write_model(const train::State& state);
+
+  train::RunFolder& folder_;
+  const train::Recipe& recipe_;
+  formats::Files tokenizer_;
+  std::optional<Base> base_;
+  bool has_saved_ = false;
+};
+
+}  // namespace propane::commands

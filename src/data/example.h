@@ -1,0 +1,68 @@
+// One row of data as tokens, with those marked that the loss counts.
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "data/row.h"
+#include "text/chat_template.h"
+#include "text/tokenizer.h"
+
+namespace propane::data {
+
+struct Example {
+  Row::Kind kind = Row::Kind::kDocument;  // A pair has become a chat or a text.
+  std::string text;  // As it was tokenized: without a BOS or EOS that was added as an id.
+  std::vector<int32_t> ids;
+  std::vector<bool> is_target;  // Never the first, which nothing predicts.
+  bool goes_on = false;         // It has no prompt, so it may be spread over several windows.
+};
+
+// What the template writes after a chat's last reply, less white space at both ends. Empty if it
+// takes no chat of one request and one reply.
+std::optional<std::string> text_after_reply(const text::ChatTemplate& chat_template);
+
+struct ExampleOptions {
+  text::ChatSettings chat;
+  std::optional<int32_t> eos;
+  bool mask_prompt = false;
+  bool as_version1 = false;  // See version1.h.
+};
+
+// Any number of threads may share one.
+class ExampleMaker {
+ public:
+  ExampleMaker(const text::Tokenizer& tokenizer, ExampleOptions options)
+      : tokenizer_(tokenizer), options_(std::move(options)) {}
+
+  // Throws Error, with no file or line.
+  [[nodiscard]] Example make(const jinja::Value& record) const;
+  [[nodiscard]] const ExampleOptions& options() const { return options_; }
+
+ private:
+  // The template, and what it writes around a reply.
+  struct ReplyFormat {
+    text::ChatTemplate chat_template;
+    std::string before_reply;
+    std::string after_reply;
+  };
+
+  [[nodiscard]] Example from_tokens(Row row) const;
+  [[nodiscard]] Example from_text(Row::Kind kind, const std::string& prompt,
+                                  const std::string& completion) const;
+  [[nodiscard]] Example from_pair(Row row) const;
+  [[nodiscard]] Example from_chat(Row row) const;
+  [[nodiscard]] Example encode(Row::Kind kind, std::string text,
+                               const std::vector<jinja::Span>& targets) const;
+  [[nodiscard]] const ReplyFormat& reply_format() const;
+
+  const text::Tokenizer& tokenizer_;
+  ExampleOptions options_;
+  // Made on first use, because rows of plain text must not depend on a template that is refused.
+  mutable std::mutex mutex_;
+  mutable std::optional<ReplyFormat> reply_format_;
+};
+
+}  // namespace propane::data

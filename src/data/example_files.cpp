@@ -1,0 +1,133 @@
+#include "data/example_files.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+
+#include "base/error.h"
+#include "base/json_writer.h"
+#include "base/parallel.h"
+#include "data/records.h"
+
+namespace propane::data {
+namespace {
+
+constexpr size_t kRowsAtOnce = 1024;
+constexpr size_t kBytesAtOnce = 1 << 24;
+
+struct PendingRow {
+  int64_t line = 0;
+  jinja::Value record;
+  Example example;
+  uint64_t checksum = 0;
+  std::exception_ptr failure;
+};
+
+// Rows after one that has failed are left undone, since each may fail as slowly.
+void make_examples(std::vector<PendingRow>& rows, const ExampleMaker& maker) {
+  std::atomic<int64_t> failed_at = std::ssize(rows);
+  parallel_for(std::ssize(rows), 16, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end && i < failed_at; ++i) {
+      try {
+        rows[i].example = maker.make(rows[i].record);
+        const std::string spelling = escape_controls(rows[i].record.json());
+        rows[i].checksum = XXH3_64bits(spelling.data(), spelling.size());
+      } catch (...) {
+        rows[i].failure = std::current_exception();
+        failed_at = i;
+      }
+    }
+  });
+}
+
+// Calls visit(row) for each row of `file` in order, having made their examples on all cores.
+template <class Visit>
+void for_each_row(const std::filesystem::path& file, const ExampleMaker& maker,
+                  const Visit& visit) {
+  std::vector<PendingRow> rows;
+  size_t bytes = 0;
+  const auto flush = [&] {
+    make_examples(rows, maker);
+    for (PendingRow& row : rows) {
+      try {
+        if (row.failure) std::rethrow_exception(row.failure);
+        visit(row);
+      } catch (const Error& error) {
+        throw Error("{}:{}: {}", file.string(), row.line, error.what());
+      }
+    }
+    rows.clear();
+    bytes = 0;
+  };
+  read_records(file, [&](int64_t line, jinja::Value record) {
+    bytes += record.bytes();
+    rows.push_back({line, std::move(record)});
+    if (rows.size() == kRowsAtOnce || bytes >= kBytesAtOnce) flush();
+  });
+  flush();
+}
+
+// Rows of one file that share a fate.
+struct Tally {
+  int64_t count = 0;
+  int64_t first_line = 0;
+
+  void add(int64_t line) {
+    if (count++ == 0) first_line = line;
+  }
+};
+
+}  // namespace
+
+bool has_target(const Example& example) {
+  return std::find(example.is_target.begin(), example.is_target.end(), true) !=
+         example.is_target.end();
+}
+
+ExampleCounts read_examples(const Paths& files, const ExampleMaker& maker, LengthLimit limit,
+                            const Notify& notify,
+                            const std::function<void(int64_t, Example&)>& visit) {
+  ExampleCounts counts;
+  for (const std::filesystem::path& file : files) {
+    Tally all, cut, idle;
+    int64_t longest = 0;
+    for_each_row(file, maker, [&](PendingRow& row) {
+      Example& example = row.example;
+      const int64_t inputs = std::ssize(example.ids) - 1;
+      if (inputs > limit.inputs && (!example.goes_on || maker.options().as_version1)) {
+        if (!limit.cuts) {
+          throw Error(
+              "has {} tokens, more than the model's limit of {}; shorten or remove this row, or "
+              "give --seq-len to cut every longer row",
+              inputs, limit.inputs);
+        }
+        cut.add(row.line);
+        longest = std::max(longest, inputs);
+        example.ids.resize(limit.inputs + 1);
+        example.is_target.resize(limit.inputs + 1);
+      }
+      if (!has_target(example)) idle.add(row.line);
+      all.add(row.line);
+      counts.kinds.insert(example.kind);
+      counts.checksum = XXH3_64bits_withSeed(&row.checksum, sizeof row.checksum, counts.checksum);
+      visit(row.line, example);
+    });
+    if (all.count == 0) throw Error("{}: has no rows; give some data", file.string());
+    counts.rows += all.count;
+    counts.cut += cut.count;
+    if (cut.count > 0) {
+      notify(fmt::format(
+          "{}: {} of {} rows are cut at --seq-len {}, the first on line {}; the longest needs {}",
+          file.string(), cut.count, all.count, limit.inputs, cut.first_line, longest));
+    }
+    if (idle.count > 0) {
+      notify(fmt::format("{}: {} of {} rows have no target and are left out, the first on line {}",
+                         file.string(), idle.count, all.count, idle.first_line));
+    }
+  }
+  return counts;
+}
+
+}  // namespace propane::data

@@ -1,0 +1,44 @@
+// The one kind of row that training knows, and the common forms of data that map onto it.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "text/chat_template.h"
+
+namespace propane::data {
+
+namespace jinja = text::jinja;
+
+struct Row {
+  enum class Kind {
+    kDocument,  // `completion` alone.
+    kPair,      // `prompt` and `completion`, which make a chat if there is a template.
+    kText,      // The same two, already written out, so that no template applies.
+    kChat,
+    kTokens,
+  };
+
+  Kind kind = Kind::kDocument;
+  std::string prompt;
+  std::string completion;
+  std::string joint;  // What stands between a pair's two parts if there is no template.
+  text::Chat chat;
+  std::vector<int32_t> ids;
+  // For each message or id, whether it may be a target. Empty where the row does not say.
+  std::vector<bool> is_learned;
+  // The replies before this message belong to the prompt.
+  size_t first_reply = 0;
+};
+
+// For messages that say what a row needs.
+inline constexpr std::string_view kForms =
+    R"("text", or "messages", or a prompt and a reply such as "prompt" and "completion")";
+
+// Whether fields with these names make a row.
+bool names_a_form(const std::vector<std::string>& names);
+
+// Throws Error, with no file or line, for a record that would not be trained on as it is meant.
+Row read_row(const jinja::Value& record);
+
+}  // namespace propane::data

@@ -1,0 +1,34 @@
+// What mpirun or another launcher has set up for this process.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "train/distributed/mpi/module.h"
+
+namespace propane::train {
+
+// From the environment, without starting MPI. Outside mpirun there is one rank.
+struct Launch {
+  std::optional<int> ranks = 1;  // Empty if only MPI can tell.
+  int ranks_here = 1;            // On this machine.
+
+  // Throws Error if several processes were started that MPI cannot join.
+  static Launch read();
+};
+
+// It stays loaded. Throws Error if this propane has none, or MPI's library is missing.
+const mpi::Module& load_mpi(const Launch& launch);
+
+struct Cores {
+  int of_machine = 1;  // That the launcher may use.
+  int of_rank = 1;     // That it has bound this process to.
+  int threads = 1;
+
+  static Cores read();
+};
+
+// A sentence if the ranks on a machine leave its cores idle or crowd them; otherwise empty.
+std::string advise_on_cores(const Cores& cores, int ranks_here);
+
+}  // namespace propane::train
