@@ -6,6 +6,10 @@ if(NOT rapidcheck_FOUND)
   add_library(rapidcheck INTERFACE)
 endif()
 
+# Lets a test of a lower layer read an error as the user would.
+add_library(test_wording STATIC ../src/commands/wording.cpp)
+target_link_libraries(test_wording PUBLIC propane_base)
+
 # One program a folder, which mirrors src/. Suites named Slow* run under `make test-slow`.
 function(propane_test folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
@@ -20,7 +24,7 @@ function(propane_test folder)
   endif()
   add_executable(${folder}_test ${sources})
   target_include_directories(${folder}_test PRIVATE .)
-  target_link_libraries(${folder}_test PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)
+  target_link_libraries(${folder}_test PRIVATE ${ARGN} test_wording GTest::gmock GTest::gtest_main)
   target_compile_definitions(${folder}_test PRIVATE PROPANE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   target_compile_options(${folder}_test PRIVATE -O1) # Builds faster.
   add_test(NAME ${folder} COMMAND ${folder}_test --gtest_brief=1 --gtest_filter=-Slow*:*/Slow*)
@@ -48,6 +52,7 @@ propane_test(data propane_data)
 propane_test(train propane_train)
 propane_test(generate propane_generate propane_model)
 propane_test(monitor propane_monitor)
+propane_test(commands propane_commands)
 propane_test(public propane_public)
 propane_test(cli propane_formats)
 add_dependencies(cli_test propane)

@@ -81,7 +81,7 @@ struct Step {
 struct TrainCallbacks {
   std::function<bool(const Step&)> on_step = {};  // Returns whether to go on.
   OnNotice on_notice = {};
-  ShouldStop should_stop = {};  // Polled between passes, and with each notice of set-up.
+  ShouldStop should_stop = {};  // Polled between batches, and with each notice of set-up.
 };
 
 struct TrainResult {

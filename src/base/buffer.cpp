@@ -8,7 +8,7 @@
 #include <atomic>
 #include <fstream>
 
-#include "base/error.h"
+#include "base/refusal.h"
 
 namespace propane {
 namespace {
@@ -22,9 +22,11 @@ Buffer::Buffer(size_t size_bytes) {
   ++buffers_made;
   void* memory = mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
   if (memory == MAP_FAILED) {
-    throw Error(
-        "out of memory for another {:.2f} GB; use a smaller model, --batch-size or --seq-len",
-        static_cast<double>(size_bytes) / 1e9);
+    throw Refusal(
+        fmt::format("out of memory for another {:.2f} GB", static_cast<double>(size_bytes) / 1e9),
+        {{{}, "a smaller model"},
+         {Setting::kBatchSize, "", "a smaller"},
+         {Setting::kSequenceLength, "", "a smaller"}});
   }
 #ifdef MADV_HUGEPAGE
   // GEMM and the optimizer sweep these, and miss the TLB far less on large pages.

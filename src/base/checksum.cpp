@@ -7,9 +7,9 @@
 
 namespace propane {
 
-Checksum::Checksum() : state_(XXH3_createState(), XXH3_freeState) {
+Checksum::Checksum(uint64_t seed) : state_(XXH3_createState(), XXH3_freeState) {
   if (!state_) throw std::bad_alloc();
-  XXH3_64bits_reset(state_.get());
+  XXH3_64bits_reset_withSeed(state_.get(), seed);
 }
 
 Checksum& Checksum::add(Bytes bytes) {

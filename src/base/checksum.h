@@ -1,4 +1,4 @@
-// XXH3 with 64 bits and a seed of 0. It detects damage and mix-ups, not forgery.
+// XXH3 with 64 bits. It detects damage and mix-ups, not forgery.
 #pragma once
 
 #include <memory>
@@ -12,8 +12,9 @@ namespace propane {
 
 class Checksum {
  public:
-  Checksum();
+  explicit Checksum(uint64_t seed = 0);
   Checksum& add(Bytes bytes);
+  Checksum& add(std::string_view text) { return add(std::as_bytes(std::span(text))); }
   [[nodiscard]] uint64_t value() const;
 
  private:

@@ -12,7 +12,7 @@
 #include <cstring>
 #include <thread>
 
-#include "base/error.h"
+#include "base/refusal.h"
 
 namespace propane {
 namespace {
@@ -46,8 +46,9 @@ FolderLock::FolderLock(fs::path folder) : folder_(std::move(folder)) {
   for (int tries = 0; tries < 25; ++tries) {
     fd_ = open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
     if (fd_ < 0) {
-      throw Error("{}: cannot be written in ({}); choose another --out", folder_.string(),
-                  std::strerror(errno));
+      throw Refusal(
+          fmt::format("{}: cannot be written in ({})", folder_.string(), std::strerror(errno)),
+          {another_output()});
     }
     // A file system that has no locks should still be usable.
     const bool is_free = flock(fd_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
@@ -56,8 +57,8 @@ FolderLock::FolderLock(fs::path folder) : folder_(std::move(folder)) {
     close(fd_);
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
-  throw Error("{}: another run is writing there; stop it, or choose another --out",
-              folder_.string());
+  throw Refusal(folder_.string() + ": another run is writing there",
+                {advise("stop it"), another_output()});
 }
 
 FolderLock::~FolderLock() {

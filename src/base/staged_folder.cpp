@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "base/atomic_file.h"
-#include "base/error.h"
 #include "base/mapped_file.h"
+#include "base/refusal.h"
 
 namespace propane {
 namespace {
@@ -42,10 +42,11 @@ void check_replaceable(const fs::path& target, const std::vector<fs::path>& inpu
   if (!exists(symlink_status(target))) return;
   check_not_an_input(target, inputs);
   if (exists(target) && !is_regular_file(target)) {
-    throw Error("{}: is there, and is not a plain file; choose another --out", target.string());
+    throw Refusal(target.string() + ": is there, and is not a plain file", {another_output()});
   }
   if (!overwrite) {
-    throw Error("{}: is there already; choose another --out, or add --overwrite", target.string());
+    throw Refusal(target.string() + ": is there already",
+                  {another_output(), advise("add", Setting::kOverwrite)});
   }
 }
 
@@ -60,8 +61,9 @@ StagedFolder::StagedFolder(fs::path folder, std::vector<std::string> names,
   remove_abandoned(above);
   std::string root = above / fmt::format("{}XXXXXX", kPrefix);
   if (mkdtemp(root.data()) == nullptr) {
-    throw Error("{}: cannot be written in ({}); choose another --out", above.string(),
-                std::strerror(errno));
+    throw Refusal(
+        fmt::format("{}: cannot be written in ({})", above.string(), std::strerror(errno)),
+        {another_output()});
   }
   root_ = root;
   lock_.emplace(root_);
@@ -71,7 +73,7 @@ StagedFolder::StagedFolder(fs::path folder, std::vector<std::string> names,
 void StagedFolder::check(const fs::path& folder, const std::vector<std::string>& names,
                          const std::vector<fs::path>& inputs, bool overwrite) {
   for (const std::string& name : names) check_replaceable(folder / name, inputs, overwrite);
-  check_writable_folder(folder, "--out");
+  check_writable_folder(folder);
 }
 
 StagedFolder::~StagedFolder() {
@@ -124,8 +126,8 @@ void check_not_an_input(const fs::path& target, const std::vector<fs::path>& inp
   for (const fs::path& input : inputs) {
     std::error_code absent;
     if (!equivalent(input, target, absent)) continue;
-    throw Error("--out: would overwrite {}, which this command reads; choose another path",
-                input.string());
+    throw Refusal(fmt::format("would overwrite {}, which this command reads", input.string()),
+                  {advise("choose another path")}, Remedy{Setting::kOutput});
   }
 }
 
@@ -143,24 +145,20 @@ fs::path nearest_existing(const fs::path& folder) {
   return above;
 }
 
-void check_writable_folder(const fs::path& folder, std::string_view flag) {
+void check_writable_folder(const fs::path& folder, Setting setting) {
   const fs::path above = nearest_existing(folder);
-  const std::string name = folder.empty() ? "." : folder.string();
-  if (!is_directory(above)) {
-    throw Error("{}: cannot be made a folder, since {} is a file; choose another {}", name,
-                above.filename().string(), flag);
-  }
-  if (access(above.c_str(), W_OK | X_OK) != 0) {
-    throw Error("{}: cannot be written in ({}); choose another {}", name, std::strerror(errno),
-                flag);
-  }
+  if (is_directory(above) && access(above.c_str(), W_OK | X_OK) == 0) return;
+  const std::string cause =
+      is_directory(above)
+          ? fmt::format("written in ({})", std::strerror(errno))
+          : fmt::format("made a folder, since {} is a file", above.filename().string());
+  throw Refusal(fmt::format("{}: cannot be {}", folder.empty() ? "." : folder.string(), cause),
+                {advise("choose another", setting)});
 }
 
 std::string output_file_name(const fs::path& out) {
-  if (!out.has_filename() || is_directory(out)) {
-    throw Error("--out {}: is a folder; give the name of a file", out.string());
-  }
-  return out.filename();
+  if (out.has_filename() && !is_directory(out)) return out.filename();
+  throw Refusal("is a folder", {advise("give the name of a file")}, Remedy{Setting::kOutput, out});
 }
 
 }  // namespace propane

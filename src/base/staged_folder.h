@@ -4,10 +4,10 @@
 #include <filesystem>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "base/folder_lock.h"
+#include "base/refusal.h"
 
 namespace propane {
 
@@ -50,10 +50,10 @@ bool is_within(const std::filesystem::path& path, const std::filesystem::path& f
 // `folder`, or the first above it that exists.
 std::filesystem::path nearest_existing(const std::filesystem::path& folder);
 
-// Throws an Error that names `flag` unless `folder` can be written in, or else made.
-void check_writable_folder(const std::filesystem::path& folder, std::string_view flag);
+// Throws a Refusal that names `setting` unless `folder` can be written in, or else made.
+void check_writable_folder(const std::filesystem::path& folder, Setting setting = Setting::kOutput);
 
-// The name of the one file that `--out` gives. Throws Error if it gives a folder.
+// The name of the one file that `out` gives. Throws Error if it gives a folder.
 std::string output_file_name(const std::filesystem::path& out);
 
 }  // namespace propane

@@ -14,6 +14,8 @@
 namespace propane::cli {
 namespace {
 
+using commands::Command;
+using commands::Flag;
 using Words = std::vector<std::string>;
 
 // CLI11 takes whatever follows a flag as its value, so that with an empty shell variable,
@@ -23,9 +25,9 @@ void refuse_swallowed_flag(const CLI::App& app, const Flag& flag, const Words& w
   if (!value.starts_with('-') ||
       app.get_option_no_throw(value.substr(0, value.find('='))) == nullptr)
     return;
-  for (const std::string& name : names_of(flag)) {
+  for (const std::string& name : flag.spellings()) {
     if (std::ranges::search(words, Words{name, value}).empty()) continue;
-    throw Error("has no value, since {1} is a flag; give one, or if that is it, write {0}={1}",
+    throw Error("{0}: has no value, since {1} is a flag; give one, or if that is it, write {0}={1}",
                 name, value);
   }
 }
@@ -35,20 +37,15 @@ void declare(const Command& command, CLI::App& app, const Words& words) {
   app.require_subcommand(0, 1);
   app.footer(command.example.empty() ? "" : "Example:\n  " + command.example);
   for (const Flag& flag : command.flags) {
-    const bool is_switch = flag.value_name.empty();
-    CLI::Option* option = is_switch ? app.add_flag(flag.names)->disable_flag_override()
-                                    : app.add_option(flag.names)->type_name(flag.value_name);
+    CLI::Option* option = flag.is_switch() ? app.add_flag(flag.names)->disable_flag_override()
+                                           : app.add_option(flag.names)->type_name(flag.value_name);
     option->description(flag.default_text.empty()
                             ? flag.help
                             : fmt::format("{} (default: {})", flag.help, flag.default_text));
     // Each value is set in turn, so the last one holds.
     option->required(flag.is_required)->take_all()->check([&](const std::string& value) {
-      try {
-        refuse_swallowed_flag(app, flag, words, value);
-        flag.set(value);
-      } catch (const Error& error) {
-        throw Error("{}: {}", names_of(flag).front(), error.what());
-      }
+      refuse_swallowed_flag(app, flag, words, value);
+      command.give(flag, flag.is_switch() ? "true" : value);
       return std::string();
     });
     if (!option->get_positional()) continue;
@@ -96,7 +93,7 @@ Words command_names(const Command& command) {
     const std::string name = word.substr(0, word.find('='));
     Words known;
     for (const Flag& flag : command.flags)
-      std::ranges::move(names_of(flag), std::back_inserter(known));
+      std::ranges::move(flag.spellings(), std::back_inserter(known));
     throw Error("{0}: is not a flag of `{1}`; {2}see `{1} --help`", name, line,
                 commands::suggest(name, known));
   }

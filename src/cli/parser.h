@@ -1,12 +1,13 @@
-// Reads a command line against a tree of commands.
+// Reads a command line against a tree of commands. Only parser.cpp includes CLI11, which is slow to
+// compile.
 #pragma once
 
-#include "cli/command.h"
+#include "commands/command.h"
 
 namespace propane::cli {
 
 // Sets the flags of the command that the line names, and returns that command; or prints the help
 // or the version, and returns null. Throws Error.
-const Command* parse(const Command& root, int argc, const char* const* argv);
+const commands::Command* parse(const commands::Command& root, int argc, const char* const* argv);
 
 }  // namespace propane::cli

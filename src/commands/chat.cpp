@@ -1,11 +1,28 @@
-#include "commands/chat.h"
-
+// `propane chat`: a conversation with a model, written by its chat template.
 #include <algorithm>
+#include <mutex>
 
+#include "commands/commands.h"
 #include "commands/endings.h"
+#include "commands/generate.h"
+#include "commands/terminal/messages.h"
+#include "text/chat_template.h"
 
 namespace propane::commands {
 namespace {
+
+constexpr int64_t kDefaultReplyTokens = 512;
+
+struct ChatOptions : GenerationOptions {
+  std::optional<std::string> system;
+  std::string chat_template;  // A file; empty for the tokenizer's own.
+};
+
+// The conversation is as it was, and can go on.
+class RefusedMessage : public Error {
+ public:
+  using Error::Error;
+};
 
 using text::jinja::Value;
 
@@ -19,8 +36,7 @@ Value message_of(const char* role, const std::string& content) {
 
 text::ChatTemplate find_template(const ChatOptions& options, TokenizerSource& tokenizer) {
   std::ignore = tokenizer.get();  // The lack of a tokenizer is the first thing to report.
-  text::ChatSettings settings =
-      text::ChatSettings::read(tokenizer.files(), tokenizer.path().parent_path().string());
+  text::ChatSettings settings = tokenizer.chat_settings();
   if (!options.chat_template.empty()) {
     settings = {text::read_template_file(options.chat_template), "", options.chat_template,
                 settings.special_tokens};
@@ -31,12 +47,40 @@ text::ChatTemplate find_template(const ChatOptions& options, TokenizerSource& to
         "or use `propane generate`",
         options.tokenizer.empty() ? options.model : options.tokenizer);
   }
-  return text::ChatTemplate(std::move(settings),
-                            fmt::format("{}give another template with --chat-template FILE",
-                                        options.system ? "leave --system out, or " : ""));
+  std::vector remedies = {advise("give another template with --chat-template FILE")};
+  if (options.system) remedies.insert(remedies.begin(), advise("leave --system out"));
+  return text::ChatTemplate(std::move(settings), remedies);
 }
 
-}  // namespace
+class Conversation {
+ public:
+  // Loads the model. Throws Error or DeviceError, as reply() does.
+  Conversation(ChatOptions options, Notify notify);
+
+  // Forgets the oldest turns if there is too little room for the reply.
+  GenerateResult reply(const std::string& message, const GenerationHooks& hooks = {});
+  [[nodiscard]] DeviceNames devices() const { return text_generator_->devices(); }
+  [[nodiscard]] int64_t context() const { return context_; }
+
+ private:
+  [[nodiscard]] text::Chat chat_from(size_t first_turn, const std::string& message) const;
+  std::vector<int32_t> encode(const text::Chat& chat);
+  void load(int64_t capacity);
+
+  struct Turn {
+    std::string message, reply;
+  };
+
+  ChatOptions options_;
+  Notify notify_;
+  ModelSource source_;
+  TokenizerSource tokenizer_;
+  text::ChatTemplate template_;
+  generate::Decoding decoding_;
+  int64_t context_;
+  std::optional<TextGenerator> text_generator_;
+  std::vector<Turn> turns_;
+};
 
 Conversation::Conversation(ChatOptions options, Notify notify)
     : options_(std::move(options)),
@@ -119,6 +163,107 @@ GenerateResult Conversation::reply(const std::string& message, const GenerationH
   GenerateResult result = text_generator_->generate(std::move(prompt), max_tokens, true, hooks);
   turns_.push_back({message, result.text});
   return result;
+}
+
+// The finished turns, for --json. They are printed once, however the chat ends.
+class Transcript {
+ public:
+  explicit Transcript(DeviceNames devices) : devices_(std::move(devices)) {}
+
+  void add(const std::string& message, const GenerateResult& result) {
+    const std::lock_guard lock(mutex_);
+    JsonValue& turn = turns_.emplace_back(json_of(result));
+    turn["message"] = message;
+    turn["reused_tokens"] = result.reused_tokens;
+    devices_ = result.devices;
+  }
+
+  void print() {
+    const std::lock_guard lock(mutex_);
+    if (!std::exchange(printed_, true)) print_json({{"turns", std::move(turns_)}}, devices_);
+  }
+
+ private:
+  std::mutex mutex_;
+  JsonValue turns_ = JsonValue::array();
+  DeviceNames devices_;
+  bool printed_ = false;
+};
+
+GenerateResult answer(Conversation& conversation, const std::string& message, bool streams,
+                      bool interruptible) {
+  std::optional<CatchInterrupt> catching;
+  if (interruptible) catching.emplace();
+  const auto on_text = [&](const std::string& piece) {
+    if (streams) print_result(piece);
+  };
+  return conversation.reply(message, {on_text, [&] { return catching && catching->caught(); }});
+}
+
+// `transcript` takes the replies if there is one, and standard output if not.
+void converse(Conversation& conversation, Messages& messages, Transcript* transcript,
+              Console& console) {
+  if (messages.is_terminal()) console.print("Ctrl-C ends a reply, and Ctrl-D the chat.");
+  while (const std::optional<std::string> message = messages.next()) {
+    try {
+      const GenerateResult result =
+          answer(conversation, *message, transcript == nullptr, messages.is_terminal());
+      if (transcript != nullptr) {
+        transcript->add(*message, result);
+        continue;
+      }
+      print_result("\n\n");
+      if (result.finish != Finish::kLength) continue;
+      const bool is_full =
+          std::ssize(result.prompt_ids) + std::ssize(result.ids) == conversation.context();
+      console.print(fmt::format("note: the reply was cut short at {} tokens by {}",
+                                result.ids.size(), is_full ? "--context" : "--max-tokens"));
+    } catch (const RefusedMessage& error) {
+      if (!messages.is_terminal()) throw Error("{}: {}", messages.place(), error.what());
+      console.print(fmt::format("error: {}", error.what()));
+    }
+  }
+}
+
+ExitStatus run(const ChatOptions& options, Console& console) {
+  exit_on_signal();
+  Conversation conversation(options, console.notifier());
+  Messages messages;
+  Transcript transcript(conversation.devices());
+  const auto finish = [&] {
+    messages.restore_terminal();
+    if (console.wants_json) transcript.print();
+  };
+  const BeforeSignalExit before_exit(finish);
+  try {
+    converse(conversation, messages, console.wants_json ? &transcript : nullptr, console);
+  } catch (...) {
+    finish();
+    throw;
+  }
+  finish();
+  return kDone;
+}
+
+}  // namespace
+
+Command chat_command() {
+  Command command{.name = "chat",
+                  .summary = "Talk with a model: each line of standard input is a message",
+                  .example = "propane chat --model HuggingFaceTB/SmolLM2-135M-Instruct"};
+  ChatOptions& options = command.bind(run);
+  add_model(command, options.model).required();
+  command.custom("--system", "TEXT", "The system message (default: the template's own, if any)",
+                 [&options](const std::string& text) { options.system = checked_text(text); });
+  command
+      .text("--chat-template", options.chat_template, "A Jinja file (default: the tokenizer's own)")
+      .shown_as("FILE");
+  command
+      .integer("--context", options.context, {0, kMaxSequence},
+               "The most tokens that the model sees; past them it forgets the oldest turns")
+      .by_default("the model's limit");
+  add_generation(command, options, kDefaultReplyTokens);
+  return command;
 }
 
 }  // namespace propane::commands

@@ -1,35 +1,61 @@
-// How a command declares its flags, with their limits, for the command line and the library alike.
-// Only cli/parser.cpp includes CLI11, which is slow to compile.
+// A command's options are declared once, as a table of flags. The command line, the library's
+// options by name, and what a training run stores and compares all follow from that table.
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <filesystem>
 #include <functional>
 #include <limits>
+#include <map>
+#include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
+#include "base/json_writer.h"
+
 namespace propane::commands {
 
+class Console;
+
 enum ExitStatus { kDone = 0, kFindings = 1, kUserError = 2, kFailure = 3, kInterrupted = 130 };
+
+// What a training run keeps of a flag. Each class adds to the one before it.
+enum class Resume {
+  kForgotten,   // The flag belongs to one call or one machine.
+  kInherited,   // If it was given, propane-run.json lists it, and --resume takes it from there.
+  kListed,      // propane-run.json lists its default too.
+  kAdjustable,  // The checkpoint holds it, all ranks must agree on it, and a change gets a notice.
+  kFixed,       // A change is refused.
+};
 
 struct Flag {
   std::string names;       // "--steps,--iters", or "FILE" for a positional argument.
   std::string value_name;  // Empty for a switch.
   std::string help;
   std::string default_text;
-  // Gets each value as it was typed. Throws Error.
-  std::function<void(const std::string&)> set;
+  std::function<void(const std::string&)> set;  // It gets a value as typed, and throws Error.
+  std::function<JsonValue()> get;               // It gives null for no value.
+  Resume resume = Resume::kInherited;
   bool is_required = false;
   bool repeats = false;
+  bool ranks_agree = false;  // Even though the checkpoint does not hold it.
+  // While this is false, another flag has replaced this one or turned it off, so a run neither
+  // stores nor inherits it.
+  std::function<bool()> applies = [] { return true; };
 
-  void required() {
-    is_required = true;
-    default_text.clear();
-  }
+  Flag& required() { return is_required = true, default_text.clear(), *this; }
+  Flag& shown_as(std::string name) { return value_name = std::move(name), *this; }
+  Flag& by_default(std::string text) { return default_text = std::move(text), *this; }
+  Flag& on_resume(Resume kind) { return resume = kind, *this; }
+  Flag& same_on_all_ranks() { return ranks_agree = true, *this; }
+  Flag& when(std::function<bool()> test) { return applies = std::move(test), *this; }
+
+  [[nodiscard]] bool is_switch() const { return value_name.empty(); }
+  [[nodiscard]] std::vector<std::string> spellings() const;
+  [[nodiscard]] std::string key() const { return spellings().front().substr(2); }  // "steps"
 };
 
 template <class T>
@@ -38,57 +64,74 @@ struct Range {
   T high = std::numeric_limits<T>::max();
 };
 
-// Flags write to variables that `run` must own, and show those variables' first values as defaults:
+// Values as they were typed, by Flag::key().
+using Given = std::map<std::string, std::string>;
+
+// Each flag refers to a member of the options, and shows that member's first value as its default:
 //
-//   auto options = std::make_shared<Options>();
 //   Command command{.name = "fmt", .summary = "Print a program in its standard form"};
-//   command.path("FILE", options->file, "A MIL program").required();
-//   command.run = [options] { ...; return kDone; };
+//   Options& options = command.bind(run);
+//   command.path("FILE", options.file, "A MIL program").required();
 struct Command {
   std::string name;
   std::string summary;
   std::string example;
-  std::vector<Flag> flags;
+  std::deque<Flag> flags;
   std::vector<Command> commands;
-  std::function<ExitStatus()> run;  // Empty if it only gathers `commands`.
+  std::function<ExitStatus(Console&)> run;  // Empty if it only gathers `commands`.
+  Given* given = nullptr;                   // Unless it is null, give() records each value there.
+  std::shared_ptr<std::optional<int64_t>> threads = std::make_shared<std::optional<int64_t>>();
+
+  // Makes the options, which live as long as the command, and has `run` call `work` with them.
+  template <class Options>
+  Options& bind(ExitStatus (*work)(const Options&, Console&)) {
+    const auto options = std::make_shared<Options>();
+    run = [options, work](Console& console) { return work(*options, console); };
+    return *options;
+  }
 
   Flag& toggle(std::string names, bool& target, std::string help, bool value_if_given = true);
   Flag& text(std::string names, std::string& target, std::string help);
   Flag& texts(std::string names, std::vector<std::string>& target, std::string help);  // Repeats.
   Flag& path(std::string names, std::filesystem::path& target, std::string help);
-  Flag& integer(std::string names, int64_t& target, Range<int64_t> range, std::string help);
-  Flag& integer(std::string names, std::optional<int64_t>& target, Range<int64_t> range,
-                std::string help);
-  Flag& number(std::string names, double& target, Range<double> range, std::string help);
-  Flag& number(std::string names, std::optional<double>& target, Range<double> range,
-               std::string help);
-  Flag& custom(std::string names, std::string value_name, std::string help,
-               std::function<void(const std::string&)> set);
+  // The target may be a std::optional.
+  template <class T>
+  Flag& integer(std::string names, T& target, Range<int64_t> range, std::string help);
+  template <class T>
+  Flag& number(std::string names, T& target, Range<double> range, std::string help);
+  Flag& custom(
+      std::string names, std::string value_name, std::string help,
+      std::function<void(const std::string&)> set,
+      std::function<JsonValue()> get = [] { return JsonValue(); });
 
   template <class T>
   Flag& choice(std::string names, T& target, const std::vector<std::pair<std::string, T>>& choices,
                std::string help) {
     std::vector<std::string> words;
-    std::string current;
-    for (const auto& [word, value] : choices) {
-      words.push_back(word);
-      if (value == target) current = word;
-    }
-    Flag& flag = one_of(std::move(names), words, std::move(help),
-                        [&target, choices](size_t i) { target = choices[i].second; });
-    flag.default_text = current;
-    return flag;
+    words.reserve(choices.size());
+    for (const auto& each : choices) words.push_back(each.first);
+    return one_of(
+        std::move(names), words, std::move(help),
+        [&target, choices](size_t i) { target = choices[i].second; },
+        [&target, choices](size_t i) { return target == choices[i].second; });
   }
-  Flag& one_of(std::string names, const std::vector<std::string>& words, std::string help,
-               const std::function<void(size_t)>& pick);
+  Flag& one_of(
+      std::string names, const std::vector<std::string>& words, std::string help,
+      const std::function<void(size_t)>& pick,
+      const std::function<bool(size_t)>& is_picked = [](size_t) { return false; });
+
+  // A switch takes "true" or "false". Throws an Error that names the flag.
+  void give(const Flag& flag, const std::string& value) const;
+  // A name has no dashes before it, and may have underscores for hyphens. Throws Error, also if a
+  // required flag is left out.
+  void set_by_name(const std::vector<std::pair<std::string, std::string>>& values) const;
+  // Runs `work` on the threads that --threads asks for, and words its errors for the user.
+  void execute(const std::function<void()>& work) const;
 };
 
-std::vector<std::string> names_of(const Flag& flag);
+// A flag's value as it would be typed.
+std::string as_typed(const JsonValue& value);
 // "did you mean --steps? Otherwise ", or nothing if no name is near `word`.
 std::string suggest(const std::string& word, const std::vector<std::string>& known);
-
-// These throw Error unless all of `text` is a number within `range`.
-int64_t parse_integer(std::string_view text, Range<int64_t> range);
-double parse_number(const std::string& text, Range<double> range);
 
 }  // namespace propane::commands

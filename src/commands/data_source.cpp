@@ -85,7 +85,8 @@ void DataSource::visit_rows(std::optional<int64_t> seq,
     throw Error("--rows: {} is not a file of JSON or CSV; give one, or leave the flag out",
                 path_.string());
   }
-  const data::LengthLimit limit = seq ? data::LengthLimit{*seq, true} : data::LengthLimit{};
+  const data::LengthLimit limit =
+      seq ? data::LengthLimit{*seq, true, "--seq-len"} : data::LengthLimit{};
   data::read_examples(files_.train, example_maker(), limit, notify_, visit);
 }
 
@@ -236,8 +237,9 @@ TrainingData DataSource::split_rows(std::optional<int64_t> seq, double val_fract
 DataSource::RowPart DataSource::read_rows(const data::Paths& files, std::optional<int64_t> seq) {
   RowPart part;
   part.counts = data::read_examples(
-      files, example_maker(), {seq.value_or(model_->config.max_positions), seq.has_value()},
-      notify_, [&](int64_t /*line*/, const data::Example& example) { part.examples.add(example); });
+      files, example_maker(),
+      {seq.value_or(model_->config.max_positions), seq.has_value(), "--seq-len"}, notify_,
+      [&](int64_t /*line*/, const data::Example& example) { part.examples.add(example); });
   const data::Part tokens{name_of(files), part.examples.finish()};
   if (options_.mask_prompt && !has_prompts(part.counts)) {
     throw Error(
@@ -294,8 +296,7 @@ data::ExampleMaker DataSource::example_maker() const {
 }
 
 text::ChatSettings DataSource::chat_settings() const {
-  const text::ChatSettings own =
-      text::ChatSettings::read(tokenizer_.files(), tokenizer_.path().parent_path().string());
+  const text::ChatSettings own = tokenizer_.chat_settings();
   if (options_.chat_template.empty()) return own;
   return {.source = given_template_.value_or(""),
           .origin = options_.chat_template,

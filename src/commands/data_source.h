@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "commands/data_options.h"
+#include "commands/shared_flags.h"
 #include "commands/tokenizer_source.h"
 #include "data/corpus.h"
 #include "data/example_files.h"

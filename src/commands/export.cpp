@@ -1,10 +1,10 @@
-#include "commands/export.h"
-
+// `propane export`. Nothing is left behind on failure.
 #include <algorithm>
 
 #include "base/atomic_file.h"
 #include "base/error.h"
 #include "base/staged_folder.h"
+#include "commands/commands.h"
 #include "commands/endings.h"
 #include "commands/model_source.h"
 #include "commands/tokenizer_source.h"
@@ -22,6 +22,13 @@ namespace {
 namespace fs = std::filesystem;
 using formats::GgmlType;
 
+enum class Format { kHf, kGguf, kLlama2c };
+
+struct ExportOptions : OutputOptions {
+  Format format = Format::kHf;
+  std::optional<GgmlType> dtype;  // Empty for fp16 in GGUF, and fp32 elsewhere.
+};
+
 TokenizerSource find_tokenizer(const ExportOptions& options, ModelSource& source,
                                const Notify& notify) {
   TokenizerSource tokenizer(options.tokenizer, &source, notify);
@@ -33,11 +40,12 @@ TokenizerSource find_tokenizer(const ExportOptions& options, ModelSource& source
 
 class Export {
  public:
-  Export(const ExportOptions& options, const OutputHooks& hooks)
+  Export(const ExportOptions& options, Console& console)
       : options_(options),
-        hooks_(hooks),
-        source_(ModelSource::find(options.model, hooks.notify)),
-        tokenizer_(find_tokenizer(options, source_, hooks.notify)),
+        console_(console),
+        notify_(console.notifier()),
+        source_(ModelSource::find(options.model, notify_)),
+        tokenizer_(find_tokenizer(options, source_, notify_)),
         config_(source_.config),
         model_(model::build_decoder(config_)) {}
 
@@ -86,12 +94,12 @@ class Export {
     const std::string tokenizer_name = formats::tokenizer_bin_for(name);
     StagedFolder staged = stage(options_.out.parent_path(), {name, tokenizer_name}, GgmlType::kF32);
     if (tokens_are_bytes()) {
-      hooks_.notify("run.c puts byte 1 and a space before a prompt, which must be ASCII");
+      notify_("run.c puts byte 1 and a space before a prompt, which must be ASCII");
       write_file(staged.path() / tokenizer_name, formats::byte_tokenizer_bin());
     } else if (const std::optional<formats::Vocabulary> words = vocabulary(Format::kLlama2c)) {
       write_file(staged.path() / tokenizer_name, formats::print_tokenizer_bin(*words));
       if (std::ranges::count(words->ends, 1) == 0) {
-        hooks_.notify("the model ends a text with </s>, at which run.c stops only in chat mode");
+        notify_("the model ends a text with </s>, at which run.c stops only in chat mode");
       }
     }
     AtomicFile file(staged.path() / name);
@@ -106,7 +114,7 @@ class Export {
     StagedFolder::check(folder, names, inputs(), options_.overwrite);
     check_disk_space(folder, type);
     source_.download_weights();  // While Ctrl-C still ends the program at once.
-    hooks_.on_start();
+    defer_signals();
     return {folder, std::move(names), inputs(), options_.overwrite};
   }
 
@@ -129,10 +137,13 @@ class Export {
   }
 
   [[nodiscard]] model::ReadRows weights() {
-    source_.warn_if_random(hooks_.notify);
+    source_.warn_if_random(notify_);
     return [this, read = source_.weights(options_.seed).read](
                const graph::Parameter& parameter, int64_t first_row, std::span<float> values) {
-      hooks_.on_progress(elements_read_, total_elements(model_.parameters()));
+      constexpr int64_t kMillion = 1'000'000;
+      if (stop_requested()) throw Interrupted();
+      console_.progress("million weights", elements_read_ / kMillion,
+                        ceil_div(total_elements(model_.parameters()), kMillion), "");
       read(parameter, first_row, values);
       elements_read_ += std::ssize(values);
     };
@@ -145,15 +156,16 @@ class Export {
   }
 
   [[nodiscard]] std::optional<formats::Vocabulary> vocabulary(Format format) const {
-    if (tokenizer_.exists()) return vocabulary_of(source_, tokenizer_, format);
-    hooks_.notify(fmt::format(
+    if (tokenizer_.exists()) return vocabulary_of(source_, tokenizer_, format == Format::kGguf);
+    notify_(fmt::format(
         "{} has no tokenizer, and so neither has the export; to add one, give --tokenizer",
         source_.name));
     return std::nullopt;
   }
 
   const ExportOptions& options_;
-  const OutputHooks& hooks_;
+  Console& console_;
+  Notify notify_;
   ModelSource source_;
   TokenizerSource tokenizer_;
   const model::Config& config_;
@@ -161,12 +173,43 @@ class Export {
   int64_t elements_read_ = 0;
 };
 
+ExitStatus run(const ExportOptions& options, Console& console) {
+  exit_on_signal();
+  Export job(options, console);
+  std::vector<std::string> files;
+  std::string lines;
+  uintmax_t bytes = 0;
+  for (const fs::path& path : options.format == Format::kHf     ? job.to_hf()
+                              : options.format == Format::kGguf ? job.to_gguf()
+                                                                : job.to_llama2c()) {
+    lines += files.emplace_back(path.string()) + "\n";
+    bytes += file_size(path);
+  }
+  return console.finish({{"files", files}, {"bytes", bytes}}, lines);
+}
+
 }  // namespace
 
-std::vector<fs::path> export_model(const ExportOptions& options, const OutputHooks& hooks) {
-  Export job(options, hooks);
-  if (options.format == Format::kHf) return job.to_hf();
-  return options.format == Format::kGguf ? job.to_gguf() : job.to_llama2c();
+Command export_command() {
+  Command command{
+      .name = "export",
+      .summary = "Write a model for transformers, llama.cpp or llama2.c",
+      .example = "propane export --model run --format gguf --dtype q8_0 --out run.gguf"};
+  ExportOptions& options = command.bind(run);
+  add_output(command, options, "The folder or file to write");
+  command
+      .choice("--format", options.format,
+              {{"hf", Format::kHf}, {"gguf", Format::kGguf}, {"llama2c", Format::kLlama2c}},
+              "A Hugging Face folder, a GGUF file, or a llama2.c model with its tokenizer")
+      .required();
+  command.choice<std::optional<GgmlType>>(
+      "--dtype", options.dtype,
+      {{"f32", GgmlType::kF32},
+       {"f16", GgmlType::kF16},
+       {"bf16", GgmlType::kBF16},
+       {"q8_0", GgmlType::kQ8_0}},
+      "Of the weights; q8_0 is for GGUF (default: f16 in GGUF, and f32 elsewhere)");
+  return command;
 }
 
 }  // namespace propane::commands

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/text_input.h"
+#include "commands/commands.h"
 #include "commands/endings.h"
 #include "commands/quantize.h"
 #include "commands/tokenizer_source.h"
@@ -12,6 +13,40 @@
 #include "text/utf8.h"
 
 namespace propane::commands {
+namespace {
+
+double rate(int64_t tokens, double seconds) {
+  return tokens > 0 && seconds > 0 ? static_cast<double>(tokens) / seconds : 0;
+}
+
+std::string summarize(const GenerateResult& result) {
+  const auto& [prefill, decode] = result.devices;
+  return fmt::format(
+      "{} token{}, {:.1f} tokens/s on {}{}", result.ids.size(), result.ids.size() == 1 ? "" : "s",
+      rate(std::ssize(result.ids), result.seconds),
+      prefill == decode ? decode : fmt::format("{}, after prefill on {}", decode, prefill),
+      is_emulated(prefill) || is_emulated(decode) ? " (the emulator's speed, not the engine's)"
+                                                  : "");
+}
+
+ExitStatus run(const GenerateOptions& options, Console& console) {
+  exit_on_signal();
+  // The prompt waits for the first token, so that an error leaves standard output empty.
+  std::string prompt = options.prompt;
+  const auto on_text = [&](const std::string& piece) {
+    if (!console.wants_json) print_result(std::exchange(prompt, "") + piece);
+  };
+  const GenerateResult result = generate_text(options, console.notifier(), {on_text});
+  if (console.wants_json) {
+    print_json(json_of(result), result.devices);
+  } else {
+    print_result("\n");
+    console.print(summarize(result));
+  }
+  return kDone;
+}
+
+}  // namespace
 
 std::string_view name_of(Finish finish) {
   constexpr std::array<std::string_view, 4> kFinishes = {"length", "end", "stop", "interrupted"};
@@ -26,8 +61,9 @@ generate::Decoding choose_decoding(const GenerationOptions& options, const Model
     name = *source.folder / (has_own ? formats::kGenerationFile : formats::kConfigFile);
     text = read_text(name);
   }
-  return generate::choose_decoding(options.request, Json::parse(text, name, "correct the file"),
-                                   default_max_tokens);
+  return generate::choose_decoding(
+      options.request, Json::parse(text, name, "correct the file"), default_max_tokens,
+      "remove it, or add --no-generation-config to ignore the model's settings");
 }
 
 TextGenerator::TextGenerator(const ModelSource& source, const LoadOptions& options,
@@ -105,6 +141,87 @@ GenerateResult generate_text(const GenerateOptions& options, const Notify& notif
                     limit, source.name));
   }
   return result;
+}
+
+JsonValue json_of(const GenerateResult& result) {
+  const int64_t made = std::ssize(result.ids);
+  return {{"ids", result.ids},
+          {"text", result.text},
+          {"finish", name_of(result.finish)},
+          {"prompt_ids", result.prompt_ids},
+          {"tokens_per_s", rate(made, result.seconds)},
+          {"prefill_tokens_per_s",
+           rate(std::ssize(result.prompt_ids) - result.reused_tokens, result.prompt_seconds)},
+          {"decode_tokens_per_s", rate(made - 1, result.seconds - result.prompt_seconds)}};
+}
+
+void print_json(JsonValue json, const DeviceNames& devices) {
+  json["device"] = devices.decode;
+  json["prefill_device"] = devices.prefill;
+  print_result(json_line(json) + "\n");
+}
+
+void add_generation(Command& command, GenerationOptions& options, int64_t default_max_tokens) {
+  generate::Request& request = options.request;
+  const auto models_or = [](auto value) { return fmt::format("the model's, or else {}", value); };
+  const generate::Settings usual;
+  command.integer("--max-tokens", request.max_tokens, {0, kMaxSequence}, "The most tokens to add")
+      .by_default(models_or(default_max_tokens));
+  command
+      .number("--temperature,--temp", request.temperature, {0, generate::kMostTemperature},
+              "0 is greedy")
+      .by_default(models_or(usual.temperature));
+  command
+      .integer("--top-k", request.top_k, {.low = 0},
+               "Draw only from so many of the likeliest tokens; 0 for all")
+      .by_default(models_or(usual.top_k));
+  command
+      .number("--top-p", request.top_p, {0, 1},
+              "Draw only from the likeliest tokens that reach this probability")
+      .by_default(models_or(usual.top_p));
+  command
+      .number("--min-p", request.min_p, {0, 1},
+              "Draw only from tokens with at least this share of the likeliest's probability")
+      .by_default(models_or(usual.min_p));
+  command
+      .number("--repetition-penalty", request.repetition_penalty,
+              {generate::kLeastPenalty, generate::kMostPenalty},
+              "Above 1, makes the tokens so far less likely")
+      .by_default(models_or(usual.repetition_penalty));
+  command.toggle("--no-generation-config", options.generation_config,
+                 "Ignore the model's own settings for sampling and length", false);
+  command
+      .custom("--stop", "TEXT", "End before this text; may be given more than once",
+              [&request](const std::string& text) {
+                if (text.empty()) throw Error("is empty; give the text to stop at");
+                request.stops.push_back(checked_text(text));
+              })
+      .repeats = true;
+  add_seed(command, request.seed);
+  command.path("--adapter", options.adapter, "A LoRA adapter for the model, from peft or propane")
+      .shown_as("DIR");
+  add_tokenizer(command, options.tokenizer);
+  add_device(command, options.device);
+  add_phase_devices(command, options.prefill_device, options.decode_device);
+}
+
+void add_generate_flags(Command& command, GenerateOptions& options) {
+  add_model(command, options.model).required();
+  add_prompt(command, "--prompt", options.prompt,
+             "The text to continue (default: the model's BOS, or else a line end)");
+  command
+      .integer("--context", options.context, {0, kMaxSequence},
+               "The most tokens that the model sees; past them it forgets the oldest")
+      .by_default("the model's limit, at which the text ends");
+  add_generation(command, options, kDefaultNewTokens);
+}
+
+Command generate_command() {
+  Command command{.name = "generate",
+                  .summary = "Continue a text",
+                  .example = "propane generate --model run --prompt 'Once upon a time'"};
+  add_generate_flags(command, command.bind(run));
+  return command;
 }
 
 }  // namespace propane::commands

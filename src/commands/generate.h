@@ -1,4 +1,4 @@
-// Continues a text. Throws Error or DeviceError.
+// Continues a text, for `propane generate`, `chat` and the library. Throws Error or DeviceError.
 #pragma once
 
 #include <functional>
@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "commands/loaded_model.h"
+#include "commands/shared_flags.h"
 #include "generate/generation_config.h"
 #include "text/tokenizer.h"
 
@@ -44,6 +45,14 @@ struct GenerateResult : generate::Continuation {
   Finish finish = Finish::kLength;
   DeviceNames devices;
 };
+
+// Adds the flags that `generate` and `chat` share.
+void add_generation(Command& command, GenerationOptions& options, int64_t default_max_tokens);
+void add_generate_flags(Command& command, GenerateOptions& options);
+
+JsonValue json_of(const GenerateResult& result);
+// Prints `json` on a line, with the devices added.
+void print_json(JsonValue json, const DeviceNames& devices);
 
 GenerateResult generate_text(const GenerateOptions& options, const Notify& notify = ignore_notice,
                              const GenerationHooks& hooks = {});

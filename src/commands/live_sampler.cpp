@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "commands/endings.h"
+#include "commands/wording.h"
 #include "text/utf8.h"
 
 namespace propane::commands {
@@ -17,9 +18,6 @@ LiveSampler::LiveSampler(const TrainOptions& options, const ModelSource& source,
                 .temperature = options.sample.temperature,
                 .seed = options.settings.seed,
                 .context = seq} {
-  if (text::valid_utf8_prefix(prompt_) < prompt_.size()) {
-    throw Error("--sample-prompt: is not UTF-8 text; set the terminal to UTF-8");
-  }
   const model::SpecialTokens special = special_tokens(source, tokenizer, taught);
   end_ids_ = special.eos;
   prompt_ids_ = tokenizer.encode_prompt(prompt_, special);
@@ -51,7 +49,7 @@ std::optional<train::Sample> LiveSampler::sample(const graph::Model& model,
       return !hooks_.should_stop();
     });
   } catch (const Error& error) {
-    hooks_.notify(fmt::format("left out a sample: {}", error.what()));
+    hooks_.notify(fmt::format("left out a sample: {}", message_of(error)));
     return std::nullopt;
   }
   if (hooks_.should_stop()) return std::nullopt;

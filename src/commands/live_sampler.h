@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "commands/api.h"
 #include "commands/tokenizer_source.h"
+#include "commands/train.h"
 #include "generate/generate.h"
 
 namespace propane::commands {

@@ -1,9 +1,9 @@
-// Writes what a model computes at every position, for comparing it with another tool.
+// `propane logits`: what a model computes at every position, for comparing it with another tool.
 #include "base/atomic_file.h"
 #include "base/error.h"
 #include "base/staged_folder.h"
 #include "base/text_input.h"
-#include "commands/export.h"
+#include "commands/commands.h"
 #include "commands/loaded_model.h"
 #include "commands/model_source.h"
 #include "commands/tokenizer_source.h"
@@ -12,10 +12,18 @@
 #include "runtime/decoder.h"
 
 namespace propane::commands {
+namespace {
 
-Shape write_logits(const LogitsOptions& options, const OutputHooks& hooks) {
-  ModelSource source = ModelSource::find(options.model, hooks.notify);
-  const TokenizerSource tokenizer(options.tokenizer, &source, hooks.notify);
+struct Options : OutputOptions {
+  std::filesystem::path file;  // A text, or a token file.
+};
+
+// Writes [tokens, vocabulary] in fp32 as a .npy file. Nothing is left behind on failure.
+ExitStatus run(const Options& options, Console& console) {
+  exit_on_signal();
+  const Notify notify = console.notifier();
+  ModelSource source = ModelSource::find(options.model, notify);
+  const TokenizerSource tokenizer(options.tokenizer, &source, notify);
   tokenizer.resize_preset(source);
   const data::Tokens tokens = extension_of(options.file) == ".bin"
                                   ? data::read_token_file(options.file, source.config.vocab_size)
@@ -36,22 +44,37 @@ Shape write_logits(const LogitsOptions& options, const OutputHooks& hooks) {
   const std::string name = output_file_name(options.out);
   StagedFolder::check(options.out.parent_path(), {name}, inputs(), options.overwrite);
   source.download_weights();  // While Ctrl-C still ends the program at once.
-  hooks.on_start();
+  defer_signals();
   StagedFolder staged(options.out.parent_path(), {name}, inputs(), options.overwrite);
   const LoadedModel model(source, {.device = {.kind = DeviceKind::kCpu}}, tokens.size(),
-                          options.seed, hooks.notify);
+                          options.seed, notify);
   runtime::Decoder& decoder = model.decoder();
 
-  Shape shape = {tokens.size(), source.config.vocab_size};
+  const Shape shape = {tokens.size(), source.config.vocab_size};
   AtomicFile file(staged.path() / name);
   file.write(formats::npy_header("<f4", shape));
   for (size_t i = 0; i < ids.size(); ++i) {
-    hooks.on_progress(decoder.position(), tokens.size());
+    if (stop_requested()) throw Interrupted();
+    console.progress("token", decoder.position(), tokens.size(), "");
     file.write(std::as_bytes(decoder.feed(std::span(ids).subspan(i, 1))));
   }
   file.commit();
   staged.commit();
-  return shape;
+  return console.finish({{"tokens", shape[0]}, {"vocab_size", shape[1]}},
+                        fmt::format("{}: {}\n", options.out.string(), shape.str()));
+}
+
+}  // namespace
+
+Command logits_command() {
+  Command command{.name = "logits",
+                  .summary = "Write a model's logits at every position of a text, on the CPU",
+                  .example = "propane logits --model run --out logits.npy prompt.txt"};
+  Options& options = command.bind(run);
+  command.path("FILE", options.file, "A text, with no BOS or EOS added, or a token file (.bin)")
+      .required();
+  add_output(command, options, "The .npy file to write");
+  return command;
 }
 
 }  // namespace propane::commands

@@ -36,7 +36,7 @@ void emit(const compiler::ProgramFiles& files, const runtime::FrozenSource& froz
 
 void check_flags(const PlanOptions& options) {
   check_int8_flags(options.quantize, options.calibration, options.bake);
-  if (!options.emit.empty()) check_writable_folder(options.emit, "--emit");
+  if (!options.emit.empty()) check_writable_folder(options.emit, Setting::kEmit);
   if (options.quantize != Quantize::kNone && (options.lora.rank > 0 || options.recompute)) {
     throw Error("--quantize: plans a forward pass, and {} is for training; give one of them",
                 options.recompute ? "--recompute" : "--lora-rank");

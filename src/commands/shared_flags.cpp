@@ -1,50 +1,49 @@
 #include "commands/shared_flags.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/parallel.h"
+#include "text/utf8.h"
 
 namespace propane::commands {
+namespace {
 
-void add_json(Command& command, bool& json) {
-  command.toggle("--json", json, "Print the result as one JSON object");
+template <class Kind>
+std::vector<std::pair<std::string, Kind>> device_kinds() {
+  using enum DeviceKind;
+  return {{"auto", kAuto}, {"ane", kAne}, {"emu", kEmu}, {"cpu", kCpu}};
 }
 
+}  // namespace
+
 void add_threads(Command& command) {
-  command.custom("--threads", "N", "CPU threads (default: every core)",
-                 [](const std::string& text) {
-                   set_thread_count(static_cast<int>(parse_integer(text, {0, 1024})));
-                 });
+  command.integer("--threads", *command.threads, {0, 1024}, "CPU threads")
+      .by_default("every core")
+      .on_resume(Resume::kForgotten);
 }
 
 void add_chip(Command& command, std::string& chip) {
-  chip = "m4";
-  command.text("--chip", chip, "m1 to m5, also m4-max and the like").value_name = "CHIP";
+  command.text("--chip", chip, "m1 to m5, also m4-max and the like").shown_as("CHIP");
 }
 
 void add_numerics(Command& command, engine::Numerics& numerics) {
-  numerics = engine::Numerics::kFaithful;
   command.choice<engine::Numerics>(
       "--numerics", numerics,
       {{"faithful", engine::Numerics::kFaithful}, {"wide", engine::Numerics::kWide}},
       "The emulator's sums: the chip's fixed point, or fp32");
 }
 
-void add_model(Command& command, std::string& model) {
-  Flag& flag = command.text("--model", model,
-                            "A preset (tiny, stories15m, stories110m, qwen3-0.6b), a Hugging Face "
-                            "folder, a hub name (owner/name), a config.json, a llama2.c model or a "
-                            "maderix/ANE checkpoint");
-  flag.value_name = "MODEL";
-  flag.required();
+Flag& add_model(Command& command, std::string& model) {
+  return command
+      .text("--model", model,
+            "A preset (tiny, stories15m, stories110m, qwen3-0.6b), a Hugging Face folder, a hub "
+            "name (owner/name), a config.json, a llama2.c model or a maderix/ANE checkpoint")
+      .shown_as("MODEL");
 }
 
 void add_seed(Command& command, int64_t& seed) {
-  command.integer("--seed", seed, {.low = 0}, "Of random weights, data order and sampling");
+  command.integer("--seed", seed, {.low = 0}, "For random weights, data order and sampling")
+      .on_resume(Resume::kFixed);
 }
 
 void add_tokenizer(Command& command, std::string& tokenizer) {
@@ -53,14 +52,13 @@ void add_tokenizer(Command& command, std::string& tokenizer) {
                "(default: the model's own, else bytes)");
 }
 
-void add_data(Command& command, std::filesystem::path& data, DataOptions& reading) {
-  command
-      .path("--data", data,
-            "Text, rows (JSONL, JSON or CSV), a token file (.bin), or a folder of them")
-      .required();
+Flag& add_data(Command& command, std::filesystem::path& data, DataOptions& reading) {
+  Flag& flag = command.path(
+      "--data", data, "Text, rows (JSONL, JSON or CSV), a token file (.bin), or a folder of them");
   add_row_flags(command, reading);
   command.text("--separator", reading.separator,
                "What parts the documents of plain text (default: '<|endoftext|>')");
+  return flag;
 }
 
 void add_row_flags(Command& command, DataOptions& reading) {
@@ -70,37 +68,50 @@ void add_row_flags(Command& command, DataOptions& reading) {
       .text("--chat-template", reading.chat_template,
             "A Jinja file, or none to join prompt and completion as they are (default: the "
             "tokenizer's own)")
-      .value_name = "FILE";
+      .shown_as("FILE");
 }
 
-void add_seq_len(Command& command, std::optional<int64_t>& seq_len) {
-  command.integer("--seq-len,--max-seq-length", seq_len, {1, kMaxSequence},
-                  "Tokens in a row (default: 256, or for rows of data enough to cut none)");
+Flag& add_seq_len(Command& command, std::optional<int64_t>& seq_len) {
+  return command
+      .integer("--seq-len,--max-seq-length", seq_len, {1, kMaxSequence}, "Tokens in a row")
+      .by_default("256, or for rows of data enough to cut none")
+      .on_resume(Resume::kFixed);
 }
 
-void add_plan(Command& command, compiler::Plan& plan) {
-  std::vector<std::pair<std::string, compiler::Plan>> plans;
-  plans.reserve(compiler::kEnginePlans.size());
-  for (const compiler::Plan each : compiler::kEnginePlans) plans.emplace_back(name_of(each), each);
-  command.choice<compiler::Plan>("--plan", plan, plans,
-                                 "How work is divided between the engine and the CPU");
+void add_output(Command& command, OutputOptions& options, std::string out_help) {
+  add_model(command, options.model).required();
+  command.path("--out", options.out, std::move(out_help)).required();
+  command.toggle("--overwrite", options.overwrite, "Replace what is there");
+  add_tokenizer(command, options.tokenizer);
+  add_seed(command, options.seed);
+  add_threads(command);
 }
 
 void add_lora(Command& command, LoraOptions& lora) {
-  command.integer("--lora-rank", lora.rank, {0, 1024},
-                  "Freeze the model and train adapters of this rank; 0 trains every weight");
-  command.number("--lora-alpha", lora.alpha, {1e-3, 1e5},
-                 "Adapters are multiplied by alpha / rank (default: twice the rank)");
-  command.custom("--lora-targets", "NAMES",
-                 "Projections to adapt, such as q_proj,v_proj (default: all of them)",
-                 [&lora](const std::string& list) {
-                   lora.targets.clear();
-                   for (size_t at = 0, end = 0; at < list.size(); at = end + 1) {
-                     end = std::min(list.find_first_of(", ", at), list.size());
-                     if (end > at) lora.targets.push_back(list.substr(at, end - at));
-                   }
-                   if (lora.targets.empty()) throw Error("is empty; give names, parted by commas");
-                 });
+  const auto is_on = [&lora] { return lora.rank > 0; };
+  const auto set_targets = [&lora](const std::string& list) {
+    lora.targets.clear();
+    for (size_t at = 0, end = 0; at < list.size(); at = end + 1) {
+      end = std::min(list.find_first_of(", ", at), list.size());
+      if (end > at) lora.targets.push_back(list.substr(at, end - at));
+    }
+    if (lora.targets.empty()) throw Error("is empty; give names, parted by commas");
+  };
+  command
+      .integer("--lora-rank", lora.rank, {0, 1024},
+               "Freeze the model and train adapters of this rank; 0 trains every weight")
+      .on_resume(Resume::kFixed);
+  command
+      .number("--lora-alpha", lora.alpha, {1e-3, 1e5},
+              "Adapters are multiplied by alpha / rank (default: twice the rank)")
+      .on_resume(Resume::kFixed)
+      .when(is_on);
+  command
+      .custom("--lora-targets", "NAMES",
+              "Projections to adapt, such as q_proj,v_proj (default: all of them)", set_targets,
+              [&lora] { return lora.targets; })
+      .on_resume(Resume::kFixed)
+      .when(is_on);
 }
 
 void add_recompute(Command& command, bool& recompute) {
@@ -108,7 +119,11 @@ void add_recompute(Command& command, bool& recompute) {
                  "Save memory by running each layer again in the backward pass");
 }
 
-void add_no_bake(Command& command, bool& bake) {
+void add_plan(Command& command, compiler::Plan& plan, bool& bake) {
+  std::vector<std::pair<std::string, compiler::Plan>> plans;
+  plans.reserve(compiler::kEnginePlans.size());
+  for (const compiler::Plan each : compiler::kEnginePlans) plans.emplace_back(name_of(each), each);
+  command.choice("--plan", plan, plans, "How work is divided between the engine and the CPU");
   command.toggle("--no-bake", bake,
                  "Give the engine frozen weights as inputs: fewer programs to compile", false);
 }
@@ -123,29 +138,48 @@ void add_quantize(Command& command, Quantize& quantize, std::filesystem::path& c
       .path("--calibration", calibration,
             "Text or tokens (.bin) to fit --quantize to on the engine (default: text that the "
             "model writes)")
-      .value_name = "FILE";
+      .shown_as("FILE");
+}
+
+void add_hardware(Command& command, DeviceOptions& device) {
+  command.choice("--device", device.kind, device_kinds<DeviceKind>(),
+                 "The Neural Engine, its emulator or the CPU; auto never emulates");
+  add_chip(command, device.chip);
+  add_numerics(command, device.numerics);
+  // Ranks compare it as given: under `auto`, unlike CPUs each take their fastest, and sum in fp32.
+  command
+      .choice<std::optional<Precision>>(
+          "--precision", device.precision,
+          {{"auto", std::nullopt},
+           {"fp32", Precision::kF32},
+           {"bf16", Precision::kBF16},
+           {"int16", Precision::kInt16}},
+          "Of the CPU's matmuls; auto is fp32, or outside generation int16 where that is faster")
+      .same_on_all_ranks();
+  add_threads(command);
 }
 
 void add_device(Command& command, DeviceOptions& device) {
-  command.choice<DeviceKind>("--device", device.kind,
-                             {{"auto", DeviceKind::kAuto},
-                              {"ane", DeviceKind::kAne},
-                              {"emu", DeviceKind::kEmu},
-                              {"cpu", DeviceKind::kCpu}},
-                             "The Neural Engine, its emulator or the CPU; auto never emulates");
-  add_chip(command, device.chip);
-  add_plan(command, device.plan);
-  add_numerics(command, device.numerics);
-  command.choice<std::optional<Precision>>(
-      "--precision", device.precision,
-      {{"auto", std::nullopt},
-       {"fp32", Precision::kF32},
-       {"bf16", Precision::kBF16},
-       {"int16", Precision::kInt16}},
-      "Of the CPU's matmuls; auto is int16 where that is faster, and else fp32");
-  add_no_bake(command, device.bake);
+  add_hardware(command, device);
+  add_plan(command, device.plan, device.bake);
   add_quantize(command, device.quantize, device.calibration);
-  add_threads(command);
+}
+
+void add_phase_devices(Command& command, std::optional<DeviceKind>& prefill,
+                       std::optional<DeviceKind>& decode) {
+  const auto kinds = device_kinds<std::optional<DeviceKind>>();
+  command.choice("--prefill-device", prefill, kinds, "What reads the prompt (default: --device)");
+  command.choice("--decode-device", decode, kinds, "What makes each token (default: --device)");
+}
+
+std::string checked_text(std::string text) {
+  if (text::valid_utf8_prefix(text) == text.size()) return text;
+  throw Error("is not UTF-8 text; set the terminal to UTF-8");
+}
+
+Flag& add_prompt(Command& command, std::string name, std::string& prompt, std::string help) {
+  return command.custom(std::move(name), "TEXT", std::move(help),
+                        [&prompt](const std::string& text) { prompt = checked_text(text); });
 }
 
 }  // namespace propane::commands

@@ -4,37 +4,59 @@
 #include <string>
 
 #include "commands/command.h"
-#include "commands/data_options.h"
 #include "commands/device.h"
 #include "commands/lora_options.h"
-#include "engine/emu/emulator.h"
 
 namespace propane::commands {
 
 inline constexpr int64_t kMaxSequence = 1 << 20;
 inline constexpr Range<int64_t> kBatchSizes = {1, 1 << 16};
 
-void add_json(Command& command, bool& json);
-// Takes effect as it is read.
+// How the data is read.
+struct DataOptions {
+  bool mask_prompt = false;
+  std::string chat_template;  // A file, "none", or empty for the tokenizer's own.
+  std::string separator;      // Between the documents of plain text, or empty.
+  bool as_version1 = false;   // For resuming a run of the first release: see data/version1.h.
+};
+
+// What the commands that write files from a model share.
+struct OutputOptions {
+  std::string model;
+  std::string tokenizer;  // Empty for the model's own.
+  std::filesystem::path out;
+  int64_t seed = 0;
+  bool overwrite = false;
+};
+
 void add_threads(Command& command);
-// These two set their defaults. target::find_chip checks the name.
-void add_chip(Command& command, std::string& chip);
+void add_chip(Command& command, std::string& chip);  // target::find_chip checks the name.
 void add_numerics(Command& command, engine::Numerics& numerics);
-void add_model(Command& command, std::string& model);
+Flag& add_model(Command& command, std::string& model);
 void add_seed(Command& command, int64_t& seed);
 void add_tokenizer(Command& command, std::string& tokenizer);
-void add_data(Command& command, std::filesystem::path& data, DataOptions& reading);
-// --mask-prompt and --chat-template, which add_data includes.
+// Adds the flags of rows too, and returns --data.
+Flag& add_data(Command& command, std::filesystem::path& data, DataOptions& reading);
 void add_row_flags(Command& command, DataOptions& reading);
-void add_seq_len(Command& command, std::optional<int64_t>& seq_len);
-void add_plan(Command& command, compiler::Plan& plan);
-// --lora-rank, --lora-alpha and --lora-targets.
+Flag& add_seq_len(Command& command, std::optional<int64_t>& seq_len);
+void add_output(Command& command, OutputOptions& options, std::string out_help);
 void add_lora(Command& command, LoraOptions& lora);
 void add_recompute(Command& command, bool& recompute);
-void add_no_bake(Command& command, bool& bake);
-// --quantize and --calibration.
+void add_plan(Command& command, compiler::Plan& plan, bool& bake);
 void add_quantize(Command& command, Quantize& quantize, std::filesystem::path& calibration);
-// Those three, --device, --chip, --plan, --numerics, --precision and --threads.
+// Adds the flags of a device that do not depend on a model.
+void add_hardware(Command& command, DeviceOptions& device);
+// Adds those of add_hardware, add_plan and add_quantize.
 void add_device(Command& command, DeviceOptions& device);
+// Adds --prefill-device and --decode-device.
+void add_phase_devices(Command& command, std::optional<DeviceKind>& prefill,
+                       std::optional<DeviceKind>& decode);
+
+// Whether a device of this name is software that stands for an engine.
+inline bool is_emulated(std::string_view device) { return device == "emu" || device == "stand-in"; }
+
+// For a flag whose text a model reads. Throws Error unless it is UTF-8.
+std::string checked_text(std::string text);
+Flag& add_prompt(Command& command, std::string name, std::string& prompt, std::string help);
 
 }  // namespace propane::commands

@@ -10,9 +10,7 @@
 #include "formats/hub/repository.h"
 #include "formats/llama2c_tokenizer.h"
 #include "model/presets.h"
-#include "text/chat_template.h"
 #include "text/tokenizer_files.h"
-#include "text/utf8.h"
 
 namespace propane::commands {
 namespace {
@@ -163,16 +161,13 @@ const text::Tokenizer& TokenizerSource::get() const {
 }
 
 std::optional<int32_t> TokenizerSource::named_token(const std::string& role) const {
-  const auto names = text::ChatSettings::read(files_, path_.parent_path().string()).special_tokens;
+  const auto names = chat_settings().special_tokens;
   const auto named = names.find(role);
   return tokenizer_ && named != names.end() ? tokenizer_->find(named->second) : std::nullopt;
 }
 
 std::vector<int32_t> TokenizerSource::encode_prompt(const std::string& prompt,
                                                     const model::SpecialTokens& special) const {
-  if (text::valid_utf8_prefix(prompt) < prompt.size()) {
-    throw Error("--prompt: is not UTF-8 text; set the terminal to UTF-8");
-  }
   std::vector<int32_t> ids = get().encode(prompt);
   // A prompt that spells out its BOS, as a rendered chat does, gets no second one.
   const std::vector<int32_t> start = get().frame().before;

@@ -9,6 +9,7 @@
 #include "data/corpus.h"
 #include "formats/hf_folder.h"
 #include "text/bpe/spec.h"
+#include "text/chat_settings.h"
 
 namespace propane::commands {
 
@@ -39,6 +40,10 @@ class TokenizerSource {
   [[nodiscard]] const text::Tokenizer& get() const;
   // What tokenizer.json says, or null if there is no tokenizer that propane can run.
   [[nodiscard]] const text::BpeSpec* spec() const { return spec_ ? &*spec_ : nullptr; }
+  // The chat template and the special tokens that the files give.
+  [[nodiscard]] text::ChatSettings chat_settings() const {
+    return text::ChatSettings::read(files_, path_.parent_path().string());
+  }
   // The id of the token that the files give a role, such as "eos_token".
   [[nodiscard]] std::optional<int32_t> named_token(const std::string& role) const;
 

@@ -6,20 +6,19 @@
 
 #include "base/error.h"
 #include "base/staged_folder.h"
-#include "commands/api.h"
 #include "commands/data_source.h"
 #include "commands/endings.h"
 #include "commands/live_sampler.h"
 #include "commands/model_source.h"
-#include "commands/rank_checks.h"
-#include "commands/resume.h"
-#include "commands/run_settings.h"
 #include "commands/saver.h"
-#include "commands/step_timeline.h"
 #include "commands/tokenizer_source.h"
+#include "commands/train.h"
+#include "commands/train_checks.h"
+#include "commands/wording.h"
 #include "engine/ane/power.h"
 #include "formats/base_model.h"
 #include "model/decoder.h"
+#include "runtime/trace_file.h"
 #include "train/adapters.h"
 #include "train/distributed/agreement.h"
 #include "train/distributed/ranks.h"
@@ -28,51 +27,7 @@
 namespace propane::commands {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr double kMaxRows = 1e18;  // Of a whole run, so that a row's number fits.
-
-void check_flags(const TrainOptions& options) {
-  const auto refuse_both = [](bool both, const char* flags) {
-    if (both) throw Error("{}: contradict each other; give one of them", flags);
-  };
-  if (options.model.empty() || options.data.empty()) {
-    throw Error("{}: is required, unless --resume finds a run in --out; see `propane train --help`",
-                options.model.empty() ? "--model" : "--data");
-  }
-  refuse_both(options.steps && options.epochs, "--steps and --epochs");
-  refuse_both(options.resume && options.overwrite, "--resume and --overwrite");
-  refuse_both(options.loss_scale && !options.device.scaling, "--loss-scale and --no-scaling");
-  if (options.lora.rank > 0 && options.residual_scale != 1) {
-    throw Error("--residual-scale: changes weights that --lora-rank freezes; give one of them");
-  }
-  if (options.settings.sample_every == 0 && options.sample != SampleOptions{}) {
-    throw Error(
-        "--sample-prompt, --sample-tokens and --sample-temperature: are for samples; add "
-        "--sample-every");
-  }
-  int exponent = 0;
-  if (options.loss_scale && std::frexp(*options.loss_scale, &exponent) != 0.5) {
-    throw Error("--loss-scale: {} is not a power of two; give one, such as {}", *options.loss_scale,
-                std::ldexp(1.0, exponent));
-  }
-}
-
-void protect_inputs(const TrainOptions& options, const ModelSource& source,
-                    const TokenizerSource& tokenizer, const DataSource& data) {
-  data::Paths inputs = data.paths();
-  for (const fs::path& path : source.paths()) inputs.push_back(path);
-  inputs.insert(inputs.end(), {tokenizer.path(), options.reading.chat_template});
-  for (const std::string& name : train::RunFolder::entry_names(options.out)) {
-    check_not_an_input(options.out / name, inputs);
-  }
-  if (is_directory(options.data) && is_within(resolved(options.out), resolved(options.data))) {
-    throw Error(
-        "--out {}: is inside --data {}, where its files would be read as data; choose a "
-        "folder outside it",
-        options.out.string(), options.data.string());
-  }
-}
 
 int64_t rows_per_step(const train::Job& job) {
   return job.settings.batch_size * job.settings.accum * job.ranks->size();
@@ -98,39 +53,43 @@ void warn_of_warmup(const train::Job& job, const Notify& notify) {
   }
 }
 
-double choose_learning_rate(const TrainOptions& options, const ModelSource& source) {
-  const bool moves_trained_weights = !source.is_random() && options.lora.rank == 0;
-  return options.learning_rate.value_or(moves_trained_weights ? kFineTuningLearningRate
-                                                              : kDefaultLearningRate);
+// The session writes the file for as long as it lives.
+void start_trace(const TrainOptions& options, const Device& device, runtime::Session& session,
+                 const Notify& notify) {
+  const std::string& name = device.name();
+  const std::string track = name == "cpu"   ? ""
+                            : name == "emu" ? "emulator"
+                            : name == "ane" ? "Neural Engine"
+                                            : name;
+  const auto file =
+      std::make_shared<runtime::TraceFile>(options.trace, device.description(), track, notify);
+  session.timeline().listen([file](std::span<const runtime::Span> spans) { file->add(spans); });
 }
 
-train::Recipe describe(const TrainOptions& options, const ModelSource& source,
-                       const model::Config& saved, const std::optional<model::Lora>& lora,
-                       const TokenizerSource& tokenizer, const TrainingData& data,
-                       const train::Job& job) {
-  train::Recipe recipe{.config = saved};
-  recipe.config.max_positions = std::max(recipe.config.max_positions, job.train.seq());
-  const train::Settings& settings = job.settings;
-  recipe.fixed = {{"model", source.fingerprint()},
-                  {"tokenizer", tokenizer.fingerprint()},
-                  {"data", data.fingerprint},
-                  {"val-fraction", options.val_fraction},
-                  {"seq-len", job.train.seq()},
-                  {"batch-size times accum", rows_per_step(job)},
-                  {"no-shuffle", !settings.shuffle},
-                  {"seed", settings.seed},
-                  {"residual-scale", options.residual_scale},
-                  {"lora-rank", options.lora.rank}};
-  if (!options.reading.as_version1) recipe.fixed[kRulesKey] = 2;
-  if (lora) recipe.fixed.update({{"lora-alpha", lora->alpha}, {"lora-targets", lora->targets}});
-  recipe.adjustable = {
-      {"steps", job.steps},
-      {"lr", settings.schedule.peak},
-      {"warmup", settings.schedule.warmup},
-      {"schedule", settings.schedule.decay == train::Decay::kCosine ? "cosine" : "constant"},
-      {"weight-decay", settings.weight_decay},
-      {"clip", settings.clip}};
-  return recipe;
+// The mean length in UTF-8 of the targets that a validation scores, by which losses under different
+// tokenizers can be compared. A special token stands for no text.
+std::optional<double> val_bytes_per_token(const train::Job& job, const TokenizerSource& tokenizer) {
+  if (!job.validation || tokenizer.spec() == nullptr) return std::nullopt;
+  std::vector<int64_t> lengths(tokenizer.get().size());
+  for (int32_t id = 0; id < std::ssize(lengths); ++id)
+    lengths[id] = std::ssize(tokenizer.get().decode(id));
+  for (const text::AddedToken& token : tokenizer.spec()->added) {
+    if (token.special) lengths[token.id] = 0;
+  }
+  const data::Windows& windows = *job.validation;
+  const int64_t count = job.settings.val_windows(windows);
+  std::vector<int32_t> inputs(windows.seq()), targets(windows.seq());
+  int64_t bytes = 0, tokens = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    windows.read(windows.spread(i, count), 0, inputs, targets);
+    for (const int32_t id : targets) {
+      if (id == data::kNoTarget) continue;
+      ++tokens;
+      bytes += id < std::ssize(lengths) ? lengths[id] : 0;
+    }
+  }
+  if (bytes == 0) return std::nullopt;
+  return static_cast<double>(bytes) / static_cast<double>(tokens);
 }
 
 // A checkpoint's scale holds, unless the device has changed between one that scales and one that
@@ -164,7 +123,7 @@ void record_end(const train::RunFolder& folder, const train::RunInfo& info, cons
   try {
     folder.write_info(info);
   } catch (const Error& error) {
-    notify(error.what());
+    notify(message_of(error));
   }
 }
 
@@ -208,13 +167,12 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
   const bool knows_length = options.seq_len || !reader.has_rows();
   if (knows_length) check_fit(source.sequence_length(options.seq_len, hooks.notify));
   if (ranks.leads()) {
-    protect_inputs(options, source, tokenizer, reader);
-    check_trace(options);
+    check_outputs(options, source, tokenizer, reader);
     if (!folder) {
       folder.emplace(options.out,
                      options.overwrite ? train::Existing::kOverwrite : train::Existing::kRefuse);
     }
-    check_writable_folder(options.out, "--out");
+    check_writable_folder(options.out);
   }
   const TrainingData data = reader.for_training(options.seq_len, options.val_fraction);
   const int64_t seq = data.train.seq();
@@ -222,12 +180,21 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
   SavedModel saved = describe_saved_model(source, tokenizer, source.config, data.taught);
   reader.replace_template(saved.files);
 
+  // From here on, the options hold what their defaults came to.
+  const bool moves_trained_weights = !source.is_random() && !lora;
+  std::optional<double>& rate = options.settings.schedule.peak;
+  rate =
+      rate.value_or(moves_trained_weights ? kFineTuningLearningRate : train::kDefaultLearningRate);
   train::Job job{.settings = options.settings,
                  .train = data.train,
                  .validation = data.validation,
-                 .ranks = &ranks};
-  job.steps = count_steps(options, source, job);
-  job.settings.schedule.peak = choose_learning_rate(options, source);
+                 .ranks = &ranks,
+                 .how_to_resume = " (add --resume)",
+                 .how_to_restart = " (add --overwrite)"};
+  options.steps = job.steps = count_steps(options, source, job);
+  options.epochs.reset();
+  options.seq_len = seq;
+  if (lora) options.lora = {lora->rank, lora->alpha, lora->targets};
 
   std::optional<LiveSampler> sampler;
   if (ranks.leads() && job.settings.sample_every > 0) {
@@ -243,8 +210,17 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
     }
   }
   const graph::Model model = model::build_decoder(source.config, lora);
-  const train::Recipe recipe = describe(options, source, saved.config, lora, tokenizer, data, job);
-  check_same_run(options, recipe, job);
+  saved.config.max_positions = std::max(saved.config.max_positions, seq);
+  const train::Recipe recipe = make_recipe(options, saved.config,
+                                           {{"model", source.fingerprint()},
+                                            {"tokenizer", tokenizer.fingerprint()},
+                                            {"data", data.fingerprint}},
+                                           rows_per_step(job));
+  if (ranks.size() > 1) {
+    JsonValue facts = list_shared_facts(options, recipe);
+    if (job.validation) facts["the validation data"] = train::fingerprint_windows(*job.validation);
+    train::require_same(ranks, facts);
+  }
   train::State state(model.parameters());
   if (ranks.leads() && !folder->restore(recipe, state, hooks.notify)) {
     if (lora) {
@@ -273,19 +249,20 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
                   .device = description,
                   .parameters = std::ssize(state.weights.all()),
                   .frozen_parameters = total_elements(model.frozen()),
-                  .learning_rate = job.settings.schedule.peak,
+                  .learning_rate = *rate,
                   .train_tokens = data.train.token_count(),
                   .val_tokens = data.validation ? data.validation->token_count() : 0,
                   .tokens_per_step = tokens_per_step,
                   .steps_done = state.progress.step,
-                  .steps = job.steps});
+                  .steps = job.steps,
+                  .is_emulated = is_emulated(device.name())});
   if (!ranks.leads()) {
     const bool stopped = train::follow(job, *session, state, hooks) == train::Outcome::kStopped;
     return {state.progress, device.name(), stopped};
   }
 
   folder->begin(state.progress.step);
-  start_trace(options, device, *session, hooks.notify);
+  if (!options.trace.empty()) start_trace(options, device, *session, hooks.notify);
   train::RunInfo info{.model = options.model,
                       .device = device.name(),
                       .description = description,
@@ -293,7 +270,7 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
                       .steps = job.steps,
                       .tokenizer = tokenizer.fingerprint(),
                       .val_bytes_per_token = val_bytes_per_token(job, tokenizer),
-                      .settings = list_settings(options, job, lora, device.name())};
+                      .settings = list_settings(options, device.name())};
   folder->write_info(info);
   hooks.on_folder_ready();
 
@@ -319,7 +296,7 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
     return {state.progress, device.name(), stopped};
   } catch (const std::exception& failure) {
     info.state = train::RunState::kFailed;
-    info.error = failure.what();
+    info.error = message_of(failure);
     record_end(*folder, info, ignore_notice);
     throw;
   }
@@ -334,7 +311,8 @@ TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks) {
 
 TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks, train::Ranks& ranks) {
   TrainResult result;
-  ranks.together([&] { result = train_rank(options, hooks, ranks); });
+  // The ranks send each other their errors as text.
+  ranks.together([&] { with_wording([&] { result = train_rank(options, hooks, ranks); }); });
   return result;
 }
 

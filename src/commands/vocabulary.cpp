@@ -5,10 +5,10 @@
 #include <tuple>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "commands/endings.h"
 #include "text/bpe/known_patterns.h"
 #include "text/bpe/merger.h"
-#include "text/chat_template.h"
 
 namespace propane::commands {
 namespace {
@@ -212,18 +212,17 @@ void name_special_tokens(const ModelSource& model, const TokenizerSource& tokeni
 }  // namespace
 
 Vocabulary vocabulary_of(const ModelSource& model, const TokenizerSource& tokenizer,
-                         Format format) {
+                         bool for_gguf) {
   std::ignore = tokenizer.get();  // It refuses a tokenizer that has no spec.
   const text::BpeSpec& spec = *tokenizer.spec();
   const std::string source = tokenizer.name();
-  const text::ChatSettings chat =
-      text::ChatSettings::read(tokenizer.files(), tokenizer.path().parent_path().string());
+  const text::ChatSettings chat = tokenizer.chat_settings();
   Vocabulary vocabulary{.source = source,
                         .tokens = tokens_of(spec, model.config.vocab_size, source),
                         .byte_level = spec.byte_level,
                         .chat_template = chat.source};
   (spec.byte_level ? describe_byte_level : describe_sentencepiece)(spec, source, vocabulary);
-  if (format == Format::kGguf) {
+  if (for_gguf) {
     check_added_options(spec, vocabulary);
     check_added_overlaps(tokenizer);
     check_spaces(spec, source);

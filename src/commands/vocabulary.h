@@ -1,14 +1,13 @@
 // From a tokenizer to what GGUF and llama2.c keep of it.
 #pragma once
 
-#include "commands/export.h"
 #include "commands/tokenizer_source.h"
 #include "formats/vocabulary.h"
 
 namespace propane::commands {
 
-// Throws Error if the tokenizer does something that `format` cannot describe.
+// Throws Error if the tokenizer does something that the format cannot describe.
 formats::Vocabulary vocabulary_of(const ModelSource& model, const TokenizerSource& tokenizer,
-                                  Format format);
+                                  bool for_gguf);
 
 }  // namespace propane::commands

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "base/refusal.h"
 #include "base/text_input.h"
 #include "data/token_cache.h"
 
@@ -61,10 +61,9 @@ void check_vocabulary(const Part& part, int64_t vocab_size) {
 
 void check_length(const Part& part, int64_t seq) {
   if (part.tokens.size() > seq) return;
-  throw Error(
-      "{}: has {} tokens, too few for one window of {} (--seq-len and one more); give more data, "
-      "or lower --seq-len",
-      part.source, part.tokens.size(), seq + 1);
+  throw Refusal(fmt::format("{}: has {} tokens, too few for one window of {} (a row and one more)",
+                            part.source, part.tokens.size(), seq + 1),
+                {advise("give more data"), advise("lower", Setting::kSequenceLength)});
 }
 
 }  // namespace propane::data

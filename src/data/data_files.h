@@ -1,4 +1,4 @@
-// The files that `--data` names: their format, and the split that each belongs to.
+// The files of a data set: their format, and the split that each belongs to.
 #pragma once
 
 #include <filesystem>

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <functional>
 
-#include "base/error.h"
 #include "base/json.h"
+#include "base/refusal.h"
 #include "data/messages.h"
 #include "data/records.h"
 #include "data/version1.h"
@@ -116,7 +116,8 @@ Example ExampleMaker::make(const Value& record) const {
 
 Example ExampleMaker::from_tokens(Row row) const {
   if (row.is_learned.empty() && options_.mask_prompt) {
-    throw Error("has no \"labels\" to tell its prompt from its reply; leave out --mask-prompt");
+    throw Refusal("has no \"labels\" to tell its prompt from its reply",
+                  {advise("leave out", Setting::kMaskPrompt)});
   }
   row.is_learned.resize(row.ids.size(), true);
   return {Kind::kTokens, "", std::move(row.ids), std::move(row.is_learned)};
@@ -153,10 +154,10 @@ Example ExampleMaker::from_pair(Row row) const {
     return from_chat(std::move(row));
   }
   if (!strip(row.prompt).ends_with(before)) {
-    throw Error(
-        "has the chat template's {} in its prompt, and would get the template twice; to take the "
-        "rows as they are written, give --chat-template none",
-        to_json(first_mark));
+    throw Refusal(
+        fmt::format("has the chat template's {} in its prompt, and would get the template twice",
+                    to_json(first_mark)),
+        {advise("to take the rows as they are written, give", Setting::kChatTemplate, "none")});
   }
   const std::string whole =
       row.prompt + row.completion + (strip(row.completion).ends_with(after) ? "" : after);
@@ -203,9 +204,10 @@ Example ExampleMaker::encode(Kind kind, std::string text, const std::vector<Span
 
 const ExampleMaker::ReplyFormat& ExampleMaker::reply_format() const {
   if (options_.chat.source.empty()) {
-    throw Error(
-        "is a chat, and the tokenizer has no chat template; use the model's Instruct version, give "
-        "one with --chat-template FILE, or write rows of \"prompt\" and \"completion\"");
+    throw Refusal("is a chat, and the tokenizer has no chat template",
+                  {advise("use the model's Instruct version"),
+                   advise("give one with", Setting::kChatTemplate, "FILE"),
+                   advise(R"(write rows of "prompt" and "completion")")});
   }
   const std::scoped_lock lock(mutex_);
   if (!reply_format_) {

@@ -6,9 +6,9 @@
 #include <atomic>
 #include <exception>
 
-#include "base/error.h"
 #include "base/json_writer.h"
 #include "base/parallel.h"
+#include "base/refusal.h"
 #include "data/records.h"
 
 namespace propane::data {
@@ -55,7 +55,7 @@ void for_each_row(const std::filesystem::path& file, const ExampleMaker& maker,
         if (row.failure) std::rethrow_exception(row.failure);
         visit(row);
       } catch (const Error& error) {
-        throw Error("{}:{}: {}", file.string(), row.line, error.what());
+        rethrow_as(error, fmt::format("{}:{}: {}", file.string(), row.line, error.what()));
       }
     }
     rows.clear();
@@ -98,10 +98,10 @@ ExampleCounts read_examples(const Paths& files, const ExampleMaker& maker, Lengt
       const int64_t inputs = std::ssize(example.ids) - 1;
       if (inputs > limit.inputs && (!example.goes_on || maker.options().as_version1)) {
         if (!limit.cuts) {
-          throw Error(
-              "has {} tokens, more than the model's limit of {}; shorten or remove this row, or "
-              "give --seq-len to cut every longer row",
-              inputs, limit.inputs);
+          throw Refusal(
+              fmt::format("has {} tokens, more than the model's limit of {}", inputs, limit.inputs),
+              {advise("shorten or remove this row"),
+               advise("give", Setting::kSequenceLength, "to cut every longer row")});
         }
         cut.add(row.line);
         longest = std::max(longest, inputs);
@@ -119,8 +119,8 @@ ExampleCounts read_examples(const Paths& files, const ExampleMaker& maker, Lengt
     counts.cut += cut.count;
     if (cut.count > 0) {
       notify(fmt::format(
-          "{}: {} of {} rows are cut at --seq-len {}, the first on line {}; the longest needs {}",
-          file.string(), cut.count, all.count, limit.inputs, cut.first_line, longest));
+          "{}: {} of {} rows are cut at {} {}, the first on line {}; the longest needs {}",
+          file.string(), cut.count, all.count, limit.name, limit.inputs, cut.first_line, longest));
     }
     if (idle.count > 0) {
       notify(fmt::format("{}: {} of {} rows have no target and are left out, the first on line {}",

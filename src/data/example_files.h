@@ -16,6 +16,7 @@ namespace propane::data {
 struct LengthLimit {
   int64_t inputs = std::numeric_limits<int64_t>::max();
   bool cuts = false;  // A longer example is cut if the user chose the limit, and else refused.
+  std::string_view name = "a length of";  // What a notice calls the limit.
 };
 
 struct ExampleCounts {

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <unistd.h>
-#include <xxhash.h>
 
 #include <chrono>
 #include <cstdlib>
@@ -11,6 +10,7 @@
 #include <map>
 
 #include "base/atomic_file.h"
+#include "base/checksum.h"
 #include "base/error.h"
 #include "base/release_pages.h"
 
@@ -21,18 +21,6 @@ namespace fs = std::filesystem;
 
 // Raise it when the file's layout changes, or the ids that some tokenizer gives.
 constexpr uint64_t kCacheVersion = 1;
-
-class RunningHash {
- public:
-  explicit RunningHash(uint64_t seed) { XXH3_64bits_reset_withSeed(state_.get(), seed); }
-  void add(Bytes bytes) { XXH3_64bits_update(state_.get(), bytes.data(), bytes.size()); }
-  void add(std::string_view text) { add(std::as_bytes(std::span(text))); }
-  [[nodiscard]] uint64_t value() const { return XXH3_64bits_digest(state_.get()); }
-
- private:
-  std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state_{XXH3_createState(),
-                                                                  XXH3_freeState};
-};
 
 // Makes a second run on the same text wait for the first, whose file it can then use.
 class WriteLock {
@@ -113,8 +101,8 @@ void note_use_and_evict(const fs::path& used, uintmax_t max_bytes) {
 
 size_t id_bytes_of(const text::Tokenizer& tokenizer) { return tokenizer.size() <= 1 << 16 ? 2 : 4; }
 
-RunningHash start_key(const text::Tokenizer& tokenizer) {
-  return RunningHash(tokenizer.fingerprint() + kCacheVersion);
+Checksum start_key(const text::Tokenizer& tokenizer) {
+  return Checksum(tokenizer.fingerprint() + kCacheVersion);
 }
 
 class CacheWriter {
@@ -161,7 +149,7 @@ class CacheWriter {
   }
 
   AtomicFile file_;
-  RunningHash checksum_;
+  Checksum checksum_;
   const text::Tokenizer& tokenizer_;
   size_t batch_bytes_;
   std::string held_;
@@ -185,7 +173,7 @@ std::optional<Tokens> read_cached_tokens(const fs::path& path, uint64_t key, siz
   std::memcpy(&promised, bytes.data() + ids.size(), sizeof(promised));
 
   constexpr size_t kStepBytes = size_t{4} << 20;
-  RunningHash checksum(key);
+  Checksum checksum(key);
   for (size_t done = 0; done < ids.size(); done += kStepBytes) {
     const Bytes part = ids.subspan(done, std::min(kStepBytes, ids.size() - done));
     checksum.add(part);
@@ -197,7 +185,7 @@ std::optional<Tokens> read_cached_tokens(const fs::path& path, uint64_t key, siz
 
 Tokens TokenCache::encode(const std::string& source, const TextSource& text,
                           const text::Tokenizer& tokenizer) const {
-  RunningHash hash = start_key(tokenizer);
+  Checksum hash = start_key(tokenizer);
   std::string start;
   text([&](std::string_view piece) {
     hash.add(piece);

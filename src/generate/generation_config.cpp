@@ -52,14 +52,13 @@ constexpr auto kUnimplemented = std::to_array<Unimplemented>({
     {"watermarking_config"},
 });
 
-void refuse_unimplemented(const Json& file, bool samples) {
+void refuse_unimplemented(const Json& file, bool samples, std::string_view remedy) {
   for (const auto& [name, neutral, when] : kUnimplemented) {
     if (when == (samples ? Unimplemented::kGreedy : Unimplemented::kSampling)) continue;
     std::string value = file[name].dump();
     if (value.ends_with(".0")) value.resize(value.size() - 2);
     if (value == "null" || value == neutral) continue;
-    file[name].refuse("which propane does not implement",
-                      "remove it, or add --no-generation-config to ignore the model's settings");
+    file[name].refuse("which propane does not implement", remedy);
   }
 }
 
@@ -116,13 +115,14 @@ int64_t Decoding::max_tokens_after(int64_t prompt_tokens) const {
   return room > 0 ? std::min(room, settings.max_tokens) : settings.max_tokens;
 }
 
-Decoding choose_decoding(const Request& request, const Json& file, int64_t default_max_tokens) {
+Decoding choose_decoding(const Request& request, const Json& file, int64_t default_max_tokens,
+                         std::string_view remedy) {
   Decoding decoding{
       .settings = {.max_tokens = request.max_tokens.value_or(default_max_tokens),
                    .seed = request.seed},
       .stops = request.stops.empty() ? read_stops(file["stop_strings"]) : request.stops};
   choose_sampling(request, file, decoding.settings);
-  refuse_unimplemented(file, decoding.settings.temperature > 0);
+  refuse_unimplemented(file, decoding.settings.temperature > 0, remedy);
   if (request.max_tokens) return decoding;
   if (const Json most = file["max_new_tokens"]; !most.is_null()) {
     decoding.settings.max_tokens = most.integer(1, kMostTokens);

@@ -36,8 +36,9 @@ struct Decoding {
 
 // `file` has the fields of transformers' GenerationConfig. Its max_length, which most often
 // repeats the model's context, can only shorten a text. Throws Error for a field that would change
-// the text and is not implemented.
-Decoding choose_decoding(const Request& request, const Json& file, int64_t default_max_tokens);
+// the text and is not implemented, with `remedy`.
+Decoding choose_decoding(const Request& request, const Json& file, int64_t default_max_tokens,
+                         std::string_view remedy = "remove it");
 
 // Whether choose_decoding reads a field of this name.
 bool is_decoding_field(std::string_view name);

@@ -5,7 +5,7 @@
 #include <functional>
 #include <limits>
 
-#include "base/error.h"
+#include "base/refusal.h"
 
 namespace propane::generate {
 namespace {
@@ -17,7 +17,8 @@ size_t find_best(std::span<const float> logits) {
   float most = -std::numeric_limits<float>::infinity();
   for (size_t i = 0; i < logits.size(); ++i) {
     if (!std::isfinite(logits[i])) {
-      throw Error("--model: its logits are not finite; use weights from before training diverged");
+      throw Refusal("its logits are not finite", {{{}, "weights from before training diverged"}},
+                    Remedy{Setting::kModel});
     }
     if (logits[i] > most) most = logits[best = i];
   }

@@ -153,7 +153,7 @@ void RunReader::require_run(std::string_view otherwise) const {
   const char* cause = !exists(status)        ? "does not exist"
                       : is_directory(status) ? "has no metrics.jsonl"
                                              : "is not a folder";
-  throw Error("{}: {}; give the --out of a training run{}", view_.name, cause, otherwise);
+  throw Error("{}: {}; give the folder of a training run{}", view_.name, cause, otherwise);
 }
 
 void RunReader::read_info() {

@@ -4,10 +4,9 @@
 #include <exception>
 
 #include "base/error.h"
-#include "base/parallel.h"
-#include "commands/by_name.h"
-#include "commands/generation_flags.h"
-#include "commands/training_flags.h"
+#include "commands/eval.h"
+#include "commands/generate.h"
+#include "commands/train.h"
 #include "public/entry.h"
 // Last: clang will not open the namespaces `train` and `generate` once it has seen the functions.
 #include "propane/propane.h"
@@ -63,25 +62,10 @@ class Relay {
   std::exception_ptr thrown_;
 };
 
-// "threads" holds for one call.
-class KeptThreadCount {
- public:
-  KeptThreadCount() = default;
-  ~KeptThreadCount() {
-    if (thread_count() != before_) set_thread_count(before_);
-  }
-  KeptThreadCount(const KeptThreadCount&) = delete;
-  KeptThreadCount& operator=(const KeptThreadCount&) = delete;
-
- private:
-  int before_ = thread_count();
-};
-
 // Reads `options` as the flags that `declare` adds, and gives them to `work`.
 template <class Settings, class Work>
 void run_command(const char* name, void (*declare)(commands::Command&, Settings&),
                  const Options& options, const Relay& relay, const Work& work) {
-  const KeptThreadCount threads;
   try {
     entry::prepare_process();
     Settings settings;
@@ -90,16 +74,12 @@ void run_command(const char* name, void (*declare)(commands::Command&, Settings&
     std::vector<std::pair<std::string, std::string>> values;
     values.reserve(options.size());
     for (const Option& option : options) values.emplace_back(option.name, option.value);
-    commands::set_by_name(command, values);
-    work(settings);
+    command.set_by_name(values);
+    command.execute([&] { work(settings); });
   } catch (const Abandoned&) {
     relay.rethrow();
   } catch (const Error& error) {
     throw Exception(Exception::Kind::kInvalid, error.what());
-  } catch (const std::filesystem::filesystem_error& error) {
-    throw Exception(Exception::Kind::kInvalid,
-                    fmt::format("{}: {}; check the path and its permissions",
-                                error.path1().string(), error.code().message()));
   } catch (const DeviceError& error) {
     throw Exception(Exception::Kind::kDevice, error.what());
   }

@@ -48,7 +48,7 @@ const Chip& find_chip(std::string_view name) {
     if (std::ranges::equal(name, chip.name, {}, canonical)) return chip;
     names += fmt::format("{}{}", names.empty() ? "" : ", ", chip.name);
   }
-  throw Error("--chip: there is no chip '{}'; choose one of {}", name, names);
+  throw Error("there is no chip '{}'; choose one of {}", name, names);
 }
 
 }  // namespace propane::target

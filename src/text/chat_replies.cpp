@@ -179,7 +179,7 @@ class Finder {
       for (; next < end; ++next) {
         const Spans spans = whole_.find(replies_[next]);
         if (spans.empty()) {
-          throw Error("does not show where messages[{}] lies, which --mask-prompt needs",
+          throw Error("does not show where messages[{}] lies, which masking the prompt needs",
                       replies_[next]);
         }
         for (const Span& span : spans) found_.push_back({replies_[next], span});

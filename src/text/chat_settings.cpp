@@ -4,8 +4,8 @@
 #include <array>
 #include <filesystem>
 
-#include "base/error.h"
 #include "base/json.h"
+#include "base/refusal.h"
 #include "base/text_input.h"
 
 namespace propane::text {
@@ -82,12 +82,13 @@ ChatSettings ChatSettings::read(const std::map<std::string, std::string>& files,
 }
 
 std::string read_template_file(const std::string& path) {
+  const Remedy asked{Setting::kChatTemplate, path};
   if (!std::filesystem::is_regular_file(path) || extension_of(path) == ".json") {
-    throw Error("--chat-template {}: is not a template; give a file of Jinja, such as a {}", path,
-                kChatTemplateFile);
+    throw Refusal("is not a template",
+                  {advise("give a file of Jinja, such as a", {}, kChatTemplateFile)}, asked);
   }
   std::string source = read_text(path);
-  if (source.empty()) throw Error("--chat-template {}: is empty; give a template", path);
+  if (source.empty()) throw Refusal("is empty", {advise("give a template")}, asked);
   return source;
 }
 

@@ -22,7 +22,7 @@ struct ChatSettings {
                            const std::string& folder);
 };
 
-// What `--chat-template` names. Throws Error.
+// Reads a template that the user gave. Throws Error.
 std::string read_template_file(const std::string& path);
 
 }  // namespace propane::text

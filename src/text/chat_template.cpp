@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/error.h"
 #include "text/chat_omissions.h"
 
 namespace propane::text {
@@ -10,31 +9,12 @@ namespace {
 
 using jinja::Value;
 
-constexpr const char* kWayRound =
-    "give another template with --chat-template FILE, or render the chats yourself and give rows "
-    "of \"prompt\" and \"completion\" with --chat-template none";
-
 // Some templates, such as Gemma 4's, look at every later message for each one.
 constexpr int64_t kStepsPerPairOfMessages = 16;
 
-jinja::Node parse(const std::string& source, const std::string& origin,
-                  const ChatSettings& settings, const std::string& way_round) {
-  jinja::Node root;
-  try {
-    root = jinja::parse_template(source);
-  } catch (const Error& error) {
-    throw Error("{}: the chat template cannot be used, at its {}; {}", origin, error.what(),
-                way_round);
-  }
-  // transformers would take these from the tokenizer's class, which only Python can tell.
-  for (const std::string name : {"bos_token", "eos_token"}) {
-    if (settings.special_tokens.contains(name) || !mentions_variable(root, name)) continue;
-    throw Error(
-        "{}: the chat template uses {}, which tokenizer_config.json does not give; add it there, "
-        "or {}",
-        origin, name, way_round);
-  }
-  return root;
+std::vector<Remedy> after(const char* first, std::vector<Remedy> others) {
+  others.insert(others.begin(), advise(first));
+  return others;
 }
 
 // The first line of `text`, or less if that starts with a mark in brackets.
@@ -49,12 +29,35 @@ std::string first_mark(std::string_view text) {
 
 }  // namespace
 
-ChatTemplate::ChatTemplate(ChatSettings settings, std::string way_round)
-    : settings_(std::move(settings)),
-      way_round_(way_round.empty() ? kWayRound : std::move(way_round)),
-      root_(parse(settings_.source, settings_.origin, settings_, way_round_)) {
-  if (settings_.tool_source.empty()) return;
-  tool_root_ = parse(settings_.tool_source, settings_.tool_origin, settings_, way_round_);
+ChatTemplate::ChatTemplate(ChatSettings settings, std::vector<Remedy> remedies)
+    : settings_(std::move(settings)), remedies_(std::move(remedies)) {
+  if (remedies_.empty()) {
+    remedies_ = {
+        advise("give another template with", Setting::kChatTemplate, "FILE"),
+        advise(R"(render the chats yourself and give rows of "prompt" and "completion" with)",
+               Setting::kChatTemplate, "none")};
+  }
+  root_ = parse(settings_.source, settings_.origin);
+  if (!settings_.tool_source.empty())
+    tool_root_ = parse(settings_.tool_source, settings_.tool_origin);
+}
+
+jinja::Node ChatTemplate::parse(const std::string& source, const std::string& origin) const {
+  jinja::Node root;
+  try {
+    root = jinja::parse_template(source);
+  } catch (const Error& error) {
+    throw Refusal(origin + ": the chat template cannot be used, at its " + error.what(), remedies_);
+  }
+  // transformers would take these from the tokenizer's class, which only Python can tell.
+  for (const std::string name : {"bos_token", "eos_token"}) {
+    if (settings_.special_tokens.contains(name) || !mentions_variable(root, name)) continue;
+    throw Refusal(
+        fmt::format("{}: the chat template uses {}, which tokenizer_config.json does not give",
+                    origin, name),
+        after("add it there", remedies_));
+  }
+  return root;
 }
 
 bool ChatTemplate::knows_role(const std::string& role) const {
@@ -75,7 +78,8 @@ const std::string& ChatTemplate::origin_for(const Chat& chat) const {
 }
 
 void ChatTemplate::refuse(const Chat& chat, std::string_view cause) const {
-  throw Error("the chat template of {} {}; mend this row, {}", origin_for(chat), cause, way_round_);
+  throw Refusal(fmt::format("the chat template of {} {}", origin_for(chat), cause),
+                after("mend this row", remedies_));
 }
 
 jinja::Rendering ChatTemplate::run(const Chat& chat, bool prompt) const {
@@ -113,8 +117,7 @@ std::string ChatTemplate::prompt(const Chat& chat) const {
   try {
     return run(fit_content(chat, attempt()), true).text;
   } catch (const Error& error) {
-    throw Error("{}: the chat template stops at its {}; {}", origin_for(chat), error.what(),
-                way_round_);
+    throw Refusal(origin_for(chat) + ": the chat template stops at its " + error.what(), remedies_);
   }
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/refusal.h"
 #include "text/chat.h"
 #include "text/chat_replies.h"
 #include "text/chat_settings.h"
@@ -13,9 +14,9 @@ namespace propane::text {
 
 class ChatTemplate {
  public:
-  // Throws Error, as the other members do, with the template's line and the way round, which is
-  // by default one for training data.
-  explicit ChatTemplate(ChatSettings settings, std::string way_round = "");
+  // Throws Refusal, as the other members do, with the template's line and `remedies`. The default
+  // remedies are for training data.
+  explicit ChatTemplate(ChatSettings settings, std::vector<Remedy> remedies = {});
 
   [[nodiscard]] bool knows_role(const std::string& role) const;
   // As transformers' apply_chat_template. Content that is a list of text parts, or is absent,
@@ -34,6 +35,7 @@ class ChatTemplate {
   [[nodiscard]] std::string closing_mark() const;
 
  private:
+  [[nodiscard]] jinja::Node parse(const std::string& source, const std::string& origin) const;
   [[nodiscard]] bool uses_tool_template(const Chat& chat) const;
   [[nodiscard]] const std::string& origin_for(const Chat& chat) const;
   [[nodiscard]] jinja::Rendering run(const Chat& chat, bool prompt) const;
@@ -41,7 +43,7 @@ class ChatTemplate {
   [[noreturn]] void refuse(const Chat& chat, std::string_view cause) const;
 
   ChatSettings settings_;
-  std::string way_round_;
+  std::vector<Remedy> remedies_;
   jinja::Node root_;
   std::optional<jinja::Node> tool_root_;
 };

@@ -9,6 +9,7 @@
 #include "base/checksum.h"
 #include "base/json.h"
 #include "base/mapped_file.h"
+#include "base/refusal.h"
 #include "formats/safetensors.h"
 #include "model/config_json.h"
 
@@ -78,7 +79,8 @@ std::vector<std::string> differences(const Json& saved, const Json& now, std::st
 void compare(const Json& header, const Recipe& recipe, const std::string& source,
              const Notify& notify) {
   const auto flags = [&](const char* group, const JsonValue& now) {
-    return differences(header[group], Json::parse(json_line(now), "the flags", kRemedy), "--");
+    return differences(header[group], Json::parse(json_line(now), "the flags", kRemedy),
+                       recipe.key_prefix);
   };
   std::vector<std::string> found = flags("fixed", recipe.fixed);
   if (found.empty()) {
@@ -88,10 +90,8 @@ void compare(const Json& header, const Recipe& recipe, const std::string& source
     }
   }
   if (!found.empty()) {
-    throw Error(
-        "{}: belongs to another run: {}; resume with the flags and files of that run, or "
-        "choose another --out",
-        source, fmt::join(found, ", "));
+    throw Refusal(fmt::format("{}: belongs to another run: {}", source, fmt::join(found, ", ")),
+                  {advise("resume with the flags and files of that run"), another_output()});
   }
   for (const std::string& change : flags("adjustable", recipe.adjustable)) notify(change);
 }

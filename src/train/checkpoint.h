@@ -15,11 +15,12 @@ namespace propane::train {
 
 inline constexpr uint32_t kCheckpointVersion = 1;
 
-// What a run was started with. The objects' keys are flags, less the dashes.
+// What a run was started with, by the names of its settings.
 struct Recipe {
   model::Config config;
   JsonValue fixed = JsonValue::object();       // A run cannot be resumed with other values.
   JsonValue adjustable = JsonValue::object();  // It can, with a notice.
+  std::string key_prefix;                      // Messages put it before each key.
 };
 
 // The file is not as it was written, so an older one should be tried.

@@ -1,6 +1,6 @@
 #include "train/rows.h"
 
-#include "base/error.h"
+#include "base/refusal.h"
 #include "graph/ops.h"
 
 namespace propane::train {
@@ -10,10 +10,10 @@ static_assert(data::kNoTarget == graph::kNoTarget);
 void Rows::check_size(int64_t capacity, int64_t seq) {
   constexpr int64_t kMaxTokens = 1 << 24;
   if (capacity * seq <= kMaxTokens) return;
-  throw Error(
-      "--batch-size: {} rows of {} tokens are more than the {} of one pass; lower it (in training, "
-      "--accum makes up for that)",
-      capacity, seq, kMaxTokens);
+  throw Refusal(fmt::format("{} rows of {} tokens are more than the {} of one batch", capacity, seq,
+                            kMaxTokens),
+                {advise("lower it (in training,", Setting::kAccumulation, "makes up for that)")},
+                Remedy{Setting::kBatchSize});
 }
 
 template <class Pick>

@@ -1,4 +1,4 @@
-// Carries windows of the data to a session, one pass at a time.
+// Carries windows of the data to a session, one batch at a time.
 #pragma once
 
 #include <functional>
@@ -10,7 +10,7 @@
 
 namespace propane::train {
 
-// Asked between passes.
+// It is asked between batches.
 using ShouldStop = std::function<bool()>;
 
 inline bool never_stop() { return false; }

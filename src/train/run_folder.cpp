@@ -5,6 +5,7 @@
 
 #include "base/atomic_file.h"
 #include "base/json_writer.h"
+#include "base/refusal.h"
 #include "formats/folder_contents.h"
 
 namespace propane::train {
@@ -50,26 +51,24 @@ bool RunFolder::holds_run(const fs::path& folder) {
 
 void RunFolder::claim() {
   if (!is_directory(path_)) {
-    throw Error("{}: is not a folder; choose another --out", path_.string());
+    throw Refusal(path_.string() + ": is not a folder", {another_output()});
   }
   lock_.emplace(path_);
   const auto holds = [&](const fs::path& name) { return exists(symlink_status(path_ / name)); };
   if (existing_ == Existing::kRefuse) {
     for (const std::string& name : entry_names(path_)) {
       if (!holds(name)) continue;
-      throw Error(
-          "{}: already holds a run or a model ({}); add --resume to continue it or --overwrite to "
-          "replace it, or choose another --out",
-          path_.string(), name);
+      throw Refusal(fmt::format("{}: already holds a run or a model ({})", path_.string(), name),
+                    {advise("add", Setting::kResume, "to continue it"),
+                     advise("add", Setting::kOverwrite, "to replace it"), another_output()});
     }
   }
   // A run writes its checkpoint first, so such a model is not one that was cut short.
   if (existing_ == Existing::kResume && checkpoint_steps().empty() && !holds_old_model() &&
       std::ranges::any_of(model_names(path_), holds)) {
-    throw Error(
-        "{}: holds a model but no checkpoint to resume from; give it as --model with another "
-        "--out, or use --overwrite to replace it",
-        path_.string());
+    throw Refusal(path_.string() + ": holds a model but no checkpoint to resume from",
+                  {advise("give it as", Setting::kModel, "to a run in another folder"),
+                   {Setting::kOverwrite, "to replace it"}});
   }
 }
 
@@ -83,10 +82,10 @@ std::optional<std::string> RunFolder::find_checkpoint(const Notify& notify) {
       return header;
     } catch (const DamagedCheckpoint& damage) {
       if (step == steps.back()) {
-        throw Error(
-            "{}, and there is none before it; restore a copy, or give {} as --model with "
-            "another --out",
-            damage.what(), path_.string());
+        throw Refusal(
+            fmt::format("{}, and there is none before it", damage.what()),
+            {advise("restore a copy"), advise("give " + path_.string() + " as", Setting::kModel,
+                                              "to a run in another folder")});
       }
       notify(fmt::format("{}; trying the checkpoint before it", damage.what()));
     }

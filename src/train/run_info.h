@@ -1,4 +1,4 @@
-// propane-run.json: what a run is, and how it ended. It is for onlookers, and resuming ignores it.
+// propane-run.json: what a run is, and how it ended. A run can be resumed without it.
 #pragma once
 
 #include <cstdint>

@@ -7,7 +7,7 @@
 #include <cmath>
 #include <utility>
 
-#include "base/error.h"
+#include "base/refusal.h"
 #include "model/weights.h"
 #include "train/distributed/agreement.h"
 #include "train/distributed/gradient_sum.h"
@@ -26,22 +26,6 @@ int64_t peak_memory_bytes() {
 #else
   return int64_t{usage.ru_maxrss} * 1024;
 #endif
-}
-
-// The engine cannot hold a value. The weights are sound, and another device can go on with them.
-class OutOfRange : public Error {
- public:
-  using Error::Error;
-};
-
-// Tells a session's errors from those of saving and logging.
-template <class Passes>
-auto run_passes(const Passes& passes) {
-  try {
-    return passes();
-  } catch (const Error& error) {
-    throw OutOfRange("{}", error.what());
-  }
 }
 
 class Trainer {
@@ -68,12 +52,24 @@ class Trainer {
       return outcome;
     } catch (const DeviceError& failure) {
       throw DeviceError("{}; {}", failure.what(), rescue());
-    } catch (const OutOfRange& failure) {
-      throw Error("{}; {}", failure.what(), rescue());
+    } catch (const Error& failure) {
+      if (!beyond_device_) throw;
+      rethrow_as(failure, fmt::format("{}; {}", failure.what(), rescue()));
     }
   }
 
  private:
+  // Tells a session's errors from those of saving and logging.
+  template <class Work>
+  std::invoke_result_t<Work> on_device(const Work& work) {
+    try {
+      return work();
+    } catch (const Error&) {
+      beyond_device_ = true;
+      throw;
+    }
+  }
+
   Outcome take_steps() {
     if (awaits_validation()) {
       if (!validate()) return Outcome::kStopped;
@@ -162,18 +158,20 @@ class Trainer {
   std::optional<Gradient> find_sound_gradient(std::optional<LossScale>& scale, StepRecord& record) {
     for (;; ++record.overflows) {
       const float factor = scale ? scale->value : 1;
-      const auto gradient = run_passes([&] { return find_gradient(record.step, factor); });
+      const auto gradient = on_device([&] { return find_gradient(record.step, factor); });
       if (!gradient) return std::nullopt;
       const auto& [loss, report, tokens] = *gradient;
       if (!std::isfinite(loss.sum)) diverge("the loss is", record.step);
       if (!report.overflowed() && std::isfinite(report.norm)) return gradient;
       if (!scale && !report.overflowed()) diverge("the gradient is", record.step);
       if (!scale || !scale->lower(report.pressure)) {
-        throw OutOfRange(
-            "step {}: the gradient overflows the engine at a loss scale of {}, and was not "
-            "applied; {}",
-            record.step, double{factor},
-            scale ? "lower --lr, or use --device cpu" : "leave out --no-scaling");
+        beyond_device_ = true;
+        std::vector remedies = {advise("leave out", Setting::kNoScaling)};
+        if (scale) remedies = {advise("lower", Setting::kLearningRate), {Setting::kDevice, "cpu"}};
+        throw Refusal(fmt::format("step {}: the gradient overflows the engine at a loss scale of "
+                                  "{}, and was not applied",
+                                  record.step, double{factor}),
+                      remedies);
       }
       hooks_.notify(fmt::format("step {} overflowed at a loss scale of {}; redoing it at {}",
                                 record.step, double{factor}, double{scale->value}));
@@ -186,11 +184,11 @@ class Trainer {
     runtime::Loss loss;
     const int64_t tokens_before = rows_.tokens_read();
     session_.begin_step(loss_scale);
-    for (int64_t pass = (step - 1) * settings_.accum; pass < step * settings_.accum; ++pass) {
-      const int64_t first_row = (pass * ranks_.size() + ranks_.rank()) * settings_.batch_size;
+    for (int64_t i = (step - 1) * settings_.accum; i < step * settings_.accum; ++i) {
+      const int64_t first_row = (i * ranks_.size() + ranks_.rank()) * settings_.batch_size;
       const runtime::Batch batch = rows_.draw(job_.train, seed, first_row);
       if (ranks_.any(hooks_.should_stop())) return std::nullopt;
-      const bool is_last = pass + 1 == step * settings_.accum;
+      const bool is_last = i + 1 == step * settings_.accum;
       loss += sum_ && is_last ? sum_->accumulate(batch) : session_.accumulate(batch);
     }
     const int64_t tokens = rows_.tokens_read() - tokens_before;
@@ -210,7 +208,7 @@ class Trainer {
   bool validate() {
     const data::Windows& windows = *job_.validation;
     const int64_t count = settings_.val_windows(windows);
-    const auto shares = run_passes([&] {
+    const auto shares = on_device([&] {
       return ranks_.gather(rows_.evaluate(session_, windows, count, hooks_.should_stop,
                                           ranks_.rank(), ranks_.size()));
     });
@@ -234,24 +232,29 @@ class Trainer {
 
   // Saves what it can after a device has failed, and says what that was.
   std::string rescue() {
-    if (applying_) return "the update was under way, so add --resume to go on from the last save";
+    if (applying_) return "the update was under way, so the last save stands" + job_.how_to_resume;
     try {
       save();
     } catch (const Error& error) {
       return fmt::format("saving failed too: {}", error.what());
     }
-    return fmt::format("the run is saved at step {}: add --resume to go on, on any --device",
-                       progress_.step);
+    return fmt::format("the run is saved at step {}, and can go on, on any device{}",
+                       progress_.step, job_.how_to_resume);
   }
 
   // Saves nothing: weights that led here would push a sound checkpoint out.
   [[noreturn]] void diverge(const char* subject, int64_t step) const {
     // No learning rate helps if it is the saved weights themselves that give this.
     const bool can_resume = last_saved_step_ > 0 && last_saved_step_ < progress_.step;
-    throw Error("step {}: {} not finite, so training has diverged, and this step is not saved; {}",
-                step, subject,
-                can_resume ? "lower --lr or add --warmup, with --resume to go on from the last save"
-                           : "start again with --overwrite, and a smaller --lr or a --warmup");
+    throw Refusal(
+        fmt::format(
+            "step {}: {} not finite, so training has diverged, and this step is not saved; {}",
+            step, subject,
+            can_resume ? "go on from the last save" + job_.how_to_resume
+                       : "start again" + job_.how_to_restart),
+        {can_resume ? advise("lower", Setting::kLearningRate)
+                    : Remedy{Setting::kLearningRate, "", "a smaller"},
+         advise("add", Setting::kWarmup)});
   }
 
   const Job& job_;
@@ -268,6 +271,8 @@ class Trainer {
   std::optional<Progress> saved_;
   int64_t last_saved_step_ = progress_.step;
   bool applying_ = false;
+  // The engine cannot hold a value. The weights are sound, and another device can go on with them.
+  bool beyond_device_ = false;
   Clock::time_point logged_ = Clock::now();
 };
 

@@ -52,6 +52,8 @@ struct Job {
   std::function<std::optional<Sample>()> sample;
   std::function<std::optional<double>()> read_watts;  // Of the engine. May be null.
   Ranks* ranks = nullptr;                             // Null for this process alone.
+  // An error appends these to its advice, to say how the caller's user does each.
+  std::string how_to_resume, how_to_restart;
 };
 
 enum class Outcome { kFinished, kStopped };

@@ -224,7 +224,7 @@ TEST_F(JsonRows, CountThoseCutOrWithoutATarget) {
                  "", 3),
             "ab^c^$\nab^c^d\nabcd\n");
   EXPECT_TRUE(test::mentions(
-      notices_, "2 of 3 rows are cut at --seq-len 3, the first on line 2; the longest needs 5"));
+      notices_, "2 of 3 rows are cut at a length of 3, the first on line 2; the longest needs 5"));
   EXPECT_TRUE(
       test::mentions(notices_, "1 of 3 rows have no target and are left out, the first on line 3"));
 }

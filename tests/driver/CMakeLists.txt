@@ -2,7 +2,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(driver_test EXCLUDE_FROM_ALL ${sources})
 target_include_directories(driver_test PRIVATE ..)
-target_link_libraries(driver_test PRIVATE propane_engine GTest::gmock GTest::gtest_main)
+target_link_libraries(driver_test PRIVATE propane_engine test_wording GTest::gmock GTest::gtest_main)
 target_compile_options(driver_test PRIVATE -O1)
 target_compile_definitions(driver_test PRIVATE
   PROPANE_PROGRAM="$<TARGET_FILE:propane>"

@@ -102,7 +102,7 @@ TEST(GenerationConfig, CountsThePromptInMaxLength) {
 
 TEST(GenerationConfig, RefusesOnlyWhatWouldChangeTheText) {
   EXPECT_TRUE(test::refuses([] { choose(R"("num_beams": 4)"); }, "num_beams is 4"));
-  EXPECT_TRUE(test::refuses([] { choose(R"("suppress_tokens": [3])"); }, "--no-generation-config"));
+  EXPECT_TRUE(test::refuses([] { choose(R"("suppress_tokens": [3])"); }, "does not implement"));
   EXPECT_TRUE(test::refuses([] { choose(R"("do_sample": true, "top_p": 7)"); }, "top_p is 7"));
   const std::string typical = R"("do_sample": true, "typical_p": 0.5)";
   EXPECT_TRUE(test::refuses([&] { choose(typical); }, "typical_p is 0.5"));

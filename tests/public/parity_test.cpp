@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/rng.h"
-#include "commands/api.h"
+#include "commands/train.h"
 #include "formats/hf_folder.h"
 #include "generate/generate.h"
 #include "model/config_json.h"
@@ -125,9 +125,8 @@ TEST_P(Parity, EightSteps) {
                  .out = scratch / "out",
                  .device = GetParam().device,
                  .settings = {.batch_size = kRows,
-                              .schedule = {.decay = train::Decay::kConstant},
+                              .schedule = {.peak = kLearningRate, .decay = train::Decay::kConstant},
                               .shuffle = false},
-                 .learning_rate = kLearningRate,
                  .steps = kSteps,
                  .seq_len = kSeq,
                  .val_fraction = 0});
@@ -171,8 +170,7 @@ TEST(SlowRecipe, NanoGptOnShakespeare) {
       .data = text,
       .out = scratch.path(),
       .device = {.kind = DeviceKind::kCpu},
-      .settings = {.batch_size = 12, .schedule = {.warmup = 100}, .eval_every = 0},
-      .learning_rate = 1e-3,
+      .settings = {.batch_size = 12, .schedule = {.peak = 1e-3, .warmup = 100}, .eval_every = 0},
       .steps = 2000,
       .seq_len = 64,
   });

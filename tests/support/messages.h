@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/error.h"
+#include "commands/wording.h"
 
 namespace propane::test {
 
@@ -19,7 +20,7 @@ testing::AssertionResult refuses(const Action& action, std::string_view words) {
   try {
     action();
   } catch (const Kind& error) {
-    return mentions(error.what(), words);
+    return mentions(commands::message_of(error), words);
   }
   return testing::AssertionFailure() << "nothing was thrown; expected \"" << words << '"';
 }

@@ -48,7 +48,7 @@ class Checkpoint : public testing::Test {
   test::Scratch scratch_;
   std::filesystem::path file_ = scratch_ / "a.ckpt";
   std::filesystem::path run_ = scratch_ / "run";
-  Recipe recipe_{.config = test::small_config()};
+  Recipe recipe_{.config = test::small_config(), .key_prefix = "--"};
   std::vector<graph::Parameter> parameters_ = {{"gain", {3}, 0}, {"matrix", {2, 3}, 3}};
   State state_{parameters_};
   State loaded_{parameters_};

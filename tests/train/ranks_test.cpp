@@ -79,12 +79,13 @@ TEST(Buckets, WaitForEveryChunkOfTheClassifier) {
 
 TEST(Cores, AdviceComesOnlyWhenSomeAreIdleOrCrowded) {
   using test::mentions;
-  EXPECT_TRUE(mentions(advise_on_cores({8, 1, 1}, 1), "1 of 8 cores"));
-  EXPECT_TRUE(mentions(advise_on_cores({8, 1, 1}, 2), "--bind-to none, and propane --threads 4"));
-  EXPECT_TRUE(mentions(advise_on_cores({8, 8, 8}, 2), "give --threads 4"));
-  EXPECT_EQ(advise_on_cores({8, 8, 8}, 1), "");
-  EXPECT_EQ(advise_on_cores({8, 4, 4}, 2), "");
-  EXPECT_EQ(advise_on_cores({2, 1, 1}, 3), "");
+  EXPECT_TRUE(mentions(advise_on_cores({8, 1, 1}, 1, "--threads"), "1 of 8 cores"));
+  EXPECT_TRUE(mentions(advise_on_cores({8, 1, 1}, 2, "--threads"),
+                       "--bind-to none, and propane --threads 4"));
+  EXPECT_TRUE(mentions(advise_on_cores({8, 8, 8}, 2, "--threads"), "give --threads 4"));
+  EXPECT_EQ(advise_on_cores({8, 8, 8}, 1, "--threads"), "");
+  EXPECT_EQ(advise_on_cores({8, 4, 4}, 2, "--threads"), "");
+  EXPECT_EQ(advise_on_cores({2, 1, 1}, 3, "--threads"), "");
 }
 
 }  // namespace

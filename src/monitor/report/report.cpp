@@ -7,8 +7,8 @@
 #include <set>
 
 #include "base/atomic_file.h"
-#include "base/error.h"
 #include "base/mapped_file.h"
+#include "base/refusal.h"
 #include "base/text_input.h"
 #include "monitor/figures.h"
 #include "monitor/report/html.h"
@@ -237,7 +237,7 @@ std::vector<RunView> read_runs(std::span<const std::string> folders) {
   std::vector<RunView> runs;
   std::vector<std::string> paths;
   for (const std::string& folder : folders) {
-    if (folder.empty()) throw Error("DIR: is empty; give the --out of a training run");
+    if (folder.empty()) throw Error("DIR: is empty; give the folder of a training run");
     RunReader reader(folder);
     reader.catch_up();
     reader.require_run();
@@ -274,8 +274,8 @@ std::string make_report(Runs given) {
 fs::path default_report_path() {
   fs::path path = kDefaultReport;
   if (is_regular_file(path) && MappedFile(path).text().find(kEndOfTitle) == std::string::npos) {
-    throw Error("{}: is there already, and propane did not write it; name the page with --out",
-                path.string());
+    throw Refusal(path.string() + ": is there already, and propane did not write it",
+                  {advise("name the page with", Setting::kOutput)});
   }
   return path;
 }
@@ -284,8 +284,9 @@ void write_report(const fs::path& path, const std::string& page) {
   const std::string extension = extension_of(path);
   const bool is_page = is_regular_file(path) && (extension == ".html" || extension == ".htm");
   if (!path.has_filename() || (exists(path) && !is_page)) {
-    throw Error("--out {}: is {}; give the name of a page, such as report.html", path.string(),
-                is_directory(path) || !path.has_filename() ? "a folder" : "some other file");
+    throw Refusal(is_directory(path) || !path.has_filename() ? "is a folder" : "is some other file",
+                  {advise("give the name of a page, such as report.html")},
+                  Remedy{Setting::kOutput, path});
   }
   if (path.has_parent_path()) make_folder(path.parent_path());
   write_file(path, page);

@@ -12,7 +12,13 @@
 #include "engine/ane/driver.h"
 #include "engine/ane/machine.h"
 
+namespace propane::commands {
+struct Command;
+}
+
 namespace propane::tools {
+
+commands::Command doctor_command();
 
 // The last three are findings.
 enum class Verdict { kOk, kSkipped, kDiffers, kFailed, kCrashed };

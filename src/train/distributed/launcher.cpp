@@ -108,10 +108,10 @@ const mpi::Module& load_mpi(const Launch& launch) {
 
 Cores Cores::read() { return {cores_of(getppid()), cores_of(0), thread_count()}; }
 
-std::string advise_on_cores(const Cores& cores, int ranks_here) {
+std::string advise_on_cores(const Cores& cores, int ranks_here, std::string_view threads_name) {
   const int share = std::max(cores.of_machine / ranks_here, 1);
   const std::string threads =
-      ranks_here > 1 ? fmt::format(", and propane --threads {}", share) : "";
+      ranks_here > 1 ? fmt::format(", and propane {} {}", threads_name, share) : "";
   if (cores.of_rank < share) {
     return fmt::format(
         "mpirun has bound it to {} of {} cores, which leaves some idle; give mpirun --bind-to "
@@ -119,8 +119,8 @@ std::string advise_on_cores(const Cores& cores, int ranks_here) {
         cores.of_rank, cores.of_machine, threads);
   }
   if (ranks_here > 1 && cores.threads > share) {
-    return fmt::format("{} ranks of {} threads each share {} cores; give --threads {}", ranks_here,
-                       cores.threads, cores.of_machine, share);
+    return fmt::format("{} ranks of {} threads each share {} cores; give {} {}", ranks_here,
+                       cores.threads, cores.of_machine, threads_name, share);
   }
   return "";
 }

@@ -29,6 +29,7 @@ struct Cores {
 };
 
 // A sentence if the ranks on a machine leave its cores idle or crowd them; otherwise empty.
-std::string advise_on_cores(const Cores& cores, int ranks_here);
+// `threads_name` is what the user calls the number of threads.
+std::string advise_on_cores(const Cores& cores, int ranks_here, std::string_view threads_name);
 
 }  // namespace propane::train

@@ -1,7 +1,6 @@
 #include "train/distributed/ranks.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <new>
 #include <stdexcept>
 
@@ -39,10 +38,6 @@ void Ranks::together(const std::function<void()>& work) {
     meet({});
   } catch (const Error& error) {
     announce(Failure::kError, error.what());
-    throw;
-  } catch (const std::filesystem::filesystem_error& error) {
-    announce(Failure::kError, fmt::format("{}: {}; check the path and its permissions",
-                                          error.path1().string(), error.code().message()));
     throw;
   } catch (const std::bad_alloc&) {
     announce(Failure::kError, "out of memory; use a smaller model, batch or input");

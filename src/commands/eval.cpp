@@ -1,0 +1,101 @@
+#include "commands/eval.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "commands/commands.h"
+#include "commands/data_source.h"
+#include "commands/model_source.h"
+#include "commands/quantize.h"
+#include "commands/tokenizer_source.h"
+#include "model/decoder.h"
+#include "train/rows.h"
+
+namespace propane::commands {
+namespace {
+
+constexpr int64_t kTokensPerBatch = 1024;  // Enough to keep matmuls efficient.
+
+ExitStatus run(const EvalOptions& options, Console& console) {
+  exit_on_signal();
+  const EvalResult result = evaluate_model(
+      options, console.notifier(),
+      [&](int64_t done, int64_t total) { console.progress("window", done, total, ""); });
+  const double perplexity = std::exp(result.loss);
+  JsonValue json = {{"loss", result.loss},
+                    {"perplexity", perplexity},
+                    {"tokens", result.tokens},
+                    {"device", result.device}};
+  if (result.int8) {
+    json["int8_weight_share"] = result.int8->weights;
+    json["int8_activation_share"] = result.int8->activations;
+  }
+  return console.finish(json, fmt::format("loss {:.4f}, perplexity {:.2f}, over {} tokens, on {}\n",
+                                          result.loss, perplexity, result.tokens, result.device));
+}
+
+}  // namespace
+
+EvalResult evaluate_model(const EvalOptions& options, const Notify& notify,
+                          const std::function<void(int64_t, int64_t)>& on_progress) {
+  ModelSource source = ModelSource::find(options.model, notify);
+  if (options.seq_len) (void)source.sequence_length(options.seq_len, notify);
+  TokenizerSource tokenizer(options.tokenizer, &source, notify);
+  tokenizer.resize_preset(source);
+  const data::Windows windows =
+      DataSource(options.data, options.reading, tokenizer, &source, notify)
+          .for_evaluation(options.seq_len);
+  const int64_t seq = windows.seq();
+  const int64_t batch_size =
+      std::min(options.batch_size.value_or(ceil_div(kTokensPerBatch, seq)), windows.size());
+  train::Rows::check_size(batch_size, seq);
+
+  const graph::Model model = model::build_decoder(source.config, model::Lora{});
+  runtime::TensorSet none(model.parameters());
+  Device device(options.device, notify);
+  device.calibrate_on(read_calibration(
+      options.device.calibration, [&]() -> auto& { return tokenizer.get(); }, source));
+  device.check_fit(model, compiler::Goal::kLoss, batch_size, seq, source.least_dtype());
+  const Frozen frozen = source.weights(options.seed);
+  source.warn_if_random(notify);
+  const auto session =
+      device.open(model, none, compiler::Goal::kLoss, batch_size, seq, frozen, &windows);
+
+  train::Rows rows(batch_size, seq);
+  int64_t done = 0;
+  const runtime::Loss loss = *rows.evaluate(*session, windows, windows.size(), [&] {
+    if (on_progress) on_progress(done, windows.size());
+    done += batch_size;
+    return false;
+  });
+  if (!std::isfinite(loss.sum)) {
+    throw Error("{}: its loss is not finite; use weights from before training diverged",
+                source.name);
+  }
+  EvalResult result{loss.mean(), loss.targets, device.name()};
+  if (const auto calibration = device.calibration(); !calibration.empty())
+    result.int8 = int8_share(calibration);
+  return result;
+}
+
+void add_eval_flags(Command& command, EvalOptions& options) {
+  add_model(command, options.model).required();
+  add_data(command, options.data, options.reading).required();
+  add_tokenizer(command, options.tokenizer);
+  add_seq_len(command, options.seq_len);
+  command.integer("--batch-size", options.batch_size, kBatchSizes,
+                  "Rows in a batch (default: enough for 1024 tokens)");
+  add_device(command, options.device);
+  add_seed(command, options.seed);
+}
+
+Command eval_command() {
+  Command command{.name = "eval",
+                  .summary = "Measure a model's mean loss on some data",
+                  .example = "propane eval --model run --data held-out.txt --seq-len 256"};
+  add_eval_flags(command, command.bind(run));
+  return command;
+}
+
+}  // namespace propane::commands

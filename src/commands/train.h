@@ -1,0 +1,103 @@
+// Trains a model, for `propane train` and the library alike.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "commands/shared_flags.h"
+#include "train/checkpoint.h"
+#include "train/trainer.h"
+
+namespace propane::commands {
+
+// For settings.sample_every.
+struct SampleOptions {
+  std::string prompt;  // Empty stands for the BOS, or else a line end.
+  int64_t tokens = 128;
+  double temperature = 0.8;
+
+  bool operator==(const SampleOptions&) const = default;
+};
+
+struct TrainOptions {
+  std::string model;
+  std::string tokenizer;  // Empty for the model's own.
+  std::filesystem::path data;
+  DataOptions reading;
+  std::filesystem::path out;
+  std::filesystem::path trace;  // Empty for none.
+  DeviceOptions device;
+  LoraOptions lora;
+  train::Settings settings;
+  SampleOptions sample;
+  std::optional<int64_t> steps;  // Or epochs, or else one of the defaults below.
+  std::optional<double> epochs;
+  std::optional<int64_t> seq_len;
+  double val_fraction = 0.1;
+  double residual_scale = 1;
+  std::optional<double> loss_scale;  // To start from.
+  bool resume = false;
+  bool overwrite = false;
+  Given given;  // With those that a resumed run has inherited.
+};
+
+inline constexpr int64_t kDefaultSteps = 1000;
+inline constexpr double kFineTuningEpochs = 3;  // With more, a model learns its data by heart.
+// For every weight of a trained model: larger steps undo what it knows.
+inline constexpr double kFineTuningLearningRate = 2e-5;
+
+struct TrainStart {
+  std::string model;
+  std::string data;
+  std::string device;      // For people.
+  int64_t parameters = 0;  // That are trained.
+  int64_t frozen_parameters = 0;
+  double learning_rate = 0;
+  int64_t train_tokens = 0;
+  int64_t val_tokens = 0;
+  int64_t tokens_per_step = 0;
+  int64_t steps_done = 0;
+  int64_t steps = 0;
+  bool is_emulated = false;
+};
+
+struct TrainHooks : train::Hooks {
+  // Until it is called, nothing on disk has changed.
+  std::function<void(const TrainStart&)> on_start = [](const TrainStart&) {};
+  // The folder is now this run's, and a monitor::RunReader can follow it.
+  std::function<void()> on_folder_ready = [] {};
+};
+
+struct TrainResult {
+  train::Progress progress;
+  std::string device;
+  bool stopped = false;  // By should_stop. The run is saved either way.
+};
+
+// Throws Error or DeviceError.
+TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks = {});
+// One rank's part of a run. Only rank 0 touches `out` or calls on_folder_ready, and a failure on
+// any rank is thrown on all.
+TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks, train::Ranks& ranks);
+
+// The rest is in train_options.cpp, and follows from this table.
+void add_train_flags(Command& command, TrainOptions& options);
+
+// The flags of the run in `out`, whose newest checkpoint has that header, as a line of JSON.
+std::string read_stored_flags(const std::filesystem::path& out, const std::string& header);
+// Sets the flags that were left out. Throws Error.
+void inherit_flags(const std::string& stored, TrainOptions& options);
+
+// The next three take options whose defaults have been settled.
+
+// `fingerprints` has those of "model", "tokenizer" and "data".
+train::Recipe make_recipe(TrainOptions options, model::Config config, JsonValue fingerprints,
+                          int64_t rows_per_step);
+// The "settings" of propane-run.json.
+Given list_settings(TrainOptions options, const std::string& device);
+// What all ranks must have in common. Files count by what they hold, so their paths may differ.
+JsonValue list_shared_facts(TrainOptions options, const train::Recipe& recipe);
+
+}  // namespace propane::commands

@@ -1,0 +1,101 @@
+#include "commands/train_checks.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <cmath>
+#include <cstring>
+
+#include "base/staged_folder.h"
+#include "runtime/trace_file.h"
+#include "train/distributed/agreement.h"
+#include "train/distributed/launcher.h"
+#include "train/run_folder.h"
+
+namespace propane::commands {
+namespace {
+
+namespace fs = std::filesystem;
+
+void check_trace(const TrainOptions& options) {
+  if (options.trace.empty()) return;
+  const auto refuse = [&](std::string_view cause) {
+    throw Error("--trace {}: {}; choose another path", options.trace.string(), cause);
+  };
+  runtime::TraceFile::check_replaceable(options.trace);
+  const fs::path file = resolved(options.trace), out = resolved(options.out);
+  if (!options.trace.has_filename() || is_within(out, file)) refuse("names a folder");
+  for (const std::string& name : train::RunFolder::entry_names(out)) {
+    if (is_within(file, out / name) || file == (out / name).concat(".tmp")) {
+      refuse("is a name that the run itself uses");
+    }
+  }
+  if (is_within(file, resolved(options.data))) refuse("is in --data, and would be read as data");
+  if (!exists(file.parent_path()) && is_within(out, file.parent_path())) return;  // Yet to be made.
+  const fs::path needed = exists(file) ? file : file.parent_path() / "";
+  if (access(needed.c_str(), W_OK) != 0) {
+    refuse(fmt::format("cannot be written ({})", std::strerror(errno)));
+  }
+}
+
+}  // namespace
+
+void check_flags(const TrainOptions& options) {
+  const auto refuse_both = [](bool both, const char* flags) {
+    if (both) throw Error("{}: contradict each other; give one of them", flags);
+  };
+  if (options.model.empty() || options.data.empty()) {
+    throw Error("{}: is required, unless --resume finds a run in --out; see `propane train --help`",
+                options.model.empty() ? "--model" : "--data");
+  }
+  refuse_both(options.steps && options.epochs, "--steps and --epochs");
+  refuse_both(options.resume && options.overwrite, "--resume and --overwrite");
+  refuse_both(options.loss_scale && !options.device.scaling, "--loss-scale and --no-scaling");
+  if (options.lora.rank > 0 && options.residual_scale != 1) {
+    throw Error("--residual-scale: changes weights that --lora-rank freezes; give one of them");
+  }
+  if (options.settings.sample_every == 0 && options.sample != SampleOptions{}) {
+    throw Error(
+        "--sample-prompt, --sample-tokens and --sample-temperature: are for samples; add "
+        "--sample-every");
+  }
+  int exponent = 0;
+  if (options.loss_scale && std::frexp(*options.loss_scale, &exponent) != 0.5) {
+    throw Error("--loss-scale: {} is not a power of two; give one, such as {}", *options.loss_scale,
+                std::ldexp(1.0, exponent));
+  }
+}
+
+void check_outputs(const TrainOptions& options, const ModelSource& source,
+                   const TokenizerSource& tokenizer, const DataSource& data) {
+  data::Paths inputs = data.paths();
+  for (const fs::path& path : source.paths()) inputs.push_back(path);
+  inputs.insert(inputs.end(), {tokenizer.path(), options.reading.chat_template});
+  for (const std::string& name : train::RunFolder::entry_names(options.out)) {
+    check_not_an_input(options.out / name, inputs);
+  }
+  if (is_directory(options.data) && is_within(resolved(options.out), resolved(options.data))) {
+    throw Error(
+        "--out {}: is inside --data {}, where its files would be read as data; choose a "
+        "folder outside it",
+        options.out.string(), options.data.string());
+  }
+  check_trace(options);
+}
+
+void check_same_device(train::Ranks& ranks, const Device& device, const runtime::Session& session,
+                       const Notify& notify) {
+  if (ranks.size() == 1) return;
+  train::require_same(ranks, {{"--device", device.name()}});
+  // Gradients carry a factor of 1 / rows until the update, so only equal ones can be summed.
+  train::require_same(
+      ranks, {{"the number of rows that the chip takes at once", session.schedule().pass.rows}});
+
+  const std::vector<std::string> advice = ranks.gather_text(
+      train::advise_on_cores(train::Cores::read(), train::Launch::read().ranks_here, "--threads"));
+  for (size_t rank = 0; rank < advice.size(); ++rank) {
+    if (!advice[rank].empty()) return notify(fmt::format("rank {}: {}", rank, advice[rank]));
+  }
+}
+
+}  // namespace propane::commands

@@ -1,0 +1,33 @@
+// What the commands under `propane bench` share. A new one fills a Report, and is listed in
+// bench_command().
+#pragma once
+
+#include <optional>
+
+#include "commands/commands.h"
+#include "tools/bench/report.h"
+
+namespace propane::tools::bench {
+
+using commands::Command;
+using commands::Console;
+using commands::ExitStatus;
+
+struct BenchFlags {
+  commands::DeviceOptions device;
+  std::optional<int64_t> runs;
+  bool small = false;
+};
+
+// Adds those of add_hardware, --runs and --small.
+void add_bench_flags(Command& command, BenchFlags& flags);
+// Call it after opening a session, when an engine that failed its self-check has given way.
+Subject subject_of(const commands::Device& device);
+// Returns kFailure if a row failed.
+ExitStatus print_report(const Report& report, Console& console);
+
+Command bench_command();
+Command bench_train_command();
+Command bench_generate_command();
+
+}  // namespace propane::tools::bench

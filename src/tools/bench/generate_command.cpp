@@ -1,0 +1,85 @@
+// `propane bench generate`
+#include <fmt/format.h>
+
+#include "commands/loaded_model.h"
+#include "commands/quantize.h"
+#include "commands/tokenizer_source.h"
+#include "model/decoder.h"
+#include "tools/bench/command.h"
+#include "tools/bench/generate.h"
+
+namespace propane::tools::bench {
+namespace {
+
+struct Flags : BenchFlags {
+  std::string model;
+  std::optional<int64_t> prompt_tokens;
+  std::optional<int64_t> new_tokens;
+  commands::LoadOptions loading;
+};
+
+ExitStatus run(const Flags& flags, Console& console) {
+  const Notify notify = console.notifier();
+  const std::string name = !flags.model.empty() ? flags.model
+                           : flags.small        ? "tiny"
+                                                : "stories110m";
+  const commands::ModelSource source = commands::ModelSource::find(name, notify);
+  const int64_t prompt_tokens = flags.prompt_tokens.value_or(flags.small ? 16 : 128);
+  const int64_t new_tokens = flags.new_tokens.value_or(flags.small ? 8 : 64);
+  const int64_t capacity = source.sequence_length(prompt_tokens + new_tokens, notify,
+                                                  "--prompt-tokens plus --max-tokens");
+  commands::LoadOptions loading = flags.loading;
+  loading.device = flags.device;
+  commands::LoadedModel::check_devices(loading);
+  commands::TokenizerSource tokenizer("", &source, notify);
+  const std::vector<int32_t> calibration = commands::read_calibration(
+      flags.device.calibration, [&]() -> auto& { return tokenizer.get(); }, source);
+
+  // First, so that the reference's copy of the weights is gone before the decoder makes its own.
+  const graph::Model model = model::build_decoder(source.config, model::Lora{});
+  const commands::Frozen frozen = source.weights(0);
+  const GenerateBench bench(model, source.config.vocab_size, frozen.dtype, frozen.read,
+                            prompt_tokens, new_tokens);
+  const commands::LoadedModel loaded(source, loading, capacity, 0, notify, calibration);
+  const compiler::Options& options = loaded.device().options();
+  Report report = bench.run(loaded.decoder(), options, subject_of(loaded.device()), flags.runs);
+
+  const commands::DeviceNames devices = loaded.devices();
+  const std::string_view weights =
+      flags.device.quantize != Quantize::kNone
+          ? name_of(flags.device.quantize)
+          : name_of(devices.decode != "cpu"                 ? DType::kF16
+                    : options.precision == Precision::kBF16 ? DType::kBF16
+                                                            : frozen.dtype);
+  report.title =
+      fmt::format("{} in {}: a prompt of {} tokens ({}), then each of {} more ({})", name, weights,
+                  prompt_tokens, devices.prefill, new_tokens, devices.decode);
+  report.workload.update({{"model", name},
+                          {"weights", weights},
+                          {"prompt_tokens", prompt_tokens},
+                          {"max_tokens", new_tokens},
+                          {"prefill_device", devices.prefill},
+                          {"decode_device", devices.decode}});
+  return print_report(report, console);
+}
+
+}  // namespace
+
+Command bench_generate_command() {
+  Command command{.name = "generate",
+                  .summary = "Tokens a second, reading a prompt and decoding after it",
+                  .example = "propane bench generate --model openai-community/gpt2 --quantize w8"};
+  Flags& flags = command.bind(run);
+  add_model(command, flags.model).by_default("stories110m, or tiny with --small");
+  command.integer("--prompt-tokens", flags.prompt_tokens, {1, commands::kMaxSequence},
+                  "The prompt's length (default: 128)");
+  command.integer("--max-tokens", flags.new_tokens, {1, commands::kMaxSequence},
+                  "Tokens to decode after it (default: 64)");
+  add_bench_flags(command, flags);
+  add_plan(command, flags.device.plan, flags.device.bake);
+  add_quantize(command, flags.device.quantize, flags.device.calibration);
+  add_phase_devices(command, flags.loading.prefill_device, flags.loading.decode_device);
+  return command;
+}
+
+}  // namespace propane::tools::bench
