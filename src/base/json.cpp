@@ -1,7 +1,6 @@
 #include "base/json.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
@@ -150,16 +149,5 @@ std::string to_json(std::string_view text) { return json_line(text); }
 std::string to_json(double number) { return number_to_json(number); }
 
 std::string to_json(float number) { return number_to_json(number); }
-
-JsonObject& JsonObject::add_raw(std::string_view key, std::string_view json) {
-  fields_.push_back(fmt::format("{}: {}", to_json(key), json));
-  return *this;
-}
-
-std::string JsonObject::line() const { return fmt::format("{{{}}}", fmt::join(fields_, ", ")); }
-
-std::string JsonObject::page() const {
-  return fmt::format("{{\n  {}\n}}\n", fmt::join(fields_, ",\n  "));
-}
 
 }  // namespace propane

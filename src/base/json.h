@@ -1,4 +1,4 @@
-// JSON in and out. Only json.cpp includes nlohmann's header, which is slow to compile.
+// Reads JSON, and spells single values. It leaves out nlohmann's header, which is slow to compile.
 #pragma once
 
 #include <concepts>
@@ -75,26 +75,5 @@ std::string to_json(const std::vector<T>& values) {
   for (const T& value : values) text.append(text.size() > 1 ? ", " : "").append(to_json(value));
   return text + "]";
 }
-
-// An object being written, with its fields in the order given.
-class JsonObject {
- public:
-  template <class T>
-  JsonObject& add(std::string_view key, const T& value) {
-    return add_raw(key, to_json(value));
-  }
-  JsonObject& add(std::string_view key, const JsonObject& value) {
-    return add_raw(key, value.line());
-  }
-  JsonObject& add_raw(std::string_view key, std::string_view json);
-
-  [[nodiscard]] std::string line() const;  // With no line end.
-  [[nodiscard]] std::string page() const;  // A field a line.
-
- private:
-  std::vector<std::string> fields_;
-};
-
-inline std::string to_json(const JsonObject& object) { return object.line(); }
 
 }  // namespace propane

@@ -27,7 +27,7 @@
 namespace propane::commands {
 namespace {
 
-constexpr double kMaxRows = 1e18;  // Of a whole run, so that a row's number fits.
+constexpr double kMaxRows = 1e18;  // The number of a run's last row must fit in 64 bits.
 
 int64_t rows_per_step(const train::Job& job) {
   return job.settings.batch_size * job.settings.accum * job.ranks->size();

@@ -52,7 +52,7 @@ struct TrainStart {
   std::string model;
   std::string data;
   std::string device;      // For people.
-  int64_t parameters = 0;  // That are trained.
+  int64_t parameters = 0;  // This counts only those that are trained.
   int64_t frozen_parameters = 0;
   double learning_rate = 0;
   int64_t train_tokens = 0;

@@ -17,7 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 using Split = Paths DataFiles::*;
 
-// Of files that differ only in these extensions, the first is read: it was made from the others.
+// If files differ only in these extensions, the first is read: it was made from the others.
 constexpr auto kExtensions = std::to_array<std::string_view>(
     {".bin", ".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".jl", ".txt", ".text", ".raw",
      ".tokens", "", ".parquet", ".arrow", ".gz"});

@@ -23,7 +23,7 @@ struct ExampleCounts {
   int64_t rows = 0;
   int64_t cut = 0;
   std::set<Row::Kind> kinds;
-  // Of the records, however they were spelled. Not of the tokens, which may hold today's date.
+  // It covers the records, however they were spelled. Their tokens may hold today's date.
   uint64_t checksum = 0;
 };
 

@@ -28,7 +28,7 @@ struct propane_program : propane::entry::LoadedProgram {
 };
 
 struct propane_findings {
-  std::deque<std::string> texts;  // That the findings point into.
+  std::deque<std::string> texts;  // The findings point into these.
   std::vector<propane_finding> findings;
 };
 

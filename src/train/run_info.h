@@ -28,9 +28,9 @@ struct RunInfo {
   std::string error;  // Why it failed.
   std::string model;
   std::string device;       // "cpu", "emu", "ane" or "stand-in".
-  std::string description;  // Of the device, for people.
-  int64_t parameters = 0;   // That are trained.
-  int64_t steps = 0;        // Of the whole run.
+  std::string description;  // It describes the device, for people.
+  int64_t parameters = 0;   // This counts only those that are trained.
+  int64_t steps = 0;        // The whole run has this many.
   std::string tokenizer;    // A fingerprint: losses compare only between equal ones.
   std::optional<double> val_bytes_per_token;  // The mean UTF-8 length of a validation target.
   // By flag, less the dashes, as they would be typed.

@@ -40,7 +40,7 @@ class Dashboard {
   Screen screen_;
   monitor::RunReader reader_;
 
-  std::mutex mutex_;  // Of the next four. Never held while drawing.
+  std::mutex mutex_;  // It guards the next four, and is never held while drawing.
   std::string unprinted_;
   std::vector<std::string> notes_;
   std::chrono::steady_clock::time_point noted_ = std::chrono::steady_clock::now();

@@ -46,7 +46,7 @@ struct PartReport {
 
 struct DoctorReport {
   engine::Machine machine;
-  std::optional<engine::Route> route;  // That the engine's parts took; none if no route works.
+  std::optional<engine::Route> route;  // The engine's parts took it. Empty if none works.
   std::vector<PartReport> parts;
 
   [[nodiscard]] int findings() const;

@@ -13,7 +13,7 @@ namespace propane::train {
 // Throws Error on every rank, naming the fields, unless all have the same `facts`.
 void require_same(Ranks& ranks, const JsonValue& facts);
 
-// Of every window's tokens and targets.
+// Hashes every window's tokens and targets.
 std::string fingerprint_windows(const data::Windows& windows);
 
 // Gives every rank the state of rank 0.

@@ -21,8 +21,8 @@ struct Launch {
 const mpi::Module& load_mpi(const Launch& launch);
 
 struct Cores {
-  int of_machine = 1;  // That the launcher may use.
-  int of_rank = 1;     // That it has bound this process to.
+  int of_machine = 1;  // The launcher may use these.
+  int of_rank = 1;     // It has bound this process to these.
   int threads = 1;
 
   static Cores read();
