@@ -3,22 +3,50 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "graph/print.h"
+#include "graph/type_rules.h"
 
 namespace propane::graph {
+namespace {
+
+Types result_types(const Op& op, const Types& in) {
+  try {
+    Types out = std::visit([&](const auto& kind) { return kind.types(in); }, op);
+    const bool gradient = std::ranges::any_of(in, &Type::gradient);
+    for (Type& type : out) {
+      type = {type.kind, type.shape, gradient || (in.empty() && type.gradient),
+              type.kind == Kind::kIds ? DType::kI32 : DType::kF32};
+    }
+    return out;
+  } catch (const TypeMismatch& mismatch) {
+    std::string got;
+    for (const Type& type : in) got += " " + print(type);
+    PROPANE_BUG("{}: got{}, need {}", traits_of(op).name, got, mismatch.need);
+  }
+}
+
+}  // namespace
+
+const Traits& traits_of(const Op& op) {
+  return *std::visit([](const auto& kind) { return &kind.kTraits; }, op);
+}
+
+std::string_view name_of(BlockRole role) {
+  constexpr std::string_view kNames[] = {"embedding", "layer", "head"};
+  return kNames[static_cast<int>(role)];
+}
 
 Values Graph::add(Op op) { return add(std::move(op), {}); }
 
 Values Graph::add(Op op, const Values& inputs) {
   Node node{std::move(op), {}, {}, origin_};
   const int index = static_cast<int>(nodes_.size());
-  Shapes in;
   for (const Value& input : inputs) {
-    PROPANE_CHECK(input.graph == this, "{} reads a value of another graph", name_of(node.op));
-    in.push_back(shape(input.id));
+    PROPANE_CHECK(input.graph == this, "{} reads a value of another graph", node.traits().name);
     node.inputs.push_back(input.id);
   }
   Values outputs;
-  for (Shape& out : std::visit([&](const auto& kind) { return kind.shapes(in); }, node.op)) {
+  for (Type& out : result_types(node.op, types(node.inputs))) {
     node.outputs.push_back(value_count());
     outputs.push_back({this, value_count()});
     values_.push_back({std::move(out), index, {}});
@@ -28,12 +56,32 @@ Values Graph::add(Op op, const Values& inputs) {
   return outputs;
 }
 
+Types Graph::types(const std::vector<ValueId>& ids) const {
+  Types found;
+  for (const ValueId id : ids) found.push_back(type(id));
+  return found;
+}
+
+bool Graph::any_reader(ValueId id, const std::function<bool(const Node&)>& test) const {
+  return std::ranges::any_of(readers(id), [&](int reader) { return test(nodes_[reader]); });
+}
+
+const Parameter* Graph::weight(ValueId id) const {
+  const auto* op = std::get_if<Weight>(&maker(id).op);
+  return op != nullptr ? &op->parameter : nullptr;
+}
+
+Values emit_all(Op op, const Values& inputs) {
+  return inputs.at(0).graph->add(std::move(op), inputs);
+}
+
 Value emit(Op op, const Values& inputs) {
-  const Values outputs = inputs.at(0).graph->add(std::move(op), inputs);
+  const Values outputs = emit_all(std::move(op), inputs);
   return outputs.empty() ? Value{} : outputs[0];
 }
 
 Value operator+(Value a, Value b) { return emit(Add{}, {a, b}); }
+Value operator*(Value a, Value b) { return emit(Mul{}, {a, b}); }
 
 Value append(Graph& into, const Graph& from, const Rewrite& rewrite) {
   Values moved(from.value_count());
@@ -43,11 +91,12 @@ Value append(Graph& into, const Graph& from, const Rewrite& rewrite) {
     const Values outputs = rewrite(into, node, inputs);
     for (size_t i = 0; i < outputs.size(); ++i) moved[node.outputs.at(i)] = outputs[i];
   }
-  return moved[from.result];
+  return from.result == kNoValue ? Value{} : moved[from.result];
 }
 
 Graph rebuild(const Graph& from, const Rewrite& rewrite) {
   Graph graph;
+  graph.caches = from.caches;
   graph.result = append(graph, from, [&](Graph& into, const Node& node, const Values& inputs) {
                    into.set_origin(node.origin);
                    return rewrite(into, node, inputs);
@@ -55,29 +104,32 @@ Graph rebuild(const Graph& from, const Rewrite& rewrite) {
   return graph;
 }
 
-std::vector<bool> find_gradients(const Graph& graph) {
-  std::vector<bool> gradient(graph.value_count());
-  for (const Node& node : graph.nodes()) {
-    const bool scaled = is<CrossEntropyGrad>(node.op) ||
-                        std::ranges::any_of(node.inputs, [&](ValueId id) { return gradient[id]; });
-    for (const ValueId id : node.outputs) gradient[id] = scaled;
+void verify(const Graph& graph, std::string_view maker) {
+  const bool is_placed = std::ranges::any_of(graph.nodes(), &Node::on_engine);
+  const auto agrees = [](const Type& a, const Type& b) {
+    return a.is_like(b) && a.gradient == b.gradient &&
+           (a.dtype == DType::kI32) == (b.dtype == DType::kI32);
+  };
+  for (int i = 0; i < std::ssize(graph.nodes()); ++i) {
+    const Node& node = graph.nodes()[i];
+    const auto check = [&](bool holds, const char* fault) {
+      PROPANE_CHECK(holds, "after {}, `{}` {}", maker, print(graph, node), fault);
+    };
+    check(std::ranges::equal(graph.types(node.outputs),
+                             result_types(node.op, graph.types(node.inputs)), agrees),
+          "breaks its type rule");
+    for (const ValueId id : node.inputs) {
+      check(graph.producer(id) < i, "reads a later value");
+      check(node.origin.backward || !graph.type(id).gradient, "reads a gradient going forward");
+    }
+    const Traits& traits = node.traits();
+    check(node.on_engine ? !traits.needs_host() && !traits.has(kComposite)
+                         : !is_placed || !traits.has(kEngineOnly),
+          "is on a side that cannot run it");
   }
-  return gradient;
-}
-
-Graph drop_dead_nodes(const Graph& graph) {
-  const std::vector<Node>& nodes = graph.nodes();
-  std::vector<bool> live(nodes.size());
-  live[graph.producer(graph.result)] = true;
-  for (size_t i = nodes.size(); i-- > 0;) {
-    if (is<Accumulate, CacheAppend>(nodes[i].op)) live[i] = true;
-    if (!live[i]) continue;
-    for (const ValueId id : nodes[i].inputs) live[graph.producer(id)] = true;
-  }
-  size_t index = 0;
-  return rebuild(graph, [&](Graph& into, const Node& node, const Values& inputs) {
-    return live[index++] ? into.add(node.op, inputs) : Values{};
-  });
+  PROPANE_CHECK(graph.result == kNoValue ? !graph.caches.empty()
+                                         : graph.type(graph.result).has_row_per_token(),
+                "after {}, the graph has no result for each token", maker);
 }
 
 }  // namespace propane::graph

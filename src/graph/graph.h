@@ -2,19 +2,42 @@
 #pragma once
 
 #include <functional>
-#include <string>
+#include <variant>
 #include <vector>
 
+#include "graph/lowered_ops.h"
 #include "graph/ops.h"
 
 namespace propane::graph {
 
+template <IsOp... Ops>
+using OneOf = std::variant<Ops...>;
+
+using Op =
+    OneOf<Input, Weight, Positions, FindIds, Embedding, EmbeddingGrad, Linear, LinearInputGrad,
+          LinearWeightGrad, RmsNorm, RmsNormGrad, Rope, Attention, AttentionGrad, ShortConv,
+          ShortConvGrad, SwiGlu, SwiGluGrad, Gelu, GeluGrad, Center, Bias, BiasGrad, Add, Mul,
+          Scale, Split, Concat, AddChannels, TakeChannels, CrossEntropy, CrossEntropyGrad,
+          Accumulate, Scores, Softmax, SoftmaxGrad, MixKeys, MixQueries, CachedAttention,
+          CacheAppend, CacheHistory, Cache, CacheMask, AttentionBesideCache, RopeFactors, Rotate>;
+
+const Traits& traits_of(const Op& op);
+
+template <class Kind>
+bool is(const Op& op) {
+  return std::holds_alternative<Kind>(op);
+}
+
 using ValueId = int;
 inline constexpr ValueId kNoValue = -1;
+
+enum class BlockRole { kEmbedding, kLayer, kHead };
+std::string_view name_of(BlockRole role);
 
 // The call of a block that a node came from, and which way it runs.
 struct Origin {
   int call = 0;
+  BlockRole role = BlockRole::kEmbedding;
   bool backward = false;
   bool operator==(const Origin&) const = default;
 };
@@ -24,11 +47,14 @@ struct Node {
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
   Origin origin;
+  bool on_engine = false;  // One of the compiler's last passes sets this.
+
+  [[nodiscard]] const Traits& traits() const { return traits_of(op); }
 };
 
 class Graph {
  public:
-  // Appends a node, after checking its shapes.
+  // Appends a node, after checking its types.
   Values add(Op op, const Values& inputs);
   Values add(Op op);  // Not a default argument: libc++ needs Value to be complete for that.
   // The origin of the nodes that are added from now on.
@@ -36,20 +62,30 @@ class Graph {
 
   [[nodiscard]] const std::vector<Node>& nodes() const { return nodes_; }
   [[nodiscard]] int value_count() const { return static_cast<int>(values_.size()); }
-  [[nodiscard]] const Shape& shape(ValueId id) const { return values_[id].shape; }
-  // Indices into nodes().
+  [[nodiscard]] const Type& type(ValueId id) const { return values_[id].type; }
+  [[nodiscard]] Types types(const std::vector<ValueId>& ids) const;
+  // These two give indices into nodes().
   [[nodiscard]] int producer(ValueId id) const { return values_[id].producer; }
-  [[nodiscard]] const std::vector<int>& consumers(ValueId id) const { return values_[id].readers; }
-  [[nodiscard]] const Op& producing_op(ValueId id) const { return nodes_[producer(id)].op; }
+  [[nodiscard]] const std::vector<int>& readers(ValueId id) const { return values_[id].readers; }
+  [[nodiscard]] const Node& maker(ValueId id) const { return nodes_[producer(id)]; }
+  [[nodiscard]] bool any_reader(ValueId id, const std::function<bool(const Node&)>& test) const;
+  // Null unless the value is a weight.
+  [[nodiscard]] const Parameter* weight(ValueId id) const;
 
-  ValueId result = kNoValue;
+  // These are for the passes that annotate a finished graph.
+  Type& type(ValueId id) { return values_[id].type; }
+  void place_on_engine(int node) { nodes_[node].on_engine = true; }
+
+  ValueId result = kNoValue;  // A graph that only fills its caches has none.
+  std::vector<Shape> caches;  // Each is [heads, capacity, channels], and outlives a run.
 
  private:
   struct ValueInfo {
-    Shape shape;
+    Type type;
     int producer;
     std::vector<int> readers;
   };
+
   std::vector<Node> nodes_;
   std::vector<ValueInfo> values_;
   Origin origin_;
@@ -61,13 +97,15 @@ struct Value {
   ValueId id = kNoValue;
 
   explicit operator bool() const { return graph != nullptr; }
-  [[nodiscard]] Shape shape() const { return graph->shape(id); }
-  [[nodiscard]] int64_t channels() const { return graph->shape(id).cols(); }
+  [[nodiscard]] Type type() const { return graph->type(id); }
+  [[nodiscard]] int64_t channels() const { return graph->type(id).channels(); }
 };
 
-// Adds a node to the graph of its inputs, and returns its first result.
+// These add a node to the graph of its inputs, and return its results or the first of them.
+Values emit_all(Op op, const Values& inputs);
 Value emit(Op op, const Values& inputs);
 Value operator+(Value a, Value b);
+Value operator*(Value a, Value b);
 
 // Gives the results that stand for `node` in `into`, where its inputs are `inputs`.
 using Rewrite = std::function<Values(Graph& into, const Node& node, const Values& inputs)>;
@@ -77,10 +115,8 @@ Value append(Graph& into, const Graph& from, const Rewrite& rewrite);
 // A new graph made the same way, in which each node keeps its origin.
 Graph rebuild(const Graph& from, const Rewrite& rewrite);
 
-// For each value, whether it is a gradient, and so carries the loss scale.
-std::vector<bool> find_gradients(const Graph& graph);
-
-// Keeps what the result and the gradients need.
-Graph drop_dead_nodes(const Graph& graph);
+// Reports a bug, and blames `maker`, unless every node obeys its op's type rule, reads only earlier
+// values, and is on a side that can run it.
+void verify(const Graph& graph, std::string_view maker);
 
 }  // namespace propane::graph

@@ -14,52 +14,57 @@ std::string joined(std::string_view prefix, std::string_view name) {
 }  // namespace
 
 Scope Scope::operator/(std::string_view name) const {
-  return Scope(*block_, joined(prefix_, name));
+  return Scope(*graph_, joined(prefix_, name));
 }
 
-Value Scope::parameter(std::string_view name, const Shape& shape, bool frozen) const {
-  block_->parameters.push_back({joined(prefix_, name), shape, 0, frozen});
-  return block_->graph.add(Weight{0, shape, frozen})[0];
+Value Scope::parameter(Parameter declared) const {
+  declared.name = joined(prefix_, declared.name);
+  return graph_->add(Weight{std::move(declared)})[0];
 }
 
-int Model::define(std::string name, const std::function<Value(const Scope&, Value)>& body) {
-  Input input{Input::Kind::kTokenIds, 1};
-  if (!blocks_.empty()) {
-    const Graph& before = blocks_.back().graph;
-    input = {Input::Kind::kActivation, before.shape(before.result).cols()};
-  }
-  Block block{std::move(name)};
-  block.graph.result = body(Scope(block), block.graph.add(input)[0]).id;
-  blocks_.push_back(std::move(block));
+int Model::define(BlockRole role, const std::function<Value(const Scope&, Value)>& body) {
+  const Input input = role == BlockRole::kEmbedding ? Input{Input::Name::kTokenIds}
+                                                    : Input{Input::Name::kResidual, width_};
+  Graph graph;
+  const Value result = body(Scope(graph), graph.add(input)[0]);
+  PROPANE_CHECK((result.type().kind == Kind::kLogits) == (role == BlockRole::kHead),
+                "the head must give logits, and no other block may");
+  (role == BlockRole::kHead ? vocabulary_ : width_) = result.channels();
+  graph.result = result.id;
+  blocks_.push_back({role, std::move(graph)});
   return static_cast<int>(blocks_.size()) - 1;
 }
 
 void Model::call(int block, std::string_view prefix) {
-  Call made{block, std::string(prefix)};
-  for (const Parameter& local : blocks_.at(block).parameters) {
-    const std::string name = joined(prefix, local.name);
-    std::vector<Parameter>& list = local.frozen ? frozen_ : parameters_;
-    const auto [entry, is_new] = index_of_.try_emplace(name, static_cast<int>(list.size()));
-    if (is_new) list.push_back({name, local.shape, total_elements(list), local.frozen});
-    const Parameter& parameter = list.at(entry->second);
-    PROPANE_CHECK(parameter.name == name && parameter.shape == local.shape, "{} is two things",
-                  name);
-    made.weights.push_back({parameter.offset, parameter.shape, parameter.frozen});
+  Call made{block, blocks_.at(block).role, std::string(prefix)};
+  for (const Node& node : blocks_[block].graph.nodes()) {
+    if (!is<Weight>(node.op)) continue;
+    Parameter wanted = std::get<Weight>(node.op).parameter;
+    std::vector<Parameter>& list = wanted.frozen ? frozen_ : parameters_;
+    wanted.name = joined(prefix, wanted.name);
+    wanted.offset = total_elements(list);
+    const auto [entry, is_new] = index_of_.try_emplace(wanted.name, static_cast<int>(list.size()));
+    if (is_new) list.push_back(wanted);
+    const Parameter& found = made.weights.emplace_back(list.at(entry->second));
+    PROPANE_CHECK(found.name == wanted.name && found.shape == wanted.shape, "{} is two things",
+                  found.name);
+    if (found.role == Role::kPositionTable) most_positions_ = found.shape[0];
   }
   calls_.push_back(std::move(made));
 }
 
+int64_t Model::layers() const { return std::ranges::count(calls_, BlockRole::kLayer, &Call::role); }
+
 Graph Model::inlined() const {
   Graph graph;
   Value flowing;
-  for (size_t i = 0; i < calls_.size(); ++i) {
-    const Call& made = calls_[i];
-    graph.set_origin({.call = static_cast<int>(i)});
-    size_t declared = 0;
-    flowing = append(graph, blocks_[made.block].graph,
+  for (int i = 0; i < std::ssize(calls_); ++i) {
+    graph.set_origin({i, calls_[i].role});
+    auto weight = calls_[i].weights.begin();
+    flowing = append(graph, blocks_[calls_[i].block].graph,
                      [&](Graph& into, const Node& node, const Values& inputs) -> Values {
                        if (is<Input>(node.op) && flowing) return {flowing};
-                       if (is<Weight>(node.op)) return into.add(made.weights[declared++]);
+                       if (is<Weight>(node.op)) return into.add(Weight{*weight++});
                        return into.add(node.op, inputs);
                      });
   }
@@ -71,6 +76,7 @@ Model Model::abridged(int64_t least_calls) const {
   const int64_t calls = std::max<int64_t>(least_calls, frozen_.empty() ? 1 : 2);
   Model model;
   model.blocks_ = blocks_;
+  model.vocabulary_ = vocabulary_;
   for (const Call& made : calls_) {
     if (std::ranges::count(model.calls_, made.block, &Call::block) < calls) {
       model.call(made.block, made.prefix);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -12,53 +13,56 @@
 
 namespace propane::graph {
 
-// A subgraph from one value to the next. Its weights stand in the order of `parameters`, whose
-// names lack the prefix that each call gives them.
+// A subgraph from one value to the next. The names of its weights lack the prefix that each call
+// gives them.
 struct Block {
-  std::string name;
+  BlockRole role;
   Graph graph;
-  std::vector<Parameter> parameters;
 };
 
 // Names the parameters of a block while it is being written.
 class Scope {
  public:
-  explicit Scope(Block& block, std::string prefix = "")
-      : block_(&block), prefix_(std::move(prefix)) {}
+  explicit Scope(Graph& graph, std::string prefix = "")
+      : graph_(&graph), prefix_(std::move(prefix)) {}
 
   Scope operator/(std::string_view name) const;
-  // Declares the parameter "<scope>.<name>".
-  [[nodiscard]] Value parameter(std::string_view name, const Shape& shape, bool frozen) const;
-  [[nodiscard]] Value weight(const Shape& shape) const { return parameter("weight", shape, false); }
+  // Declares the parameter "<scope>.<name>". The model gives it its offset.
+  [[nodiscard]] Value parameter(Parameter declared) const;
 
  private:
-  Block* block_;
+  Graph* graph_;
   std::string prefix_;
 };
 
 struct Call {
   int block = 0;
+  BlockRole role = BlockRole::kLayer;
   std::string prefix;
-  std::vector<Weight> weights;  // For each of the block's parameters, its place in the model.
+  std::vector<Parameter> weights;  // The model's parameters, in the order of the block's weights.
 };
 
-// From token ids to logits.
+// From token ids to logits: an embedding, layers of one or more kinds, and a head.
 class Model {
  public:
-  // `body` gets the result of the call before; in the first block, the token ids.
-  int define(std::string name, const std::function<Value(const Scope&, Value)>& body);
+  // In the embedding, `body` gets the token ids. Elsewhere it gets the residual stream.
+  int define(BlockRole role, const std::function<Value(const Scope&, Value)>& body);
   // A parameter whose full name is already taken is that same parameter: this ties weights.
   void call(int block, std::string_view prefix = "");
 
   [[nodiscard]] const std::vector<Parameter>& parameters() const { return parameters_; }
   [[nodiscard]] const std::vector<Parameter>& frozen() const { return frozen_; }
-  [[nodiscard]] const std::vector<Block>& blocks() const { return blocks_; }
   [[nodiscard]] const std::vector<Call>& calls() const { return calls_; }
+  [[nodiscard]] int64_t layers() const;
+  [[nodiscard]] int64_t vocabulary() const { return vocabulary_; }
+  // The longest sequence, if positions are learned.
+  [[nodiscard]] std::optional<int64_t> most_positions() const { return most_positions_; }
 
-  // Every call in one graph, with weights as offsets into parameters() or frozen().
+  // Every call in one graph.
   [[nodiscard]] Graph inlined() const;
   // The model with one call of each block; or with two if some weights are frozen, since the first
   // then needs less of its backward pass than the rest; or with `least_calls`, if that is more.
+  // Its parameters keep their names.
   [[nodiscard]] Model abridged(int64_t least_calls = 1) const;
 
  private:
@@ -66,6 +70,9 @@ class Model {
   std::vector<Block> blocks_;
   std::vector<Call> calls_;
   std::unordered_map<std::string, int> index_of_;
+  int64_t width_ = 0;  // The channels of the residual stream.
+  int64_t vocabulary_ = 0;
+  std::optional<int64_t> most_positions_;
 };
 
 }  // namespace propane::graph

@@ -1,335 +1,278 @@
 #include "graph/ops.h"
 
-#include <algorithm>
-#include <cmath>
-#include <numbers>
+#include <fmt/ranges.h>
+
 #include <numeric>
 
-#include "base/error.h"
 #include "graph/graph.h"
+#include "graph/type_rules.h"
 
 namespace propane::graph {
 namespace {
 
-Shape activation(int64_t channels) { return {kTokens, channels}; }
+using enum Kind;
 
-// Sizes from users are checked where they are read, so a mismatch here is a bug.
-void require(bool holds, std::string_view op, const Shapes& in, std::string_view need) {
-  if (holds) return;
-  std::string got;
-  for (const Shape& shape : in) got += " " + shape.str();
-  PROPANE_BUG("{}: got{}, need {}", op, got, need);
+bool is_table(const Type& type) { return type.kind == kMatrix || type.kind == kTokenTable; }
+
+// The inputs from `first` on, which are the tiles of one value.
+Types tiles_of(const Types& in, size_t first) {
+  require(in.size() > first && in[first].has_row_per_token(), "tiles");
+  Types tiles(in.begin() + static_cast<ptrdiff_t>(first), in.end());
+  require(std::ranges::count(tiles, in[first].kind, &Type::kind) == std::ssize(tiles), "tiles");
+  return tiles;
 }
 
-bool are_activations(const Shapes& in, size_t count) {
-  return in.size() == count && std::ranges::all_of(in, is_activation);
+int64_t total_channels(const Types& tiles) {
+  int64_t channels = 0;
+  for (const Type& tile : tiles) channels += tile.channels();
+  return channels;
 }
 
-bool is_matrix(const Shape& shape) { return shape.rank() == 2 && shape[0] > 0; }
-
-// The rule of an op that takes `count` activations of one shape and gives another.
-Shapes same_shape(std::string_view op, const Shapes& in, size_t count) {
-  require(are_activations(in, count) && std::ranges::count(in, in[0]) == std::ssize(in), op, in,
-          "activations of one shape");
-  return {in[0]};
-}
-
-// Rises from 0 at the pair that turns high_turns times to 1 at the pair that turns low_turns times.
-double yarn_ramp(const Rope& rope, double pair) {
-  const RopeScaling& scaling = rope.scaling;
-  const auto width = static_cast<double>(rope.head_dim);
-  const auto pair_that_turns = [&](double turns) {
-    const double wavelength = static_cast<double>(scaling.original_positions) / turns;
-    return width / 2 * std::log(wavelength / (2 * std::numbers::pi)) / std::log(rope.base);
-  };
-  double first = pair_that_turns(scaling.high_turns), last = pair_that_turns(scaling.low_turns);
-  // The bound on `last` is the head's width and not its number of pairs, as in transformers.
-  first = std::max(scaling.truncate ? std::floor(first) : first, 0.0);
-  last = std::min(scaling.truncate ? std::ceil(last) : last, width - 1);
-  return (pair - first) / (last == first ? 0.001 : last - first);
+Values prepend(Values first, const Values& rest, ptrdiff_t skipped = 0) {
+  first.insert(first.end(), rest.begin() + skipped, rest.end());
+  return first;
 }
 
 }  // namespace
 
-Shapes Input::shapes(const Shapes& in) const {
-  require(in.empty(), kName, in, "nothing");
-  return {kind == Kind::kCache ? Shape{heads, capacity, channels} : activation(channels)};
+std::string Mask::str() const { return window > 0 ? fmt::format("window {}", window) : "causal"; }
+
+Types Input::types(const Types& in) const {
+  require(in.empty(), "nothing");
+  if (name == Name::kTokenIds || name == Name::kTargetIds) return {{kIds, {1}}};
+  return {{kActivation, {channels}, name == Name::kLossWeights}};
+}
+std::string Input::attributes() const {
+  constexpr const char* kNames[] = {"token ids", "target ids", "loss weights", "residual"};
+  return kNames[static_cast<int>(name)];
 }
 
-Shapes Weight::shapes(const Shapes& in) const {
-  require(in.empty(), kName, in, "nothing");
-  return {shape};
-}
-
-Shapes Positions::shapes(const Shapes& in) { return same_shape(kName, in, 1); }
-
-Shapes FindIds::shapes(const Shapes& in) { return same_shape(kName, in, 1); }
-
-Shapes Embedding::shapes(const Shapes& in) {
-  require(in.size() == 2 && is_matrix(in[0]) && in[1] == activation(1), kName, in, "[v, c] [t, 1]");
-  return {activation(in[0].cols())};
-}
-
-Values Embedding::gradient(const Values& in, const Values& /*out*/, const Values& d_out) {
-  return {emit(EmbeddingGrad{in[0].shape()[0]}, {in[1], d_out[0]}), {}};
-}
-
-Shapes EmbeddingGrad::shapes(const Shapes& in) const {
-  require(are_activations(in, 2), kName, in, "[t, 1] [t, c]");
-  return {Shape{vocabulary, in[1].cols()}};
-}
-
-Shapes Linear::shapes(const Shapes& in) {
-  require(in.size() == 2 && is_matrix(in[1]) && in[0] == activation(in[1][1]), kName, in,
-          "[t, k] [n, k]");
-  return {activation(in[1][0])};
-}
-
-Values Linear::gradient(const Values& in, const Values& /*out*/, const Values& d_out) {
-  return {emit(LinearInputGrad{}, {d_out[0], in[1]}), emit(LinearWeightGrad{}, {d_out[0], in[0]})};
-}
-
-Shapes LinearInputGrad::shapes(const Shapes& in) {
-  require(in.size() == 2 && is_matrix(in[1]) && in[0] == activation(in[1][0]), kName, in,
-          "[t, n] [n, k]");
-  return {activation(in[1][1])};
-}
-
-Shapes LinearWeightGrad::shapes(const Shapes& in) {
-  require(are_activations(in, 2), kName, in, "[t, n] [t, k]");
-  return {Shape{in[0].cols(), in[1].cols()}};
-}
-
-Shapes RmsNorm::shapes(const Shapes& in) {
-  require(in.size() == 2 && is_activation(in[0]) && in[1].rank() == 1 && in[0][1] % in[1][0] == 0,
-          kName, in, "[t, groups * c] [c]");
-  return {in[0]};
-}
-
-Values RmsNorm::gradient(const Values& in, const Values& /*out*/, const Values& d_out) const {
-  return in[0].graph->add(RmsNormGrad{epsilon}, {in[0], in[1], d_out[0]});
-}
-
-Shapes RmsNormGrad::shapes(const Shapes& in) {
-  require(in.size() == 3 && in[0] == in[2], kName, in, "[t, c] [g] [t, c]");
-  return {in[0], in[1]};
-}
-
-std::vector<float> Rope::frequencies() const {
-  std::vector<float> result(head_dim / 2);
-  for (size_t i = 0; i < result.size(); ++i) {
-    const double exponent = static_cast<double>(2 * i) / static_cast<double>(head_dim);
-    const double frequency = std::pow(base, -exponent);
-    const double turns =
-        frequency * static_cast<double>(scaling.original_positions) / (2 * std::numbers::pi);
-    const double blend =
-        scaling.blend == RopeScaling::Blend::kYarn
-            ? 1 - yarn_ramp(*this, static_cast<double>(i))
-            : (turns - scaling.low_turns) / (scaling.high_turns - scaling.low_turns);
-    const double kept = std::clamp(blend, 0.0, 1.0);
-    result[i] = static_cast<float>(frequency * (kept + (1 - kept) / scaling.factor));
+Types Weight::types(const Types& in) const {
+  require(in.empty(), "nothing");
+  switch (parameter.role) {
+    case Role::kTokenTable: return {{kTokenTable, parameter.shape}};
+    case Role::kGain:
+    case Role::kBias:
+    case Role::kFilter: return {{kPerChannel, parameter.shape}};
+    default: return {{kMatrix, parameter.shape}};
   }
-  return result;
+}
+std::string Weight::attributes() const {
+  return fmt::format("{}, {}at {}", parameter.name, parameter.frozen ? "frozen " : "",
+                     parameter.offset);
 }
 
-Shapes Rope::shapes(const Shapes& in) const {
-  require(are_activations(in, 1) && head_dim % 2 == 0 && in[0].cols() % head_dim == 0, kName, in,
+Types Positions::types(const Types& in) { return FindIds::types(in); }
+std::string Positions::attributes() const { return fmt::format("below {}", count); }
+
+Types FindIds::types(const Types& in) {
+  require(has_kinds(in, {kIds}), "ids");
+  return in;
+}
+std::string FindIds::attributes() const { return fmt::to_string(ids); }
+
+Types Embedding::types(const Types& in) {
+  require(in.size() == 2 && is_table(in[0]) && in[1].kind == kIds, "a table and ids");
+  return {activation(in[0].channels())};
+}
+Values Embedding::gradient(const Backward& b) {
+  return {emit(EmbeddingGrad{b.in[0].type().shape[0]}, {b.in[1], b.d_out[0]}), {}};
+}
+
+Types EmbeddingGrad::types(const Types& in) const {
+  require(has_kinds(in, {kIds, kActivation}), "ids and an activation");
+  return {{kMatrix, {rows, in[1].channels()}}};
+}
+std::string EmbeddingGrad::attributes() const { return fmt::format("{} rows", rows); }
+
+Types Linear::types(const Types& in) {
+  require(in.size() == 2 && is_table(in[1]) && in[0].is_like(activation(in[1].channels())),
+          "[tokens, k] [n, k]");
+  return {{in[1].kind == kTokenTable ? kLogits : kActivation, {in[1].shape[0]}}};
+}
+Values Linear::gradient(const Backward& b) {
+  return {emit(LinearInputGrad{}, {b.d_out[0], b.in[1]}),
+          emit(LinearWeightGrad{}, {b.d_out[0], b.in[0]})};
+}
+int64_t Linear::multiplies(const Types& in, int64_t /*seq*/) { return in[1].shape.elements(); }
+
+Types LinearInputGrad::types(const Types& in) {
+  require(in.size() == 2 && is_table(in[1]) && in[0].has_row_per_token() &&
+              in[0].channels() == in[1].shape[0],
+          "[tokens, n] [n, k]");
+  return {activation(in[1].channels())};
+}
+int64_t LinearInputGrad::multiplies(const Types& in, int64_t seq) {
+  return Linear::multiplies(in, seq);
+}
+
+Types LinearWeightGrad::types(const Types& in) {
+  require(in.size() == 2 && in[0].has_row_per_token() && in[1].kind == kActivation,
+          "[tokens, n] [tokens, k]");
+  return {{kMatrix, {in[0].channels(), in[1].channels()}}};
+}
+int64_t LinearWeightGrad::multiplies(const Types& in, int64_t /*seq*/) {
+  return in[0].channels() * in[1].channels();
+}
+
+Types RmsNorm::types(const Types& in) {
+  require(has_kinds(in, {kActivation, kPerChannel}) && in[0].channels() % in[1].channels() == 0,
+          "[tokens, groups * c] [c]");
+  return {in[0]};
+}
+Values RmsNorm::gradient(const Backward& b) const {
+  return emit_all(RmsNormGrad{epsilon}, {b.in[0], b.in[1], b.d_out[0]});
+}
+std::string RmsNorm::attributes() const { return fmt::format("epsilon {}", epsilon); }
+
+Types RmsNormGrad::types(const Types& in) {
+  require(in.size() == 3 && in[0].is_like(in[2]), "x, a gain and a dy like x");
+  return {RmsNorm::types({in[0], in[1]})[0], in[1]};
+}
+std::string RmsNormGrad::attributes() const { return RmsNorm{epsilon}.attributes(); }
+
+Types Rope::types(const Types& in) const {
+  require(has_kinds(in, {kActivation}) && head_dim % 2 == 0 && in[0].channels() % head_dim == 0,
           "whole heads of an even size");
+  return in;
+}
+Values Rope::gradient(const Backward& b) const {
+  return {emit(Rope{head_dim, base, !inverse, scaling}, b.d_out)};
+}
+std::string Rope::attributes() const {
+  return fmt::format("heads of {}, base {}{}{}", head_dim, base,
+                     scaling == RopeScaling{} ? "" : ", scaled", inverse ? ", inverse" : "");
+}
+
+Types Attention::types(const Types& in) const {
+  require(has_kinds(in, {kActivation, kActivation, kActivation}) && in[1].is_like(in[2]) &&
+              in[1].channels() % head_dim == 0 && in[0].channels() % in[1].channels() == 0,
+          "[tokens, g * h * d] [tokens, h * d] [tokens, h * d]");
   return {in[0]};
 }
+Values Attention::gradient(const Backward& b) const {
+  return emit_all(AttentionGrad{*this}, prepend(b.in, b.d_out));
+}
+std::string Attention::attributes() const {
+  return fmt::format("heads of {}, {}", head_dim, mask.str());
+}
+int64_t Attention::multiplies(const Types& in, int64_t seq) { return 2 * seq * in[0].channels(); }
 
-Values Rope::gradient(const Values& /*in*/, const Values& /*out*/, const Values& d_out) const {
-  return {emit(Rope{head_dim, base, !inverse, scaling}, d_out)};
+Types AttentionGrad::types(const Types& in) const {
+  require(in.size() == 4 && in[0].is_like(in[3]), "q, k, v and a dy like q");
+  return {of.types({in[0], in[1], in[2]})[0], in[1], in[2]};
+}
+int64_t AttentionGrad::multiplies(const Types& in, int64_t seq) {
+  return 5 * seq * in[0].channels();
 }
 
-Shapes Attention::shapes(const Shapes& in) const {
-  require(are_activations(in, 3) && in[1] == in[2] && in[1].cols() % head_dim == 0 &&
-              in[0].cols() % in[1].cols() == 0,
-          kName, in, "[t, g * h * d] [t, h * d] [t, h * d]");
+Types ShortConv::types(const Types& in) {
+  require((has_kinds(in, {kActivation, kPerChannel}) ||
+           (has_kinds(in, {kActivation, kPerChannel, kTable}) &&
+            in[2].shape == Shape{in[1].shape.rows() - 1, in[0].channels()})) &&
+              in[1].shape.rows() > 1 && in[1].channels() == in[0].channels(),
+          "[tokens, c] [taps, c], and perhaps [taps - 1, c]");
   return {in[0]};
 }
-
-Values Attention::gradient(const Values& in, const Values& /*out*/, const Values& d_out) const {
-  return in[0].graph->add(AttentionGrad{head_dim}, {in[0], in[1], in[2], d_out[0]});
+Values ShortConv::gradient(const Backward& b) {
+  return emit_all(ShortConvGrad{}, prepend(b.in, b.d_out));
 }
 
-Shapes AttentionGrad::shapes(const Shapes& in) {
-  require(are_activations(in, 4) && in[0] == in[3], kName, in, "q, k, v and a dy like q");
-  return {in[0], in[1], in[2]};
+Types ShortConvGrad::types(const Types& in) {
+  require(in.size() == 3 && in[0].is_like(in[2]), "x, a filter and a dy like x");
+  return {ShortConv::types({in[0], in[1]})[0], in[1]};
 }
 
-Shapes SwiGlu::shapes(const Shapes& in) { return same_shape(kName, in, 2); }
-
-Values SwiGlu::gradient(const Values& in, const Values& /*out*/, const Values& d_out) {
-  return in[0].graph->add(SwiGluGrad{}, {in[0], in[1], d_out[0]});
+Types SwiGlu::types(const Types& in) { return same_type(in, 2); }
+Values SwiGlu::gradient(const Backward& b) {
+  return emit_all(SwiGluGrad{}, prepend(b.in, b.d_out));
 }
 
-Shapes SwiGluGrad::shapes(const Shapes& in) {
-  require(are_activations(in, 3) && in[0] == in[1] && in[0] == in[2], kName, in, "[t, c] thrice");
-  return {in[0], in[1]};
-}
+Types SwiGluGrad::types(const Types& in) { return {same_type(in, 3)[0], in[1]}; }
 
-Shapes Gelu::shapes(const Shapes& in) { return same_shape(kName, in, 1); }
+Types Gelu::types(const Types& in) { return same_type(in, 1); }
+Values Gelu::gradient(const Backward& b) { return {emit(GeluGrad{}, {b.in[0], b.d_out[0]})}; }
 
-Values Gelu::gradient(const Values& in, const Values& /*out*/, const Values& d_out) {
-  return {emit(GeluGrad{}, {in[0], d_out[0]})};
-}
+Types GeluGrad::types(const Types& in) { return same_type(in, 2); }
 
-Shapes GeluGrad::shapes(const Shapes& in) { return same_shape(kName, in, 2); }
+Types Center::types(const Types& in) { return same_type(in, 1); }
+Values Center::gradient(const Backward& b) { return {emit(Center{}, b.d_out)}; }
 
-Shapes Center::shapes(const Shapes& in) { return same_shape(kName, in, 1); }
-
-Values Center::gradient(const Values& /*in*/, const Values& /*out*/, const Values& d_out) {
-  return {emit(Center{}, d_out)};
-}
-
-Shapes Bias::shapes(const Shapes& in) {
-  require(in.size() == 2 && is_activation(in[0]) && in[1] == Shape{in[0].cols()}, kName, in,
-          "[t, c] [c]");
+Types Bias::types(const Types& in) {
+  require(has_kinds(in, {kActivation, kPerChannel}) && in[0].shape == in[1].shape,
+          "[tokens, c] [c]");
   return {in[0]};
 }
+Values Bias::gradient(const Backward& b) { return {b.d_out[0], emit(BiasGrad{}, b.d_out)}; }
 
-Values Bias::gradient(const Values& /*in*/, const Values& /*out*/, const Values& d_out) {
-  return {d_out[0], emit(BiasGrad{}, d_out)};
-}
+Types BiasGrad::types(const Types& in) { return {{kPerChannel, same_type(in, 1)[0].shape}}; }
 
-Shapes BiasGrad::shapes(const Shapes& in) { return {Shape{same_shape(kName, in, 1)[0].cols()}}; }
+Types Add::types(const Types& in) { return same_type(in, 2); }
+Values Add::gradient(const Backward& b) { return {b.d_out[0], b.d_out[0]}; }
 
-Shapes Add::shapes(const Shapes& in) { return same_shape(kName, in, 2); }
+Types Mul::types(const Types& in) { return same_type(in, 2); }
+Values Mul::gradient(const Backward& b) { return {b.d_out[0] * b.in[1], b.d_out[0] * b.in[0]}; }
 
-Values Add::gradient(const Values& /*in*/, const Values& /*out*/, const Values& d_out) {
-  return {d_out[0], d_out[0]};
-}
+Types Scale::types(const Types& in) { return same_type(in, 1); }
+Values Scale::gradient(const Backward& b) const { return {emit(*this, b.d_out)}; }
+std::string Scale::attributes() const { return fmt::to_string(factor); }
 
-Shapes Scale::shapes(const Shapes& in) { return same_shape(kName, in, 1); }
-
-Values Scale::gradient(const Values& /*in*/, const Values& /*out*/, const Values& d_out) const {
-  return {emit(*this, d_out)};
-}
-
-Shapes Split::shapes(const Shapes& in) const {
-  require(are_activations(in, 1) && std::reduce(widths.begin(), widths.end()) == in[0].cols(),
-          kName, in, "as many channels as the parts have");
-  Shapes parts;
-  for (const int64_t width : widths) parts.push_back(activation(width));
+Types Split::types(const Types& in) const {
+  require(same_type(in, 1)[0].channels() == std::reduce(widths.begin(), widths.end()),
+          "as many channels as the parts have");
+  Types parts;
+  for (const int64_t width : widths) parts.push_back({in[0].kind, {width}});
   return parts;
 }
-
-Values Split::gradient(const Values& /*in*/, const Values& out, const Values& d_out) {
-  Values parts = d_out;
+Values Split::gradient(const Backward& b) {
+  Values parts = b.d_out;
   for (size_t i = 0; i < parts.size(); ++i) {
-    if (!parts[i]) parts[i] = emit(Scale{0}, {out[i]});
+    if (!parts[i]) parts[i] = emit(Scale{0}, {b.out[i]});
   }
   return {emit(Concat{}, parts)};
 }
+std::string Split::attributes() const { return fmt::to_string(widths); }
 
-Shapes Concat::shapes(const Shapes& in) {
-  require(!in.empty() && are_activations(in, in.size()), kName, in, "activations");
-  int64_t channels = 0;
-  for (const Shape& part : in) channels += part.cols();
-  return {activation(channels)};
+Types Concat::types(const Types& in) {
+  return {{in.at(0).kind, {total_channels(tiles_of(in, 0))}}};
 }
-
-Values Concat::gradient(const Values& in, const Values& /*out*/, const Values& d_out) {
+Values Concat::gradient(const Backward& b) {
   Split split;
-  for (const Value& part : in) split.widths.push_back(part.channels());
-  return in[0].graph->add(split, d_out);
+  for (const Value& part : b.in) split.widths.push_back(part.channels());
+  return emit_all(split, b.d_out);
 }
 
-Shapes AddChannels::shapes(const Shapes& in) const {
-  require(are_activations(in, 2) && in[1].cols() == std::ssize(channels) &&
-              std::ranges::max(channels) < in[0].cols(),
-          kName, in, "[t, c] [t, some of c]");
-  return {in[0]};
+Types AddChannels::types(const Types& in) const {
+  Types tiles = tiles_of(in, 1);
+  require(in[0].is_like(TakeChannels{channels}.types(tiles)[0]), "a channel of y for each index");
+  return tiles;
 }
-
-Values AddChannels::gradient(const Values& /*in*/, const Values& /*out*/,
-                             const Values& d_out) const {
-  return {d_out[0], emit(TakeChannels{channels}, d_out)};
+Values AddChannels::gradient(const Backward& b) const {
+  return prepend({emit(TakeChannels{channels}, b.d_out)}, b.d_out);
 }
+std::string AddChannels::attributes() const { return fmt::to_string(channels); }
 
-Shapes TakeChannels::shapes(const Shapes& in) const {
-  require(are_activations(in, 1), kName, in, "[t, c]");
+Types TakeChannels::types(const Types& in) const {
+  require(std::ranges::max(channels) < total_channels(tiles_of(in, 0)), "all of these channels");
   return {activation(std::ssize(channels))};
 }
+std::string TakeChannels::attributes() const { return fmt::to_string(channels); }
 
-Shapes CrossEntropy::shapes(const Shapes& in) {
-  require(are_activations(in, 2) && in[1] == activation(1), kName, in, "[t, v] [t, 1]");
+Types CrossEntropy::types(const Types& in) {
+  require(tiles_of(in, 1)[0].kind == kLogits && in[0].kind == kIds, "ids and logits");
   return {activation(1), activation(1)};
 }
-
-Values CrossEntropy::gradient(const Values& in, const Values& out, const Values& /*d_out*/) {
-  return {emit(CrossEntropyGrad{}, {in[0], in[1], out[1]}), {}};
+Values CrossEntropy::gradient(const Backward& b) {
+  return prepend({Value{}},
+                 emit_all(CrossEntropyGrad{}, prepend({b.in[0], b.out[1], b.d_out[0]}, b.in, 1)));
 }
 
-Shapes CrossEntropyGrad::shapes(const Shapes& in) {
-  require(are_activations(in, 3), kName, in, "[t, v] [t, 1] [t, 1]");
-  return {in[0]};
-}
+Types CrossEntropyGrad::types(const Types& in) { return tiles_of(in, 3); }
 
-Shapes Accumulate::shapes(const Shapes& in) {
-  require(in.size() == 1 && in[0][0] > 0, kName, in, "a weight's shape");
+Types Accumulate::types(const Types& in) {
+  require(has_kinds(in, {kMatrix}) || has_kinds(in, {kPerChannel}), "a weight's gradient");
   return {};
 }
-
-Shapes Scores::shapes(const Shapes& in) const {
-  require(are_activations(in, 2) && in[1].cols() % head_dim == 0 && in[0][1] % in[1][1] == 0, kName,
-          in, "[t, g * h * d] [t, h * d]");
-  return {Shape{kTokens, in[1].cols() / head_dim, in[0].cols() / in[1].cols(), kKeys}};
-}
-
-Shapes CausalSoftmax::shapes(const Shapes& in) const {
-  require(in.size() == 1 && is_scores(in[0]) && in[0][2] == group, kName, in, "scores");
-  return {in[0]};
-}
-
-Shapes SoftmaxGrad::shapes(const Shapes& in) {
-  require(in.size() == 2 && is_scores(in[0]) && in[0] == in[1], kName, in, "scores twice");
-  return {in[0]};
-}
-
-Shapes MixKeys::shapes(const Shapes& in) {
-  require(in.size() == 2 && is_scores(in[0]) && is_activation(in[1]), kName, in, "scores, [t, c]");
-  return {activation(in[1].cols() * in[0][2])};
-}
-
-Shapes MixQueries::shapes(const Shapes& in) {
-  require(in.size() == 2 && is_scores(in[0]) && is_activation(in[1]), kName, in, "scores, [t, c]");
-  return {activation(in[1].cols() / in[0][2])};
-}
-
-Shapes CachedAttention::shapes(const Shapes& in) const { return Attention{head_dim}.shapes(in); }
-
-Shapes CacheMask::shapes(const Shapes& in) const {
-  require(are_activations(in, 1), kName, in, "[t, 1]");
-  return {Shape{capacity}};
-}
-
-Shapes AttentionBesideCache::shapes(const Shapes& in) {
-  require(in.size() == 5 && is_cache(in[3]) && in[3][0] * in[3][2] == 2 * in[1].cols() &&
-              in[4] == Shape{in[3][1]},
-          kName, in, "q, k, v, [2 * key heads, capacity, head_dim] [capacity]");
-  return {Attention{in[3][2]}.shapes({in[0], in[1], in[2]})[0], activation(2 * in[1].cols())};
-}
-
-Shapes CacheAppend::shapes(const Shapes& in) {
-  require(are_activations(in, 1), kName, in, "[t, 2 * c]");
-  return {};
-}
-
-Shapes RopeFactors::shapes(const Shapes& in) const {
-  require(are_activations(in, 1), kName, in, "[t, 1]");
-  return {activation(2 * rope.head_dim)};
-}
-
-Shapes Rotate::shapes(const Shapes& in) {
-  require(are_activations(in, 2) && 2 * in[0].cols() % in[1].cols() == 0, kName, in,
-          "[t, heads * d] [t, 2 * d]");
-  return {in[0]};
-}
-
-std::string_view name_of(const Op& op) {
-  return std::visit([](const auto& kind) { return kind.kName; }, op);
-}
+std::string Accumulate::attributes() const { return fmt::format("at {}", offset); }
 
 }  // namespace propane::graph

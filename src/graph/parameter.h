@@ -9,15 +9,35 @@
 
 namespace propane::graph {
 
+enum class Role {
+  kProjection,     // [outputs, inputs]
+  kTokenTable,     // [words, channels]: the embedding, the classifier or both.
+  kPositionTable,  // [positions, channels]
+  kGain,           // [channels]
+  kBias,           // [channels]
+  kFilter,         // [taps, channels]
+  kAdapterA,       // [rank, inputs]
+  kAdapterB,       // [outputs, rank]
+  kTokenDeltas,    // [tokens, channels], which are added to some rows of a token table.
+};
+
 struct Parameter {
-  std::string name;    // As in a Hugging Face folder: "model.layers.0.mlp.up_proj.weight".
-  Shape shape;         // A matrix is [outputs, inputs]; a norm's gain is a vector.
+  std::string name;  // As in a Hugging Face folder: "model.layers.0.mlp.up_proj.weight".
+  Shape shape;
   int64_t offset = 0;  // In elements.
   bool frozen = false;
+  Role role = Role::kProjection;
+  // Scaling the parameters that end a branch scales what the branch adds to the residual stream.
+  bool ends_branch = false;
+  // A few channels of its inputs are large in every token, so rounding errors do not average out.
+  bool has_outliers = false;
+
+  [[nodiscard]] bool decays() const { return role != Role::kGain && role != Role::kBias; }
+  [[nodiscard]] int64_t end() const { return offset + shape.elements(); }
 };
 
 inline int64_t total_elements(const std::vector<Parameter>& parameters) {
-  return parameters.empty() ? 0 : parameters.back().offset + parameters.back().shape.elements();
+  return parameters.empty() ? 0 : parameters.back().end();
 }
 
 }  // namespace propane::graph

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/rope_scaling.h"
+#include "graph/rope.h"
 
 namespace propane::model {
 

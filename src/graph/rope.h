@@ -1,11 +1,13 @@
-// How a model stretches its rotary positions over a longer context than it was first trained on.
+// The angles of rotary position embeddings.
 #pragma once
 
 #include <cmath>
 #include <cstdint>
+#include <vector>
 
 namespace propane::graph {
 
+// How a model stretches its rotary positions over a longer context than it was first trained on.
 // Each frequency is divided by `factor`. With `original_positions`, only one that turns fewer than
 // `low_turns` times in that many positions is; one that turns more than `high_turns` times is kept,
 // and those between are blended.
@@ -32,5 +34,8 @@ struct RopeScaling {
 
   bool operator==(const RopeScaling&) const = default;
 };
+
+// Radians a position, for each of the head_dim / 2 pairs of channels.
+std::vector<float> rope_frequencies(int64_t head_dim, double base, const RopeScaling& scaling);
 
 }  // namespace propane::graph

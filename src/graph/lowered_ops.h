@@ -1,0 +1,128 @@
+// The ops that only the compiler's passes make. No model is written in them, and they have no
+// gradients.
+#pragma once
+
+#include "graph/ops.h"
+
+namespace propane::graph {
+
+// These are the parts of Attention and AttentionGrad, for a device that has neither.
+
+// (a like q, b like k) -> factor * a b', within each head and row.
+struct Scores {
+  static constexpr Traits kTraits{"scores", Category::kAttention, kEngineOnly};
+  int64_t head_dim = 0;
+  float factor = 1;
+  [[nodiscard]] Types types(const Types& in) const;
+  [[nodiscard]] std::string attributes() const;
+  [[nodiscard]] static int64_t multiplies(const Types& in, int64_t seq);
+};
+
+// (scores) -> a softmax over the keys that the mask shows, and zero for the others.
+struct Softmax {
+  static constexpr Traits kTraits{"softmax", Category::kSoftmax, kPlain};
+  int64_t group = 1;  // Query heads to each key head.
+  Mask mask;
+  [[nodiscard]] Types types(const Types& in) const;
+  [[nodiscard]] std::string attributes() const { return mask.str(); }
+};
+
+// (p, dp) -> d scores.
+struct SoftmaxGrad {
+  static constexpr Traits kTraits{"softmax_grad", Category::kSoftmax, kPlain};
+  [[nodiscard]] static Types types(const Types& in);
+};
+
+// (scores p, b like k) -> factor * p b, which is like q.
+struct MixKeys {
+  static constexpr Traits kTraits{"mix_keys", Category::kAttention, kEngineOnly};
+  float factor = 1;
+  [[nodiscard]] static Types types(const Types& in);
+  [[nodiscard]] std::string attributes() const;
+  [[nodiscard]] static int64_t multiplies(const Types& in, int64_t seq);
+};
+
+// (scores p, a like q) -> factor * p' a, which is like k.
+struct MixQueries {
+  static constexpr Traits kTraits{"mix_queries", Category::kAttention, kEngineOnly};
+  float factor = 1;
+  [[nodiscard]] static Types types(const Types& in);
+  [[nodiscard]] std::string attributes() const;
+  [[nodiscard]] static int64_t multiplies(const Types& in, int64_t seq);
+};
+
+// These continue a sequence whose earlier tokens are in the graph's caches. The position of the
+// first token is given at run time, and `cache` is an index into Graph::caches.
+
+// (q, k, v): adds k and v to the cache, and attends to it.
+struct CachedAttention {
+  static constexpr Traits kTraits{"cached_attention", Category::kState, kSideEffect};
+  Attention of;
+  int cache = 0;
+  [[nodiscard]] Types types(const Types& in) const { return of.types(in); }
+  [[nodiscard]] std::string attributes() const;
+};
+
+// (x): adds x to the cache, whose heads share its channels evenly.
+struct CacheAppend {
+  static constexpr Traits kTraits{"cache_append", Category::kState, kSideEffect};
+  int cache = 0;
+  [[nodiscard]] static Types types(const Types& in);
+  [[nodiscard]] std::string attributes() const;
+};
+
+// (ids) -> the rows of a cache of one head that come just before the first token.
+struct CacheHistory {
+  static constexpr Traits kTraits{"cache_history", Category::kState, kWideResult};
+  int cache = 0;
+  Shape shape;
+  [[nodiscard]] Types types(const Types& in) const;
+  [[nodiscard]] std::string attributes() const;
+};
+
+// The rest are for a device that neither knows the position nor can write to its inputs.
+
+// The cache itself.
+struct Cache {
+  static constexpr Traits kTraits{"cache", Category::kSource, kPlain};
+  int cache = 0;
+  Shape shape;
+  [[nodiscard]] Types types(const Types& in) const;
+  [[nodiscard]] std::string attributes() const;
+};
+
+// (ids) -> what to add to the scores of a cache's slots, to hide those that are free or outside the
+// window. Without a window, one row serves every query.
+struct CacheMask {
+  static constexpr Traits kTraits{"cache_mask", Category::kIndexing, kWideResult};
+  int64_t capacity = 0;
+  int64_t group = 1;
+  Mask mask;
+  [[nodiscard]] Types types(const Types& in) const;
+  [[nodiscard]] std::string attributes() const { return mask.str(); }
+};
+
+// (q, k, v, cache, cache mask) -> (attention to the cache and to k and v, k beside v).
+struct AttentionBesideCache {
+  static constexpr Traits kTraits{"attention_beside_cache", Category::kAttention, kEngineOnly};
+  Attention of;
+  [[nodiscard]] Types types(const Types& in) const;
+  [[nodiscard]] std::string attributes() const { return of.attributes(); }
+  [[nodiscard]] static int64_t multiplies(const Types& in, int64_t seq);
+};
+
+// (ids) -> each token's factors for a head's own channels, then for those that they turn with.
+struct RopeFactors {
+  static constexpr Traits kTraits{"rope_factors", Category::kIndexing, kWideResult};
+  Rope rope;
+  [[nodiscard]] Types types(const Types& in) const;
+  [[nodiscard]] std::string attributes() const { return rope.attributes(); }
+};
+
+// (x, factors): Rope, with its factors given.
+struct Rotate {
+  static constexpr Traits kTraits{"rotate", Category::kPointwise, kEngineOnly};
+  [[nodiscard]] static Types types(const Types& in);
+};
+
+}  // namespace propane::graph
