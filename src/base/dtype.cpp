@@ -12,6 +12,7 @@ std::string_view name_of(DType dtype) {
     case DType::kBF16: return "bf16";
     case DType::kF16: return "fp16";
     case DType::kI32: return "int32";
+    case DType::kInt8Blocks: return "int8";
   }
   return "?";
 }

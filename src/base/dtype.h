@@ -7,9 +7,11 @@
 
 namespace propane {
 
-enum class DType { kF32, kBF16, kF16, kI32 };
+// A matrix of kInt8Blocks is laid out as base/int8_layout.h says, and has no parts.
+enum class DType { kF32, kBF16, kF16, kI32, kInt8Blocks };
 
 constexpr size_t size_of(DType dtype) {
+  if (dtype == DType::kInt8Blocks) return 1;
   return dtype == DType::kF32 || dtype == DType::kI32 ? 4 : 2;
 }
 

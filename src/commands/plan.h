@@ -38,7 +38,7 @@ struct PlannedProgram {
 struct PlanResult {
   const target::Chip* chip = nullptr;
   int64_t seq_len = 0;
-  compiler::PassShape pass;  // Padded.
+  compiler::MicroBatch pass;  // Padded.
   compiler::Summary summary;
   std::vector<PlannedProgram> programs;
   double predicted_ms = 0;   // Of every call to the engine; the host's work is not in it.

@@ -1,26 +1,25 @@
-// The compiler's product: the steps of one pass, and the memory that they use.
+// The compiler's product: the steps of one micro-batch, and the memory that they use.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
-#include "compiler/mil_builder.h"
-#include "compiler/options.h"
-#include "graph/ops.h"
+#include "compiler/ane/mil_builder.h"
+#include "compiler/decisions.h"
 
 namespace propane::compiler {
 
 enum class Space {
-  kArena,    // The host's activations; `index` names a buffer.
-  kSurface,  // `index` names a surface.
-  // The next three are laid out like the parameter vector.
-  kWeights,
-  kNarrowWeights,  // In bf16.
-  kGradients,
-  kFrozen,  // The host's copies of frozen weights.
+  kArena,        // The host's activations; `index` names a buffer.
+  kSurface,      // `index` names a surface.
+  kWorkingCopy,  // `index` names a working copy on the host.
+  kWeights,      // The trained parameters, in fp32.
+  kGradients,    // They are laid out like the weights.
   kTokenIds,
   kTargetIds,
+  kLossWeights,
 };
 
 // A matrix somewhere in memory. The offset and the stride count elements.
@@ -32,25 +31,22 @@ struct View {
   int64_t rows = 0;
   int64_t cols = 0;
   int64_t stride = 0;
-  // Of a gradient: no earlier step writes it, so a step's first pass assigns rather than adds.
+  // No earlier step writes this gradient, so the first micro-batch assigns it rather than adds.
   bool first_write = false;
 
   [[nodiscard]] View part(int64_t row, int64_t col, int64_t height, int64_t width) const {
     return {space, index, offset + row * stride + col, dtype, height, width, stride};
   }
-  [[nodiscard]] View column(int64_t col) const { return part(0, col, rows, 1); }
   bool operator==(const View&) const = default;
 };
 
-// Its views are never in a surface, but for the loss on the engine's logits
-// (compiler/classifier.h).
+// Only a loss may have views in surfaces.
 struct HostCall {
   graph::Op op;
   std::vector<View> in, out;
-  bool accumulates = false;    // A matmul adds to what its result holds.
-  bool int16 = false;          // A matmul may round its operands to int16.
-  bool gradient_only = false;  // It is among the forward steps, and a forward pass skips it.
-  float factor = 1;            // Of the logits' gradient.
+  bool accumulates = false;  // A matmul adds to what its result holds.
+  bool int16 = false;        // A matmul may round its operands to int16.
+  float prescale = 1;        // The factor on results that are in surfaces.
 };
 
 // to = factor * from, converting the element type.
@@ -61,88 +57,117 @@ struct Copy {
   bool adds = false;  // The result is added to what `to` holds. Such a copy does not transpose.
 };
 
-// The host goes on while it runs, until a Copy touches one of its surfaces.
+// The host goes on while it runs, until a step touches one of its surfaces.
 struct EngineCall {
   int program = 0;
   std::vector<int> in, out;
 };
 
-using Step = std::variant<HostCall, Copy, EngineCall>;
+struct Step {
+  std::variant<HostCall, Copy, EngineCall> work;
+  bool backward = false;  // A run that needs no gradients skips it.
+};
 
-struct Program {
+struct EngineProgram {
   std::string name;  // "layer_forward"
-  int block = 0;
   ProgramFiles files;
 };
 
 struct BufferPlan {
   size_t size_bytes = 0;
-  size_t offset_bytes = 0;  // In the arena.
+  bool holds_logits = false;  // Or their gradient.
+  size_t offset_bytes = 0;    // In the arena.
+};
+
+enum class Holds {
+  kScratch,     // `index` names a slot of memory, which other surfaces may have at other times.
+  kPersistent,  // It is written before a run or read after it, so its slot is its own.
+  kCache,       // `index` names the cache.
+  kWorkingCopy,  // `index` names the working copy.
 };
 
 struct SurfacePlan {
-  Shape shape;           // Of fp16.
-  bool lasting = false;  // Filled before a pass or read after it, so it shares no memory.
-  int slot = 0;          // Surfaces with one slot are the same memory.
-  int cache_layer = -1;  // Unless it is -1, the surface is that layer of the cache.
+  Shape shape;  // It holds fp16.
+  Holds holds = Holds::kScratch;
+  int index = 0;
 
   // Rows are padded as the engine pads them.
   [[nodiscard]] int64_t stride() const {
     return round_up(shape.cols(), target::kRowAlignmentBytes / 2);
   }
+  [[nodiscard]] uint64_t size_bytes() const { return 2 * shape.rows() * stride(); }
 };
 
-// A working copy of some weights. The optimizer writes it as it updates them, unless they are
-// frozen.
-struct Mirror {
-  int64_t offset = 0;  // In the parameter vector.
+// Some weights in the form in which a matmul reads them. Equal ones serve every schedule.
+struct WorkingCopy {
   bool frozen = false;
-  View to;
-  float factor = 1;
+  int64_t offset = 0;  // In the vector of trained or of frozen parameters.
+  int64_t rows = 0;
+  int64_t cols = 0;
+  bool on_engine = false;
+  DType dtype = DType::kF16;
+  float prescale = 1;
+
+  [[nodiscard]] SurfacePlan surface() const { return {{1, rows, 1, cols}, Holds::kWorkingCopy}; }
+  [[nodiscard]] uint64_t size_bytes() const;
+  auto operator<=>(const WorkingCopy&) const = default;
 };
 
-// A surface with a row of limiter_bound for each of these mirrors.
-struct Bounds {
+// A surface with a row of weight_bound for each of these working copies.
+struct BoundsPlan {
   int surface = 0;
-  std::vector<int> mirrors;
+  std::vector<int> copies;
 };
 
-// A surface that holds the causal mask: its row r is the query at position r / group.
-struct Mask {
+// A surface that holds what this softmax adds to its scores.
+struct MaskPlan {
   int surface = 0;
-  int64_t group = 1;
+  graph::Softmax softmax;
 };
 
-// A surface in which a program leaves its worst magnitude.
-struct Pressure {
+// A surface in which a program leaves the reading of its overflow monitor.
+struct MonitorPlan {
   int surface = 0;
   bool backward = false;
 };
 
-struct Schedule {
-  PassShape pass;  // Padded.
-  std::vector<Step> steps;
-  size_t forward_steps = 0;  // After so many, `result` is ready.
-  View result;               // Each token's loss, or its logits.
+struct GradientWrite {
+  size_t step = 0;
+  int64_t begin = 0, end = 0;  // In the parameter vector.
+  bool from_engine = false;
+};
 
-  std::vector<Program> programs;
+struct Schedule {
+  Decisions decisions;
+  std::vector<Step> steps;
+  std::optional<View> result;  // Each token's loss, or its logits.
+  std::vector<GradientWrite> gradient_writes;
+
+  std::vector<EngineProgram> programs;
   std::vector<BufferPlan> buffers;
   size_t arena_bytes = 0;
-  int64_t frozen_bytes = 0;
   std::vector<SurfacePlan> surfaces;
-  std::vector<Mirror> mirrors;
-  std::vector<Bounds> bounds;
-  std::vector<Mask> masks;
-  std::vector<Pressure> pressures;
+  std::vector<WorkingCopy> copies;
+  std::vector<Shape> caches;
+  std::vector<BoundsPlan> bounds;
+  std::vector<MaskPlan> masks;
+  std::vector<MonitorPlan> monitors;
 
-  // Of matmuls, counting attention's masked half.
+  // These count matmuls, with attention's masked half.
   double host_flops = 0;
   double engine_flops = 0;
 
-  [[nodiscard]] View view_of(int surface) const {
-    const SurfacePlan& s = surfaces[surface];
-    return {Space::kSurface, surface, 0, DType::kF16, s.shape.rows(), s.shape.cols(), s.stride()};
-  }
+  [[nodiscard]] bool trains() const { return decisions.request.goal == Goal::kGradients; }
+  [[nodiscard]] View view_of(int surface) const;
+  [[nodiscard]] std::vector<View> reads(const Step& step) const;
+  [[nodiscard]] std::vector<View> writes(const Step& step) const;
+  [[nodiscard]] std::vector<View> views_of(const Step& step) const;  // Both of those.
 };
+
+// A line for each step.
+std::string print(const Schedule& schedule);
+// Reports a bug, and blames `maker`, unless each step stays within its memory, reads only what has
+// been written, and needs nothing of a backward step if it is a forward one.
+void verify(const Schedule& schedule, std::string_view maker);
 
 }  // namespace propane::compiler

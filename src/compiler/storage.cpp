@@ -3,29 +3,17 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/int8_layout.h"
-#include "compiler/host_int8.h"
-#include "compiler/lower.h"
-#include "compiler/scaling.h"
 
 namespace propane::compiler {
 
 using namespace graph;
 
-// bf16 is for what only matmuls and their neighbours touch: the residual stream stays wide.
-DType Storage::dtype_of(ValueId id) const {
-  if (is<Positions, FindIds>(graph_.producing_op(id))) return DType::kI32;
-  const bool wide =
-      id == graph_.result || is<Embedding, Add, CrossEntropy>(graph_.producing_op(id)) ||
-      std::ranges::any_of(graph_.consumers(id),
-                          [&](int reader) { return is<Add>(graph_.nodes()[reader].op); });
-  return wide ? DType::kF32 : operands_;
-}
-
+// The host holds a token as a row, and the engine as a column. All else is laid out alike.
 View Storage::layout(ValueId id, Space space, int64_t offset, DType dtype) const {
-  const Shape& shape = graph_.shape(id);
-  const Shape sized = is_activation(shape) ? shape.with(0, schedule_.pass.tokens())
-                                           : engine_shape(shape, schedule_.pass);
+  const Type& type = graph_.type(id);
+  const MicroBatch batch = schedule_.decisions.micro_batch;
+  const Shape sized =
+      type.has_row_per_token() ? Shape{batch.tokens(), type.channels()} : engine_shape(type, batch);
   return {space, 0, offset, dtype, sized.rows(), sized.cols(), sized.cols()};
 }
 
@@ -35,159 +23,142 @@ View Storage::add_buffer(ValueId id, DType dtype) {
   // Rows a multiple of 1 KiB apart fall in few sets of the cache, and a column evicts itself.
   if (view.cols * element_bytes % 1024 == 0) view.stride += 64 / element_bytes;
   view.index = static_cast<int>(schedule_.buffers.size());
-  schedule_.buffers.push_back({static_cast<size_t>(view.rows * view.stride * element_bytes)});
+  schedule_.buffers.push_back({static_cast<size_t>(view.rows * view.stride * element_bytes),
+                               graph_.type(id).kind == Kind::kLogits});
   return view;
 }
 
-int Storage::add_surface(const Shape& shape, bool lasting) {
-  schedule_.surfaces.push_back({shape, lasting});
+int Storage::add_surface(const SurfacePlan& plan) {
+  schedule_.surfaces.push_back(plan);
   return static_cast<int>(schedule_.surfaces.size()) - 1;
 }
 
-View Storage::place_frozen(ValueId id) {
-  DType matrices = operands_ == DType::kBF16 ? operands_ : frozen_dtype_;
-  if (quantizes_) matrices = quantized_dtype(graph_, placement_, id, matrices);
-  const DType dtype = graph_.shape(id).rank() == 1 ? DType::kF32 : matrices;
-  const auto element_bytes = static_cast<int64_t>(size_of(dtype));
-  const View view = layout(id, Space::kFrozen, schedule_.frozen_bytes / element_bytes, dtype);
-  schedule_.frozen_bytes += is_int8(view) ? int8_layout::size_bytes(view.rows, view.cols)
-                                          : round_up(view.rows * view.cols * element_bytes, 64);
-  return view;
+int Storage::working_copy(ValueId id, bool on_engine, DType dtype) {
+  const Parameter& weight = *graph_.weight(id);
+  const WorkingCopy copy{weight.frozen, weight.offset, weight.shape.rows(), weight.shape.cols(),
+                         on_engine, dtype, on_engine ? graph_.type(id).prescale : 1};
+  const auto [entry, is_new] = copies_.try_emplace(copy, static_cast<int>(copies_.size()));
+  if (is_new) schedule_.copies.push_back(copy);
+  return entry->second;
 }
 
-int Storage::mirror_of(ValueId id, bool on_engine) {
-  const auto& weight = std::get<Weight>(graph_.producing_op(id));
-  std::vector<Mirror>& mirrors = schedule_.mirrors;
-  for (int i = 0; i < std::ssize(mirrors); ++i) {
-    const Mirror& known = mirrors[i];
-    if (known.frozen != weight.frozen || on_engine != (known.to.space == Space::kSurface)) continue;
-    const int64_t size = known.to.rows * known.to.cols;
-    if (known.offset == weight.offset && size == weight.shape.elements()) return i;
-    PROPANE_CHECK(known.offset + size <= weight.offset ||
-                      weight.offset + weight.shape.elements() <= known.offset,
-                  "the weights at {} need two working copies", weight.offset);
-  }
-  Mirror mirror{.offset = weight.offset, .frozen = weight.frozen};
-  if (on_engine) {
-    mirror.to = schedule_.view_of(add_surface(engine_shape(weight.shape, schedule_.pass), true));
-    mirror.factor = boost_of(graph_, id, scaling_);
-  } else {
-    mirror.to = weight.frozen ? place_frozen(id)
-                              : layout(id, Space::kNarrowWeights, weight.offset, operands_);
-  }
-  mirrors.push_back(mirror);
-  return static_cast<int>(mirrors.size()) - 1;
+View Storage::host_copy(ValueId id, DType dtype) {
+  View view = layout(id, Space::kWorkingCopy, 0, dtype);
+  view.index = working_copy(id, false, dtype);
+  return view;
 }
 
 View Storage::place_on_host(ValueId id) {
   if (host_.contains(id)) return host_[id];
-  for (const int index : graph_.consumers(id)) {
+  const DType dtype = graph_.type(id).dtype;
+  for (const int index : graph_.readers(id)) {
     const Node& reader = graph_.nodes()[index];
     if (const auto* accumulate = std::get_if<Accumulate>(&reader.op)) {
-      View view = layout(id, Space::kGradients, accumulate->offset, DType::kF32);
-      const int64_t end = view.offset + view.rows * view.cols;
-      const auto before = written_.lower_bound(end);
-      view.first_write = before == written_.begin() || std::prev(before)->second <= view.offset;
-      if (view.first_write) written_[view.offset] = end;
-      return host_[id] = view;
+      return host_[id] = layout(id, Space::kGradients, accumulate->offset, dtype);
     }
-    if (is<AddChannels>(reader.op) && reader.inputs[0] == id) {
-      return host_[id] = place_on_host(reader.outputs[0]);
-    }
-    if (is<Concat>(reader.op) && !placement_.on_engine(graph_, reader) &&
-        dtype_of(id) == dtype_of(reader.outputs[0])) {
+    if (is<Concat>(reader.op) && !reader.on_engine && dtype == graph_.type(reader.outputs[0]).dtype) {
       int64_t col = 0;
-      for (size_t i = 0; reader.inputs[i] != id; ++i) col += graph_.shape(reader.inputs[i]).cols();
+      for (size_t i = 0; reader.inputs[i] != id; ++i) col += graph_.type(reader.inputs[i]).channels();
       const View whole = place_on_host(reader.outputs[0]);
-      return host_[id] = whole.part(0, col, whole.rows, graph_.shape(id).cols());
+      return host_[id] = whole.part(0, col, whole.rows, graph_.type(id).channels());
     }
   }
-  return host_[id] = add_buffer(id, dtype_of(id));
-}
-
-bool Storage::take_over(ValueId id, ValueId spent) {
-  if (host_.contains(id) || !host_.contains(spent) || host_[spent].space != Space::kArena) {
-    return false;
-  }
-  for (ValueId whole = spent;;) {
-    if (graph_.consumers(whole).size() != 1) return false;
-    const Node& maker = graph_.nodes()[graph_.producer(whole)];
-    if (is<Concat>(maker.op)) return false;  // Its parts may have readers of their own.
-    if (!is<Split>(maker.op)) break;
-    whole = maker.inputs[0];
-  }
-  // A part of a Concat has a better place, and the residual stream must not become narrow.
-  if (std::ranges::any_of(graph_.consumers(id), [&](int reader) {
-        const Op& op = graph_.nodes()[reader].op;
-        return is<Concat>(op) || (is<Add>(op) && host_[spent].dtype != DType::kF32);
-      })) {
-    return false;
-  }
-  host_[id] = host_[spent];
-  return true;
+  return host_[id] = add_buffer(id, dtype);
 }
 
 int Storage::place_on_engine(ValueId id) {
-  return surfaces_[id] = add_surface(engine_shape(graph_.shape(id), schedule_.pass), false);
+  return surfaces_[id] = add_surface({engine_shape(graph_.type(id), schedule_.decisions.micro_batch)});
+}
+
+bool Storage::take_over(ValueId id, ValueId dead) {
+  if (host_.contains(id) || !host_.contains(dead) || host_[dead].space != Space::kArena) {
+    return false;
+  }
+  for (ValueId whole = dead;; whole = graph_.maker(whole).inputs[0]) {
+    // The parts of a Concat may have readers of their own.
+    if (graph_.readers(whole).size() != 1 || is<Concat>(graph_.maker(whole).op)) return false;
+    if (!is<Split>(graph_.maker(whole).op)) break;
+  }
+  // A part of a Concat has a better place, and the residual stream must not become narrow.
+  if (graph_.any_reader(id, [&](const Node& reader) {
+        return is<Concat>(reader.op) ||
+               (reader.traits().has(kWideInputs) && host_[dead].dtype != DType::kF32);
+      })) {
+    return false;
+  }
+  host_[id] = host_[dead];
+  return true;
+}
+
+void Storage::alias(ValueId id, const View& view) {
+  if (view.space == Space::kSurface) {
+    surfaces_[id] = view.index;
+  } else {
+    host_[id] = view;
+  }
+}
+
+View Storage::in_place(ValueId id) {
+  return host_.contains(id) ? host_[id] : schedule_.view_of(surfaces_.at(id));
 }
 
 View Storage::on_host(ValueId id) {
   if (host_.contains(id)) return host_[id];
-  const Op& op = graph_.producing_op(id);
-  if (const auto* weight = std::get_if<Weight>(&op)) {
-    if (weight->frozen) return schedule_.mirrors[mirror_of(id, false)].to;
-    return layout(id, Space::kWeights, weight->offset, DType::kF32);
+  const Type& type = graph_.type(id);
+  if (const Parameter* weight = graph_.weight(id)) {
+    return weight->frozen ? host_copy(id, type.dtype)
+                          : layout(id, Space::kWeights, weight->offset, type.dtype);
   }
-  if (const auto* input = std::get_if<Input>(&op)) {
-    const bool tokens = input->kind == Input::Kind::kTokenIds;
-    return layout(id, tokens ? Space::kTokenIds : Space::kTargetIds, 0, DType::kI32);
+  if (const auto* input = std::get_if<Input>(&graph_.maker(id).op)) {
+    const Space space = input->name == Input::Name::kTokenIds    ? Space::kTokenIds
+                        : input->name == Input::Name::kTargetIds ? Space::kTargetIds
+                                                                 : Space::kLossWeights;
+    return layout(id, space, 0, type.dtype);
   }
   const View to = place_on_host(id);
-  schedule_.steps.emplace_back(
-      Copy{schedule_.view_of(surfaces_.at(id)), to, 1, is_activation(graph_.shape(id))});
+  add_step(Copy{schedule_.view_of(surfaces_.at(id)), to, 1 / type.prescale, type.has_row_per_token()});
   return to;
 }
 
 View Storage::gemm_operand(ValueId id) {
   const View view = on_host(id);
+  const DType operands = operand_type(schedule_.decisions.precision());
   // GEMM widens a narrow weight as it goes.
-  if (view.dtype == operands_ || view.space == Space::kFrozen) return view;
-  if (view.space == Space::kWeights) return schedule_.mirrors[mirror_of(id, false)].to;
+  if (view.dtype == operands || view.space == Space::kWorkingCopy) return view;
+  if (view.space == Space::kWeights) return host_copy(id, operands);
   if (!narrowed_.contains(id)) {
-    narrowed_[id] = add_buffer(id, operands_);
-    schedule_.steps.emplace_back(Copy{view, narrowed_[id]});
+    narrowed_[id] = add_buffer(id, operands);
+    add_step(Copy{view, narrowed_[id]});
   }
   return narrowed_[id];
 }
 
 int Storage::on_engine(ValueId id) {
   if (surfaces_.contains(id)) return surfaces_[id];
-  if (is<Weight>(graph_.producing_op(id))) return schedule_.mirrors[mirror_of(id, true)].to.index;
   const int surface = place_on_engine(id);
-  if (is_cache(graph_.shape(id))) {
-    schedule_.surfaces[surface].lasting = true;
-    schedule_.surfaces[surface].cache_layer = std::get<Input>(graph_.producing_op(id)).layer;
-    return surface;
+  SurfacePlan& plan = schedule_.surfaces[surface];
+  const Type& type = graph_.type(id);
+  if (graph_.weight(id) != nullptr) {
+    plan = {plan.shape, Holds::kWorkingCopy, working_copy(id, true, DType::kF16)};
+  } else if (const auto* cache = std::get_if<Cache>(&graph_.maker(id).op)) {
+    plan = {plan.shape, Holds::kCache, cache->cache};
+  } else {
+    add_step(Copy{host_.at(id), schedule_.view_of(surface), type.prescale, type.has_row_per_token()});
   }
-  schedule_.steps.emplace_back(Copy{host_.at(id), schedule_.view_of(surface),
-                                    boost_of(graph_, id, scaling_),
-                                    is_activation(graph_.shape(id))});
   return surface;
 }
 
-int Storage::mask(const Shape& shape) {
-  for (const Mask& known : schedule_.masks) {
-    if (schedule_.surfaces[known.surface].shape == shape) return known.surface;
-  }
-  schedule_.masks.push_back({add_surface(shape, true), shape.rows() / shape.cols()});
-  return schedule_.masks.back().surface;
+int Storage::mask(const Port& port) {
+  std::vector<MaskPlan>& masks = schedule_.masks;
+  const auto known = std::ranges::find(masks, port.softmax, &MaskPlan::softmax);
+  if (known != masks.end()) return known->surface;
+  return masks.emplace_back(MaskPlan{add_surface({port.shape, Holds::kPersistent}), port.softmax}).surface;
 }
 
-int Storage::bounds(const Shape& shape, const std::vector<ValueId>& weights) {
-  Bounds made{add_surface(shape, true)};
-  for (const ValueId id : weights) made.mirrors.push_back(mirror_of(id, true));
-  schedule_.bounds.push_back(made);
-  return made.surface;
+int Storage::bounds(const Port& port, const std::vector<ValueId>& weights) {
+  BoundsPlan made{add_surface({port.shape, Holds::kPersistent})};
+  for (const ValueId id : weights) made.copies.push_back(working_copy(id, true, DType::kF16));
+  return schedule_.bounds.emplace_back(made).surface;
 }
 
 }  // namespace propane::compiler

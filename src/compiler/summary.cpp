@@ -1,40 +1,52 @@
 #include "compiler/summary.h"
 
-#include "mil/parser.h"
+#include <map>
 
 namespace propane::compiler {
 
-Summary summarize(const Schedule& schedule, int64_t batch_rows) {
-  Summary summary{ceil_div(batch_rows, schedule.pass.rows)};
-  summary.calls.resize(schedule.programs.size());
+Summary summarize(const Schedule& schedule) {
+  const int64_t times = ceil_div(schedule.decisions.request.rows, schedule.decisions.micro_batch.rows);
+  Summary summary{times, std::vector<int64_t>(schedule.programs.size())};
   for (const Step& step : schedule.steps) {
-    if (const auto* call = std::get_if<EngineCall>(&step)) {
-      summary.calls[call->program] += summary.passes;
-      summary.dispatches += summary.passes;
-    } else if (const auto* copy = std::get_if<Copy>(&step)) {
+    if (const auto* call = std::get_if<EngineCall>(&step.work)) {
+      summary.calls[call->program] += times;
+      summary.dispatches += times;
+    } else if (const auto* copy = std::get_if<Copy>(&step.work)) {
       (copy->to.space == Space::kGradients ? summary.gradient_bytes : summary.host_copy_bytes) +=
-          summary.passes * 2 * copy->to.rows * copy->to.cols;
+          times * 2 * copy->to.rows * copy->to.cols;
     }
   }
   if (schedule.engine_flops > 0) {
     summary.engine_flop_share =
         schedule.engine_flops / (schedule.engine_flops + schedule.host_flops);
   }
+  std::map<int, uint64_t> slots;
+  for (const SurfacePlan& surface : schedule.surfaces) {
+    if (surface.holds == Holds::kScratch || surface.holds == Holds::kPersistent) {
+      slots[surface.index] = surface.size_bytes();
+    }
+  }
+  summary.scratch_bytes = schedule.arena_bytes;
+  for (const auto& [slot, size_bytes] : slots) summary.scratch_bytes += size_bytes;
+  for (const WorkingCopy& copy : schedule.copies) summary.copy_bytes += copy.size_bytes();
+  for (const auto& [name, files] : schedule.programs) {
+    summary.baked_bytes += files.weight_file_bytes() - files.weights.size();
+  }
   return summary;
 }
 
-std::vector<target::Cost> predict_programs(const Schedule& schedule, const target::Chip& chip) {
+std::vector<target::Cost> predict_programs(const Schedule& schedule) {
   std::vector<target::Cost> costs;
   costs.reserve(schedule.programs.size());
-  for (const Program& program : schedule.programs) {
-    costs.push_back(target::predict(mil::parse(program.files.text, program.name), chip));
+  for (const auto& [name, files] : schedule.programs) {
+    costs.push_back(target::predict(*files.tree, *schedule.decisions.chip, name));
   }
   return costs;
 }
 
-double predict_ms(const Schedule& schedule, const target::Chip& chip) {
-  const Summary summary = summarize(schedule, schedule.pass.rows);
-  const std::vector<target::Cost> costs = predict_programs(schedule, chip);
+double predict_ms(const Schedule& schedule) {
+  const Summary summary = summarize(schedule);
+  const std::vector<target::Cost> costs = predict_programs(schedule);
   double total = 0;
   for (size_t i = 0; i < costs.size(); ++i) {
     total += static_cast<double>(summary.calls[i]) * costs[i].predicted_ms;

@@ -36,8 +36,8 @@ std::string_view name_of(BlockRole role);
 
 // The call of a block that a node came from, and which way it runs.
 struct Origin {
-  int call = 0;
   BlockRole role = BlockRole::kEmbedding;
+  int call = 0;  // Counted within the role.
   bool backward = false;
   bool operator==(const Origin&) const = default;
 };

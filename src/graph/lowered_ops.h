@@ -25,6 +25,7 @@ struct Softmax {
   Mask mask;
   [[nodiscard]] Types types(const Types& in) const;
   [[nodiscard]] std::string attributes() const { return mask.str(); }
+  auto operator<=>(const Softmax&) const = default;
 };
 
 // (p, dp) -> d scores.

@@ -1,6 +1,7 @@
 #include "graph/model.h"
 
 #include <algorithm>
+#include <map>
 
 #include "base/error.h"
 
@@ -58,10 +59,11 @@ int64_t Model::layers() const { return std::ranges::count(calls_, BlockRole::kLa
 Graph Model::inlined() const {
   Graph graph;
   Value flowing;
-  for (int i = 0; i < std::ssize(calls_); ++i) {
-    graph.set_origin({i, calls_[i].role});
-    auto weight = calls_[i].weights.begin();
-    flowing = append(graph, blocks_[calls_[i].block].graph,
+  std::map<BlockRole, int> calls_made;
+  for (const Call& made : calls_) {
+    graph.set_origin({made.role, calls_made[made.role]++});
+    auto weight = made.weights.begin();
+    flowing = append(graph, blocks_[made.block].graph,
                      [&](Graph& into, const Node& node, const Values& inputs) -> Values {
                        if (is<Input>(node.op) && flowing) return {flowing};
                        if (is<Weight>(node.op)) return into.add(Weight{*weight++});

@@ -85,7 +85,7 @@ struct EmbeddingGrad {
 
 // (x, w) -> x w'. With a token table for w, the result is logits.
 struct Linear {
-  static constexpr Traits kTraits{"linear", Category::kProjection, kPlain};
+  static constexpr Traits kTraits{"linear", Category::kProjection, kRescales};
   [[nodiscard]] static Types types(const Types& in);
   [[nodiscard]] static Values gradient(const Backward& b);
   [[nodiscard]] static int64_t multiplies(const Types& in, int64_t seq);
@@ -93,21 +93,21 @@ struct Linear {
 
 // (dy, w) -> dx.
 struct LinearInputGrad {
-  static constexpr Traits kTraits{"linear_input_grad", Category::kProjection, kPlain};
+  static constexpr Traits kTraits{"linear_input_grad", Category::kProjection, kRescales};
   [[nodiscard]] static Types types(const Types& in);
   [[nodiscard]] static int64_t multiplies(const Types& in, int64_t seq);
 };
 
 // (dy, x) -> dw.
 struct LinearWeightGrad {
-  static constexpr Traits kTraits{"linear_weight_grad", Category::kWeightGradient, kPlain};
+  static constexpr Traits kTraits{"linear_weight_grad", Category::kWeightGradient, kRescales};
   [[nodiscard]] static Types types(const Types& in);
   [[nodiscard]] static int64_t multiplies(const Types& in, int64_t seq);
 };
 
 // (x, gain). A gain narrower than x norms each group of that many channels, such as a head.
 struct RmsNorm {
-  static constexpr Traits kTraits{"rms_norm", Category::kNormOrSum, kCheap};
+  static constexpr Traits kTraits{"rms_norm", Category::kNormOrSum, kCheap | kRescales};
   float epsilon = 0;
   [[nodiscard]] static Types types(const Types& in);
   [[nodiscard]] Values gradient(const Backward& b) const;
@@ -116,7 +116,7 @@ struct RmsNorm {
 
 // (x, gain, dy) -> (dx, d gain).
 struct RmsNormGrad {
-  static constexpr Traits kTraits{"rms_norm_grad", Category::kNormOrSum, kInPlace};
+  static constexpr Traits kTraits{"rms_norm_grad", Category::kNormOrSum, kInPlace | kRescales};
   float epsilon = 0;
   [[nodiscard]] static Types types(const Types& in);
   [[nodiscard]] std::string attributes() const;
@@ -219,7 +219,7 @@ struct BiasGrad {
 
 struct Add {
   static constexpr Traits kTraits{"add", Category::kNormOrSum,
-                                  kInPlace | kWideInputs | kWideResult};
+                                  kInPlace | kWideInputs | kWideResult | kRescales};
   [[nodiscard]] static Types types(const Types& in);
   [[nodiscard]] static Values gradient(const Backward& b);
 };
@@ -231,7 +231,7 @@ struct Mul {
 };
 
 struct Scale {
-  static constexpr Traits kTraits{"scale", Category::kNormOrSum, kCheap};
+  static constexpr Traits kTraits{"scale", Category::kNormOrSum, kCheap | kRescales};
   float factor = 1;
   [[nodiscard]] static Types types(const Types& in);
   [[nodiscard]] Values gradient(const Backward& b) const;

@@ -47,8 +47,8 @@ std::string print(const Graph& graph) {
   const Origin* origin = nullptr;
   for (const Node& node : graph.nodes()) {
     if (origin == nullptr || *origin != node.origin) {
-      text += fmt::format("call {}, {}{}:\n", node.origin.call, name_of(node.origin.role),
-                          node.origin.backward ? ", backward" : "");
+      text += fmt::format("{} {}{}:\n", name_of(node.origin.role), node.origin.call,
+node.origin.backward ? ", backward" : "");
     }
     origin = &node.origin;
     text += fmt::format("  {}\n", print(graph, node));

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "compiler/scaling.h"
+#include "compiler/ane/scaling.h"
 
 namespace propane::runtime {
 

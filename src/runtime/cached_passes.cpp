@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "compiler/compile.h"
+#include "compiler/pipeline.h"
 #include "runtime/pressure.h"
 
 namespace propane::runtime {

@@ -8,11 +8,11 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "compiler/compile.h"
+#include "compiler/pipeline.h"
 #include "kernels/convert.h"
 #include "kernels/gemm.h"
 #include "runtime/executor.h"
-#include "runtime/int8_rounding.h"
+#include "quant/rounding.h"
 #include "runtime/updater.h"
 
 namespace propane::runtime {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "compiler/options.h"
+#include "compiler/decisions.h"
 #include "graph/model.h"
 #include "runtime/frozen_weights.h"
 #include "runtime/tensor_set.h"

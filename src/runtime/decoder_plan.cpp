@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "compiler/caching.h"
-#include "compiler/compile.h"
+#include "compiler/pipeline.h"
 #include "compiler/placement.h"
 #include "runtime/cached_passes.h"
 #include "runtime/memory_need.h"

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "base/error.h"
-#include "compiler/scaling.h"
+#include "compiler/ane/scaling.h"
 #include "runtime/surface_loss.h"
 #include "runtime/weight_file.h"
 

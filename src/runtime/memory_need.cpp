@@ -9,7 +9,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "compiler/baking.h"
-#include "compiler/compile.h"
+#include "compiler/pipeline.h"
 #include "compiler/memory.h"
 #include "engine/emu/emulator.h"
 #include "engine/emu/scratch_estimate.h"

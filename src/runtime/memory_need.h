@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "compiler/options.h"
+#include "compiler/decisions.h"
 #include "compiler/schedule.h"
 #include "engine/engine.h"
 #include "graph/model.h"

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "compiler/scaling.h"
+#include "compiler/ane/scaling.h"
 
 namespace propane::runtime {
 
@@ -16,7 +16,7 @@ float read_pressure(const Workspace& workspace, bool backward) {
     const Opened opened(workspace, schedule.view_of(gauge.surface), engine::Access::kRead);
     const float reading = from_f16(*static_cast<const uint16_t*>((*opened).data));
     if (std::isnan(reading)) return std::numeric_limits<float>::infinity();
-    worst = std::max(worst, reading / compiler::kFullPressure);
+    worst = std::max(worst, reading / compiler::kFullRange);
   }
   return worst;
 }

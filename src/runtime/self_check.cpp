@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "base/error.h"
-#include "compiler/compile.h"
+#include "compiler/pipeline.h"
 #include "compiler/placement.h"
 #include "runtime/trial.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/notice.h"
-#include "compiler/options.h"
+#include "compiler/decisions.h"
 #include "engine/engine.h"
 #include "graph/model.h"
 #include "runtime/verdict_cache.h"

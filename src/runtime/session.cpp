@@ -7,7 +7,7 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "compiler/scaling.h"
+#include "compiler/ane/scaling.h"
 #include "runtime/executor.h"
 #include "runtime/memory_need.h"
 #include "runtime/pressure.h"
@@ -141,7 +141,7 @@ GradientReport Session::finish_step(const std::optional<Summed>& summed) {
   if (!s.uses_engine()) return {s.norm, 0};
   if (!std::isfinite(s.norm)) return {s.norm, std::numeric_limits<float>::infinity()};
   const float seen_by_host =
-      std::max(found.largest / static_cast<float>(s.passes), compiler::kBoost * s.pass.seed);
+      std::max(found.largest / static_cast<float>(s.passes), compiler::kPrescale * s.pass.seed);
   return {s.norm, std::max(s.pressure, seen_by_host / compiler::kSafeValue)};
 }
 

@@ -6,7 +6,7 @@
 #include <optional>
 #include <span>
 
-#include "compiler/options.h"
+#include "compiler/decisions.h"
 #include "engine/engine.h"
 #include "graph/model.h"
 #include "runtime/frozen_weights.h"

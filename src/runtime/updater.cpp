@@ -5,7 +5,7 @@
 #include <set>
 
 #include "compiler/host_int8.h"
-#include "compiler/scaling.h"
+#include "compiler/ane/scaling.h"
 #include "kernels/convert.h"
 #include "kernels/int8.h"
 
@@ -116,7 +116,7 @@ void Updater::write_bounds() const {
     const Matrix& rows = *opened;
     for (int64_t r = 0; r < rows.rows; ++r) {
       std::fill_n(static_cast<uint16_t*>(rows.at(r)), rows.cols,
-                  to_f16(compiler::limiter_bound(largest_[bounds.mirrors[r]])));
+                  to_f16(compiler::weight_bound(largest_[bounds.mirrors[r]])));
     }
   }
 }

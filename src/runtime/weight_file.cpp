@@ -6,11 +6,11 @@
 
 #include "base/error.h"
 #include "base/parallel.h"
-#include "compiler/scaling.h"
+#include "compiler/ane/scaling.h"
 #include "kernels/convert.h"
 #include "kernels/optimizer.h"
 #include "mil/weight_file.h"
-#include "runtime/int8_rounding.h"
+#include "quant/rounding.h"
 
 namespace propane::runtime {
 namespace {
@@ -39,7 +39,7 @@ class Baker {
     });
     for (const BakedBlob& blob : blobs_) {
       auto* halves = data<uint16_t>(blob);
-      if (blob.kind == Kind::kBound) *halves = to_f16(compiler::limiter_bound(largest_));
+      if (blob.kind == Kind::kBound) *halves = to_f16(compiler::weight_bound(largest_));
       if (blob.kind == Kind::kInputScales) std::ranges::transform(input_scales_, halves, to_f16);
     }
   }

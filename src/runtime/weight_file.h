@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "compiler/mil_builder.h"
+#include "compiler/ane/mil_builder.h"
 #include "runtime/frozen_weights.h"
 
 namespace propane::runtime {

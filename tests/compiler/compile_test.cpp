@@ -1,5 +1,5 @@
 // What the compiler writes. That it computes the right thing is tested in tests/runtime.
-#include "compiler/compile.h"
+#include "compiler/pipeline.h"
 
 #include <gtest/gtest.h>
 

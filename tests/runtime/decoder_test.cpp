@@ -8,7 +8,7 @@
 #include <functional>
 
 #include "base/error.h"
-#include "compiler/compile.h"
+#include "compiler/pipeline.h"
 #include "compiler/summary.h"
 #include "mil/parser.h"
 #include "model/decoder.h"

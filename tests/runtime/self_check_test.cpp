@@ -6,7 +6,7 @@
 #include <fstream>
 
 #include "base/error.h"
-#include "compiler/compile.h"
+#include "compiler/pipeline.h"
 #include "model/decoder.h"
 #include "runtime/calibration.h"
 #include "runtime/job.h"

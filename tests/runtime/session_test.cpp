@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "compiler/compile.h"
+#include "compiler/pipeline.h"
 #include "model/decoder.h"
 #include "model/presets.h"
 #include "runtime/job.h"

@@ -5,7 +5,7 @@
 
 #include "base/json.h"
 #include "base/rng.h"
-#include "compiler/compile.h"
+#include "compiler/pipeline.h"
 #include "engine/emu/emulator.h"
 #include "model/decoder.h"
 #include "model/presets.h"

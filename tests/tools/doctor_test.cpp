@@ -9,7 +9,7 @@
 #include <map>
 #include <set>
 
-#include "compiler/compile.h"
+#include "compiler/pipeline.h"
 #include "mil/parser.h"
 #include "mil/values.h"
 #include "model/decoder.h"

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/rng.h"
-#include "compiler/compile.h"
+#include "compiler/pipeline.h"
 #include "compiler/summary.h"
 #include "runtime/cached_passes.h"
 #include "runtime/decoder_plan.h"

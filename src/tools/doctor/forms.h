@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "compiler/mil_builder.h"
+#include "compiler/ane/mil_builder.h"
 
 namespace propane::tools {
 

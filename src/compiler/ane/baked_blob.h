@@ -1,0 +1,51 @@
+// What a program's weight file still lacks when it is compiled: its frozen weights.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "quant/format.h"
+#include "base/shape.h"
+
+namespace propane::compiler {
+
+// A stretch of the frozen vector, and the form in which a program holds it. A vector is one row.
+struct BakedMatrix {
+  int64_t offset = 0;
+  int64_t rows = 0;
+  int64_t cols = 0;
+  bool transposed = false;  // For an input's gradient; only in fp16.
+  float prescale = 1;
+  quant::EngineFormat format;
+  bool operator==(const BakedMatrix&) const = default;
+};
+
+struct BakedBlob {
+  enum class Kind {
+    kHalves,    // The window, in fp16.
+    kIntegers,  // The window, in int8.
+    kScales,     // The scale of each of the window's rows.
+    kBound,     // The weight_bound of the whole matrix.
+    // For kW8A8, the factors before and after the product: one for each column, or each row.
+    kInputScales,
+    kOutputScales,
+  };
+  struct Window {
+    int64_t row = 0, rows = 0, col = 0, cols = 0;  // Before any transposition.
+    bool operator==(const Window&) const = default;
+  };
+
+  Kind kind = Kind::kHalves;
+  int matrix = 0;  // Among the program's.
+  Window window;
+  uint64_t record_offset = 0;  // In the weight file.
+
+  [[nodiscard]] std::string_view dtype() const { return kind == Kind::kIntegers ? "int8" : "fp16"; }
+  [[nodiscard]] int64_t size_bytes() const {
+    return window.rows * window.cols * (kind == Kind::kIntegers ? 1 : 2);
+  }
+  bool operator==(const BakedBlob&) const = default;
+};
+
+}  // namespace propane::compiler

@@ -1,0 +1,59 @@
+#include "compiler/ane/cache_math.h"
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "compiler/ane/scaling.h"
+
+namespace propane::compiler {
+namespace {
+
+Tensor apply_mask(Tensor scores, graph::Mask shown) {
+  const int64_t queries = scores.shape()[2], tokens = scores.shape()[3];
+  if (tokens == 1) return scores;
+  std::vector<float> mask(queries * tokens, kMasked);
+  for (int64_t r = 0; r < queries; ++r) {
+    for (int64_t key = 0; key < tokens; ++key) {
+      if (shown.shows(r / (queries / tokens), key)) mask[r * tokens + key] = 0;
+    }
+  }
+  return scores + scores.builder->table({1, 1, queries, tokens}, mask);
+}
+
+}  // namespace
+
+// The softmax is spelt out over the two sets of keys. Joining the keys would copy the cache, and
+// parting joined probabilities would slice along the width.
+// The engine's own softmax is also wrong on very long rows.
+Tensor attend_beside_cache(const CacheOperands& in, graph::Mask mask, bool scaling, OverflowMonitor& monitor) {
+  const int64_t key_heads = in.cache.shape()[1] / 2, head_dim = in.cache.shape()[3];
+  const MicroBatch batch{1, in.q.shape()[3]};
+  const auto fold = [&](Tensor x) { return fold_heads(x, key_heads, head_dim, batch); };
+  const auto watched = [&](Tensor product) {
+    monitor.watch(product, kSafeForwardSum);
+    return product;
+  };
+
+  // Scaled first: a pretrained model's unscaled scores can pass the ceiling.
+  const Tensor q = fold(in.q * (1 / std::sqrt(static_cast<float>(head_dim))));
+  Tensor past = watched(contract(q, false, slice(in.cache, 1, 0, key_heads), true)) + in.mask;
+  Tensor own = apply_mask(watched(contract(q, false, fold(in.k), true)), mask);
+
+  const auto over_keys = [](const char* op, Tensor x) {
+    return x.shape()[3] == 1 ? x : reduce(op, x, 3);
+  };
+  const Tensor most =
+      binary("maximum", over_keys("reduce_max", past), over_keys("reduce_max", own));
+  past = unary("exp", past - most);
+  own = unary("exp", own - most);
+  const float prescale = scaling ? kPrescale : 1;
+  const Tensor total = (over_keys("reduce_sum", past) + over_keys("reduce_sum", own)) * (1 / prescale);
+
+  const Tensor values = slice(in.cache, 1, key_heads, key_heads);
+  const Tensor mixed = watched(contract(past / total, false, values, false)) +
+                       watched(contract(own / total, false, fold(in.v), false));
+  return unfold_heads(mixed * (1 / prescale), batch);
+}
+
+}  // namespace propane::compiler

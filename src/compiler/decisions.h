@@ -1,0 +1,74 @@
+// How a request is to be met. The planner makes these choices, and the compiler only follows them.
+#pragma once
+
+#include <array>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "compiler/request.h"
+#include "graph/graph.h"
+#include "target/chip.h"
+
+namespace propane::compiler {
+
+// Which of a block's nodes go to the engine, and how.
+struct Plan {
+  std::string_view name = "host";
+  bool on_engine = false;
+  // One program takes all that its ports allow. Otherwise each has one projection, and the host
+  // keeps the norms, the sums, the weights' gradients and the head.
+  bool fused = false;
+  bool packed = false;  // Each program has one input, with its weight beside the activations.
+  bool host_softmax = false;
+  bool baked = false;  // Frozen weights are constants of the programs, and not inputs.
+
+  static const Plan kHost, kFused, kClassic, kClassicPacked, kClassicHostSoftmax,
+      kClassicPackedHostSoftmax;
+  bool operator==(const Plan&) const = default;
+};
+
+inline constexpr Plan Plan::kHost{};
+inline constexpr Plan Plan::kFused{.name = "fused", .on_engine = true, .fused = true};
+inline constexpr Plan Plan::kClassic{.name = "classic", .on_engine = true};
+inline constexpr Plan Plan::kClassicPacked{.name = "classic-packed", .on_engine = true, .packed = true};
+inline constexpr Plan Plan::kClassicHostSoftmax{.name = "classic-host-softmax", .on_engine = true, .host_softmax = true};
+inline constexpr Plan Plan::kClassicPackedHostSoftmax{.name = "classic-packed-host-softmax", .on_engine = true, .packed = true, .host_softmax = true};
+
+// They are in the order in which the self-check falls back.
+inline constexpr std::array kEnginePlans = {Plan::kFused, Plan::kClassic, Plan::kClassicPacked,
+                                            Plan::kClassicHostSoftmax,
+                                            Plan::kClassicPackedHostSoftmax};
+
+constexpr std::string_view name_of(const Plan& plan) { return plan.name; }
+
+// What runs at once, padding included. A larger batch takes several.
+struct MicroBatch {
+  int64_t rows = 1;
+  int64_t seq = 1;
+
+  [[nodiscard]] int64_t tokens() const { return rows * seq; }
+};
+
+struct Decisions {
+  Request request;
+  const target::Chip* chip = nullptr;
+  Plan layers, head;  // The embedding is always on the host.
+  MicroBatch micro_batch;
+  int64_t cache_slots = 0;      // The request's capacity, padded.
+  int64_t vocabulary_tile = 0;  // The most outputs of one matmul of the classifier, if not 0.
+  int64_t layers_per_program = 1;  // This counts only where they are fused and baked.
+  // The largest magnitudes, by name, of the weights that bound the residual stream.
+  std::map<std::string, float> peaks;
+
+  [[nodiscard]] bool uses_engine() const { return layers.on_engine || head.on_engine; }
+  [[nodiscard]] Precision precision() const {
+    return uses_engine() ? Precision::kF32 : request.precision;
+  }
+  [[nodiscard]] Plan plan_of(graph::Origin origin) const {
+    if (origin.role == graph::BlockRole::kEmbedding) return Plan::kHost;
+    return origin.role == graph::BlockRole::kLayer ? layers : head;
+  }
+};
+
+}  // namespace propane::compiler

@@ -1,0 +1,30 @@
+// Writes each region as MIL. Regions that give the same text and constants share one program, so a
+// layer is compiled once however often it is called.
+#include <algorithm>
+#include <map>
+
+#include "base/error.h"
+#include "compiler/passes/passes.h"
+
+namespace propane::compiler {
+
+void lower_regions(Unit& unit) {
+  std::vector<EngineProgram>& programs = unit.schedule.programs;
+  std::map<std::string, int> uses_of_name;
+  for (Stage& stage : unit.stages) {
+    auto* region = std::get_if<Region>(&stage);
+    if (region == nullptr) continue;
+    auto [files, ports] = lower(unit.graph, *region, unit.decisions);
+    region->ports = std::move(ports);
+    region->program =
+        static_cast<int>(std::ranges::find(programs, files, &EngineProgram::files) - programs.begin());
+    if (region->program < std::ssize(programs)) continue;
+    const graph::Origin origin = unit.graph.nodes()[region->nodes.front()].origin;
+    std::string name =
+        fmt::format("{}_{}", name_of(origin.role), origin.backward ? "backward" : "forward");
+    if (const int uses = ++uses_of_name[name]; uses > 1) name += fmt::format("_{}", uses);
+    programs.push_back({std::move(name), std::move(files)});
+  }
+}
+
+}  // namespace propane::compiler

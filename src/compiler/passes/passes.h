@@ -1,0 +1,41 @@
+// The compiler's passes, in their order. Each is in the file of its name, which says what it does.
+#pragma once
+
+#include <variant>
+#include <vector>
+
+#include "compiler/ane/lower.h"
+#include "compiler/schedule.h"
+
+namespace propane::compiler {
+
+// The index of a host node, or a region.
+using Stage = std::variant<int, Region>;
+
+// What the passes work on: first the graph, then its stages, and last the schedule.
+struct Unit {
+  const Decisions& decisions;
+  graph::Graph graph;
+  std::vector<Stage> stages;
+  Schedule schedule{decisions};
+};
+
+void attach_loss(Unit& unit);
+void stack_linears(Unit& unit);
+void tile_linears(Unit& unit);
+void use_caches(Unit& unit);
+void differentiate(Unit& unit);
+void expand_attention(Unit& unit);
+void recompute(Unit& unit);
+void drop_dead_nodes(Unit& unit);
+void place_nodes(Unit& unit);
+void assign_dtypes(Unit& unit);
+void assign_prescales(Unit& unit);
+void partition(Unit& unit);
+void lower_regions(Unit& unit);
+void write_steps(Unit& unit);
+void chunk_logits(Unit& unit);
+void list_gradient_writes(Unit& unit);
+void plan_memory(Unit& unit);
+
+}  // namespace propane::compiler

@@ -1,0 +1,49 @@
+// A backward node reads a copy of a forward node, computed again, in place of the kept value. A fused
+// program does so for cheap ops: it has only so many inputs, and arithmetic costs the engine less
+// than traffic. On request, every layer does so for all its values, to save memory.
+#include "compiler/passes/passes.h"
+#include "compiler/placement.h"
+
+namespace propane::compiler {
+
+using namespace graph;
+
+void recompute(Unit& unit) {
+  const Graph& graph = unit.graph;
+  const Decisions& decisions = unit.decisions;
+  const auto fused = [&](const Node& node) {
+    return decisions.plan_of(node.origin).fused && belongs_on_engine(graph, node, decisions);
+  };
+  const auto repeats = [&](const Node& node) {
+    if (node.traits().category == Category::kSource) return false;
+    if (decisions.request.recompute && node.origin.role != BlockRole::kHead) return true;
+    return fused(node) && node.traits().has(kCheap);
+  };
+
+  Values kept(graph.value_count());
+  Values repeated(graph.value_count());
+  const auto fetch = [&](const auto& self, Graph& into, ValueId id, Origin from) -> Value {
+    const Node& maker = graph.maker(id);
+    if (maker.origin != from || !repeats(maker)) return kept[id];
+    if (!repeated[id]) {
+      Values inputs;
+      for (const ValueId input : maker.inputs) inputs.push_back(self(self, into, input, from));
+      const Values outputs = into.add(maker.op, inputs);
+      for (size_t i = 0; i < outputs.size(); ++i) repeated[maker.outputs[i]] = outputs[i];
+    }
+    return repeated[id];
+  };
+
+  unit.graph = rebuild(graph, [&](Graph& into, const Node& node, Values inputs) {
+    if (node.origin.backward && (fused(node) || decisions.request.recompute)) {
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        inputs[i] = fetch(fetch, into, node.inputs[i], {node.origin.role, node.origin.call});
+      }
+    }
+    Values outputs = into.add(node.op, inputs);
+    for (size_t i = 0; i < outputs.size(); ++i) kept[node.outputs[i]] = outputs[i];
+    return outputs;
+  });
+}
+
+}  // namespace propane::compiler

@@ -1,0 +1,202 @@
+// Turns the stages into steps: host calls, engine calls, and the copies between the two sides. Every
+// value still has memory of its own, but for views and for results that replace an input.
+#include <set>
+#include <span>
+#include <utility>
+
+#include "compiler/storage.h"
+#include "compiler/passes/passes.h"
+
+namespace propane::compiler {
+
+namespace {
+
+using namespace graph;
+
+double flops_of(const Graph& graph, const Node& node, MicroBatch batch) {
+  const auto count = [&]<class T>(const T& op) -> int64_t {
+    if constexpr (T::kTraits.is_matmul()) return op.multiplies(graph.types(node.inputs), batch.seq);
+    return 0;
+  };
+  return 2 * static_cast<double>(batch.tokens()) * static_cast<double>(std::visit(count, node.op));
+}
+
+class StepWriter {
+ public:
+  explicit StepWriter(Unit& unit)
+      : graph_(unit.graph), schedule_(unit.schedule), storage_(graph_, schedule_) {}
+
+  void write(const Stage& stage) {
+    const auto* region = std::get_if<Region>(&stage);
+    const std::vector<int> nodes = region != nullptr ? region->nodes : std::vector{std::get<int>(stage)};
+    const Node& first = graph_.nodes()[nodes.front()];
+    storage_.backward = first.origin.backward;
+    region != nullptr ? call_engine(*region) : call_host(first);
+    for (const int index : nodes) {
+      (region != nullptr ? schedule_.engine_flops : schedule_.host_flops) +=
+          flops_of(graph_, graph_.nodes()[index], schedule_.decisions.micro_batch);
+      if (graph_.result != kNoValue && index == graph_.producer(graph_.result)) {
+        schedule_.result = storage_.on_host(graph_.result);
+      }
+    }
+  }
+
+ private:
+  void call_host(const Node& node) {
+    const Traits& traits = node.traits();
+    if (summed_.contains(&node)) return;
+    if (traits.has(kOnlyMoves)) return move(node);
+    if (traits.category == Category::kLoss) return take_loss(node);
+    const bool gemm =
+        traits.category == Category::kProjection || traits.category == Category::kWeightGradient;
+    // In the logits' gradient, int16 would round thousands of small probabilities down to zero. In
+    // GPT-2 that puts the gradients of some gains a fifth off.
+    const bool sums_probabilities =
+        traits.category == Category::kProjection && graph_.type(node.inputs[0]).kind == Kind::kLogits;
+    HostCall call{.op = node.op,
+                  .int16 = gemm && !sums_probabilities && schedule_.decisions.precision() == Precision::kInt16};
+    for (const ValueId id : node.inputs) {
+      call.in.push_back(gemm ? storage_.gemm_operand(id) : storage_.on_host(id));
+    }
+    if (traits.has(kUpdatesInput)) storage_.take_over(node.outputs[0], node.inputs[0]);
+    if (const Node* sum = sum_in_place(node)) {
+      summed_.insert(sum);
+      call.out = {storage_.on_host(sum->outputs[0])};
+      call.accumulates = true;
+    } else {
+      for (const ValueId id : node.outputs) call.out.push_back(storage_.place_on_host(id));
+    }
+    storage_.add_step(std::move(call));
+  }
+
+  // The sum that a matmul can make by adding to its other term, as an adapter does to its base.
+  const Node* sum_in_place(const Node& node) {
+    if (node.traits().category != Category::kProjection) return nullptr;
+    const ValueId product = node.outputs[0];
+    if (graph_.readers(product).size() != 1) return nullptr;
+    const Node& add = graph_.nodes()[graph_.readers(product)[0]];
+    // A frozen weight may be quantized, and that kernel only assigns.
+    if (!is<Add>(add.op) || add.on_engine || (is<Linear>(node.op) && graph_.weight(node.inputs[1])->frozen)) {
+      return nullptr;
+    }
+    const ValueId other = add.inputs[add.inputs[0] == product ? 1 : 0];
+    return storage_.take_over(add.outputs[0], other) ? &add : nullptr;
+  }
+
+  // The loss reads the logits where they lie. Their gradient replaces them on the host, and on the
+  // engine it goes straight into new surfaces.
+  void take_loss(const Node& node) {
+    HostCall call{.op = node.op};
+    std::vector<View> tiles;
+    for (const ValueId id : node.inputs) {
+      const bool is_tile = graph_.type(id).kind == Kind::kLogits;
+      call.in.push_back(is_tile ? tiles.emplace_back(storage_.in_place(id)) : storage_.on_host(id));
+    }
+    for (const ValueId id : node.outputs) {
+      if (graph_.type(id).kind != Kind::kLogits) {
+        call.out.push_back(storage_.place_on_host(id));
+        continue;
+      }
+      const View tile = tiles[call.out.size()];
+      tile.space == Space::kSurface ? static_cast<void>(storage_.place_on_engine(id)) : storage_.alias(id, tile);
+      call.out.push_back(storage_.in_place(id));
+      call.prescale = graph_.type(id).prescale;
+    }
+    storage_.add_step(std::move(call));
+  }
+
+  void move(const Node& node) {
+    int64_t col = 0;
+    const auto next_part = [&](const View& whole, ValueId id) {
+      const int64_t width = graph_.type(id).channels();
+      return whole.part(0, std::exchange(col, col + width), whole.rows, width);
+    };
+    if (is<Split>(node.op)) {
+      const View whole = storage_.on_host(node.inputs[0]);
+      for (const ValueId id : node.outputs) storage_.alias(id, next_part(whole, id));
+    } else if (is<Concat>(node.op)) {
+      for (const ValueId id : node.inputs) {
+        const View part = storage_.on_host(id);
+        const View place = next_part(storage_.place_on_host(node.outputs[0]), id);
+        if (part != place) storage_.add_step(Copy{part, place});
+      }
+    } else if (const auto* add = std::get_if<AddChannels>(&node.op)) {
+      const View from = storage_.on_host(node.inputs[0]);
+      const std::span<const ValueId> tiles = std::span(node.inputs).subspan(1);
+      for (const int32_t index : add->channels) {
+        storage_.add_step(Copy{.from = from.part(0, col++, from.rows, 1), .to = channel(tiles, index).first, .adds = true});
+      }
+      for (size_t i = 0; i < tiles.size(); ++i) storage_.alias(node.outputs[i], storage_.in_place(tiles[i]));
+    } else if (const auto* take = std::get_if<TakeChannels>(&node.op)) {
+      const View to = storage_.place_on_host(node.outputs[0]);
+      for (const int32_t index : take->channels) {
+        const auto [from, prescale] = channel(node.inputs, index);
+        storage_.add_step(Copy{from, to.part(0, col++, to.rows, 1), 1 / prescale});
+      }
+    } else {
+      storage_.on_host(node.inputs[0]);  // A weight's gradient has its place among the gradients.
+    }
+  }
+
+  // One channel of a tiled value, as a column, and the factor that it carries where it lies.
+  std::pair<View, float> channel(std::span<const ValueId> tiles, int64_t index) {
+    for (; index >= graph_.type(tiles[0]).channels(); tiles = tiles.subspan(1)) {
+      index -= graph_.type(tiles[0]).channels();
+    }
+    const View tile = storage_.in_place(tiles[0]);
+    if (tile.space != Space::kSurface) return {tile.part(0, index, tile.rows, 1), 1};
+    View column = tile.part(index, 0, tile.cols, 1);
+    column.stride = 1;  // The engine holds a channel as a row.
+    return {column, graph_.type(tiles[0]).prescale};
+  }
+
+  void call_engine(const Region& region) {
+    // A gradient that the host needs too is fetched now, since later the program would hold it.
+    for (const ValueId id : region.inputs) {
+      if (graph_.type(id).gradient && graph_.any_reader(id, [](const Node& reader) {
+            return !reader.on_engine && !reader.traits().has(kTakesTiles);
+          })) {
+        storage_.on_host(id);
+      }
+    }
+    const Ports& ports = region.ports;
+    EngineCall call{region.program};
+    for (const Port& port : ports.inputs) {
+      call.in.push_back(port.kind == Port::Kind::kValue  ? storage_.on_engine(port.value)
+                        : port.kind == Port::Kind::kMask ? storage_.mask(port)
+                                                         : storage_.bounds(port, ports.bounded));
+    }
+    if (ports.packed) call.in = {pack(ports, call.in)};
+    for (const ValueId id : region.outputs) call.out.push_back(storage_.place_on_engine(id));
+    if (ports.has_monitor) {
+      call.out.push_back(storage_.add_surface({{1, 1, 1, 1}, Holds::kPersistent}));
+      schedule_.monitors.push_back({call.out.back(), storage_.backward});
+    }
+    storage_.add_step(std::move(call));
+  }
+
+  int pack(const Ports& ports, const std::vector<int>& surfaces) {
+    const View whole = schedule_.view_of(storage_.add_surface({*ports.packed}));
+    for (size_t i = 0; i < surfaces.size(); ++i) {
+      const View from = schedule_.view_of(surfaces[i]);
+      const Port& port = ports.inputs[i];
+      storage_.add_step(Copy{from, whole.part(port.row, port.col, from.rows, from.cols)});
+    }
+    return whole.index;
+  }
+
+  const Graph& graph_;
+  Schedule& schedule_;
+  Storage storage_;
+  std::set<const Node*> summed_;  // The adds that a matmul has already made.
+};
+
+}  // namespace
+
+void write_steps(Unit& unit) {
+  unit.schedule.caches = unit.graph.caches;
+  StepWriter writer(unit);
+  for (const Stage& stage : unit.stages) writer.write(stage);
+}
+
+}  // namespace propane::compiler

@@ -1,0 +1,120 @@
+#include "compiler/pipeline.h"
+
+#include <fmt/ranges.h>
+
+#include <span>
+
+#include "compiler/passes/passes.h"
+#include "graph/print.h"
+
+namespace propane::compiler {
+namespace {
+
+struct Pass {
+  std::string_view name;
+  void (*run)(Unit&);
+};
+
+constexpr Pass kGraphPasses[] = {
+    {"attach-loss", attach_loss},
+    // These come before differentiation, so that the backward pass gets the same shapes.
+    {"stack-linears", stack_linears},
+    {"tile-linears", tile_linears},
+    {"use-caches", use_caches},
+    {"differentiate", differentiate},
+    {"expand-attention", expand_attention},
+    {"recompute", recompute},
+    // Each pass above may leave dead nodes behind.
+    {"drop-dead-nodes", drop_dead_nodes},
+    {"place-nodes", place_nodes},
+    {"assign-dtypes", assign_dtypes},
+    {"assign-prescales", assign_prescales},
+};
+
+constexpr Pass kSchedulePasses[] = {
+    {"partition", partition},
+    {"lower-regions", lower_regions},
+    {"write-steps", write_steps},
+    {"chunk-logits", chunk_logits},
+    // This comes after chunking, since only the first chunk may assign a gradient.
+    {"list-gradient-writes", list_gradient_writes},
+    {"plan-memory", plan_memory},
+};
+
+// The latest form that the unit has.
+std::string print(const Unit& unit) {
+  if (!unit.schedule.steps.empty()) return print(unit.schedule);
+  if (unit.stages.empty()) return print(unit.graph);
+  std::string text;
+  for (const Stage& stage : unit.stages) {
+    if (const int* node = std::get_if<int>(&stage)) {
+      text += print(unit.graph, unit.graph.nodes()[*node]) + "\n";
+      continue;
+    }
+    const auto& region = std::get<Region>(stage);
+    text += fmt::format("region (%{}) -> (%{}):\n", fmt::join(region.inputs, " %"),
+                        fmt::join(region.outputs, " %"));
+    for (const int node : region.nodes) {
+      text += fmt::format("  {}\n", print(unit.graph, unit.graph.nodes()[node]));
+    }
+  }
+  for (const EngineProgram& program : unit.schedule.programs) {
+    text += fmt::format("\n// {}\n{}", program.name, program.files.text);
+  }
+  return text;
+}
+
+void run(std::span<const Pass> passes, Unit& unit, const OnPass& on_pass) {
+  for (const Pass& pass : passes) {
+    pass.run(unit);
+    unit.stages.empty() ? verify(unit.graph, pass.name) : verify(unit.schedule, pass.name);
+    if (on_pass) on_pass(pass.name, print(unit));
+  }
+}
+
+}  // namespace
+
+std::optional<Refusal> find_refusal(const graph::Model& model, const Decisions& decisions) {
+  if (!decisions.uses_engine()) return std::nullopt;
+  const target::Chip& chip = *decisions.chip;
+  const Remedy cpu{Setting::kDevice, "cpu"};
+  if (decisions.cache_slots > chip.max_extent) {
+    return Refusal(fmt::format("a context of {} tokens is more than the {} that {} takes",
+                               decisions.request.cache_capacity, chip.max_extent, chip.name),
+                   {{Setting::kContext, "", "a smaller"}, cpu});
+  }
+  Unit unit{decisions, model.abridged().inlined()};
+  run(kGraphPasses, unit, {});
+  const MicroBatch batch = decisions.micro_batch;
+  for (const graph::Node& node : unit.graph.nodes()) {
+    if (!node.on_engine) continue;
+    for (const auto* ids : {&node.inputs, &node.outputs}) {
+      for (const graph::Type& type : unit.graph.types(*ids)) {
+        const bool is_scores = type.kind == graph::Kind::kScores;
+        const int64_t queries = is_scores ? batch.seq * type.shape[1] : batch.tokens();
+        if (queries > chip.max_extent) {
+          const int64_t most = chip.max_extent * batch.seq / queries / 64 * 64;
+          return Refusal(fmt::format("rows of {} tokens need an axis of {}, and {} takes up to {}",
+                                     batch.seq, queries, chip.name, chip.max_extent),
+                         {{Setting::kSequenceLength, fmt::format("{} or less", most)}, cpu});
+        }
+        if (type.channels() > chip.max_extent) {
+          return Refusal(fmt::format("the model has a layer {} wide, and {} takes up to {}",
+                                     type.channels(), chip.name, chip.max_extent),
+                         {cpu});
+        }
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+Schedule compile(const graph::Model& model, const Decisions& decisions, const OnPass& on_pass) {
+  Unit unit{decisions, model.inlined()};
+  if (on_pass) on_pass("inline", print(unit));
+  run(kGraphPasses, unit, on_pass);
+  run(kSchedulePasses, unit, on_pass);
+  return std::move(unit.schedule);
+}
+
+}  // namespace propane::compiler

@@ -1,0 +1,34 @@
+// What a model is wanted for. The planner turns it into decisions, and nothing changes it.
+#pragma once
+
+#include <cstdint>
+
+#include "base/precision.h"
+#include "quant/format.h"
+
+namespace propane::compiler {
+
+enum class Goal {
+  kGradients,  // The loss and its gradients.
+  kLoss,
+  kLogits,
+  kCache,  // Only what the tokens that follow need.
+};
+
+struct Request {
+  Goal goal = Goal::kGradients;
+  int64_t rows = 1;
+  int64_t seq = 1;
+  // Unless it is 0, the one row continues a sequence that is in a cache of so many tokens.
+  int64_t cache_capacity = 0;
+  Precision precision = Precision::kF32;  // For the host's matmuls, unless they are beside an engine.
+  // Without scaling, the engine's matmuls get their operands as they are, and small gradients vanish.
+  bool scaling = true;
+  // The backward pass keeps only each layer's input, and computes the rest again.
+  bool recompute = false;
+  // A type that holds the frozen weights exactly, such as their file's. The host keeps them in it.
+  DType frozen_dtype = DType::kF32;
+  quant::Int8 int8;
+};
+
+}  // namespace propane::compiler
