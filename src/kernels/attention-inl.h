@@ -11,8 +11,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace propane::kernels::HWY_NAMESPACE {
 
-// In place: the softmax of the first `visible` elements, then zeros. The row holds whole vectors.
-inline void softmax_row(float* row, int64_t visible, int64_t length) {
+// In place: the softmax of the elements from `hidden` up to `visible`, and zeros around it. The row
+// holds whole vectors.
+inline void softmax_row(float* row, int64_t hidden, int64_t visible, int64_t length) {
+  std::fill_n(row, hidden, -FLT_MAX);
   const int64_t whole = (visible + kLanes - 1) / kLanes * kLanes;
   // Hidden lanes become -FLT_MAX, whose exponential is 0.
   float* last = row + whole - kLanes;

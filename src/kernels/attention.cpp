@@ -58,32 +58,33 @@ class Head {
   }
 
   void forward(const Matrix& y) const {
-    each_block([&](int64_t g, int64_t first, int64_t count) {
-      mix(p_.col_range(0, first + count), query_part(y, g, first, count), 1);
+    each_block([&](int64_t g, int64_t first, int64_t count, int64_t skipped) {
+      mix(p_.col_range(0, first + count - skipped), skipped, query_part(y, g, first, count), 1);
     });
   }
 
   void backward(const Matrix& dy, const Matrix& dq, const Matrix& dk, const Matrix& dv) const {
-    each_block([&](int64_t g, int64_t first, int64_t count) {
-      const int64_t keys = first + count;
+    each_block([&](int64_t g, int64_t first, int64_t count, int64_t skipped) {
+      const int64_t keys = first + count - skipped;
       const Matrix d_out = dy_.row_range(0, count);
       const Matrix p = p_.row_range(0, count).col_range(0, keys);
       const Matrix ds = ds_.row_range(0, count).col_range(0, keys);
       copy_block(query_part(dy, g, first, count), d_out);
-      v_across_.multiply(d_out, ds);
+      v_across_.from(0, skipped).multiply(d_out, ds);
       for (int64_t r = 0; r < count; ++r) softmax_grad_row(Row(p, r), Row(ds, r), Row(ds, r), keys);
       block_.pack(d_out, false);
-      block_.multiply<true>(p, dv_.row_range(0, keys), true);
+      block_.multiply<true>(p, dv_.row_range(skipped, keys), true);
       block_.pack(q_.row_range(0, count), false);
-      block_.multiply<true>(ds, dk_.row_range(0, keys), true);
-      mix(ds, query_part(dq, g, first, count), scale_);
+      block_.multiply<true>(ds, dk_.row_range(skipped, keys), true);
+      mix(ds, skipped, query_part(dq, g, first, count), scale_);
     });
     copy_block(dk_, key_part(dk));
     copy_block(dv_, key_part(dv));
   }
 
  private:
-  // Fills q_, scaled, and p_ for each block of queries. Keys beyond the block are never touched.
+  // Fills q_, scaled, and p_ for each block of queries. Keys beyond the block are never touched,
+  // nor are the `skipped` ones before its window: p_ starts after them.
   template <class Body>
   void each_block(const Body& body) const {
     for (int64_t g = 0; g < group_; ++g) {
@@ -91,18 +92,21 @@ class Head {
         const int64_t count = std::min(kBlock, seq_ - first);
         const Matrix q = q_.row_range(0, count);
         copy_block(query_part(in_.q, g, first, count), q, scale_);
-        k_across_.multiply(q, p_.row_range(0, count).col_range(0, first + count));
+        const int64_t skipped = first_visible(first, in_.window) / kTileCols * kTileCols;
+        const int64_t keys = first + count - skipped;
+        k_across_.from(0, skipped).multiply(q, p_.row_range(0, count).col_range(0, keys));
         for (int64_t r = 0; r < count; ++r) {
-          softmax_row(static_cast<float*>(p_.at(r)), first + r + 1, first + count);
+          softmax_row(static_cast<float*>(p_.at(r)), first_visible(first + r, in_.window) - skipped,
+                      first + r + 1 - skipped, keys);
         }
-        body(g, first, count);
+        body(g, first, count, skipped);
       }
     }
   }
 
-  void mix(const Matrix& weights, const Matrix& to, float factor) const {
+  void mix(const Matrix& weights, int64_t skipped, const Matrix& to, float factor) const {
     const Matrix out = out_.row_range(0, to.rows);
-    down_.multiply(weights, out);
+    down_.from(skipped, 0).multiply(weights, out);
     copy_block(out, to, factor);
   }
 
@@ -133,8 +137,8 @@ void attend_grad(const AttentionInputs& in, int64_t seq, int64_t index, const Ma
   Head(in, seq, index, true).backward(dy, dq, dk, dv);
 }
 
-void masked_row(const Matrix& p, int64_t r, int64_t visible) {
-  softmax_row(static_cast<float*>(p.at(r)), visible, p.cols);
+void masked_row(const Matrix& p, int64_t r, int64_t position, int64_t window) {
+  softmax_row(static_cast<float*>(p.at(r)), first_visible(position, window), position + 1, p.cols);
 }
 
 void scores_grad_row(const Matrix& p, const Matrix& dp, const Matrix& ds, int64_t r) {
@@ -164,10 +168,10 @@ void attention_grad(const AttentionInputs& in, int64_t seq, const Matrix& dy, co
   });
 }
 
-void causal_softmax(const Matrix& scores, int64_t group, const Matrix& p) {
+void causal_softmax(const Matrix& scores, int64_t group, int64_t window, const Matrix& p) {
   for_each_row(p, [&](int64_t r) {
     convert(scores.row_range(r, 1), p.row_range(r, 1));
-    HWY_DYNAMIC_DISPATCH(masked_row)(p, r, r / group % p.cols + 1);
+    HWY_DYNAMIC_DISPATCH(masked_row)(p, r, r / group % p.cols, window);
   });
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/parallel.h"
 #include "base/shape.h"
+#include "kernels/attention.h"
 #include "kernels/scratch.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -123,8 +124,9 @@ HWY_FLATTEN void attend_stretch(const float* queries, int64_t group, const Head&
   }
 }
 
-void attend_token(const Matrix& q, const Matrix& cache, int64_t capacity, int64_t seen,
-                  const Matrix& y) {
+void attend_token(const Matrix& q, const Matrix& cache, int64_t capacity, int64_t position,
+                  int64_t window, const Matrix& y) {
+  const int64_t skipped = first_visible(position, window), seen = position + 1 - skipped;
   const int64_t dim = cache.cols, wide = round_up(dim, kLanes), heads = q.cols / dim;
   const int64_t key_heads = cache.rows / capacity / 2, group = heads / key_heads;
   const int64_t stretches = ceil_div(seen, kStretch);
@@ -145,7 +147,7 @@ void attend_token(const Matrix& q, const Matrix& cache, int64_t capacity, int64_
   parallel_for(key_heads * stretches, grain, [&](int64_t begin, int64_t end) HWY_ATTR {
     for (int64_t i = begin; i < end; ++i) {
       const int64_t h = i / stretches, stretch = i % stretches, first = stretch * kStretch;
-      attend(queries + h * group * wide, group, Head(cache, capacity, h), first,
+      attend(queries + h * group * wide, group, Head(cache, capacity, h), skipped + first,
              std::min(kStretch, seen - first),
              Partial(partials, stretch * heads + h * group, dim).mixed);
     }
@@ -209,7 +211,7 @@ HWY_INLINE void copy_row(Row from, Row to, int64_t length) {
 // The queries of one key head from `first` on, counted token by token. The softmax is kept up to
 // date a tile of keys at a time (Milakov and Gimelshein, 2018).
 void attend_many(const Matrix& q, const Head& head, int64_t first_col, int64_t group, int64_t first,
-                 int64_t position, const Matrix& y) {
+                 int64_t position, int64_t window, const Matrix& y) {
   const int64_t dim = head.keys.cols, wide = round_up(dim, 4);
   const int64_t count = std::min(kQueries, q.rows * group - first);
   thread_local Scratch scratch;
@@ -231,7 +233,9 @@ void attend_many(const Matrix& q, const Head& head, int64_t first_col, int64_t g
   }
 
   const int64_t seen = position + (first + count - 1) / group + 1;
-  for (int64_t begin = 0; begin < seen; begin += kTile) {
+  const V reach = splat(static_cast<float>(window == 0 ? seen : window));
+  for (int64_t begin = first_visible(position + first / group, window); begin < seen;
+       begin += kTile) {
     const int64_t keys = std::min(kTile, seen - begin);
     const auto widen = [&](const Matrix& m) HWY_ATTR {
       for (int64_t t = 0; t < keys; ++t) copy_row(Row(m, begin + t), Row(tile + t * wide), dim);
@@ -241,10 +245,12 @@ void attend_many(const Matrix& q, const Head& head, int64_t first_col, int64_t g
     add_products(tile, wide, 1, queries, dim, scores, keys);
     for (int64_t lane = 0; lane < kQueries; lane += kLanes) {
       const V own = hn::LoadU(kD, last + lane), before = hn::LoadU(kD, most + lane);
+      const V too_old = hn::Sub(own, reach);
       V peak = before;
       for (int64_t t = 0; t < keys; ++t) {
         float* at = scores + t * kQueries + lane;
-        const auto hidden = hn::Lt(own, splat(static_cast<float>(begin + t)));
+        const V key = splat(static_cast<float>(begin + t));
+        const auto hidden = hn::Or(hn::Lt(own, key), hn::Le(key, too_old));
         const V score = hn::IfThenElse(hidden, splat(-FLT_MAX), hn::LoadU(kD, at));
         peak = hn::Max(peak, score);
         hn::StoreU(score, kD, at);
@@ -276,15 +282,15 @@ void attend_many(const Matrix& q, const Head& head, int64_t first_col, int64_t g
 }
 
 void attend_to_cache(const Matrix& q, const Matrix& cache, int64_t capacity, int64_t position,
-                     const Matrix& y) {
-  if (q.rows == 1) return attend_token(q, cache, capacity, position + 1, y);
+                     int64_t window, const Matrix& y) {
+  if (q.rows == 1) return attend_token(q, cache, capacity, position, window, y);
   const int64_t dim = cache.cols, key_heads = cache.rows / capacity / 2;
   const int64_t group = q.cols / dim / key_heads;
   const int64_t blocks = ceil_div(q.rows * group, kQueries);
   parallel_for(key_heads * blocks, 1, [&](int64_t i, int64_t /*end*/) HWY_ATTR {
     const int64_t h = i / blocks;
     attend_many(q, Head(cache, capacity, h), h * group * dim, group, i % blocks * kQueries,
-                position, y);
+                position, window, y);
   });
 }
 
@@ -297,8 +303,8 @@ namespace propane::kernels {
 HWY_EXPORT(attend_to_cache);
 
 void cached_attention(const Matrix& q, const Matrix& cache, int64_t capacity, int64_t position,
-                      const Matrix& y) {
-  HWY_DYNAMIC_DISPATCH(attend_to_cache)(q, cache, capacity, position, y);
+                      int64_t window, const Matrix& y) {
+  HWY_DYNAMIC_DISPATCH(attend_to_cache)(q, cache, capacity, position, window, y);
 }
 
 }  // namespace propane::kernels

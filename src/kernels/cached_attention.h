@@ -6,8 +6,9 @@
 namespace propane::kernels {
 
 // `cache` is fp32 or fp16 and a head wide. It has `capacity` rows for each head of the keys, then
-// for each of the values. Row r of q stands at position + r, and sees the rows up to its own.
+// for each of the values. Row r of q stands at position + r, and sees the rows up to its own: the
+// last `window` of them, or all if that is 0.
 void cached_attention(const Matrix& q, const Matrix& cache, int64_t capacity, int64_t position,
-                      const Matrix& y);
+                      int64_t window, const Matrix& y);
 
 }  // namespace propane::kernels

@@ -108,15 +108,16 @@ void ColumnLoss::finish(const int32_t* targets, float* losses, float* log_sums) 
 }
 
 void column_loss_grad(const Matrix& tile, int64_t first_word, const int32_t* targets,
-                      const float* log_sums, float seed, const Matrix& d_tile) {
+                      const float* log_sums, const float* weights, float factor,
+                      const Matrix& d_tile) {
   thread_local Scratch scratch;
   float* seeds = scratch.get(tile.cols);
-  for (int64_t t = 0; t < tile.cols; ++t) seeds[t] = targets[t] < 0 ? 0 : seed;
+  for (int64_t t = 0; t < tile.cols; ++t) seeds[t] = targets[t] < 0 ? 0 : weights[t] * factor;
   for_each_row(
       tile, [&](int64_t r) { HWY_DYNAMIC_DISPATCH(soften_row)(tile, r, log_sums, seeds, d_tile); });
   for_each_target(tile, first_word, targets, [&](int64_t row, int64_t t) {
     const float p = std::exp(HWY_DYNAMIC_DISPATCH(read_one)(tile, row, t) - log_sums[t]);
-    HWY_DYNAMIC_DISPATCH(write_one)(d_tile, row, t, (p - 1) * seed);
+    HWY_DYNAMIC_DISPATCH(write_one)(d_tile, row, t, (p - 1) * seeds[t]);
   });
 }
 

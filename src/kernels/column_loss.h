@@ -24,8 +24,10 @@ class ColumnLoss {
   std::vector<float> hits_;  // The targets' logits.
 };
 
-// d_tile = seed * (softmax - one_hot(targets)), for this tile's words.
+// d_tile = weights * factor * (softmax - one_hot(targets)) for this tile's words, with one weight a
+// token.
 void column_loss_grad(const Matrix& tile, int64_t first_word, const int32_t* targets,
-                      const float* log_sums, float seed, const Matrix& d_tile);
+                      const float* log_sums, const float* weights, float factor,
+                      const Matrix& d_tile);
 
 }  // namespace propane::kernels

@@ -26,14 +26,14 @@ void loss_row(const Matrix& logits, int64_t r, int32_t target, float* loss, floa
   *loss = *log_sum - hn::GetLane(row.load(target, 1));
 }
 
-void loss_grad_row(const Matrix& logits, int64_t r, int32_t target, float log_sum, float seed,
+void loss_grad_row(const Matrix& logits, int64_t r, int32_t target, float log_sum, float weight,
                    const Matrix& d_logits) {
   const Row in(logits, r), out(d_logits, r);
   const V hit = exp_of(hn::Sub(in.load(target, 1), splat(log_sum)));
   each_vector(logits.cols, [&](int64_t i, int64_t n) HWY_ATTR {
-    out.store(hn::Mul(exp_of(hn::Sub(in.load(i, n), splat(log_sum))), splat(seed)), i, n);
+    out.store(hn::Mul(exp_of(hn::Sub(in.load(i, n), splat(log_sum))), splat(weight)), i, n);
   });
-  out.store(hn::Mul(hn::Sub(hit, splat(1)), splat(seed)), target, 1);
+  out.store(hn::Mul(hn::Sub(hit, splat(1)), splat(weight)), target, 1);
 }
 
 }  // namespace propane::kernels::HWY_NAMESPACE
@@ -54,12 +54,12 @@ void cross_entropy(const Matrix& logits, const int32_t* targets, float* losses, 
 }
 
 void cross_entropy_grad(const Matrix& logits, const int32_t* targets, const float* log_sums,
-                        float seed, const Matrix& d_logits) {
+                        const float* weights, const Matrix& d_logits) {
   for_each_row(logits, [&](int64_t r) {
     if (targets[r] < 0) {
       std::memset(d_logits.at(r), 0, d_logits.cols * size_of(d_logits.dtype));
     } else {
-      HWY_DYNAMIC_DISPATCH(loss_grad_row)(logits, r, targets[r], log_sums[r], seed, d_logits);
+      HWY_DYNAMIC_DISPATCH(loss_grad_row)(logits, r, targets[r], log_sums[r], weights[r], d_logits);
     }
   });
 }

@@ -8,8 +8,9 @@ namespace propane::kernels {
 // One target, loss and log-sum-exp a row.
 void cross_entropy(const Matrix& logits, const int32_t* targets, float* losses, float* log_sums);
 
-// d_logits = seed * (softmax(logits) - one_hot(targets)).
+// d_logits = weights * (softmax(logits) - one_hot(targets)), with one weight a row. d_logits may be
+// logits.
 void cross_entropy_grad(const Matrix& logits, const int32_t* targets, const float* log_sums,
-                        float seed, const Matrix& d_logits);
+                        const float* weights, const Matrix& d_logits);
 
 }  // namespace propane::kernels

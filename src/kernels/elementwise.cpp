@@ -19,6 +19,13 @@ void add_row(const Matrix& a, const Matrix& b, const Matrix& sum, int64_t r) {
                           HWY_ATTR { out.store(hn::Add(x.load(i, n), y.load(i, n)), i, n); });
 }
 
+void multiply_row(const Matrix& a, const Matrix& b, const Matrix& y, int64_t r) {
+  const Row left(a, r), right(b, r % b.rows), out(y, r);
+  each_vector(a.cols, [&](int64_t i, int64_t n) HWY_ATTR {
+    out.store(hn::Mul(left.load(i, n), right.load(i, n)), i, n);
+  });
+}
+
 // gelu(x) = x sigmoid(x (a + b x^2)).
 constexpr float kGeluLinear = 2 * 0.797884561F;
 constexpr float kGeluCubic = 0.044715F * kGeluLinear;
@@ -73,6 +80,7 @@ HWY_AFTER_NAMESPACE();
 namespace propane::kernels {
 
 HWY_EXPORT(add_row);
+HWY_EXPORT(multiply_row);
 HWY_EXPORT(gelu_row);
 HWY_EXPORT(gelu_grad_row);
 HWY_EXPORT(swiglu_row);
@@ -80,6 +88,10 @@ HWY_EXPORT(swiglu_grad_row);
 
 void add(const Matrix& a, const Matrix& b, const Matrix& sum) {
   for_each_row(sum, [&](int64_t r) { HWY_DYNAMIC_DISPATCH(add_row)(a, b, sum, r); });
+}
+
+void multiply(const Matrix& a, const Matrix& b, const Matrix& y) {
+  for_each_row(y, [&](int64_t r) { HWY_DYNAMIC_DISPATCH(multiply_row)(a, b, y, r); });
 }
 
 void gelu(const Matrix& x, const Matrix& y) {

@@ -5,8 +5,9 @@
 
 namespace propane::kernels {
 
-// A `b` of one row is added to every row.
+// A `b` of one row stands for every row.
 void add(const Matrix& a, const Matrix& b, const Matrix& sum);
+void multiply(const Matrix& a, const Matrix& b, const Matrix& y);
 
 // In its tanh form.
 void gelu(const Matrix& x, const Matrix& y);

@@ -236,6 +236,11 @@ class Panel {
     }
   }
 
+  // The panel without its first rows and columns. `col` is a multiple of kTileCols.
+  [[nodiscard]] Panel from(int64_t row, int64_t col) const {
+    return {strip(col) + row * kTileCols, most_rows_};
+  }
+
   // c = a times the panel's top left corner, on this thread. a and c are fp32.
   template <bool kTransposed = false>
   void multiply(const Matrix& a, const Matrix& c, bool accumulate = false, bool cold_c = false,

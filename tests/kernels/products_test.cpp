@@ -1,4 +1,6 @@
 // The kernels that multiply matrices, against plain loops.
+#include <array>
+
 #include "base/parallel.h"
 #include "kernels/attention.h"
 #include "kernels/blocked_gemm.h"
@@ -111,12 +113,13 @@ using Table = std::vector<std::vector<double>>;
 
 struct PlainAttention {
   PlainAttention(const Guarded& q, const Guarded& k, const Guarded& v, const Guarded& dy,
-                 int64_t dim, int64_t seq)
+                 int64_t dim, int64_t seq, int64_t window)
       : y(q->rows, std::vector<double>(q->cols)), dq(y), dk(y), dv(y) {
     const double scale = 1 / std::sqrt(dim);
     for (int64_t i = 0; i < q->rows; ++i) {
       for (int64_t at = 0; at < q->cols; at += dim) {
-        const int64_t first = i / seq * seq, keys = i - first + 1;
+        const int64_t keys = std::min(i % seq + 1, window == 0 ? seq : window),
+                      first = i + 1 - keys;
         const int64_t shared = at / dim / (q->cols / k->cols) * dim;
         std::vector<double> e, dp;
         for (int64_t j = first; j <= i; ++j) {
@@ -146,19 +149,20 @@ auto entries(const Table& table, int64_t first_row = 0) {
 }
 
 TEST_P(Products, GroupedAttention) {
-  const std::pair<int64_t, int64_t> sizes[] = {{1, 2},   {5, 6},   {32, 32},
-                                               {33, 10}, {71, 40}, {101, 70}};
-  for (const auto& [seq, dim] : sizes) {
+  const std::array<int64_t, 3> sizes[] = {{1, 2, 0},    {5, 6, 0},    {32, 32, 0},  {33, 10, 0},
+                                          {71, 40, 0},  {101, 70, 0}, {5, 6, 1},    {33, 10, 7},
+                                          {33, 10, 40}, {150, 6, 33}, {211, 70, 65}};
+  for (const auto& [seq, dim, window] : sizes) {
     const DType dtype = seq == 33 ? DType::kBF16 : DType::kF32;
     const int64_t rows = 2 * seq;
     const Guarded q(rng, rows, 6 * dim, dtype), dy(rng, rows, 6 * dim, dtype);
     const Guarded k(rng, rows, 2 * dim, dtype), v(rng, rows, 2 * dim, dtype);
     const Guarded y(rows, 6 * dim, dtype), dq(rows, 6 * dim, dtype);
     const Guarded dk(rows, 2 * dim, dtype), dv(rows, 2 * dim, dtype);
-    const PlainAttention want(q, k, v, dy, dim, seq);
-    attention({q, k, v, dim}, seq, y);
+    const PlainAttention want(q, k, v, dy, dim, seq, window);
+    attention({q, k, v, dim, window}, seq, y);
     EXPECT_TRUE(y.is(entries(want.y)));
-    attention_grad({q, k, v, dim}, seq, dy, dq, dk, dv);
+    attention_grad({q, k, v, dim, window}, seq, dy, dq, dk, dv);
     EXPECT_TRUE(dq.is(entries(want.dq), 5));
     EXPECT_TRUE(dk.is(entries(want.dk), 5));
     EXPECT_TRUE(dv.is(entries(want.dv), 5));
@@ -166,12 +170,13 @@ TEST_P(Products, GroupedAttention) {
 }
 
 TEST_P(Products, CachedAttention) {
-  const std::pair<int64_t, int64_t> sizes[] = {{1, 2}, {6, 7}, {65, 32}, {131, 18}};
-  for (const auto& [seq, dim] : sizes) {
+  const std::array<int64_t, 3> sizes[] = {{1, 2, 0}, {6, 7, 0}, {65, 32, 0}, {131, 18, 0},
+                                          {6, 7, 1}, {6, 7, 9}, {65, 32, 7}, {201, 6, 131}};
+  for (const auto& [seq, dim, window] : sizes) {
     for (const DType dtype : {DType::kF32, DType::kF16}) {
       const Guarded q(rng, seq, 6 * dim, seq == 65 ? DType::kBF16 : DType::kF32);
       const Guarded k(rng, seq, 2 * dim, dtype), v(rng, seq, 2 * dim, dtype);
-      const PlainAttention want(q, k, v, q, dim, seq);
+      const PlainAttention want(q, k, v, q, dim, seq, window);
       const int64_t capacity = seq + 2;  // The free slots hold NaN.
       Guarded cache(4 * capacity, dim, dtype);
       for (int64_t i = 0; i < 4 * seq * dim; ++i) {
@@ -181,7 +186,7 @@ TEST_P(Products, CachedAttention) {
       }
       for (const int64_t count : {int64_t{1}, seq / 2 + 1, seq}) {
         const Guarded y(count, 6 * dim);
-        cached_attention(q->row_range(seq - count, count), cache, capacity, seq - count, y);
+        cached_attention(q->row_range(seq - count, count), cache, capacity, seq - count, window, y);
         EXPECT_TRUE(y.is(entries(want.y, seq - count)));
       }
     }
@@ -192,13 +197,14 @@ TEST_P(Products, SoftmaxOfScores) {
   constexpr int64_t kSeq = 48, kGroup = 3, kRows = 2 * kSeq * kGroup;
   const Guarded scores(rng, kRows, kSeq, DType::kF16, 3), dp(rng, kRows, kSeq);
   const Guarded p(kRows, kSeq), ds(kRows, kSeq);
-  causal_softmax(scores, kGroup, p);
-  EXPECT_TRUE(p.is([&](int64_t r, int64_t c) {
-    const int64_t keys = r / kGroup % kSeq + 1;
-    return c >= keys
-               ? 0
-               : 1 / sum(keys, [&](int64_t j) { return std::exp(scores(r, j) - scores(r, c)); });
-  }));
+  for (const int64_t window : {0, 1, 19}) {
+    causal_softmax(scores, kGroup, window, p);
+    EXPECT_TRUE(p.is([&](int64_t r, int64_t c) {
+      const int64_t own = r / kGroup % kSeq, keys = std::min(own + 1, window == 0 ? kSeq : window);
+      if (c > own || c <= own - keys) return 0.0;
+      return 1 / sum(keys, [&](int64_t j) { return std::exp(scores(r, own - j) - scores(r, c)); });
+    }));
+  }
   softmax_grad(p, dp, ds);
   EXPECT_TRUE(ds.is([&](int64_t r, int64_t c) {
     return p(r, c) * (dp(r, c) - sum(kSeq, [&](int64_t j) { return p(r, j) * dp(r, j); }));

@@ -9,6 +9,7 @@
 #include "kernels/norm.h"
 #include "kernels/optimizer.h"
 #include "kernels/rope.h"
+#include "kernels/short_conv.h"
 
 namespace propane::kernels {
 namespace {
@@ -48,7 +49,7 @@ TEST_P(Rows, Bf16RoundsTiesToEven) {
   EXPECT_EQ(y(0, 1), -260);
 }
 
-TEST_P(Rows, AddAndSwiGlu) {
+TEST_P(Rows, AddMultiplyAndSwiGlu) {
   each_case([&](int64_t n, DType dtype) {
     Guarded a(rng, 3, n, dtype, 4);
     a.set(0, 0, -200);
@@ -57,6 +58,11 @@ TEST_P(Rows, AddAndSwiGlu) {
     const auto silu = [](double x) { return x / (1 + std::exp(-x)); };
     add(a, b, y);
     EXPECT_TRUE(y.is([&](int64_t r, int64_t c) { return a(r, c) + b(r, c); }));
+    multiply(a, b, y);
+    EXPECT_TRUE(y.is([&](int64_t r, int64_t c) { return a(r, c) * b(r, c); }));
+    convert(b, db);
+    multiply(a, db, db);
+    EXPECT_TRUE(db.is([&](int64_t r, int64_t c) { return a(r, c) * b(r, c); }));
     swiglu(a, b, y);
     EXPECT_TRUE(y.is([&](int64_t r, int64_t c) { return silu(a(r, c)) * b(r, c); }));
     swiglu_grad(a, b, dy, da, db);
@@ -135,6 +141,50 @@ TEST_P(Rows, RmsNormOfGroups) {
   });
 }
 
+TEST_P(Rows, ShortConv) {
+  each_case([&](int64_t n, DType dtype) {
+    // The runs are longer and shorter than the filter.
+    for (const auto& sizes : {std::pair<int64_t, int64_t>{3, 7}, {4, 2}, {3, 1}, {1, 5}}) {
+      const int64_t taps = sizes.first, seq = sizes.second, rows = 3 * seq;
+      const Guarded x(rng, rows, n, dtype), dy(rng, rows, n, dtype), w(rng, taps, n);
+      const Guarded history(rng, taps - 1, n), y(rows, n, dtype), dx(rows, n, dtype), dw(taps, n);
+      const auto input = [&](int64_t t, int64_t k, int64_t c, bool remembers) {
+        const int64_t back = taps - 1 - k;
+        if (back <= t % seq) return x(t - back, c);
+        return remembers && t < seq ? history(taps - 1 + t - back, c) : 0;
+      };
+      for (const bool remembers : {false, true}) {
+        short_conv(x, w, seq, remembers ? static_cast<const Matrix&>(history) : Matrix{}, y);
+        EXPECT_TRUE(y.is([&](int64_t t, int64_t c) {
+          return sum(taps, [&](int64_t k) { return w(k, c) * input(t, k, c, remembers); });
+        }));
+      }
+      short_conv_grad(x, w, seq, dy, dx, dw, Write::kAssign);
+      short_conv_grad(x, w, seq, dy, dx, dw, Write::kAdd);
+      EXPECT_TRUE(dx.is([&](int64_t t, int64_t c) {
+        return sum(std::min(taps, seq - t % seq),
+                   [&](int64_t ahead) { return w(taps - 1 - ahead, c) * dy(t + ahead, c); });
+      }));
+      EXPECT_TRUE(dw.is(
+          [&](int64_t k, int64_t c) {
+            return 2 * sum(rows, [&](int64_t t) { return dy(t, c) * input(t, k, c, false); });
+          },
+          10));
+    }
+  });
+}
+
+TEST_P(Rows, ShortConvIsTheSameOnAnyNumberOfThreads) {
+  const Guarded x(rng, 300, 70), dy(rng, 300, 70), w(rng, 3, 70), dx(300, 70), one(3, 70),
+      five(3, 70);
+  for (const auto& [threads, dw] : {std::pair{1, &one}, {5, &five}}) {
+    set_thread_count(threads);
+    short_conv_grad(x, w, 100, dy, dx, *dw, Write::kAssign);
+  }
+  set_thread_count(0);
+  for (int64_t i = 0; i < 210; ++i) ASSERT_EQ(one(i / 70, i % 70), five(i / 70, i % 70));
+}
+
 TEST_P(Rows, Rope) {
   each_case([&](int64_t pairs, DType dtype) {
     std::vector<float> frequencies(pairs);
@@ -166,10 +216,14 @@ TEST_P(Rows, CrossEntropy) {
                   static_cast<float*>(log_sums->data));
     EXPECT_TRUE(losses.is(
         [&](int64_t, int64_t r) { return r == 1 ? 0 : log_sum(r) - logits(r, targets[r]); }, 5));
-    cross_entropy_grad(logits, targets, static_cast<float*>(log_sums->data), 2, d_logits);
+    const float weights[] = {2, 1, -0.5F};
+    convert(logits, d_logits);
+    cross_entropy_grad(d_logits, targets, static_cast<float*>(log_sums->data), weights, d_logits);
     EXPECT_TRUE(d_logits.is(
         [&](int64_t r, int64_t c) {
-          return r == 1 ? 0 : 2 * (std::exp(logits(r, c) - log_sum(r)) - (c == targets[r] ? 1 : 0));
+          return r == 1 ? 0
+                        : weights[r] *
+                              (std::exp(logits(r, c) - log_sum(r)) - (c == targets[r] ? 1 : 0));
         },
         5));
   });
@@ -196,13 +250,17 @@ TEST_P(Rows, CrossEntropyOfColumnsInTiles) {
     }
     EXPECT_TRUE(losses.is(
         [&](int64_t, int64_t t) { return t == 2 ? 0 : want[t] - logits(targets[t], t); }, 5));
+    std::vector<float> weights(n);
+    for (int64_t t = 0; t < n; ++t) weights[t] = 1 - 0.5F * static_cast<float>(t % 4);
     for (const auto& [first, count] : {std::pair{int64_t{0}, kCut}, {kCut, kWords - kCut}}) {
-      column_loss_grad(logits->row_range(first, count), first, targets.data(), sums, 2,
-                       d_logits->row_range(first, count));
+      column_loss_grad(logits->row_range(first, count), first, targets.data(), sums, weights.data(),
+                       2, d_logits->row_range(first, count));
     }
     EXPECT_TRUE(d_logits.is(
         [&](int64_t w, int64_t t) {
-          return t == 2 ? 0 : 2 * (std::exp(logits(w, t) - want[t]) - (w == targets[t] ? 1 : 0));
+          return t == 2 ? 0
+                        : 2 * weights[t] *
+                              (std::exp(logits(w, t) - want[t]) - (w == targets[t] ? 1 : 0));
         },
         5));
 

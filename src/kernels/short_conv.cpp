@@ -1,0 +1,86 @@
+#include "kernels/short_conv.h"
+
+#include "kernels/norm.h"
+#include "kernels/rows.h"
+#include "kernels/scratch.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/short_conv.cpp"
+#include <hwy/foreach_target.h>
+// Must follow foreach_target.h.
+#include "kernels/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace propane::kernels::HWY_NAMESPACE {
+
+HWY_FLATTEN void conv_row(const Matrix& x, const Matrix& w, int64_t seq, const Matrix& history,
+                          const Matrix& y, int64_t t) {
+  // Taps before `inside` reach past the start of the run.
+  const int64_t last = w.rows - 1, inside = std::max<int64_t>(0, last - t % seq);
+  const bool remembers = history.data != nullptr && t < seq;
+  const Row in(x, 0), taps(w, 0), past(history.data, DType::kF32), out(y, t);
+  each_vector(x.cols, [&](int64_t i, int64_t n) HWY_ATTR {
+    V sum = splat(0);
+    for (int64_t k = remembers ? 0 : inside; k <= last; ++k) {
+      const V input = k < inside ? past.load((t + k) * history.stride + i, n)
+                                 : in.load((t + k - last) * x.stride + i, n);
+      sum = hn::MulAdd(taps.load(k * w.stride + i, n), input, sum);
+    }
+    out.store(sum, i, n);
+  });
+}
+
+// Input t reaches output t + (last - k) through tap k. `dw` is fp32, laid out as a dense w.
+HWY_FLATTEN void conv_grad_row(const Matrix& x, const Matrix& w, int64_t seq, const Matrix& dy,
+                               const Matrix& dx, float* dw, int64_t t) {
+  const int64_t last = w.rows - 1, inside = std::max<int64_t>(0, last - (seq - 1 - t % seq));
+  const Row in(x, t), taps(w, 0), d_out(dy, t), d_in(dx, t), d_taps(dw);
+  each_vector(x.cols, [&](int64_t i, int64_t n) HWY_ATTR {
+    const V input = in.load(i, n);
+    V sum = splat(0);
+    for (int64_t k = inside; k <= last; ++k) {
+      const V d = d_out.load((last - k) * dy.stride + i, n);
+      sum = hn::MulAdd(taps.load(k * w.stride + i, n), d, sum);
+      d_taps.store(hn::MulAdd(input, d, d_taps.load(k * w.cols + i, n)), k * w.cols + i, n);
+    }
+    d_in.store(sum, i, n);
+  });
+}
+
+}  // namespace propane::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace propane::kernels {
+
+HWY_EXPORT(conv_row);
+HWY_EXPORT(conv_grad_row);
+
+void short_conv(const Matrix& x, const Matrix& w, int64_t seq, const Matrix& history,
+                const Matrix& y) {
+  for_each_row(y, [&](int64_t t) { HWY_DYNAMIC_DISPATCH(conv_row)(x, w, seq, history, y, t); });
+}
+
+void short_conv_grad(const Matrix& x, const Matrix& w, int64_t seq, const Matrix& dy,
+                     const Matrix& dx, const Matrix& dw, Write dw_write) {
+  // A fixed number of partial sums, so that dw does not depend on the number of threads.
+  constexpr int64_t kParts = 16;
+  thread_local Scratch scratch;
+  const int64_t grain = ceil_div(x.rows, kParts), size = w.rows * w.cols;
+  const int64_t stride = round_up(size, 16);
+  const Matrix parts{scratch.get(kParts * stride), DType::kF32, ceil_div(x.rows, grain), size,
+                     stride};
+  parallel_for(x.rows, grain, [&](int64_t begin, int64_t end) {
+    auto* sum = static_cast<float*>(parts.at(begin / grain));
+    std::fill_n(sum, size, 0.0F);
+    for (int64_t t = begin; t < end; ++t) {
+      HWY_DYNAMIC_DISPATCH(conv_grad_row)(x, w, seq, dy, dx, sum, t);
+    }
+  });
+  for (int64_t k = 0; k < w.rows; ++k) {
+    sum_rows(parts.col_range(k * w.cols, w.cols), dw.row_range(k, 1), dw_write);
+  }
+}
+
+}  // namespace propane::kernels
+#endif
