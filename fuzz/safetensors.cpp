@@ -18,8 +18,9 @@ void read_every_tensor(std::string_view file) {
 }
 
 void read_as_shard(std::string_view index, std::string_view file) {
-  const std::vector<graph::Parameter> parameters = {{"transformer.wte.weight", {2, 1}},
-                                                    {"transformer.h.0.c_fc.weight", {2, 3}}};
+  const std::vector<graph::Parameter> parameters = {
+      {"transformer.wte.weight", {2, 1}, 0, false, graph::Role::kTokenTable},
+      {"transformer.h.0.c_fc.weight", {2, 3}}};
   scratch_file("a.safetensors", file);
   const formats::StoredWeights weights =
       formats::open_hf_weights(scratch_file(formats::kShardIndexFile, index).parent_path(),

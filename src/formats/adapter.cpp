@@ -8,6 +8,7 @@
 #include "formats/base_model.h"
 #include "formats/safetensors.h"
 #include "model/decoder.h"
+#include "model/family.h"
 
 namespace propane::formats {
 namespace {
@@ -25,8 +26,7 @@ std::string print_adapter_config(const AdapterConfig& config) {
       {"lora_dropout", 0.0},
       {"target_modules", lora.targets},
       {"bias", "none"},
-      // It describes the base's weights; A and B lie the same way in every family.
-      {"fan_in_fan_out", config.architecture == model::Architecture::kGpt2},
+      {"fan_in_fan_out", config.is_base_transposed},
       {"inference_mode", true},
   };
   for (const auto& [table, rows] : config.token_rows) {
@@ -42,7 +42,7 @@ AdapterConfig describe_adapter(const model::Config& config, const model::Lora& l
                                const model::ReadRows& read) {
   AdapterConfig adapter{
       .lora = lora,
-      .architecture = config.architecture,
+      .is_base_transposed = family_of(config).transposes_projections,
       .fingerprint = fingerprint_base(model::build_decoder(config).parameters(), read)};
   if (folder) std::tie(adapter.base, adapter.revision) = name_base(*folder);
   if (lora.tokens.empty()) return adapter;
@@ -61,14 +61,13 @@ void write_adapter(const std::filesystem::path& folder, const AdapterConfig& con
   tensors.reserve(parameters.size());
   for (const graph::Parameter& parameter : parameters) {
     const auto values = weights.subspan(parameter.offset, parameter.shape.elements());
-    if (!parameter.name.ends_with(model::kTokenDeltas)) {
+    if (parameter.role != graph::Role::kTokenDeltas) {
       tensors.push_back({kPeftPrefix + parameter.name, parameter.shape, values});
       continue;
     }
-    const std::string table = parameter.name.substr(0, parameter.name.rfind('.'));
-    std::vector<float>& rows = token_rows.at(table);
+    std::vector<float>& rows = token_rows.at(parameter.module);
     std::ranges::transform(rows, values, rows.begin(), std::plus());
-    tensors.push_back({kPeftPrefix + table + kPeftTokenRows, parameter.shape, rows});
+    tensors.push_back({kPeftPrefix + parameter.module + kPeftTokenRows, parameter.shape, rows});
   }
   AtomicFile file(folder / kAdapterWeightsFile);
   write_safetensors(tensors, [&](Bytes piece) { file.write(piece); },

@@ -27,7 +27,7 @@ inline constexpr const char* kFingerprintKey = "propane_base_fingerprint";
 
 struct AdapterConfig {
   model::Lora lora;
-  model::Architecture architecture = model::Architecture::kLlama;
+  bool is_base_transposed = false;  // A and B lie the same way in every family.
   std::optional<std::string> base;  // A hub name or a folder, if transformers could load the base.
   std::optional<std::string> revision;  // Of a base on the hub.
   std::string fingerprint;

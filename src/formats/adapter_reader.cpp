@@ -4,7 +4,7 @@
 #include <cmath>
 #include <set>
 
-#include "base/error.h"
+#include "base/refusal.h"
 #include "formats/adapter.h"
 #include "formats/adapter_settings.h"
 #include "formats/base_model.h"
@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kWrongBase = "give the model that it was trained on as --model";
+Remedy right_base() { return {Setting::kModel, "", "give the model that it was trained on as"}; }
 
 fs::path weights_path(const fs::path& folder, const AdapterSettings& settings) {
   const fs::path path = folder / (settings.is_mlx() ? "adapters.safetensors" : kAdapterWeightsFile);
@@ -48,8 +48,9 @@ class Adapter::Reader {
   std::vector<float> read(const std::string& name, const Shape& shape) {
     if (!has(name)) throw Error("{}: has no {}; save it again", file.name(), name);
     if (const Shape& found = stored.tensors().at(name).shape; found != shape) {
-      throw Error("{}: {} is {}, but with its {} this model needs {}; {}", file.name(), name,
-                  found.str(), kAdapterConfigFile, shape.str(), kWrongBase);
+      throw Refusal(fmt::format("{}: {} is {}, but with its {} this model needs {}", file.name(),
+                                name, found.str(), kAdapterConfigFile, shape.str()),
+                    {right_base()});
     }
     std::vector<float> values(shape.elements());
     stored.read(name, shape, values);
@@ -64,8 +65,9 @@ class Adapter::Reader {
   void refuse_unused() const {
     for (const auto& [name, tensor] : stored.tensors()) {
       if (used_.contains(name)) continue;
-      throw Error("{}: {} is not LoRA for a projection in this model's layers; {}, or {}",
-                  file.name(), to_json(name), kWrongBase, settings.how_to_merge());
+      throw Refusal(fmt::format("{}: {} is not LoRA for a projection in this model's layers",
+                                file.name(), to_json(name)),
+                    {right_base(), {.after = settings.how_to_merge()}});
     }
     if (used_.empty()) throw Error("{}: has no tensors; save the adapter again", file.name());
   }
@@ -90,13 +92,11 @@ Adapter::Adapter(const fs::path& folder, const model::Config& config) : config_(
 
 void Adapter::read_projections(Reader& reader) {
   const bool mlx = reader.settings.is_mlx();
-  const std::vector<std::string> names = model::projection_names(config_);
   const graph::Model model = model::build_decoder(config_);
   std::set<std::string> targets;
   for (const graph::Parameter& weight : model.parameters()) {
-    const std::string module = weight.name.substr(0, weight.name.rfind('.'));
-    const std::string projection = module.substr(module.rfind('.') + 1);
-    if (weight.shape.rank() != 2 || std::ranges::count(names, projection) == 0) continue;
+    if (weight.role != graph::Role::kProjection) continue;
+    const std::string& module = weight.module;
     const std::string a = module + ".lora_A.weight", b = module + ".lora_B.weight";
     // mlx-lm calls every family's trunk "model", GPT-2's too.
     const std::string in_mlx = "model" + module.substr(module.find('.'));
@@ -113,7 +113,7 @@ void Adapter::read_projections(Reader& reader) {
     factors_[a] = read(stored_a, rank, weight.shape.cols());
     factors_[b] = read(stored_b, weight.shape.rows(), rank);
     for (float& value : factors_[b].values) value *= scale;
-    targets.insert(projection);
+    targets.insert(module.substr(module.rfind('.') + 1));
     lora_.rank = std::max(lora_.rank, rank);
   }
   lora_.alpha = static_cast<double>(lora_.rank);
@@ -142,7 +142,7 @@ void Adapter::load(std::span<const graph::Parameter> parameters, const model::Re
         std::copy_n(&values[row * cols], cols, row_at(row));
       }
     }
-    const std::string table = parameter.name.substr(0, parameter.name.rfind('.'));
+    const std::string& table = parameter.module;
     if (!token_rows_.contains(table)) continue;
     const auto& [tokens, values] = token_rows_.at(table);
     const std::vector<float> before = read_token_rows(config_, base, table, tokens);

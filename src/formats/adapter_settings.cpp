@@ -101,9 +101,8 @@ bool AdapterSettings::is_mlx() const {
 }
 
 const char* AdapterSettings::how_to_merge() const {
-  return is_mlx()
-             ? "merge it into its model with mlx_lm.fuse, and give that as --model"
-             : "merge it into its model with peft's merge_and_unload(), and give that as --model";
+  return is_mlx() ? "merge it with mlx_lm.fuse, and give the result as the model"
+                  : "merge it with peft's merge_and_unload(), and give the result as the model";
 }
 
 std::string AdapterSettings::base() const {

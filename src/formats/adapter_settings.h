@@ -21,7 +21,7 @@ class AdapterSettings {
   [[nodiscard]] const char* how_to_merge() const;
   // The model that it names as its base, or empty.
   [[nodiscard]] std::string base() const;
-  // Of a projection, such as "model.layers.0.mlp.up_proj".
+  // `module` is a projection, such as "model.layers.0.mlp.up_proj".
   [[nodiscard]] int64_t rank(const std::string& module) const;
   [[nodiscard]] double scale(const std::string& module) const;
   // The tokens whose rows it replaces, by table.

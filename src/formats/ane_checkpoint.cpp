@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "formats/elements.h"
-#include "formats/rope_order.h"
+#include "formats/layout.h"
 
 namespace propane::formats {
 namespace {
@@ -85,10 +85,14 @@ void fold_in_dynamic_trainer(const model::Config& config, StoredWeights& weights
   const float residual_scale = 1 / std::sqrt(2 * static_cast<float>(config.layers));
   const Order queries = regrouped_heads(config, true);
   const Order outputs = config.heads == config.kv_heads ? nullptr : regrouped_heads(config, false);
-  for (auto& [name, tensor] : weights.tensors) {
-    tensor.factor = model::folding_factor({.residual_scale = residual_scale}, {.name = name});
-    if (name.ends_with(".q_proj.weight")) tensor.rows = queries;
-    if (name.ends_with(".o_proj.weight")) tensor.cols = outputs;
+  const LlamaParameters parameters(config);
+  for (int64_t layer = 0; layer < config.layers; ++layer) {
+    const auto tensor = [&](const char* module) -> StoredTensor& {
+      return weights.tensors.at(parameters.in_layer(layer, module).parameter.name);
+    };
+    tensor("self_attn.q_proj").rows = queries;
+    tensor("self_attn.o_proj").cols = outputs;
+    tensor("self_attn.o_proj").factor = tensor("mlp.down_proj").factor = residual_scale;
   }
 }
 

@@ -32,7 +32,7 @@ Row read_row(const graph::Parameter& parameter, const model::ReadRows& read, int
 
 graph::Parameter find_table(const model::Config& config, const std::string& table) {
   const graph::Model model = model::build_decoder(config);
-  return *std::ranges::find(model.parameters(), table + ".weight", &graph::Parameter::name);
+  return *std::ranges::find(model.parameters(), table, &graph::Parameter::module);
 }
 
 double distance(const Row& a, const Row& b) {

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <vector>
 
-#include "base/error.h"
+#include "base/refusal.h"
 
 namespace propane::formats {
 
@@ -32,8 +32,9 @@ void narrow(std::span<const float> values, DType dtype, std::string_view tensor,
   for (size_t i = 0; i < values.size(); ++i) {
     bits[i] = half ? to_f16(values[i]) : to_bf16(values[i]);
     if ((bits[i] & 0x7FFF) == infinity && std::isfinite(values[i])) {
-      throw Error("{}: holds {}, which is too large for {}; use --dtype f32", tensor, values[i],
-                  name_of(dtype));
+      throw Refusal(
+          fmt::format("{}: holds {}, which is too large for {}", tensor, values[i], name_of(dtype)),
+          {{Setting::kDtype, "f32", "use"}});
     }
   }
   sink(std::as_bytes(std::span(bits)));

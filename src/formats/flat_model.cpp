@@ -3,9 +3,8 @@
 #include <tuple>
 
 #include "base/error.h"
-#include "formats/rope_order.h"
+#include "formats/layout.h"
 #include "model/decoder.h"
-#include "model/limits.h"
 
 namespace propane::formats {
 namespace {
@@ -20,15 +19,14 @@ Order interleaved_order(int64_t heads, int64_t head_dim) {
 
 LlamaParameters::LlamaParameters(const model::Config& config) {
   const graph::Model model = model::build_decoder(config);
-  for (const graph::Parameter& parameter : model.parameters()) by_name_[parameter.name] = parameter;
+  for (const graph::Parameter& weight : model.parameters()) by_module_[weight.module] = weight;
 }
 
-FlatPart LlamaParameters::outer(const std::string& module) const {
-  return {by_name_.at(module + ".weight")};
-}
+FlatPart LlamaParameters::outer(const std::string& module) const { return {by_module_.at(module)}; }
 
 FlatPart LlamaParameters::in_layer(int64_t layer, const std::string& module) const {
-  return outer(fmt::format("model.layers.{}.{}", layer, module));
+  return {by_module_.at(fmt::format("model.layers.{}.{}", layer, module)), false,
+          module == "self_attn.q_proj" || module == "self_attn.k_proj"};
 }
 
 std::string find_absurd_size(const model::Config& config) {
@@ -69,12 +67,11 @@ StoredWeights lay_out(const WeightFile& file, size_t header_bytes, const model::
   StoredWeights weights{.files = {file}};
   const Order rope_order = interleaved_order(config.heads, config.head_dim);
   Bytes rest = file.bytes().subspan(header_bytes);
-  for (const auto& [parameter, skipped] : parts) {
+  for (const auto& [parameter, skipped, is_interleaved] : parts) {
     const Bytes data = rest.first(parameter.shape.elements() * sizeof(float));
     rest = rest.subspan(data.size());
     if (skipped) continue;
-    weights.tensors[parameter.name] = {.data = data,
-                                       .rows = feeds_rope(parameter.name) ? rope_order : nullptr};
+    weights.tensors[parameter.name] = {.data = data, .rows = is_interleaved ? rope_order : nullptr};
   }
   return weights;
 }

@@ -19,19 +19,19 @@ struct FlatModel {
 struct FlatPart {
   graph::Parameter parameter;
   bool skipped = false;  // It only has the parameter's size.
+  bool is_interleaved = false;
 };
 
 // A Llama's parameters, by their places in the model.
 class LlamaParameters {
  public:
   explicit LlamaParameters(const model::Config& config);
-  // Such as "model.norm".
+  // `module` is such as "model.norm", or within a layer "mlp.up_proj".
   [[nodiscard]] FlatPart outer(const std::string& module) const;
-  // Such as "mlp.up_proj".
   [[nodiscard]] FlatPart in_layer(int64_t layer, const std::string& module) const;
 
  private:
-  std::map<std::string, graph::Parameter> by_name_;
+  std::map<std::string, graph::Parameter> by_module_;
 };
 
 // What is wrong with the sizes, such as "0 layers"; empty if they can be a Llama's.

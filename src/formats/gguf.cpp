@@ -3,13 +3,20 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/error.h"
+#include "base/refusal.h"
 
 namespace propane::formats {
 namespace {
 
 constexpr int64_t kGgufAlignment = 32;
 constexpr int64_t kQ8BlockBytes = sizeof(uint16_t) + kQ8Block;
+
+enum class Field : uint32_t { kUint32 = 4, kInt32, kFloat32, kBool, kString, kArray };
+
+Field type_of(const JsonValue& value, Field integer) {
+  if (value.is_number()) return value.is_number_float() ? Field::kFloat32 : integer;
+  return value.is_boolean() ? Field::kBool : Field::kString;
+}
 
 void append_text(std::string& bytes, std::string_view text) {
   append(bytes, uint64_t{text.size()});
@@ -24,7 +31,8 @@ void quantize_q8(std::span<const float> values, std::string_view tensor, const S
     for (const float value : values.first(kQ8Block)) largest = std::max(largest, std::abs(value));
     const float scale = largest / 127;
     if (scale > kF16Max) {
-      throw Error("{}: holds {}, which is too large for q8_0; use --dtype f32", tensor, largest);
+      throw Refusal(fmt::format("{}: holds {}, which is too large for q8_0", tensor, largest),
+                    {{Setting::kDtype, "f32", "use"}});
     }
     const uint16_t bits = to_f16(scale);
     std::memcpy(next, &bits, sizeof(bits));
@@ -50,51 +58,20 @@ void encode_rows(std::span<const float> values, GgmlType type, std::string_view 
   narrow(values, dtype_of(type), tensor, sink);
 }
 
-void GgufHeader::start_field(std::string_view key, Field type) {
+void GgufHeader::add(std::string_view key, const JsonValue& value) {
   ++field_count_;
   append_text(fields_, key);
-  append(fields_, type);
-}
-
-void GgufHeader::start_list(std::string_view key, Field type, size_t count) {
-  start_field(key, Field::kArray);
-  append(fields_, type);
-  append(fields_, uint64_t{count});
-}
-
-void GgufHeader::add_count(std::string_view key, int64_t value) {
-  start_field(key, Field::kUint32);
-  append(fields_, static_cast<uint32_t>(value));
-}
-
-void GgufHeader::add_number(std::string_view key, double value) {
-  start_field(key, Field::kFloat32);
-  append(fields_, static_cast<float>(value));
-}
-
-void GgufHeader::add_flag(std::string_view key, bool value) {
-  start_field(key, Field::kBool);
-  append(fields_, static_cast<uint8_t>(value));
-}
-
-void GgufHeader::add_text(std::string_view key, std::string_view value) {
-  start_field(key, Field::kString);
-  append_text(fields_, value);
-}
-
-void GgufHeader::add_list(std::string_view key, const std::vector<std::string>& values) {
-  start_list(key, Field::kString, values.size());
-  for (const std::string& value : values) append_text(fields_, value);
-}
-
-void GgufHeader::add_list(std::string_view key, const std::vector<int32_t>& values) {
-  start_list(key, Field::kInt32, values.size());
-  for (const int32_t value : values) append(fields_, value);
-}
-
-void GgufHeader::add_list(std::string_view key, const std::vector<float>& values) {
-  start_list(key, Field::kFloat32, values.size());
-  for (const float value : values) append(fields_, value);
+  append(fields_, value.is_array() ? Field::kArray : type_of(value, Field::kUint32));
+  if (value.is_array()) {
+    append(fields_, value.empty() ? Field::kString : type_of(value[0], Field::kInt32));
+    append(fields_, uint64_t{value.size()});
+  }
+  for (const JsonValue& item : value) {  // A lone value is its own only item.
+    if (item.is_string()) append_text(fields_, item.get_ref<const std::string&>());
+    if (item.is_boolean()) append(fields_, item.get<bool>());
+    if (item.is_number_float()) append(fields_, item.get<float>());
+    if (item.is_number_integer()) append(fields_, item.get<uint32_t>());
+  }
 }
 
 size_t GgufHeader::add_tensor(std::string_view name, const Shape& shape, GgmlType type) {

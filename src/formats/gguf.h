@@ -1,10 +1,7 @@
 // GGUF, version 3: typed fields, a table of tensors, and their data.
 #pragma once
 
-#include <string>
-#include <string_view>
-#include <vector>
-
+#include "base/json_writer.h"
 #include "base/shape.h"
 #include "formats/elements.h"
 
@@ -23,13 +20,8 @@ void encode_rows(std::span<const float> values, GgmlType type, std::string_view 
 
 class GgufHeader {
  public:
-  void add_count(std::string_view key, int64_t value);  // As uint32.
-  void add_number(std::string_view key, double value);  // As float32.
-  void add_flag(std::string_view key, bool value);
-  void add_text(std::string_view key, std::string_view value);
-  void add_list(std::string_view key, const std::vector<std::string>& values);
-  void add_list(std::string_view key, const std::vector<int32_t>& values);
-  void add_list(std::string_view key, const std::vector<float>& values);
+  // Numbers take 32 bits. Integers are unsigned, but for those in a list.
+  void add(std::string_view key, const JsonValue& value);
 
   // Returns how many zero bytes must follow the tensor's data.
   size_t add_tensor(std::string_view name, const Shape& shape, GgmlType type);
@@ -38,11 +30,6 @@ class GgufHeader {
   [[nodiscard]] std::string bytes() const;
 
  private:
-  enum class Field : uint32_t { kUint32 = 4, kInt32, kFloat32, kBool, kString, kArray };
-
-  void start_field(std::string_view key, Field type);
-  void start_list(std::string_view key, Field type, size_t count);
-
   std::string fields_, tensors_;
   uint64_t field_count_ = 0, tensor_count_ = 0;
   int64_t data_bytes_ = 0;

@@ -5,81 +5,19 @@
 #include <cmath>
 #include <numbers>
 
-#include "base/error.h"
-#include "formats/rope_order.h"
+#include "base/refusal.h"
+#include "formats/layout.h"
 #include "model/decoder.h"
+#include "model/family.h"
 
 namespace propane::formats {
 namespace {
 
-using model::Architecture;
+using graph::Role;
 
 constexpr std::string_view kRopeDivisors = "rope_freqs.weight";
-constexpr std::string_view kPositionTable = "position_embd.weight";
 
-// transformers' names for modules, and llama.cpp's.
-constexpr auto kGgufModules = std::to_array<std::pair<std::string_view, std::string_view>>({
-    {"model.embed_tokens", "token_embd"},
-    {"model.norm", "output_norm"},
-    {"lm_head", "output"},
-    {"input_layernorm", "attn_norm"},
-    {"self_attn.q_proj", "attn_q"},
-    {"self_attn.k_proj", "attn_k"},
-    {"self_attn.v_proj", "attn_v"},
-    {"self_attn.q_norm", "attn_q_norm"},
-    {"self_attn.k_norm", "attn_k_norm"},
-    {"self_attn.o_proj", "attn_output"},
-    {"post_attention_layernorm", "ffn_norm"},
-    {"mlp.gate_proj", "ffn_gate"},
-    {"mlp.up_proj", "ffn_up"},
-    {"mlp.down_proj", "ffn_down"},
-    {"transformer.wte", "token_embd"},
-    {"transformer.wpe", "position_embd"},
-    {"transformer.ln_f", "output_norm"},
-    {"ln_1", "attn_norm"},
-    {"attn.c_attn", "attn_qkv"},
-    {"attn.c_proj", "attn_output"},
-    {"ln_2", "ffn_norm"},
-    {"mlp.c_fc", "ffn_up"},
-    {"mlp.c_proj", "ffn_down"},
-});
-
-// "model.layers.3.mlp.up_proj.weight" is "blk.3.ffn_up.weight".
-std::string gguf_name(std::string_view name) {
-  std::string block;
-  for (const std::string_view prefix : {"model.layers.", "transformer.h."}) {
-    if (!name.starts_with(prefix)) continue;
-    name.remove_prefix(prefix.size());
-    const size_t rest = name.find('.') + 1;
-    block = fmt::format("blk.{}", name.substr(0, rest));
-    name.remove_prefix(rest);
-  }
-  const size_t dot = name.rfind('.');
-  for (const auto& [ours, theirs] : kGgufModules) {
-    if (ours == name.substr(0, dot)) return fmt::format("{}{}{}", block, theirs, name.substr(dot));
-  }
-  PROPANE_BUG("GGUF has no name for {}", name);
-}
-
-const char* gguf_architecture(Architecture architecture) {
-  switch (architecture) {
-    case Architecture::kLlama: return "llama";
-    case Architecture::kQwen2: return "qwen2";
-    case Architecture::kQwen3: return "qwen3";
-    case Architecture::kGpt2: return "gpt2";
-  }
-  return "";
-}
-
-int64_t gguf_file_type(GgmlType type) {
-  switch (type) {
-    case GgmlType::kF32: return 0;
-    case GgmlType::kF16: return 1;
-    case GgmlType::kQ8_0: return 7;
-    case GgmlType::kBF16: return 32;
-  }
-  return 0;
-}
+Remedy use_hf() { return {Setting::kFormat, "hf", "use"}; }
 
 bool has_yarn(const model::Config& config) {
   return config.rope_scaling.blend == graph::RopeScaling::Blend::kYarn;
@@ -89,33 +27,19 @@ bool has_llama3_rope(const model::Config& config) {
   return config.rope_scaling.original_positions != 0 && !has_yarn(config);
 }
 
-void add_sizes(const model::Config& config, GgufHeader& header) {
-  const auto key = [&](const char* name) {
-    return fmt::format("{}.{}", gguf_architecture(config.architecture), name);
-  };
-  header.add_count(key("vocab_size"), config.vocab_size);
-  header.add_count(key("context_length"), config.max_positions);
-  header.add_count(key("embedding_length"), config.dim);
-  header.add_count(key("feed_forward_length"), config.hidden);
-  header.add_count(key("block_count"), config.layers);
-  header.add_count(key("attention.head_count"), config.heads);
-  if (config.architecture == Architecture::kGpt2) {
-    header.add_number(key("attention.layer_norm_epsilon"), config.norm_epsilon);
-    return;
+void add_fields(const model::Config& config, const model::Gguf& gguf, GgufHeader& header) {
+  JsonValue fields = {{"vocab_size", config.vocab_size}, {"context_length", config.max_positions},
+                      {"embedding_length", config.dim},  {"feed_forward_length", config.hidden},
+                      {"block_count", config.layers},    {"attention.head_count", config.heads}};
+  fields.update(gguf.fields);
+  const graph::RopeScaling& scaling = config.rope_scaling;
+  if (!has_llama3_rope(config) && scaling.factor != 1) {
+    fields["rope.scaling.type"] = has_yarn(config) ? "yarn" : "linear";
+    fields["rope.scaling.factor"] = scaling.factor;
   }
-  header.add_count(key("attention.head_count_kv"), config.kv_heads);
-  header.add_count(key("attention.key_length"), config.head_dim);
-  header.add_count(key("attention.value_length"), config.head_dim);
-  header.add_number(key("attention.layer_norm_rms_epsilon"), config.norm_epsilon);
-  header.add_count(key("rope.dimension_count"), config.head_dim);
-  header.add_number(key("rope.freq_base"), config.rope_base);
-  if (!has_llama3_rope(config) && config.rope_scaling.factor != 1) {
-    header.add_text(key("rope.scaling.type"), has_yarn(config) ? "yarn" : "linear");
-    header.add_number(key("rope.scaling.factor"), config.rope_scaling.factor);
-  }
-  if (has_yarn(config)) {
-    header.add_count(key("rope.scaling.original_context_length"),
-                     config.rope_scaling.original_positions);
+  if (has_yarn(config)) fields["rope.scaling.original_context_length"] = scaling.original_positions;
+  for (const auto& field : fields.items()) {
+    header.add(fmt::format("{}.{}", gguf.architecture, field.key()), field.value());
   }
 }
 
@@ -138,7 +62,7 @@ int64_t unwritten_token(const Vocabulary& vocabulary) {
 
 void add_special_tokens(const Vocabulary& vocabulary, GgufHeader& header) {
   const auto add = [&](const char* role, std::optional<int64_t> id) {
-    if (id) header.add_count(fmt::format("tokenizer.ggml.{}_token_id", role), *id);
+    if (id) header.add(fmt::format("tokenizer.ggml.{}_token_id", role), *id);
   };
   const int64_t eos = vocabulary.ends.empty() ? unwritten_token(vocabulary) : vocabulary.ends[0];
   add("bos", vocabulary.bos.value_or(eos));  // Its default is id 11 too.
@@ -149,17 +73,16 @@ void add_special_tokens(const Vocabulary& vocabulary, GgufHeader& header) {
   for (const int64_t id : vocabulary.ends) {
     if (id == eos || std::ranges::count(kEndsKnownByName, vocabulary.tokens[id].text) > 0) continue;
     if (free_roles.empty()) {
-      throw Error(
-          "{}: the model has {} end tokens, and GGUF holds three; list fewer as eos_token_id in "
-          "generation_config.json, or use --format hf",
-          vocabulary.source, vocabulary.ends.size());
+      throw Refusal(fmt::format("{}: the model has {} end tokens, and GGUF holds three",
+                                vocabulary.source, vocabulary.ends.size()),
+                    {{.after = "list fewer as eos_token_id in generation_config.json"}, use_hf()});
     }
     add(free_roles.back(), id);
     free_roles.pop_back();
   }
-  header.add_flag("tokenizer.ggml.add_bos_token", vocabulary.adds_bos);
+  header.add("tokenizer.ggml.add_bos_token", vocabulary.adds_bos);
   // A prompt gets no EOS, even from a tokenizer that ends each training text with one.
-  header.add_flag("tokenizer.ggml.add_eos_token", false);
+  header.add("tokenizer.ggml.add_eos_token", false);
 }
 
 // llama.cpp takes even an ordinary token of such a name for an end, and finds it inside any text.
@@ -176,30 +99,29 @@ void add_vocabulary(const Vocabulary& vocabulary, GgufHeader& header) {
   for (const Vocabulary::Token& token : vocabulary.tokens) {
     const bool is_hidden = is_mistaken_for_end(token);
     if (is_hidden && !vocabulary.byte_level) {
-      throw Error(
-          "{}: llama.cpp would give other ids, as it takes the ordinary token {} for a special "
-          "one; "
-          "train with it among the added tokens, or use --format hf",
-          vocabulary.source, token.text);
+      throw Refusal(fmt::format("{}: llama.cpp would give other ids, as it takes the ordinary "
+                                "token {} for a special one",
+                                vocabulary.source, token.text),
+                    {{.after = "train with it among the added tokens"}, use_hf()});
     }
     texts.push_back(is_hidden ? fmt::format("[PAD{}]", texts.size()) : token.text);
     roles.push_back(token.role);
     scores.push_back(token.score);
   }
-  header.add_text("tokenizer.ggml.model", vocabulary.byte_level ? "gpt2" : "llama");
-  header.add_list("tokenizer.ggml.tokens", texts);
-  header.add_list("tokenizer.ggml.token_type", roles);
+  header.add("tokenizer.ggml.model", vocabulary.byte_level ? "gpt2" : "llama");
+  header.add("tokenizer.ggml.tokens", texts);
+  header.add("tokenizer.ggml.token_type", roles);
   if (vocabulary.byte_level) {
-    header.add_text("tokenizer.ggml.pre", vocabulary.splitting);
-    header.add_list("tokenizer.ggml.merges", vocabulary.merges);
+    header.add("tokenizer.ggml.pre", vocabulary.splitting);
+    header.add("tokenizer.ggml.merges", vocabulary.merges);
   } else {
-    header.add_list("tokenizer.ggml.scores", scores);
+    header.add("tokenizer.ggml.scores", scores);
   }
-  header.add_flag("tokenizer.ggml.add_space_prefix", vocabulary.adds_space);
-  if (vocabulary.composes) header.add_flag("tokenizer.ggml.normalizer.nfc", true);
+  header.add("tokenizer.ggml.add_space_prefix", vocabulary.adds_space);
+  if (vocabulary.composes) header.add("tokenizer.ggml.normalizer.nfc", true);
   add_special_tokens(vocabulary, header);
   if (!vocabulary.chat_template.empty()) {
-    header.add_text("tokenizer.chat_template", vocabulary.chat_template);
+    header.add("tokenizer.chat_template", vocabulary.chat_template);
   }
 }
 
@@ -219,58 +141,82 @@ std::vector<float> rope_divisors(const model::Config& config) {
   return divisors;
 }
 
-GgmlType type_for(std::string_view name, const Shape& shape, GgmlType wanted) {
-  if (shape.rank() == 1 || name == kPositionTable) return GgmlType::kF32;
-  return wanted == GgmlType::kQ8_0 && shape.cols() % kQ8Block != 0 ? GgmlType::kF16 : wanted;
+struct Tensor {
+  graph::Parameter parameter;
+  std::string name;
+  Layout layout;
+  GgmlType type;
+  size_t padding_bytes = 0;
+};
+
+GgmlType type_for(const graph::Parameter& parameter, GgmlType wanted) {
+  if (parameter.role != Role::kProjection && parameter.role != Role::kTokenTable)
+    return GgmlType::kF32;
+  const bool has_whole_blocks = parameter.shape.cols() % kQ8Block == 0;
+  return wanted == GgmlType::kQ8_0 && !has_whole_blocks ? GgmlType::kF16 : wanted;
+}
+
+std::vector<Tensor> list_tensors(const model::Config& config, const model::Gguf& gguf,
+                                 GgmlType type) {
+  const graph::Model model = model::build_decoder(config);
+  std::vector<Tensor> tensors;
+  int64_t layer = 0;
+  for (const graph::Call& call : model.calls()) {
+    const bool is_layer = call.role == graph::BlockRole::kLayer;
+    const std::string block = is_layer ? fmt::format("blk.{}.", layer++) : "";
+    for (const graph::Parameter& weight : call.weights) {
+      if (!tensors.empty() && weight.offset < tensors.back().parameter.end())
+        continue;  // It is tied.
+      const std::string module = weight.module.substr(is_layer ? call.prefix.size() + 1 : 0);
+      const char* leaf = weight.role == Role::kBias ? "bias" : "weight";
+      const Layout layout{false, gguf.interleaved.contains(module) ? config.head_dim : 0};
+      tensors.push_back({weight, fmt::format("{}{}.{}", block, gguf.names.at(module), leaf), layout,
+                         type_for(weight, type)});
+    }
+  }
+  return tensors;
 }
 
 }  // namespace
 
 void check_gguf_holds(const model::Config& config, const std::string& source) {
-  const auto refuse_if = [&](bool lacking, const char* field) {
+  const model::Gguf gguf = family_of(config).gguf(config);
+  const auto refuse_if = [&](bool lacking, std::string_view part) {
     if (!lacking) return;
-    throw Error("{}: llama.cpp's {} does not have {}; use --format hf", source,
-                gguf_architecture(config.architecture), field);
+    throw Refusal(
+        fmt::format("{}: llama.cpp's {} does not have {}", source, gguf.architecture, part),
+        {use_hf()});
   };
   const graph::RopeScaling& scaling = config.rope_scaling;
   refuse_if(has_yarn(config) &&
                 scaling != graph::RopeScaling::yarn(scaling.factor, scaling.original_positions),
             "YaRN with its own attention_factor, mscale, beta_fast, beta_slow or truncate");
-  if (config.architecture == Architecture::kLlama) return;
-  refuse_if(has_llama3_rope(config), "the rope_scaling of type llama3");
-  refuse_if(config.architecture == Architecture::kQwen3 && config.qkv_bias, "attention_bias");
-  refuse_if(
-      config.architecture == Architecture::kQwen2 && config.heads * config.head_dim != config.dim,
-      "a head_dim other than hidden_size over the heads");
+  refuse_if(has_llama3_rope(config) && !gguf.has_llama3_rope, "the rope_scaling of type llama3");
+  refuse_if(!gguf.lacks.empty(), gguf.lacks);
 }
 
 void write_gguf(const std::string& name, const model::Config& config,
                 const std::optional<Vocabulary>& vocabulary, const model::ReadRows& read,
                 GgmlType type, const Sink& sink) {
+  const model::Gguf gguf = family_of(config).gguf(config);
+  using enum GgmlType;
+  const std::map<GgmlType, int> file_types = {{kF32, 0}, {kF16, 1}, {kQ8_0, 7}, {kBF16, 32}};
   GgufHeader header;
-  header.add_text("general.architecture", gguf_architecture(config.architecture));
+  header.add("general.architecture", gguf.architecture);
   // There is no general.name, as llama.cpp changes the tokenizer if that has "phi3" or the like.
-  header.add_text("general.basename", name);
-  header.add_count("general.file_type", gguf_file_type(type));
-  header.add_count("general.quantization_version", 2);
-  add_sizes(config, header);
+  header.add("general.basename", name);
+  header.add("general.file_type", file_types.at(type));
+  header.add("general.quantization_version", 2);
+  add_fields(config, gguf, header);
   if (vocabulary) {
     add_vocabulary(*vocabulary, header);
   } else {
-    header.add_text("tokenizer.ggml.model", "none");
+    header.add("tokenizer.ggml.model", "none");
   }
 
-  struct Entry {
-    const graph::Parameter* parameter;
-    GgmlType type;
-    size_t padding_bytes;
-  };
-  const graph::Model model = model::build_decoder(config);
-  std::vector<Entry> entries;
-  for (const graph::Parameter& parameter : model.parameters()) {
-    const std::string tensor = gguf_name(parameter.name);
-    const GgmlType own = type_for(tensor, parameter.shape, type);
-    entries.push_back({&parameter, own, header.add_tensor(tensor, parameter.shape, own)});
+  std::vector<Tensor> tensors = list_tensors(config, gguf, type);
+  for (Tensor& tensor : tensors) {
+    tensor.padding_bytes = header.add_tensor(tensor.name, tensor.parameter.shape, tensor.type);
   }
   const size_t last_padding_bytes =
       has_llama3_rope(config)
@@ -280,16 +226,11 @@ void write_gguf(const std::string& name, const model::Config& config,
   sink(std::as_bytes(std::span(start)));
 
   const model::ReadRows weights = model::fold_residual_scale(config, read);
-  for (const Entry& entry : entries) {
-    const auto write = [&](std::span<float> rows) {
-      encode_rows(rows, entry.type, entry.parameter->name, sink);
-    };
-    if (config.architecture == Architecture::kLlama) {
-      read_interleaved(*entry.parameter, config.head_dim, weights, write);
-    } else {
-      model::read_in_pieces(*entry.parameter, weights, write);
-    }
-    sink(std::vector<std::byte>(entry.padding_bytes));
+  for (const Tensor& tensor : tensors) {
+    read_laid_out(tensor.parameter, tensor.layout, weights, [&](std::span<float> rows) {
+      encode_rows(rows, tensor.type, tensor.parameter.name, sink);
+    });
+    sink(std::vector<std::byte>(tensor.padding_bytes));
   }
   if (has_llama3_rope(config)) {
     encode_rows(rope_divisors(config), GgmlType::kF32, kRopeDivisors, sink);

@@ -9,8 +9,10 @@
 #include "base/json.h"
 #include "base/json_writer.h"
 #include "base/text_input.h"
+#include "formats/layout.h"
 #include "formats/safetensors.h"
 #include "model/config_json.h"
+#include "model/family.h"
 
 namespace propane::formats {
 namespace {
@@ -30,19 +32,13 @@ constexpr auto kFileNames = std::to_array<std::string_view>({
 });
 constexpr auto kTokenizerFileNames = std::span(kFileNames).subspan(2);
 
-bool is_gpt2(const model::Config& config) {
-  return config.architecture == model::Architecture::kGpt2;
-}
-
-// GPT-2's projections are Conv1D modules, which hold [inputs, outputs].
-bool is_transposed(const model::Config& config, const graph::Parameter& parameter) {
-  return is_gpt2(config) && parameter.shape.rank() == 2 &&
-         parameter.name.starts_with("transformer.h.");
+Layout layout_of(const model::Config& config, const graph::Parameter& parameter) {
+  return {family_of(config).transposes_projections && parameter.role == graph::Role::kProjection};
 }
 
 Shape shape_in_file(const model::Config& config, const graph::Parameter& parameter) {
   const Shape& shape = parameter.shape;
-  return is_transposed(config, parameter) ? Shape{shape[1], shape[0]} : shape;
+  return layout_of(config, parameter).transposed ? Shape{shape[1], shape[0]} : shape;
 }
 
 // Old versions saved RoPE's frequencies and the causal mask, which follow from the config.
@@ -147,23 +143,6 @@ void check_tie(const StoredWeights& weights, const StoredTensor& table, const St
   });
 }
 
-// Holds one matrix, since each row that it writes needs every row that it reads.
-void write_transposed(const graph::Parameter& parameter, const model::ReadRows& read,
-                      const std::function<void(std::span<float>)>& write) {
-  constexpr int64_t kColumnsTogether = 64;
-  const int64_t rows = parameter.shape.rows(), cols = parameter.shape.cols();
-  std::vector<float> matrix(rows * cols), piece;
-  read(parameter, 0, matrix);
-  for (int64_t first = 0; first < cols; first += kColumnsTogether) {
-    const int64_t count = std::min(kColumnsTogether, cols - first);
-    piece.resize(count * rows);
-    for (int64_t row = 0; row < rows; ++row) {
-      for (int64_t i = 0; i < count; ++i) piece[i * rows + row] = matrix[row * cols + first + i];
-    }
-    write(piece);
-  }
-}
-
 // Older transformers noted where a tokenizer had been loaded from, and people upload what is saved.
 void drop_local_paths(std::string& settings, const std::string& source) {
   if (settings.find("\"/") == std::string::npos) return;
@@ -188,10 +167,8 @@ StoredWeights open_hf_weights(const fs::path& folder, const model::Config& confi
   StoredWeights weights;
   for (const fs::path& path : find_weights(folder)) weights.files.emplace_back(path);
   Unclaimed unclaimed(weights.files);
-  const std::string table =
-      is_gpt2(config) ? "transformer.wte.weight" : "model.embed_tokens.weight";
   for (const graph::Parameter& parameter : parameters) {
-    const bool tied = config.tied && parameter.name == table;
+    const bool tied = config.tied && parameter.role == graph::Role::kTokenTable;
     std::optional<std::string> name = unclaimed.find(parameter.name);
     // Some tools keep the head of a tied pair, and drop the embedding.
     if (!name && tied) name = unclaimed.find(kHead);
@@ -202,7 +179,7 @@ StoredWeights open_hf_weights(const fs::path& folder, const model::Config& confi
     }
     StoredTensor& tensor = weights.tensors[parameter.name] =
         unclaimed.claim(*name, shape_in_file(config, parameter));
-    tensor.transposed = is_transposed(config, parameter);
+    tensor.transposed = layout_of(config, parameter).transposed;
     if (tied && unclaimed.find(kHead)) {
       check_tie(weights, tensor, unclaimed.claim(kHead, parameter.shape));
     }
@@ -245,14 +222,9 @@ void write_hf_folder(const fs::path& folder, const model::Config& config,
   file.write(safetensors_header(entries, dtype));
   const model::ReadRows folded = model::fold_residual_scale(config, read);
   for (const graph::Parameter& parameter : parameters) {
-    const auto write = [&](std::span<float> piece) {
+    read_laid_out(parameter, layout_of(config, parameter), folded, [&](std::span<float> piece) {
       narrow(piece, dtype, parameter.name, [&](Bytes bytes) { file.write(bytes); });
-    };
-    if (is_transposed(config, parameter)) {
-      write_transposed(parameter, folded, write);
-    } else {
-      model::read_in_pieces(parameter, folded, write);
-    }
+    });
   }
   // Only now, so that a failure above leaves the folder as it was.
   for (const auto& [name, contents] : tokenizer) {

@@ -4,8 +4,9 @@
 #include <array>
 #include <cmath>
 
-#include "base/error.h"
-#include "formats/rope_order.h"
+#include "base/refusal.h"
+#include "formats/layout.h"
+#include "model/family.h"
 
 namespace propane::formats {
 namespace {
@@ -80,7 +81,7 @@ model::ReadRows rope_tables(int64_t head_dim) {
 }
 
 std::string find_what_llama2c_lacks(const model::Config& config) {
-  if (config.architecture != model::Architecture::kLlama) return "a model_type other than llama";
+  if (family_of(config).model_type != "llama") return "a model_type other than llama";
   if (config.qkv_bias || config.output_bias) return "attention_bias";
   if (config.mlp_bias) return "mlp_bias";
   if (config.heads * config.head_dim != config.dim) {
@@ -107,7 +108,7 @@ FlatModel open_llama2c(const WeightFile& file) {
                 bytes.empty() ? "empty" : "cut short within its header");
   }
   if (const auto version = load<int32_t>(bytes, 4); !legacy && version != 1) {
-    throw Error("{}: is a llama2.c model of version {}{}; export it again with --version 0 or 1",
+    throw Error("{}: is a llama2.c model of version {}{}; export it again as version 0 or 1",
                 file.name(), version, version == 2 ? ", which is quantized" : "");
   }
   model::Config config =
@@ -125,7 +126,8 @@ FlatModel open_llama2c(const WeightFile& file) {
 void check_llama2c_holds(const model::Config& config, const std::string& source) {
   const std::string lacking = find_what_llama2c_lacks(config);
   if (lacking.empty()) return;
-  throw Error("{}: llama2.c's format cannot hold {}; use --format gguf or hf", source, lacking);
+  throw Refusal(fmt::format("{}: llama2.c's format cannot hold {}", source, lacking),
+                {{Setting::kFormat, "gguf or hf", "use"}});
 }
 
 void write_llama2c(const model::Config& config, const model::ReadRows& read, const Sink& sink) {
@@ -140,8 +142,9 @@ void write_llama2c(const model::Config& config, const model::ReadRows& read, con
   const model::ReadRows weights = model::fold_residual_scale(config, read);
   const model::ReadRows tables = rope_tables(config.head_dim);
   for (const FlatPart& part : llama2c_parts(config, true)) {
-    read_interleaved(part.parameter, config.head_dim, part.skipped ? tables : weights,
-                     [&](std::span<float> piece) { sink(std::as_bytes(piece)); });
+    read_laid_out(part.parameter, {false, part.is_interleaved ? config.head_dim : 0},
+                  part.skipped ? tables : weights,
+                  [&](std::span<float> piece) { sink(std::as_bytes(piece)); });
   }
 }
 

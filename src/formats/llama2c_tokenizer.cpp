@@ -6,11 +6,11 @@
 #include <tuple>
 #include <unordered_map>
 
-#include "base/error.h"
 #include "base/json.h"
 #include "base/json_writer.h"
+#include "base/refusal.h"
 #include "formats/elements.h"
-#include "model/limits.h"
+#include "model/config.h"
 
 namespace propane::formats {
 namespace {
@@ -171,8 +171,9 @@ Files convert_tokenizer_bin(Bytes file, const std::string& source,
   if (text == byte_tokenizer_bin()) return {};
   const std::vector<Token> pieces = read_pieces(file, source);
   if (vocab_size && std::ssize(pieces) != *vocab_size) {
-    throw Error("{}: has {} pieces, and the model has {}; give the model's own as --tokenizer",
-                source, pieces.size(), *vocab_size);
+    throw Refusal(
+        fmt::format("{}: has {} pieces, and the model has {}", source, pieces.size(), *vocab_size),
+        {{Setting::kTokenizer, "", "give the model's own as"}});
   }
   return {{"tokenizer.json", print_tokenizer_json(pieces, source)},
           {"tokenizer_config.json", json_page({{"tokenizer_class", "PreTrainedTokenizerFast"},
@@ -198,18 +199,19 @@ std::optional<std::filesystem::path> find_tokenizer_bin(const std::filesystem::p
 }
 
 std::string print_tokenizer_bin(const Vocabulary& vocabulary) {
+  const auto refuse = [&](const std::string& cause) {
+    throw Refusal(vocabulary.source + ": " + cause, {{Setting::kFormat, "gguf or hf", "use"}});
+  };
   if (!suits_run_c(vocabulary)) {
-    throw Error(
-        "{}: llama2.c's format cannot hold this tokenizer, which is not SentencePiece's kind with "
-        "<s> at id 1 and the bytes from id 3; use --format gguf or hf",
-        vocabulary.source);
+    refuse(
+        "llama2.c's format cannot hold this tokenizer, which is not SentencePiece's kind with <s> "
+        "at id 1 and the bytes from id 3");
   }
   for (const int64_t id : vocabulary.ends) {
     if (id == 1 || id == 2) continue;
-    throw Error(
-        "{}: the model ends a text with {}, and llama2.c's format knows only ids 1 and 2 as ends; "
-        "use --format gguf or hf",
-        vocabulary.source, to_json(vocabulary.tokens[id].text));
+    refuse(fmt::format(
+        "the model ends a text with {}, and llama2.c's format knows only ids 1 and 2 as ends",
+        to_json(vocabulary.tokens[id].text)));
   }
   std::vector<Token> pieces = vocabulary.tokens;
   for (Token& piece : pieces) piece.text = with_all_replaced(piece.text, kSpaceMark, " ");

@@ -20,6 +20,7 @@ Scope Scope::operator/(std::string_view name) const {
 
 Value Scope::parameter(Parameter declared) const {
   declared.name = joined(prefix_, declared.name);
+  declared.module = prefix_;
   return graph_->add(Weight{std::move(declared)})[0];
 }
 
@@ -43,6 +44,7 @@ void Model::call(int block, std::string_view prefix) {
     Parameter wanted = std::get<Weight>(node.op).parameter;
     std::vector<Parameter>& list = wanted.frozen ? frozen_ : parameters_;
     wanted.name = joined(prefix, wanted.name);
+    wanted.module = joined(prefix, wanted.module);
     wanted.offset = total_elements(list);
     const auto [entry, is_new] = index_of_.try_emplace(wanted.name, static_cast<int>(list.size()));
     if (is_new) list.push_back(wanted);

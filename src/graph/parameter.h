@@ -31,6 +31,8 @@ struct Parameter {
   bool ends_branch = false;
   // A few channels of its inputs are large in every token, so rounding errors do not average out.
   bool has_outliers = false;
+  // Its owner, "model.layers.0.mlp.up_proj", which a weight shares with its bias and its adapters.
+  std::string module;
 
   [[nodiscard]] bool decays() const { return role != Role::kGain && role != Role::kBias; }
   [[nodiscard]] int64_t end() const { return offset + shape.elements(); }

@@ -11,7 +11,16 @@
 
 namespace propane::model {
 
-enum class Architecture { kLlama, kQwen3, kQwen2, kGpt2 };
+// The largest sizes that a file may claim: far above any published model's, and low enough that no
+// count of elements or bytes overflows.
+inline constexpr int64_t kMaxWidth = 1 << 18;
+inline constexpr int64_t kMaxVocabulary = 1 << 22;
+inline constexpr int64_t kMaxLayers = 1 << 10;
+inline constexpr int64_t kMaxHeads = 1 << 10;
+inline constexpr int64_t kMaxHeadDim = 1 << 12;
+inline constexpr int64_t kMaxPositions = 1 << 30;
+
+enum class Architecture { kLlama, kQwen2, kQwen3, kGpt2 };
 
 // They do not change what the model computes, but other tools need them back.
 struct SpecialTokens {
@@ -26,7 +35,7 @@ struct Config {
   Architecture architecture = Architecture::kLlama;
   int64_t vocab_size = 0;
   int64_t dim = 0;
-  int64_t hidden = 0;  // Of the feed-forward network.
+  int64_t hidden = 0;  // The width of the feed-forward network.
   int64_t layers = 0;
   int64_t heads = 0;
   int64_t kv_heads = 0;

@@ -5,6 +5,7 @@
 
 #include "base/edit_distance.h"
 #include "base/error.h"
+#include "base/read_double.h"
 #include "base/text_input.h"
 
 namespace propane::model {
@@ -65,9 +66,49 @@ void ConfigFields::refuse_strays(std::string_view model_type) const {
   }
 }
 
+bool flag_or(const Json& field, bool fallback) {
+  return field.is_null() ? fallback : field.boolean();
+}
+
+int64_t size_or(const Json& field, int64_t limit, int64_t fallback) {
+  return field.is_null() ? fallback : field.integer(1, limit);
+}
+
+float fraction_or(const Json& field, double low, float fallback) {
+  return field.is_null() ? fallback : static_cast<float>(field.number(low, 1));
+}
+
+double shortest(float value) { return read_double(fmt::format("{}", value).c_str(), nullptr); }
+
 void refuse_unimplemented(const Json& field) {
-  field.refuse("which propane does not implement",
-               "use a plain Llama, Qwen2, Qwen3 or GPT-2 model");
+  field.refuse("which propane does not implement", "use a model without it");
+}
+
+void refuse_if_set(ConfigFields& json, std::initializer_list<const char*> flags) {
+  for (const char* name : flags) {
+    if (flag_or(json[name], false)) refuse_unimplemented(json[name]);
+  }
+}
+
+void refuse_if_given(ConfigFields& json, std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    if (!json[name].is_null()) refuse_unimplemented(json[name]);
+  }
+}
+
+void refuse_if_cleared(const Json& flag) {
+  if (!flag_or(flag, true)) refuse_unimplemented(flag);
+}
+
+void refuse_unless(const Json& field, std::initializer_list<std::string_view> allowed) {
+  if (!field.is_null() && std::ranges::count(allowed, field.string()) == 0)
+    refuse_unimplemented(field);
+}
+
+void require_whole_heads(const Json& heads, const Config& c, const char* width_name) {
+  if (c.dim % c.heads == 0) return;
+  heads.refuse(fmt::format("and {} does not divide {} ({})", c.heads, width_name, c.dim),
+               "choose a number of heads that does");
 }
 
 }  // namespace propane::model

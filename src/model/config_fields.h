@@ -2,11 +2,9 @@
 #pragma once
 
 #include <set>
-#include <string>
-#include <string_view>
-#include <utility>
 
 #include "base/json.h"
+#include "model/config.h"
 
 namespace propane::model {
 
@@ -25,6 +23,19 @@ class ConfigFields {
   std::set<std::string> sought_;
 };
 
+// Each of these gives `fallback` for a field that is null or absent.
+bool flag_or(const Json& field, bool fallback);
+int64_t size_or(const Json& field, int64_t limit, int64_t fallback);
+float fraction_or(const Json& field, double low, float fallback);
+
+// As a double, 1e-5F would be printed as 9.999999747378752e-06.
+double shortest(float value);
+
 [[noreturn]] void refuse_unimplemented(const Json& field);
+void refuse_if_set(ConfigFields& json, std::initializer_list<const char*> flags);
+void refuse_if_given(ConfigFields& json, std::initializer_list<const char*> names);
+void refuse_if_cleared(const Json& flag);
+void refuse_unless(const Json& field, std::initializer_list<std::string_view> allowed);
+void require_whole_heads(const Json& heads, const Config& config, const char* width_name);
 
 }  // namespace propane::model

@@ -1,10 +1,6 @@
 // `config.json`, as transformers 4 and 5 spell it.
 #pragma once
 
-#include <string>
-#include <string_view>
-#include <vector>
-
 #include "base/dtype.h"
 #include "model/config.h"
 

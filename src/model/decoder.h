@@ -1,9 +1,5 @@
-// Llama, Qwen2, Qwen3 and GPT-2 as graphs.
+// A model of any family as a graph.
 #pragma once
-
-#include <optional>
-#include <string>
-#include <vector>
 
 #include "graph/model.h"
 #include "model/config.h"
@@ -11,8 +7,7 @@
 
 namespace propane::model {
 
-// Parameters carry transformers' names, and a tied model has no "lm_head.weight". Every projection
-// is [outputs, inputs], though GPT-2's files hold theirs the other way round. With `lora`, the
+// Parameters carry transformers' names, and a tied model has no "lm_head.weight". With `lora`, the
 // model's parameters() are the adapters alone, and its frozen() are the parameters() that it would
 // have had without.
 graph::Model build_decoder(const Config& config, const std::optional<Lora>& lora = std::nullopt);

@@ -7,16 +7,12 @@
 
 namespace propane::model {
 
-inline constexpr const char* kTokenDeltas = "token_deltas";
-
 struct Lora {
   int64_t rank = 0;  // 0 freezes the model and adds nothing.
   double alpha = 0;
-  // Of projection_names(). A projection "<module>.weight" gains "<module>.lora_A.weight", which is
-  // [rank, inputs], and "<module>.lora_B.weight", which is [outputs, rank].
+  // They are among projection_names(). Each gains "lora_A.weight" and "lora_B.weight".
   std::vector<std::string> targets;
-  // Tokens whose rows of the embedding and of the classifier are trained too. Such a table
-  // "<module>.weight" gains "<module>.token_deltas", which is [tokens, dim] and adds to those rows.
+  // These tokens' rows of the embedding and of the classifier are trained too, as "token_deltas".
   std::vector<int32_t> tokens;
 
   [[nodiscard]] float scale() const {

@@ -1,68 +1,42 @@
 #include "model/presets.h"
 
-#include <utility>
+#include <array>
+
+#include "model/config_json.h"
 
 namespace propane::model {
 namespace {
 
-std::vector<std::pair<std::string_view, Config>> presets() {
-  return {
-      {"tiny",
-       {.vocab_size = 256,
-        .dim = 128,
-        .hidden = 384,
-        .layers = 4,
-        .heads = 4,
-        .kv_heads = 4,
-        .head_dim = 32}},
-      // The shapes of llama2.c's two TinyStories models.
-      {"stories15m",
-       {.vocab_size = 32000,
-        .dim = 288,
-        .hidden = 768,
-        .layers = 6,
-        .heads = 6,
-        .kv_heads = 6,
-        .head_dim = 48,
-        .max_positions = 256,
-        .special_tokens = {.bos = 1, .eos = {2}}}},
-      {"stories110m",
-       {.vocab_size = 32000,
-        .dim = 768,
-        .hidden = 2048,
-        .layers = 12,
-        .heads = 12,
-        .kv_heads = 12,
-        .head_dim = 64,
-        .max_positions = 1024,
-        .special_tokens = {.bos = 1, .eos = {2}}}},
-      {"qwen3-0.6b",
-       {.architecture = Architecture::kQwen3,
-        .vocab_size = 151936,
-        .dim = 1024,
-        .hidden = 3072,
-        .layers = 28,
-        .heads = 16,
-        .kv_heads = 8,
-        .head_dim = 128,
-        .max_positions = 40960,
-        .norm_epsilon = 1e-6F,
-        .rope_base = 1e6,
-        .special_tokens = {.bos = 151643, .eos = {151645}}}},
-  };
-}
+constexpr auto kPresets = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"tiny", R"({"model_type": "llama", "vocab_size": 256, "hidden_size": 128,
+        "intermediate_size": 384, "num_hidden_layers": 4, "num_attention_heads": 4,
+        "rms_norm_eps": 1e-5, "tie_word_embeddings": true})"},
+    // These two have the shapes of llama2.c's TinyStories models.
+    {"stories15m", R"({"model_type": "llama", "vocab_size": 32000, "hidden_size": 288,
+        "intermediate_size": 768, "num_hidden_layers": 6, "num_attention_heads": 6,
+        "max_position_embeddings": 256, "rms_norm_eps": 1e-5, "tie_word_embeddings": true,
+        "bos_token_id": 1, "eos_token_id": 2})"},
+    {"stories110m", R"({"model_type": "llama", "vocab_size": 32000, "hidden_size": 768,
+        "intermediate_size": 2048, "num_hidden_layers": 12, "num_attention_heads": 12,
+        "max_position_embeddings": 1024, "rms_norm_eps": 1e-5, "tie_word_embeddings": true,
+        "bos_token_id": 1, "eos_token_id": 2})"},
+    {"qwen3-0.6b", R"({"model_type": "qwen3", "vocab_size": 151936, "hidden_size": 1024,
+        "intermediate_size": 3072, "num_hidden_layers": 28, "num_attention_heads": 16,
+        "num_key_value_heads": 8, "max_position_embeddings": 40960, "rope_theta": 1e6,
+        "tie_word_embeddings": true, "bos_token_id": 151643, "eos_token_id": 151645})"},
+});
 
 }  // namespace
 
 std::vector<std::string_view> preset_names() {
   std::vector<std::string_view> names;
-  for (const auto& [name, config] : presets()) names.push_back(name);
+  for (const auto& [name, text] : kPresets) names.push_back(name);
   return names;
 }
 
 std::optional<Config> find_preset(std::string_view name) {
-  for (const auto& [known, config] : presets()) {
-    if (known == name) return config;
+  for (const auto& [known, text] : kPresets) {
+    if (known == name) return parse_new_config(text, std::string(name));
   }
   return std::nullopt;
 }

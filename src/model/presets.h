@@ -1,10 +1,6 @@
 // Models that can be asked for by name.
 #pragma once
 
-#include <optional>
-#include <string_view>
-#include <vector>
-
 #include "model/config.h"
 
 namespace propane::model {

@@ -3,7 +3,6 @@
 #include <set>
 
 #include "base/error.h"
-#include "model/limits.h"
 
 namespace propane::model {
 namespace {
@@ -81,8 +80,7 @@ RopeScaling read_scaling(const Json& group, int64_t original, int64_t max_positi
 
 }  // namespace
 
-void read_rope(ConfigFields& json, Config& config) {
-  const Json parameters = json["rope_parameters"];
+void read_rope(ConfigFields& json, const Json& parameters, Config& config) {
   const Json group = json["rope_scaling"].keys().empty() ? parameters : json["rope_scaling"];
   const auto first_given = [](const Json& a, const Json& b) { return a.is_null() ? b : a; };
   const auto read = [&](const char* name) { return first_given(group[name], json[name]); };

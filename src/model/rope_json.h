@@ -3,13 +3,12 @@
 #pragma once
 
 #include "base/json_writer.h"
-#include "model/config.h"
 #include "model/config_fields.h"
 
 namespace propane::model {
 
-// Needs config.max_positions. Throws Error.
-void read_rope(ConfigFields& json, Config& config);
+// `parameters` is the group of version 5. It needs config.max_positions. Throws Error.
+void read_rope(ConfigFields& json, const Json& parameters, Config& config);
 void print_rope(const Config& config, JsonValue& json);
 
 }  // namespace propane::model

@@ -8,6 +8,7 @@
 
 #include "base/parallel.h"
 #include "base/rng.h"
+#include "model/family.h"
 
 namespace propane::model {
 namespace {
@@ -16,31 +17,17 @@ namespace {
 constexpr int64_t kRun = 1 << 14;
 constexpr int64_t kPiece = 1 << 18;  // Elements.
 
-// Its result is added to the residual stream. Of an adapter, the second factor's is.
-bool ends_a_branch(std::string_view name) {
-  for (const std::string_view suffix : {".lora_B.weight", ".weight", ".bias"}) {
-    if (!name.ends_with(suffix)) continue;
-    name.remove_suffix(suffix.size());
-    break;
-  }
-  return name.ends_with(".o_proj") || name.ends_with(".down_proj") || name.ends_with(".c_proj");
-}
-
-float deviation_of(const Config& config, const graph::Parameter& parameter) {
-  // GPT-2 keeps the variance of the residual stream from growing with depth.
-  const bool damped = config.architecture == Architecture::kGpt2 && ends_a_branch(parameter.name);
-  return config.init_std / (damped ? std::sqrt(2 * static_cast<float>(config.layers)) : 1);
-}
-
 }  // namespace
 
 ReadRows random_weights(const Config& config, uint64_t seed) {
   return [=](const graph::Parameter& parameter, int64_t first_row, std::span<float> values) {
-    if (parameter.shape.rank() == 1) {
-      std::fill(values.begin(), values.end(), parameter.name.ends_with(".bias") ? 0.0F : 1.0F);
+    if (parameter.role == graph::Role::kGain || parameter.role == graph::Role::kBias) {
+      std::ranges::fill(values, parameter.role == graph::Role::kGain ? 1.0F : 0.0F);
       return;
     }
-    const float deviation = deviation_of(config, parameter);
+    const bool is_damped = family_of(config).damps_branches && parameter.ends_branch;
+    const float deviation =
+        config.init_std / (is_damped ? std::sqrt(2 * static_cast<float>(config.layers)) : 1);
     const int64_t first = first_row * parameter.shape.cols();
     const int64_t skipped = first % kRun;
     parallel_for(skipped + std::ssize(values), kRun, [&](int64_t begin, int64_t end) {
@@ -86,10 +73,6 @@ void read_all(std::span<const graph::Parameter> parameters, const ReadRows& read
   for (const graph::Parameter& parameter : parameters) {
     read(parameter, 0, weights.subspan(parameter.offset, parameter.shape.elements()));
   }
-}
-
-float folding_factor(const Config& config, const graph::Parameter& parameter) {
-  return ends_a_branch(parameter.name) ? config.residual_scale : 1;
 }
 
 bool all_finite(std::span<const float> values) {

@@ -3,7 +3,6 @@
 
 #include <functional>
 #include <span>
-#include <string_view>
 
 #include "graph/parameter.h"
 #include "model/config.h"
@@ -18,7 +17,7 @@ using ReadRows = std::function<void(const graph::Parameter& parameter, int64_t f
 // As transformers draws them: gains of 1, biases of 0, and matrices from N(0, init_std^2). They
 // depend on the seed and each parameter's offset, not on the threads or on how they are read.
 ReadRows random_weights(const Config& config, uint64_t seed);
-// Of parameters that lie end to end in `weights`, which must outlive the result.
+// Reads parameters that lie end to end in `weights`, which must outlive the result.
 ReadRows rows_of(std::span<const float> weights);
 // The weights of the same model with a residual scale of 1.
 ReadRows fold_residual_scale(const Config& config, ReadRows read);
@@ -32,7 +31,9 @@ void read_all(std::span<const graph::Parameter> parameters, const ReadRows& read
               std::span<float> weights);
 
 // What a parameter is multiplied by to give the same model with a residual scale of 1.
-float folding_factor(const Config& config, const graph::Parameter& parameter);
+inline float folding_factor(const Config& config, const graph::Parameter& parameter) {
+  return parameter.ends_branch ? config.residual_scale : 1;
+}
 
 bool all_finite(std::span<const float> values);
 

@@ -11,27 +11,23 @@
 namespace propane::train {
 namespace {
 
+using graph::Role;
 using kernels::Matrix;
-
-constexpr std::string_view kFirstFactor = "lora_A.weight";
 
 struct Factors {
   Matrix a, b;
   Matrix token_deltas;  // A table has these in place of the other two.
 };
 
-// By the name of the weight that they adapt.
+// By the module that they adapt.
 std::map<std::string, Factors> find_factors(const runtime::TensorSet& adapters) {
   std::map<std::string, Factors> factors;
   for (const graph::Parameter& parameter : adapters.parameters()) {
-    const std::string& name = parameter.name;
     const Matrix values = Matrix::of(adapters[parameter], parameter.shape.rows());
-    if (name.ends_with(model::kTokenDeltas)) {
-      factors[name.substr(0, name.rfind('.')) + ".weight"].token_deltas = values;
-    } else {
-      Factors& pair = factors[name.substr(0, name.rfind("lora_")) + "weight"];
-      (name.ends_with(kFirstFactor) ? pair.a : pair.b) = values;
-    }
+    Factors& own = factors[parameter.module];
+    if (parameter.role == Role::kAdapterA) own.a = values;
+    if (parameter.role == Role::kAdapterB) own.b = values;
+    if (parameter.role == Role::kTokenDeltas) own.token_deltas = values;
   }
   return factors;
 }
@@ -41,7 +37,7 @@ std::map<std::string, Factors> find_factors(const runtime::TensorSet& adapters) 
 void initialize_adapters(uint64_t seed, runtime::TensorSet& adapters) {
   std::ranges::fill(adapters.all(), 0.0F);
   for (const graph::Parameter& parameter : adapters.parameters()) {
-    if (!parameter.name.ends_with(kFirstFactor)) continue;
+    if (parameter.role != Role::kAdapterA) continue;
     Rng rng(~seed, parameter.offset);  // A random base model has the streams of `seed` itself.
     const double bound = 1 / std::sqrt(static_cast<double>(parameter.shape.cols()));
     for (float& value : adapters[parameter]) {
@@ -55,8 +51,8 @@ runtime::ReadFrozen merge(runtime::ReadFrozen base, const model::Lora& lora,
   return [base = std::move(base), lora, factors = find_factors(adapters)](
              const graph::Parameter& parameter, int64_t first_row, std::span<float> values) {
     base(parameter, first_row, values);
-    const auto found = factors.find(parameter.name);
-    if (found == factors.end()) return;
+    const auto found = factors.find(parameter.module);
+    if (found == factors.end() || parameter.role == Role::kBias) return;
     const Factors& pair = found->second;
     const int64_t rows = std::ssize(values) / parameter.shape.cols();
     if (pair.token_deltas.data != nullptr) {

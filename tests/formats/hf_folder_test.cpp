@@ -73,12 +73,14 @@ class Folder : public testing::Test {
     parameters.reserve(names.size());
     for (const std::string& name : names) {
       parameters.push_back({name, {1, 2}, 2 * std::ssize(parameters)});
+      parameters.back().ends_branch = true;
     }
     write_hf_folder(scratch_.path(), config_, parameters, values, {{"merges.txt", "a b\n"}});
   }
 
   std::vector<float> read(const std::string& name) {
-    const std::vector<graph::Parameter> parameters = {{name, {1, 2}, 0}};
+    const std::vector<graph::Parameter> parameters = {
+        {name, {1, 2}, 0, false, graph::Role::kTokenTable}};
     std::vector<float> values(2);
     open_hf_weights(scratch_.path(), config_, parameters).read(parameters[0], 0, values);
     return values;

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <set>
 
 #include "base/parallel.h"
 #include "model/config_json.h"
@@ -12,6 +13,7 @@
 namespace propane::model {
 namespace {
 
+using graph::Role;
 using test::mentions;
 using test::refuses;
 
@@ -76,7 +78,8 @@ TEST(Config, RefusesWhatItCannotComputeByName) {
       {R"("rope_parameters": {"rope_theta": 500}, "rope_scaling": {"type": "yarn", "factor": 2})",
        "move the fields of rope_scaling into rope_parameters"},
       {R"("transformers_weights": "averaged.safetensors")", "transformers_weights"},
-      {R"("model_type": "qwen2", "use_sliding_window": true, "max_window_layers": 2)",
+      {R"("model_type": "qwen2", "use_sliding_window": true, "max_window_layers": 2,
+          "num_key_value_heads": 3)",
        "use_sliding_window"},
       {R"("model_type": "gpt2", "activation_function": "gelu")", "activation_function"},
       {R"("model_type": "gpt2", "scale_attn_weights": false)", "scale_attn_weights"},
@@ -213,7 +216,8 @@ TEST(Presets, HaveTheRightSizes) {
 
 TEST(Initialize, IsNormalAndDependsOnTheSeedAlone) {
   constexpr int64_t kCount = 100'000;
-  const std::vector<graph::Parameter> parameters = {{"gain", {5}, 0}, {"matrix", {100, 1000}, 5}};
+  const std::vector<graph::Parameter> parameters = {{"gain", {5}, 0, false, Role::kGain},
+                                                    {"matrix", {100, 1000}, 5}};
   const auto make = [&](uint64_t seed, int threads) {
     set_thread_count(threads);
     std::vector<float> weights(5 + kCount);
@@ -238,7 +242,8 @@ TEST(Initialize, IsNormalAndDependsOnTheSeedAlone) {
 }
 
 TEST(Initialize, GivesTheSameRowsHoweverTheyAreRead) {
-  const std::vector<graph::Parameter> parameters = {{"a.bias", {5}, 0}, {"m", {100, 999}, 5}};
+  const std::vector<graph::Parameter> parameters = {{"bias", {5}, 0, false, Role::kBias},
+                                                    {"m", {100, 999}, 5}};
   std::vector<float> whole(5 + 99'900, 7);
   read_all(parameters, random_weights({}, 3), whole);
   EXPECT_EQ(std::count(whole.begin(), whole.begin() + 5, 0.0F), 5);
@@ -249,17 +254,32 @@ TEST(Initialize, GivesTheSameRowsHoweverTheyAreRead) {
   }
 }
 
-TEST(FoldingFactor, ScalesWhatEndsABranch) {
-  const auto factor = [](const char* name) {
-    return folding_factor({.residual_scale = 0.5F}, {.name = name});
-  };
-  for (const char* name : {"h.0.attn.c_proj.bias", "h.0.mlp.c_proj.weight", "a.o_proj.bias",
-                           "a.down_proj.weight", "a.o_proj.lora_B.weight"}) {
-    EXPECT_EQ(factor(name), 0.5F) << name;
+// Lists the parameters of a model with one layer and every adapter that have a mark.
+std::set<std::string> marked(const std::string& fields, bool graph::Parameter::* mark) {
+  const Config config = parse_with(R"("num_hidden_layers": 1, )" + fields);
+  const graph::Model model = build_decoder(config, Lora{2, 4, projection_names(config), {5}});
+  std::set<std::string> names;
+  for (const graph::Call& call : model.calls()) {
+    for (const graph::Parameter& weight : call.weights) {
+      if (weight.*mark) names.insert(weight.name.substr(call.prefix.size()));
+    }
   }
-  for (const char* name : {"h.0.mlp.c_fc.bias", "a.q_proj.weight", "a.o_proj.lora_A.weight"}) {
-    EXPECT_EQ(factor(name), 1) << name;
-  }
+  return names;
+}
+
+TEST(Families, MarkWhatEndsABranch) {
+  EXPECT_EQ(marked(R"("mlp_bias": true)", &graph::Parameter::ends_branch),
+            (std::set<std::string>{".self_attn.o_proj.weight", ".self_attn.o_proj.lora_B.weight",
+                                   ".mlp.down_proj.weight", ".mlp.down_proj.bias",
+                                   ".mlp.down_proj.lora_B.weight"}));
+}
+
+TEST(Families, MarkWhatMeetsOutliers) {
+  EXPECT_TRUE(marked(R"("mlp_bias": true)", &graph::Parameter::has_outliers).empty());
+  EXPECT_EQ(marked(R"("model_type": "gpt2", "tie_word_embeddings": false)",
+                   &graph::Parameter::has_outliers),
+            (std::set<std::string>{"transformer.wte.weight", "transformer.wpe.weight",
+                                   "lm_head.weight", ".attn.c_attn.weight", ".mlp.c_fc.weight"}));
 }
 
 }  // namespace

@@ -1,0 +1,20 @@
+// What the families that descend from Llama take from it.
+#pragma once
+
+#include "model/family.h"
+
+namespace propane::model {
+
+Family llama();
+
+// It leaves the biases to the family.
+void parse_llama(ConfigFields& json, Config& config);
+void print_llama(const Config& config, JsonValue& json);
+
+// With `norms_heads`, each head of the queries and keys has a norm.
+Value llama_layer(const Scope& s, Value x, bool norms_heads);
+
+// It has Llama's names and fields, and pairs channels in RoPE as transformers does.
+Gguf rotary_gguf(std::string_view architecture, const Config& config);
+
+}  // namespace propane::model

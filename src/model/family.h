@@ -1,0 +1,51 @@
+// A family of models: how its config reads, what it computes, and how files hold its tensors. Each
+// is written in a file of families/.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "base/json_writer.h"
+#include "model/config_fields.h"
+#include "model/parts.h"
+
+namespace propane::model {
+
+// A model as llama.cpp knows it.
+struct Gguf {
+  std::string_view architecture;
+  // They follow or replace the sizes that every model has. Keys lack the architecture's name.
+  JsonValue fields;
+  std::map<std::string_view, std::string_view> names;  // By module, without its layer's prefix.
+  std::set<std::string_view> interleaved;  // The modules whose RoPE pairs neighbouring channels.
+  bool has_llama3_rope = false;
+  std::string_view lacks;  // A part of this model that llama.cpp would leave out, if there is one.
+};
+
+struct Family {
+  std::string_view model_type, class_name;
+  Config defaults;  // They are transformers'. A size of 0 follows from the other sizes.
+  // `parse` starts from the defaults, and refuses every field that asks for other mathematics.
+  void (*parse)(ConfigFields& json, Config& config) = nullptr;
+  void (*print)(const Config& config, JsonValue& json) = nullptr;
+  std::vector<std::string> dropouts = {"attention_dropout"};
+  bool drops_out_by_default = false;
+
+  std::string embedding = "model.embed_tokens", layers = "model.layers";
+  Value (*after_embedding)(const Scope& s, Value x, Value ids) = nullptr;  // It may be null.
+  Value (*layer)(const Scope& s, Value x) = nullptr;
+  Value (*final_norm)(const Scope& s, Value x) = nullptr;
+  std::vector<std::string> projections;  // LoRA can adapt these.
+  bool tables_have_outliers = false;
+  bool damps_branches = false;  // What ends a branch starts smaller in a deeper model.
+
+  bool transposes_projections = false;  // Hugging Face's files hold them as [inputs, outputs].
+  std::string_view tokenizer_class;     // transformers takes it if the files name none,
+  bool forces_tokenizer_class = false;  // or whatever they name.
+  Gguf (*gguf)(const Config& config) = nullptr;
+};
+
+const std::map<Architecture, Family>& families();
+inline const Family& family_of(const Config& config) { return families().at(config.architecture); }
+
+}  // namespace propane::model
