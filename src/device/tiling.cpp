@@ -1,61 +1,58 @@
-#include "compiler/tiling.h"
+#include "device/tiling.h"
 
 #include <limits>
 
-#include "base/error.h"
 #include "compiler/summary.h"
 
-namespace propane::compiler {
+namespace propane::device {
 
-Tiling choose_tiling(const graph::Model& model, const Options& options, Tiling largest,
-                     const CompileWith& compile) {
+using compiler::Decisions;
+using compiler::Plan;
+
+void choose_tiling(const graph::Model& model, Decisions& decisions) {
   const graph::Model sample = model.abridged();
-  const int head = sample.calls().back().block;
-  const auto predicted_ms = [&](Tiling tiling, bool of_head) {
-    Options fused{
-        .rows = options.rows, .seq = options.seq, .chip = options.chip, .scaling = options.scaling};
-    fused.block_plans.assign(sample.blocks().size(), of_head ? Plan::kHost : Plan::kFused);
-    fused.block_plans[head] = of_head ? Plan::kFused : Plan::kHost;
-    try {
-      return static_cast<double>(ceil_div(options.rows, tiling.rows)) *
-             predict_ms(compile(sample, fused, tiling), *options.chip);
-    } catch (const Error&) {
-      // A block that is too large for the chip may be on the host, beside others that are not.
-      return std::numeric_limits<double>::infinity();
-    }
+  const compiler::Request& request = decisions.request;
+  // One block at a time is on the engine, since one that is too large for the chip may be on the host.
+  Decisions best{{.rows = request.rows, .seq = request.seq, .scaling = request.scaling},
+                 decisions.chip, Plan::kFused, Plan::kHost, decisions.micro_batch};
+  const auto predicted_ms = [&](const Decisions& each) {
+    return find_refusal(sample, each) ? std::numeric_limits<double>::infinity() : predict_ms(compile(sample, each));
   };
-  Tiling best = largest;
-  const auto try_each = [&](const std::vector<Tiling>& others, bool of_head) {
-    if (others.empty()) return;
-    double least = predicted_ms(best, of_head);
-    for (const Tiling& other : others) {
-      // More passes and tiles cost the host something too, which the model does not see.
+  const auto try_each = [&](const std::vector<int64_t>& values, int64_t& size) {
+    if (values.empty()) return;
+    double least = predicted_ms(best);
+    for (const int64_t value : values) {
+      // More micro-batches and tiles cost the host something too, which the model does not see.
       constexpr double kWorthIt = 0.99;
-      const double ms = predicted_ms(other, of_head);
-      if (ms >= kWorthIt * least) continue;
-      best = other;
-      least = ms;
+      const int64_t before = std::exchange(size, value);
+      const double ms = predicted_ms(best);
+      if (ms < kWorthIt * least) {
+        least = ms;
+      } else {
+        size = before;
+      }
     }
   };
 
-  std::vector<Tiling> others;
-  const int64_t fewest = ceil_div(options.rows, largest.rows);
-  for (const int64_t passes : {fewest + 1, fewest + 2, 2 * fewest + 2}) {
-    const int64_t rows = ceil_div(options.rows, passes);
-    if (rows < (others.empty() ? largest : others.back()).rows) others.push_back({rows});
+  std::vector<int64_t> rows;
+  const int64_t fewest = ceil_div(request.rows, best.micro_batch.rows);
+  for (const int64_t count : {fewest + 1, fewest + 2, 2 * fewest + 2}) {
+    const int64_t each = ceil_div(request.rows, count);
+    if (each < (rows.empty() ? best.micro_batch.rows : rows.back())) rows.push_back(each);
   }
-  try_each(others, false);
+  try_each(rows, best.micro_batch.rows);
 
-  others.clear();
-  const graph::Graph& classifier = sample.blocks()[head].graph;
-  const int64_t words = classifier.shape(classifier.result).cols();
+  std::swap(best.layers, best.head);
+  std::vector<int64_t> tiles;
+  const int64_t words = model.vocabulary();
   // Going backward, each tile takes two of a program's inputs.
-  for (int64_t tiles = ceil_div(words, options.chip->max_extent) + 1;
-       tiles < target::kMaxPorts / 2 && words / tiles >= target::kFastContraction; ++tiles) {
-    others.push_back({best.rows, round_up(ceil_div(words, tiles), 64)});
+  for (int64_t count = ceil_div(words, best.chip->max_extent) + 1;
+       count < target::kMaxPorts / 2 && words / count >= target::kFastContraction; ++count) {
+    tiles.push_back(round_up(ceil_div(words, count), 64));
   }
-  try_each(others, true);
-  return best;
+  try_each(tiles, best.vocabulary_tile);
+  decisions.micro_batch = best.micro_batch;
+  decisions.vocabulary_tile = best.vocabulary_tile;
 }
 
-}  // namespace propane::compiler
+}  // namespace propane::device

@@ -1,23 +1,13 @@
-// The sizes that the cost model chooses for a training pass on the engine.
+// The sizes that the cost model chooses for training on the engine.
 #pragma once
 
-#include <functional>
+#include "compiler/pipeline.h"
 
-#include "compiler/schedule.h"
-#include "graph/model.h"
+namespace propane::device {
 
-namespace propane::compiler {
+// Shrinks the micro-batch and the classifier's tiles where that is predicted to be faster. The choice
+// depends on the blocks, and not on how often they are called nor on the plan, so the self-check gets
+// the programs that the run will.
+void choose_tiling(const graph::Model& model, compiler::Decisions& decisions);
 
-struct Tiling {
-  int64_t rows = 1;        // Of a pass.
-  int64_t tile_words = 0;  // The most outputs of one matmul of the classifier; 0 for the chip's.
-};
-
-using CompileWith = std::function<Schedule(const graph::Model&, const Options&, Tiling)>;
-
-// The best predicted of `largest` and some smaller tilings. It depends on the blocks and not on how
-// often they are called, nor on the plan, so the self-check gets the programs that the run will.
-Tiling choose_tiling(const graph::Model& model, const Options& options, Tiling largest,
-                     const CompileWith& compile);
-
-}  // namespace propane::compiler
+}  // namespace propane::device

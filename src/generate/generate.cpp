@@ -10,7 +10,7 @@ int64_t Settings::capacity_for(int64_t prompt_tokens) const {
   return context > 0 ? std::min(all, context) : all;
 }
 
-Generator::Generator(runtime::Decoder& decoder, const Settings& settings)
+Generator::Generator(Decoder& decoder, const Settings& settings)
     : decoder_(decoder),
       sampler_(settings.temperature, settings.seed, settings.top_k, settings.top_p, settings.min_p),
       repetition_penalty_(settings.repetition_penalty) {}

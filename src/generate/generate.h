@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "generate/sampler.h"
-#include "runtime/decoder.h"
+#include "generate/decoder.h"
 
 namespace propane::generate {
 
@@ -39,13 +39,13 @@ using OnToken = std::function<bool(int32_t)>;
 class Generator {
  public:
   // Nothing else may feed the decoder while this lives, but it may be reset.
-  Generator(runtime::Decoder& decoder, const Settings& settings);
+  Generator(Decoder& decoder, const Settings& settings);
 
   // `prompt` must not be empty. When the decoder is full, starts again from the last half of it.
   Continuation run(std::span<const int32_t> prompt, int64_t max_tokens, const OnToken& on_token);
 
  private:
-  runtime::Decoder& decoder_;
+  Decoder& decoder_;
   Sampler sampler_;
   double repetition_penalty_;
   std::vector<float> penalized_;

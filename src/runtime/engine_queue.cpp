@@ -4,7 +4,7 @@
 
 namespace propane::runtime {
 
-EngineQueue::EngineQueue(std::vector<Call> calls, Timeline* timeline)
+EngineQueue::EngineQueue(std::vector<Call> calls, Timeline& timeline)
     : calls_(std::move(calls)),
       timeline_(timeline),
       thread_(&EngineQueue::work, this, thread_count()) {}
@@ -28,12 +28,12 @@ void EngineQueue::release() {
 
 void EngineQueue::wait(size_t count) {
   if (count <= awaited_) return;
-  if (timeline_ != nullptr) timeline_->begin_wait(count);
+  timeline_.begin_wait(count);
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return done_ >= count || failure_; });
   if (failure_) std::rethrow_exception(failure_);
   awaited_ = count;
-  if (timeline_ != nullptr) timeline_->end_wait();
+  timeline_.end_wait();
 }
 
 void EngineQueue::rewind() noexcept {
@@ -58,7 +58,7 @@ void EngineQueue::work(int threads) {
     try {
       const auto begin = Span::Clock::now();
       if (mode_ == EngineCalls::kRun) call.program->run(call.in, call.out);
-      if (timeline_ != nullptr) timeline_->add_call(begin, Span::Clock::now());
+      timeline_.add_call(begin, Span::Clock::now());
     } catch (...) {
       failure = std::current_exception();
     }

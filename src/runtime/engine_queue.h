@@ -1,4 +1,4 @@
-// Runs a pass's engine calls in order, on a thread of their own, while the host works on.
+// Runs a micro-batch's engine calls in order, on a thread of their own, while the host works on.
 #pragma once
 
 #include <condition_variable>
@@ -21,7 +21,7 @@ class EngineQueue {
     std::vector<engine::Surface*> in, out;
   };
 
-  explicit EngineQueue(std::vector<Call> calls, Timeline* timeline = nullptr);
+  EngineQueue(std::vector<Call> calls, Timeline& timeline);
   ~EngineQueue();
 
   // While no call is released.
@@ -30,6 +30,7 @@ class EngineQueue {
   void release();
   // Until the first `count` calls are done. Throws what a call threw.
   void wait(size_t count);
+  void wait_for_all() { wait(released_); }  // Only this thread changes that count.
   // Drops the calls that have not begun, waits for one that has, and starts over.
   void rewind() noexcept;
 
@@ -37,7 +38,7 @@ class EngineQueue {
   void work(int threads);
 
   std::vector<Call> calls_;
-  Timeline* timeline_;
+  Timeline& timeline_;
   EngineCalls mode_ = EngineCalls::kRun;
   size_t awaited_ = 0;  // The host knows so many calls to be done.
   std::mutex mutex_;

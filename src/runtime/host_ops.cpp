@@ -1,10 +1,12 @@
 #include "runtime/host_ops.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
-#include "compiler/host_int8.h"
+#include "compiler/ane/scaling.h"
 #include "kernels/attention.h"
+#include "kernels/column_loss.h"
 #include "kernels/cross_entropy.h"
 #include "kernels/elementwise.h"
 #include "kernels/embedding.h"
@@ -12,166 +14,216 @@
 #include "kernels/int8.h"
 #include "kernels/matvec.h"
 #include "kernels/norm.h"
-#include "runtime/cache_ops.h"
+#include "kernels/short_conv.h"
 
 namespace propane::runtime {
+namespace {
 
 using namespace graph;
+using engine::Access;
 using kernels::Gemm;
 using kernels::Int8Matrix;
 using kernels::Matrix;
 using kernels::Write;
 
-namespace {
+// A host call, with its views resolved.
+struct Call {
+  const compiler::HostCall& step;
+  const Workspace& workspace;
+  std::vector<Matrix> in, out;
+  int64_t seq;
 
-template <class... Cases>
-struct Overloaded : Cases... {
-  using Cases::operator()...;
+  // A weight's gradient is always a call's last result.
+  [[nodiscard]] Write write(const RunState& state) const { return state.write_for(step.out.back()); }
+  [[nodiscard]] KvCache& cache() const { return *workspace.cache(); }
 };
-template <class... Cases>
-Overloaded(Cases...) -> Overloaded<Cases...>;
 
-const int32_t* ids(const Matrix& m) { return static_cast<const int32_t*>(m.data); }
-float* floats(const Matrix& m) { return static_cast<float*>(m.data); }
+int32_t* ids(const Matrix& m) { return static_cast<int32_t*>(m.data); }
+float* floats(const Matrix& m, int64_t row = 0) { return static_cast<float*>(m.at(row)); }
 
-// For a kernel that does the same in every pass.
-template <class Body>
-Task always(const Body& body) {
-  return [body](const PassState& /*state*/) { body(); };
+// These ops need nothing set up, so each is only what it does in a run.
+
+void run(const Positions& op, const Call& c, const RunState& state) {
+  for (int64_t r = 0; r < c.out[0].rows; ++r) {
+    ids(c.out[0])[r] = static_cast<int32_t>(std::min(state.position + r % c.seq, op.count - 1));
+  }
+}
+void run(const FindIds& op, const Call& c) {
+  for (int64_t r = 0; r < c.out[0].rows; ++r) {
+    const auto found = std::ranges::find(op.ids, ids(c.in[0])[r]);
+    ids(c.out[0])[r] = found == op.ids.end() ? -1 : static_cast<int32_t>(found - op.ids.begin());
+  }
+}
+void run(const Embedding& /*op*/, const Call& c) {
+  if (c.in[0].dtype != DType::kInt8Blocks) return kernels::embed(c.in[0], ids(c.in[1]), c.out[0]);
+  kernels::embed_int8(Int8Matrix::at(c.in[0]), ids(c.in[1]), c.out[0]);
+}
+void run(const EmbeddingGrad& /*op*/, const Call& c, const RunState& state) {
+  if (c.write(state) == Write::kAssign) kernels::fill_zero(c.out[0]);
+  kernels::embed_grad(ids(c.in[0]), c.in[1], c.out[0]);
+}
+void run(const RmsNorm& op, const Call& c) { kernels::rms_norm(c.in[0], c.in[1], op.epsilon, c.out[0]); }
+void run(const RmsNormGrad& op, const Call& c, const RunState& state) {
+  kernels::rms_norm_grad(c.in[0], c.in[1], op.epsilon, c.in[2], c.out[0], c.out[1], c.write(state));
+}
+void run(const Attention& op, const Call& c) {
+  kernels::attention({c.in[0], c.in[1], c.in[2], op.head_dim, op.mask.window}, c.seq, c.out[0]);
+}
+void run(const AttentionGrad& op, const Call& c) {
+  kernels::attention_grad({c.in[0], c.in[1], c.in[2], op.of.head_dim, op.of.mask.window}, c.seq,
+                          c.in[3], c.out[0], c.out[1], c.out[2]);
+}
+void run(const Softmax& op, const Call& c) { kernels::causal_softmax(c.in[0], op.group, op.mask.window, c.out[0]); }
+void run(const SoftmaxGrad& /*op*/, const Call& c) { kernels::softmax_grad(c.in[0], c.in[1], c.out[0]); }
+void run(const ShortConv& /*op*/, const Call& c) {
+  kernels::short_conv(c.in[0], c.in[1], c.seq, c.in.size() > 2 ? c.in[2] : Matrix{}, c.out[0]);
+}
+void run(const ShortConvGrad& /*op*/, const Call& c, const RunState& state) {
+  kernels::short_conv_grad(c.in[0], c.in[1], c.seq, c.in[2], c.out[0], c.out[1], c.write(state));
+}
+void run(const SwiGlu& /*op*/, const Call& c) { kernels::swiglu(c.in[0], c.in[1], c.out[0]); }
+void run(const SwiGluGrad& /*op*/, const Call& c) { kernels::swiglu_grad(c.in[0], c.in[1], c.in[2], c.out[0], c.out[1]); }
+void run(const Gelu& /*op*/, const Call& c) { kernels::gelu(c.in[0], c.out[0]); }
+void run(const GeluGrad& /*op*/, const Call& c) { kernels::gelu_grad(c.in[0], c.in[1], c.out[0]); }
+void run(const Center& /*op*/, const Call& c) { kernels::center(c.in[0], c.out[0]); }
+void run(const Bias& /*op*/, const Call& c) { kernels::add(c.in[0], c.in[1], c.out[0]); }
+void run(const BiasGrad& /*op*/, const Call& c, const RunState& state) { kernels::sum_rows(c.in[0], c.out[0], c.write(state)); }
+void run(const Add& /*op*/, const Call& c) { kernels::add(c.in[0], c.in[1], c.out[0]); }
+void run(const Mul& /*op*/, const Call& c) { kernels::multiply(c.in[0], c.in[1], c.out[0]); }
+void run(const Scale& op, const Call& c) { kernels::convert(c.in[0], c.out[0], op.factor); }
+
+void run(const CrossEntropyGrad& /*op*/, const Call& c) {
+  const int32_t* targets = ids(c.in[0]);
+  if (c.out[0].data != nullptr) {
+    return kernels::cross_entropy_grad(c.in[3], targets, floats(c.in[1]), floats(c.in[2]), c.out[0]);
+  }
+  int64_t word = 0;
+  for (size_t i = 0; i < c.out.size(); word += c.step.out[i++].rows) {
+    kernels::column_loss_grad(*c.workspace.map(c.step.in[i + 3], Access::kRead), word, targets,
+                              floats(c.in[1]), floats(c.in[2]), c.step.prescale,
+                              *c.workspace.map(c.step.out[i], Access::kWrite));
+  }
+}
+
+// Padding has no slot in the cache, and attends to nothing.
+void run(const CachedAttention& op, const Call& c, const RunState& state) {
+  const auto real = [&](const Matrix& m) { return m.row_range(0, state.tokens); };
+  const Matrix& y = c.out[0];
+  c.cache().append(op.cache, state.position, real(c.in[1]));
+  c.cache().append(op.cache, state.position, real(c.in[2]), c.in[1].cols / op.of.head_dim);
+  c.cache().attend(op.cache, state.position, op.of.mask.window, real(c.in[0]), real(y));
+  if (state.tokens < y.rows) kernels::fill_zero(y.row_range(state.tokens, y.rows - state.tokens));
+}
+void run(const CacheAppend& op, const Call& c, const RunState& state) {
+  c.cache().append(op.cache, state.position, c.in[0].row_range(0, state.tokens));
+}
+void run(const CacheHistory& op, const Call& c, const RunState& state) {
+  const Matrix& history = c.out[0];
+  const int64_t known = std::min(history.rows, state.position);
+  kernels::fill_zero(history);
+  if (known > 0) c.cache().read(op.cache, state.position - known, history.row_range(history.rows - known, known));
+}
+void run(const CacheMask& op, const Call& c, const RunState& state) {
+  for (int64_t r = 0; r < c.out[0].rows; ++r) {
+    float* row = floats(c.out[0], r);
+    const int64_t first = kernels::first_visible(state.position + r / op.group, op.mask.window);
+    std::fill_n(row, op.capacity, compiler::kMasked);
+    std::fill(row + std::min(first, state.position), row + state.position, 0.0F);
+  }
+}
+
+template <class T>
+Task task_for(const T& op, const Call& call, RopeTables& /*tables*/) {
+  if constexpr (T::kTraits.category == Category::kSource || T::kTraits.has(kOnlyMoves) ||
+                T::kTraits.has(kEngineOnly)) {
+    PROPANE_BUG("{} is no call of the host's", T::kTraits.name);
+  } else if constexpr (requires { run(op, call); }) {
+    return [&op, call](const RunState& /*state*/) { run(op, call); };
+  } else {
+    return [&op, call](const RunState& state) { run(op, call, state); };
+  }
+}
+
+// The rest prepare a plan, a table or scratch memory, so that a run allocates nothing.
+
+Task multiply(const Call& call, Gemm::Options options) {
+  options.int16 = call.step.int16;
+  return [a = call.in[0], b = call.in[1], c = call.out[0],
+          gemm = Gemm(call.in[0], call.in[1], call.out[0], options)](const RunState& /*state*/) {
+    gemm.run(a.data, b.data, c.data);
+  };
+}
+
+Task task_for(const Linear& /*op*/, const Call& c, RopeTables& /*tables*/) {
+  if (c.in[1].dtype == DType::kInt8Blocks) {
+    return [c](const RunState& /*state*/) { kernels::multiply_int8(c.in[0], Int8Matrix::at(c.in[1]), c.out[0]); };
+  }
+  if (c.in[0].rows == 1 && !c.step.accumulates) {
+    return [c](const RunState& /*state*/) { kernels::matvec(c.in[0], c.in[1], c.out[0]); };
+  }
+  return multiply(c, {.transpose_b = true, .accumulate = c.step.accumulates});
+}
+
+Task task_for(const LinearInputGrad& /*op*/, const Call& c, RopeTables& /*tables*/) {
+  return multiply(c, {.accumulate = c.step.accumulates});
+}
+
+Task task_for(const LinearWeightGrad& /*op*/, const Call& c, RopeTables& /*tables*/) {
+  return [c, assign = multiply(c, {.transpose_a = true}),
+          add = multiply(c, {.transpose_a = true, .accumulate = true})](const RunState& state) {
+    (c.write(state) == Write::kAdd ? add : assign)(state);
+  };
+}
+
+Task task_for(const Rope& op, const Call& c, RopeTables& tables) {
+  auto& table = tables[op.frequencies()];
+  if (!table) {
+    const int64_t cached = c.workspace.cache() != nullptr ? c.cache().capacity() : 0;
+    table = std::make_shared<kernels::RopeTable>(op.frequencies(), c.seq + cached);
+  }
+  return [&op, c, table](const RunState& state) {
+    table->rotate(c.in[0], c.out[0], c.seq, state.position, op.inverse);
+  };
+}
+
+Task task_for(const RopeFactors& op, const Call& c, RopeTables& /*tables*/) {
+  return [factors = c.out[0], frequencies = op.rope.frequencies()](const RunState& state) {
+    const int64_t half = std::ssize(frequencies);
+    for (int64_t r = 0; r < factors.rows; ++r) {
+      float* row = floats(factors, r);
+      for (int64_t i = 0; i < half; ++i) {
+        const float angle = static_cast<float>(state.position + r) * frequencies[i];
+        row[i] = row[half + i] = std::cos(angle);
+        row[3 * half + i] = std::sin(angle);
+        row[2 * half + i] = -row[3 * half + i];
+      }
+    }
+  };
+}
+
+Task task_for(const CrossEntropy& /*op*/, const Call& c, RopeTables& /*tables*/) {
+  if (c.in[1].data != nullptr) {
+    return [c](const RunState& /*state*/) {
+      kernels::cross_entropy(c.in[1], ids(c.in[0]), floats(c.out[0]), floats(c.out[1]));
+    };
+  }
+  return [c, loss = kernels::ColumnLoss(c.in[0].rows)](const RunState& /*state*/) mutable {
+    int64_t word = 0;
+    for (size_t i = 1; i < c.in.size(); word += c.step.in[i++].rows) {
+      loss.add(*c.workspace.map(c.step.in[i], Access::kRead), word, ids(c.in[0]));
+    }
+    loss.finish(ids(c.in[0]), floats(c.out[0]), floats(c.out[1]));
+  };
 }
 
 }  // namespace
 
-Task HostOps::bind_rope(const Rope& op, Matrix x, Matrix y) {
-  auto& table = rope_tables_[op.frequencies()];
-  if (!table) {
-    table = std::make_shared<kernels::RopeTable>(
-        op.frequencies(), seq_ + (cache_ != nullptr ? cache_->capacity() : 0));
-  }
-  return [=, seq = seq_](const PassState& state) {
-    table->rotate(x, y, seq, state.position, op.inverse);
-  };
-}
-
-Task HostOps::bind(const compiler::HostCall& call, const Matrices& in, const Matrices& out) {
-  Task task = bind_op(call, in, out);
-  if (!call.gradient_only) return task;
-  return [task](const PassState& state) {
-    if (state.backward) task(state);
-  };
-}
-
-Task HostOps::bind_op(const compiler::HostCall& call, const Matrices& in, const Matrices& out) {
-  if (is<CachedAttention, CacheAppend, CacheMask, RopeFactors>(call.op)) {
-    return bind_cache_op(call.op, in, out, *cache_);
-  }
-  const compiler::View last = call.out.back();
-  const int64_t seq = seq_;
-  const auto multiply = [&](Gemm::Options options) {
-    options.int16 = call.int16;
-    return always([a = in[0], b = in[1], c = out[0], gemm = Gemm(in[0], in[1], out[0], options)] {
-      gemm.run(a.data, b.data, c.data);
-    });
-  };
-  const Overloaded cases{
-      [&](const Positions& op) -> Task {
-        return [=](const PassState& state) {
-          for (int64_t r = 0; r < out[0].rows; ++r) {
-            *static_cast<int32_t*>(out[0].at(r)) =
-                static_cast<int32_t>(std::min(state.position + r % seq, op.count - 1));
-          }
-        };
-      },
-      [&](const FindIds& op) {
-        return always([=] {
-          for (int64_t r = 0; r < out[0].rows; ++r) {
-            const auto found = std::ranges::find(op.ids, ids(in[0])[r]);
-            *static_cast<int32_t*>(out[0].at(r)) =
-                found == op.ids.end() ? -1 : static_cast<int32_t>(found - op.ids.begin());
-          }
-        });
-      },
-      [&](const Embedding&) {
-        if (compiler::is_int8(call.in[0])) {
-          return always([=] { kernels::embed_int8(Int8Matrix::at(in[0]), ids(in[1]), out[0]); });
-        }
-        return always([=] { kernels::embed(in[0], ids(in[1]), out[0]); });
-      },
-      [&](const EmbeddingGrad&) -> Task {
-        return [=](const PassState& state) {
-          if (state.write_for(last) == Write::kAssign) kernels::fill_zero(out[0]);
-          kernels::embed_grad(ids(in[0]), in[1], out[0]);
-        };
-      },
-      [&](const Linear&) {
-        if (compiler::is_int8(call.in[1])) {
-          return always([=] { kernels::multiply_int8(in[0], Int8Matrix::at(in[1]), out[0]); });
-        }
-        if (in[0].rows == 1 && !call.accumulates) {
-          return always([=] { kernels::matvec(in[0], in[1], out[0]); });
-        }
-        return multiply({.transpose_b = true, .accumulate = call.accumulates});
-      },
-      [&](const LinearInputGrad&) { return multiply({.accumulate = call.accumulates}); },
-      [&](const LinearWeightGrad&) -> Task {
-        const Task assign = multiply({.transpose_a = true});
-        const Task add = multiply({.transpose_a = true, .accumulate = true});
-        return [=](const PassState& state) {
-          (state.write_for(last) == Write::kAdd ? add : assign)(state);
-        };
-      },
-      [&](const RmsNorm& op) {
-        return always([=] { kernels::rms_norm(in[0], in[1], op.epsilon, out[0]); });
-      },
-      [&](const RmsNormGrad& op) -> Task {
-        return [=](const PassState& state) {
-          kernels::rms_norm_grad(in[0], in[1], op.epsilon, in[2], out[0], out[1],
-                                 state.write_for(last));
-        };
-      },
-      [&](const Rope& op) { return bind_rope(op, in[0], out[0]); },
-      [&](const Attention& op) {
-        return always([=] { kernels::attention({in[0], in[1], in[2], op.head_dim}, seq, out[0]); });
-      },
-      [&](const AttentionGrad& op) {
-        return always([=] {
-          kernels::attention_grad({in[0], in[1], in[2], op.head_dim}, seq, in[3], out[0], out[1],
-                                  out[2]);
-        });
-      },
-      [&](const CausalSoftmax& op) {
-        return always([=] { kernels::causal_softmax(in[0], op.group, out[0]); });
-      },
-      [&](const SoftmaxGrad&) {
-        return always([=] { kernels::softmax_grad(in[0], in[1], out[0]); });
-      },
-      [&](const SwiGlu&) { return always([=] { kernels::swiglu(in[0], in[1], out[0]); }); },
-      [&](const SwiGluGrad&) {
-        return always([=] { kernels::swiglu_grad(in[0], in[1], in[2], out[0], out[1]); });
-      },
-      [&](const Gelu&) { return always([=] { kernels::gelu(in[0], out[0]); }); },
-      [&](const GeluGrad&) { return always([=] { kernels::gelu_grad(in[0], in[1], out[0]); }); },
-      [&](const Center&) { return always([=] { kernels::center(in[0], out[0]); }); },
-      [&](const Bias&) { return always([=] { kernels::add(in[0], in[1], out[0]); }); },
-      [&](const BiasGrad&) -> Task {
-        return [=](const PassState& state) {
-          kernels::sum_rows(in[0], out[0], state.write_for(last));
-        };
-      },
-      [&](const Add&) { return always([=] { kernels::add(in[0], in[1], out[0]); }); },
-      [&](const Scale& op) { return always([=] { kernels::convert(in[0], out[0], op.factor); }); },
-      [&](const CrossEntropy&) {
-        return always(
-            [=] { kernels::cross_entropy(in[0], ids(in[1]), floats(out[0]), floats(out[1])); });
-      },
-      [&](const CrossEntropyGrad&) -> Task {
-        return [=](const PassState& state) {
-          kernels::cross_entropy_grad(in[0], ids(in[1]), floats(in[2]), state.seed, out[0]);
-        };
-      },
-      [](const auto& op) -> Task { PROPANE_BUG("{} has no host kernel", op.kName); },
-  };
-  return std::visit(cases, call.op);
+Task bind_host_call(const compiler::HostCall& call, const Workspace& workspace, int64_t seq,
+                    RopeTables& rope_tables) {
+  Call resolved{call, workspace, {}, {}, seq};
+  for (const compiler::View& view : call.in) resolved.in.push_back(workspace.resolve(view));
+  for (const compiler::View& view : call.out) resolved.out.push_back(workspace.resolve(view));
+  return std::visit([&](const auto& op) { return task_for(op, resolved, rope_tables); }, call.op);
 }
 
 }  // namespace propane::runtime

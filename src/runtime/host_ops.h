@@ -1,51 +1,35 @@
-// Binds each op of the IR to its host kernel.
+// Binds each op of the IR to its host kernel. An op that needs one and has none fails to compile.
 #pragma once
 
 #include <functional>
 #include <map>
 #include <memory>
-#include <vector>
 
-#include "compiler/schedule.h"
 #include "kernels/convert.h"
 #include "kernels/rope.h"
-#include "runtime/kv_cache.h"
+#include "runtime/workspace.h"
 
 namespace propane::runtime {
 
 // What changes from one run of a schedule to the next.
-struct PassState {
-  float seed = 1;          // The gradient of the loss of each token.
-  bool first_pass = true;  // Of a step: the gradients are still the last step's.
-  bool backward = false;   // The pass goes on to the gradients.
-  int64_t position = 0;    // Of the first token, when decoding.
-  int64_t tokens = 0;      // How many are not padding, when decoding.
+struct RunState {
+  bool adds_gradients = false;  // Otherwise this is a step's first micro-batch, and replaces them.
+  int64_t position = 0;         // Where the first token stands in the cache.
+  int64_t tokens = 0;           // How many of them are not padding.
 
   [[nodiscard]] kernels::Write write_for(const compiler::View& view) const {
-    const bool adds =
-        view.space == compiler::Space::kGradients && !(view.first_write && first_pass);
+    const bool adds = view.space == compiler::Space::kGradients && (adds_gradients || !view.first_write);
     return adds ? kernels::Write::kAdd : kernels::Write::kAssign;
   }
 };
 
-using Task = std::function<void(const PassState&)>;
-using Matrices = std::vector<kernels::Matrix>;
+using Task = std::function<void(const RunState&)>;
 
-class HostOps {
- public:
-  // With a cache, the tokens of a pass continue the sequence in it.
-  HostOps(int64_t seq, KvCache* cache) : seq_(seq), cache_(cache) {}
+// Layers with equal frequencies share a table.
+using RopeTables = std::map<std::vector<float>, std::shared_ptr<const kernels::RopeTable>>;
 
-  // `in` and `out` are the call's views.
-  Task bind(const compiler::HostCall& call, const Matrices& in, const Matrices& out);
-
- private:
-  Task bind_op(const compiler::HostCall& call, const Matrices& in, const Matrices& out);
-  Task bind_rope(const graph::Rope& op, kernels::Matrix x, kernels::Matrix y);
-
-  int64_t seq_;
-  KvCache* cache_;
-  std::map<std::vector<float>, std::shared_ptr<const kernels::RopeTable>> rope_tables_;
-};
+// `call` and `workspace` must outlive the task. No engine call may hold its surfaces as it runs.
+Task bind_host_call(const compiler::HostCall& call, const Workspace& workspace, int64_t seq,
+                    RopeTables& rope_tables);
 
 }  // namespace propane::runtime

@@ -35,7 +35,6 @@ class KvCache::Layer {
   }
 
   [[nodiscard]] const Matrix& matrix() const { return matrix_; }
-  [[nodiscard]] int64_t heads() const { return matrix_.rows / capacity_; }
   [[nodiscard]] Matrix slots(int64_t head, int64_t first, int64_t count) const {
     PROPANE_CHECK(first + count <= capacity_, "{} slots after {}, of {}", count, first, capacity_);
     return matrix_.row_range(head * capacity_ + first, count);
@@ -53,39 +52,30 @@ KvCache::KvCache(std::vector<Shape> shapes, DType dtype, engine::Engine* engine)
     if (engine != nullptr) {
       surfaces_.push_back(engine->allocate(type_of(shape)));
     } else {
-      buffers_.emplace_back(size_bytes({shape}, dtype_));
+      buffers_.emplace_back(shape.elements() * size_of(dtype_));
     }
   }
 }
 
-uint64_t KvCache::size_bytes(const std::vector<Shape>& shapes, DType dtype) {
-  uint64_t total = 0;
-  for (const Shape& shape : shapes) total += shape.elements() * size_of(dtype);
-  return total;
-}
-
-void KvCache::append(int layer, int64_t position, const Matrix& k, const Matrix& v) {
-  const Layer opened(*this, layer, Access::kWrite);
-  const int64_t key_heads = opened.heads() / 2, dim = opened.matrix().cols;
-  for (int64_t head = 0; head < opened.heads(); ++head) {
-    const Matrix to = opened.slots(head, position, k.rows);
-    kernels::convert((head < key_heads ? k : v).col_range(head % key_heads * dim, dim), to);
+void KvCache::append(int layer, int64_t position, const Matrix& x, int64_t first_head) {
+  const Layer mapped(*this, layer, Access::kWrite);
+  const int64_t dim = mapped.matrix().cols;
+  for (int64_t head = 0; head < x.cols / dim; ++head) {
+    kernels::convert(x.col_range(head * dim, dim), mapped.slots(first_head + head, position, x.rows));
   }
 }
 
-void KvCache::attend(int layer, int64_t position, const Matrix& q, const Matrix& y) const {
-  const Layer opened(*this, layer, Access::kRead);
-  kernels::cached_attention(q, opened.matrix(), capacity(), position, y);
+void KvCache::read(int layer, int64_t position, const Matrix& x) const {
+  const Layer mapped(*this, layer, Access::kRead);
+  const int64_t dim = mapped.matrix().cols;
+  for (int64_t head = 0; head < x.cols / dim; ++head) {
+    kernels::convert(mapped.slots(head, position, x.rows), x.col_range(head * dim, dim));
+  }
 }
 
-std::vector<float> KvCache::read(int layer, int64_t position, int64_t tokens) const {
-  const Layer opened(*this, layer, Access::kRead);
-  std::vector<float> values(opened.heads() * tokens * opened.matrix().cols);
-  const Matrix all = Matrix::of(values, opened.heads() * tokens);
-  for (int64_t head = 0; head < opened.heads(); ++head) {
-    kernels::convert(opened.slots(head, position, tokens), all.row_range(head * tokens, tokens));
-  }
-  return values;
+void KvCache::attend(int layer, int64_t position, int64_t window, const Matrix& q, const Matrix& y) const {
+  const Layer mapped(*this, layer, Access::kRead);
+  kernels::cached_attention(q, mapped.matrix(), capacity(), position, window, y);
 }
 
 }  // namespace propane::runtime

@@ -5,181 +5,133 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include <set>
 
-#include "base/error.h"
 #include "compiler/ane/scaling.h"
-#include "runtime/executor.h"
-#include "runtime/memory_need.h"
-#include "runtime/pressure.h"
-#include "runtime/updater.h"
+#include "kernels/optimizer.h"
 
 namespace propane::runtime {
 
-struct Session::State {
-  State(const graph::Model& model, TensorSet& weights, const compiler::Options& options,
-        engine::Engine* engine, const ReadFrozen& read_frozen)
-      : parameters(weights.parameters()),
-        seq(options.seq),
-        scaling(options.scaling),
-        schedule(compile_to_fit(model, options)),
-        workspace(schedule, weights.all(), engine),
-        timeline(schedule),
-        executor(schedule, workspace, engine, nullptr, &timeline, {&model.frozen(), read_frozen}),
-        updater(parameters, schedule, workspace) {}
-
-  [[nodiscard]] bool uses_engine() const { return !schedule.programs.empty(); }
-  [[nodiscard]] int64_t tokens_per_pass() const { return schedule.pass.rows * seq; }
-  [[nodiscard]] std::span<const float> token_losses() const {
-    return {static_cast<const float*>(workspace.resolve(schedule.result).data),
-            static_cast<size_t>(schedule.pass.tokens())};
+Session::Session(compiler::Schedule schedule, WeightStore& weights, engine::Engine* engine)
+    : weights_(weights), executable_(std::move(schedule), weights, engine) {
+  std::map<int64_t, WorkingCopy*> copy_at;
+  for (const auto& copy : executable_.workspace().copies()) {
+    if (copy->form.frozen) continue;
+    const bool is_only = copy_at.emplace(copy->form.offset, copy.get()).second;
+    PROPANE_CHECK(is_only, "the weights at {} have two working copies", copy->form.offset);
   }
-  // From the sum in the gradient buffer to the gradient of the mean loss.
-  [[nodiscard]] double unscale() const {
-    return targets == 0 ? 0 : 1 / (double{pass.seed} * static_cast<double>(targets));
+  std::set<int64_t> from_engine;
+  for (const compiler::GradientWrite& write : executable_.schedule().gradient_writes) {
+    if (write.from_engine) from_engine.insert(write.begin);
   }
-
-  // Rows that the batch lacks, and the end of each row, are padding.
-  void stage(std::span<const int32_t> ids, std::span<int32_t> to, int32_t padding) const {
-    std::ranges::fill(to, padding);
-    for (int64_t row = 0; row < std::min(schedule.pass.rows, std::ssize(ids) / seq); ++row) {
-      std::ranges::copy(ids.subspan(row * seq, seq), &to[row * schedule.pass.seq]);
+  // A working copy is several whole parameters, or one of the tiles that together make one.
+  int64_t at = 0;
+  for (const graph::Parameter& parameter : weights.model().parameters()) {
+    for (; at < parameter.end(); at = stretches_.back().end) {
+      WorkingCopy* copy = copy_at[at];
+      const int64_t end = copy != nullptr ? at + copy->form.rows * copy->form.cols : parameter.end();
+      stretches_.push_back({at, end, copy, from_engine.contains(at)});
     }
   }
+}
 
-  Loss run(const Batch& batch, bool backward, const Executor::OnProgress& on_progress = {}) {
-    PROPANE_CHECK(
-        batch.tokens.size() == batch.targets.size() && std::ssize(batch.tokens) % seq == 0,
-        "a batch is whole rows of {} tokens", seq);
-    Loss loss{0, std::ranges::count_if(batch.targets, [](int32_t id) { return id >= 0; })};
-    pass.backward = backward;
-    for (size_t first = 0; first < batch.tokens.size(); first += tokens_per_pass()) {
-      const Timeline::Scope timed(timeline, Timeline::Section::kPass);
-      stage(batch.tokens.subspan(first), workspace.token_ids(), 0);
-      stage(batch.targets.subspan(first), workspace.target_ids(), graph::kNoTarget);
-      const bool is_last = first + tokens_per_pass() >= batch.tokens.size();
-      executor.run(backward ? schedule.steps.size() : schedule.forward_steps, pass,
-                   EngineCalls::kRun, is_last ? on_progress : nullptr);
-      const std::span<const float> losses = token_losses();
-      loss.sum = std::accumulate(losses.begin(), losses.end(), loss.sum);
-      if (uses_engine() && (read_pressure(workspace, false) >= 1 || !std::isfinite(loss.sum))) {
-        throw Error(
-            "the model's activations are too large for the engine's fp16; use --device cpu, or a "
-            "lower --lr if training made them so");
-      }
-      if (!backward) continue;
-      pressure = std::max(pressure, read_pressure(workspace, true));
-      pass.first_pass = false;
-      ++passes;
+Loss Session::run(const Batch& batch, Feed feed, const Executable::OnProgress& on_progress) {
+  const int64_t size = std::ssize(batch.tokens), padded_seq = schedule().decisions.micro_batch.seq;
+  PROPANE_CHECK(size == std::ssize(batch.targets) && size % seq() == 0,
+                "a batch is whole rows of {} tokens", seq());
+  Loss loss{0, std::ranges::count_if(batch.targets, [](int32_t id) { return id >= 0; })};
+  feed.seq = seq();
+  for (int64_t first = 0; first < size; first += tokens_at_once()) {
+    const int64_t count = std::min(tokens_at_once(), size - first);
+    feed.tokens = batch.tokens.subspan(first, count);
+    feed.targets = batch.targets.subspan(first, count);
+    feed.adds_gradients = micro_batches_ > 0;
+    const bool in_range = executable_.run(feed, first + count == size ? on_progress : nullptr);
+    if (!in_range && feed.calls == EngineCalls::kRun) {
+      throw Refusal("the model's activations are too large for the engine's fp16",
+                    {{Setting::kDevice, "cpu"}, {Setting::kLearningRate, "if training made them so", "a lower"}});
     }
-    return loss;
+    const std::span<const float> losses = executable_.result();
+    loss.sum = std::accumulate(losses.begin(), losses.end(), loss.sum);
+    for (int64_t row = 0; !batch.losses.empty() && row < count / seq(); ++row) {
+      std::ranges::copy(losses.subspan(row * padded_seq, seq()), &batch.losses[first + row * seq()]);
+    }
+    if (!feed.loss_weight) continue;
+    range_used_ = std::max(range_used_, executable_.range_used(true));
+    ++micro_batches_;
   }
-
-  std::vector<graph::Parameter> parameters;
-  int64_t seq;
-  bool scaling;
-  compiler::Schedule schedule;
-  Workspace workspace;
-  Timeline timeline;
-  Executor executor;
-  Updater updater;
-
-  // Of the step under way.
-  PassState pass;
-  int64_t passes = 0;
-  int64_t targets = 0;
-  float pressure = 0;
-  double norm = 0;
-};
-
-Session::Session(const graph::Model& model, TensorSet& weights, const compiler::Options& options,
-                 engine::Engine* engine, const ReadFrozen& read_frozen)
-    : state_(std::make_unique<State>(model, weights, options, engine, read_frozen)) {
-  state_->updater.load_frozen(model.frozen(), read_frozen);
-  refresh();
-}
-
-Session::~Session() = default;
-
-void Session::refresh() { state_->updater.refresh(); }
-
-Loss Session::evaluate(const Batch& batch) { return state_->run(batch, false); }
-
-std::span<const float> Session::token_losses() const { return state_->token_losses(); }
-
-float Session::initial_loss_scale() const {
-  if (!state_->uses_engine() || !state_->scaling) return 1;
-  // 2^15 suits a pass of 256 tokens or more. With fewer, each token's share would be too large.
-  const auto tokens = static_cast<uint64_t>(state_->tokens_per_pass());
-  return std::min(0x1p15F, 128 * static_cast<float>(std::bit_floor(tokens)));
-}
-
-void Session::begin_step(float loss_scale) {
-  State& s = *state_;
-  PROPANE_CHECK(!s.workspace.gradients().empty(), "this session has no backward pass");
-  s.pass = {.seed = loss_scale / static_cast<float>(s.tokens_per_pass())};
-  s.passes = s.targets = 0;
-  s.pressure = 0;
-  s.timeline.begin_step();
-}
-
-Loss Session::accumulate(const Batch& batch, const std::function<void(size_t)>& on_progress) {
-  const Loss loss = state_->run(batch, true, on_progress);
-  state_->targets += loss.targets;
   return loss;
 }
 
+bool Session::scales_loss() const { return uses_engine() && schedule().decisions.request.scaling; }
+
+float Session::initial_loss_scale() const {
+  if (!scales_loss()) return 1;
+  // 2^15 suits 256 tokens or more at once. With fewer, each token's share would be too large.
+  return std::min(0x1p15F, 128 * static_cast<float>(std::bit_floor(static_cast<uint64_t>(tokens_at_once()))));
+}
+
+void Session::begin_step(float loss_scale) {
+  PROPANE_CHECK(schedule().trains(), "this session has no backward pass");
+  loss_weight_ = loss_scale / static_cast<float>(tokens_at_once());
+  micro_batches_ = targets_ = 0;
+  range_used_ = 0;
+  timeline().begin_step();
+}
+
+Loss Session::accumulate(const Batch& batch, const Executable::OnProgress& on_progress) {
+  const Loss loss = run(batch, {.loss_weight = loss_weight_}, on_progress);
+  targets_ += loss.targets;
+  return loss;
+}
+
+void Session::replay_host_work(const Batch& batch) {
+  micro_batches_ = 0;
+  run(batch, {.loss_weight = loss_weight_, .calls = EngineCalls::kSkip}, {});
+}
+
 GradientReport Session::finish_step(const std::optional<Summed>& summed) {
-  State& s = *state_;
-  PROPANE_CHECK(s.passes > 0, "a step needs a batch");
-  const Timeline::Scope timed(s.timeline, Timeline::Section::kGradientNorm);
-  kernels::Magnitudes found = s.updater.measure_gradients();
+  PROPANE_CHECK(micro_batches_ > 0, "a step needs a batch");
+  const Timeline::Scope timed(timeline(), Timeline::Section::kGradientNorm);
+  kernels::Magnitudes found;
+  for (const Stretch& stretch : stretches_) {
+    const kernels::Magnitudes part = kernels::measure(gradients().subspan(stretch.begin, stretch.end - stretch.begin));
+    found.sum_of_squares += part.sum_of_squares;
+    if (stretch.from_engine) found.largest = std::max(found.largest, part.largest);
+  }
   if (summed) {
-    s.targets = summed->targets;
+    targets_ = summed->targets;
     found.largest = summed->largest;
   }
-  s.norm = std::sqrt(found.sum_of_squares) * s.unscale();
-  if (!s.uses_engine()) return {s.norm, 0};
-  if (!std::isfinite(s.norm)) return {s.norm, std::numeric_limits<float>::infinity()};
-  const float seen_by_host =
-      std::max(found.largest / static_cast<float>(s.passes), compiler::kPrescale * s.pass.seed);
-  return {s.norm, std::max(s.pressure, seen_by_host / compiler::kSafeValue)};
+  const double norm = std::sqrt(found.sum_of_squares) * gradient_factor();
+  if (!uses_engine()) return {norm, 0};
+  if (!std::isfinite(norm)) return {norm, std::numeric_limits<float>::infinity()};
+  const float seen_by_host = std::max(found.largest / static_cast<float>(micro_batches_), compiler::kPrescale * loss_weight_);
+  return {norm, std::max(range_used_, seen_by_host / compiler::kSafeValue)};
 }
 
-void Session::apply(const Update& update, TensorSet& first_moments, TensorSet& second_moments) {
-  State& s = *state_;
-  const double clipping = update.clip > 0 ? std::min(1.0, update.clip / (s.norm + 1e-6)) : 1;
+double Session::gradient_factor() const {
+  return targets_ == 0 ? 0 : 1 / (double{loss_weight_} * static_cast<double>(targets_));
+}
+
+void Session::update_weights(int64_t step, const std::function<float(const Slice&)>& update) {
   {
-    const Timeline::Scope timed(s.timeline, Timeline::Section::kUpdate);
-    s.updater.apply({static_cast<float>(s.unscale() * clipping), update.learning_rate,
-                     update.weight_decay, update.beta1, update.beta2, update.epsilon, update.step},
-                    first_moments.all(), second_moments.all());
+    const Timeline::Scope timed(timeline(), Timeline::Section::kUpdate);
+    auto parameter = weights_.model().parameters().begin();
+    for (const auto& [begin, end, copy, from_engine] : stretches_) {
+      const int64_t cols = parameter->shape.cols();
+      const Mapped to = copy != nullptr ? copy->map() : Mapped({.cols = cols});
+      float largest = 0;
+      for (int64_t at = begin; at < end;) {
+        const int64_t stop = std::min(end, parameter->end());
+        const kernels::Matrix rows = to->row_range((at - begin) / cols, (stop - at) / cols);
+        largest = std::max(largest, update({*parameter, at, rows, copy != nullptr ? copy->form.prescale : 1}));
+        if ((at = stop) == parameter->end()) ++parameter;
+      }
+      if (copy != nullptr) copy->largest = largest;
+    }
   }
-  s.timeline.end_step(update.step);
-}
-
-TensorSet Session::gradients() const {
-  TensorSet copy(state_->parameters);
-  kernels::convert(kernels::Matrix::of(state_->workspace.gradients()),
-                   kernels::Matrix::of(copy.all()), static_cast<float>(state_->unscale()));
-  return copy;
-}
-
-double Session::gradient_factor() const { return state_->unscale(); }
-
-const compiler::Schedule& Session::schedule() const { return state_->schedule; }
-
-const Workspace& Session::workspace() const { return state_->workspace; }
-
-Timeline& Session::timeline() { return state_->timeline; }
-
-void Session::replay_host_work() {
-  State& s = *state_;
-  for (int64_t i = 0; i < s.passes; ++i) {
-    const Timeline::Scope timed(s.timeline, Timeline::Section::kPass);
-    s.executor.run(s.schedule.steps.size(),
-                   {.seed = s.pass.seed, .first_pass = i == 0, .backward = true},
-                   EngineCalls::kSkip);
-  }
+  timeline().end_step(step);
 }
 
 }  // namespace propane::runtime

@@ -1,26 +1,19 @@
-// A model compiled for one device and batch shape, with all its memory, ready to train or evaluate.
+// Takes whole batches through an executable, and gathers their losses and a step's gradient.
 #pragma once
 
-#include <functional>
-#include <memory>
 #include <optional>
 #include <span>
 
-#include "compiler/decisions.h"
-#include "engine/engine.h"
-#include "graph/model.h"
-#include "runtime/frozen_weights.h"
-#include "runtime/tensor_set.h"
-#include "runtime/timeline.h"
+#include "base/refusal.h"
+#include "runtime/executable.h"
 
 namespace propane::runtime {
 
-class Workspace;
-
-// Any number of rows of options.seq tokens, each id within the vocabulary.
+// Any number of rows of the requested length, each id within the vocabulary.
 struct Batch {
   std::span<const int32_t> tokens;
   std::span<const int32_t> targets;  // Or graph::kNoTarget.
+  std::span<float> losses;           // Unless it is empty, it gets each token's loss.
 };
 
 struct Loss {
@@ -35,73 +28,84 @@ struct Loss {
   }
 };
 
-// The gradient of the mean loss over all targets since begin_step.
+// It describes the gradient of the mean loss over all targets since begin_step.
 struct GradientReport {
   double norm = 0;
   // The engine's largest backward magnitude, as a share of what is safe; 0 without an engine. It
   // is proportional to the loss scale, and infinite if something reached infinity.
-  float pressure = 0;
+  float range_used = 0;
 
   // The gradient cannot be trusted: redo the step at a lower loss scale.
-  [[nodiscard]] bool overflowed() const { return pressure >= 1; }
+  [[nodiscard]] bool overflowed() const { return range_used >= 1; }
 };
 
-// For a gradient that has been summed in place with those of other sessions.
+// It describes a gradient that has been summed in place with those of other sessions.
 struct Summed {
-  int64_t targets = 0;  // Of all of them.
-  float largest = 0;    // Of what this session's engine computed, before the sum.
+  int64_t targets = 0;  // The targets of all the sessions.
+  float largest = 0;    // The largest magnitude that this session's engine computed.
 };
 
-struct Update {
-  int64_t step = 1;  // From 1, for Adam's bias correction.
-  float learning_rate = 0;
-  float weight_decay = 0;  // Of matrices; vectors take none.
-  float clip = 0;          // The largest global norm; 0 for any.
-  float beta1 = 0.9F;
-  float beta2 = 0.95F;
-  float epsilon = 1e-8F;
+// Some rows of one parameter, for an optimizer to update.
+struct Slice {
+  const graph::Parameter& parameter;
+  int64_t offset;  // In the parameter vector.
+  // It has the slice's rows and columns. Unless its data is null, it is a working copy, and must get
+  // `copy_factor` times the new weights.
+  kernels::Matrix copy;
+  float copy_factor;
 };
 
 class Session {
  public:
-  // `weights` and `engine` must outlive the session; the host plan needs no engine. Throws Error if
-  // the model does not fit the chip or the memory.
-  Session(const graph::Model& model, TensorSet& weights, const compiler::Options& options,
-          engine::Engine* engine = nullptr, const ReadFrozen& read_frozen = {});
-  ~Session();
+  // The arguments are the executable's.
+  Session(compiler::Schedule schedule, WeightStore& weights, engine::Engine* engine = nullptr);
 
-  // Call after changing the weights other than by apply().
-  void refresh();
-
-  // Throws Error, as accumulate() does, if the forward pass leaves the engine's range.
-  Loss evaluate(const Batch& batch);
-  // Each token's loss in the latest pass, padding included.
-  [[nodiscard]] std::span<const float> token_losses() const;
+  // Throws Refusal, as accumulate() does, if the forward pass leaves the engine's range.
+  Loss evaluate(const Batch& batch) { return run(batch, {}, {}); }
 
   // A power of two to start from; 1 where nothing needs scaling.
   [[nodiscard]] float initial_loss_scale() const;
+  [[nodiscard]] bool scales_loss() const;
   void begin_step(float loss_scale);
-  // In the batch's last pass, `on_progress` hears how many of the schedule's steps have run.
-  Loss accumulate(const Batch& batch, const std::function<void(size_t)>& on_progress = {});
+  // In the last micro-batch, `on_progress` hears how many of the schedule's steps have run.
+  Loss accumulate(const Batch& batch, const Executable::OnProgress& on_progress = {});
   GradientReport finish_step(const std::optional<Summed>& summed = {});
-  // After finish_step: one pass of clipping and AdamW over the weights and both moments.
-  void apply(const Update& update, TensorSet& first_moments, TensorSet& second_moments);
-  // After finish_step: a copy of the gradient, free of every scale factor.
-  [[nodiscard]] TensorSet gradients() const;
-  // What the workspace's gradients are multiplied by to give that copy.
-  [[nodiscard]] double gradient_factor() const;
 
-  [[nodiscard]] const compiler::Schedule& schedule() const;
-  [[nodiscard]] const Workspace& workspace() const;
-  // Where the time has gone so far.
-  [[nodiscard]] Timeline& timeline();
-  // For timing: the latest step's passes again, with every engine call left out. It spoils the
-  // losses and the gradient.
-  void replay_host_work();
+  // After finish_step, gradients() times gradient_factor() is the gradient of the mean loss.
+  [[nodiscard]] std::span<float> gradients() const { return executable_.workspace().gradients(); }
+  [[nodiscard]] double gradient_factor() const;
+  // Gives `update` every trained weight once. It returns the largest magnitude of the new ones.
+  void update_weights(int64_t step, const std::function<float(const Slice&)>& update);
+
+  [[nodiscard]] WeightStore& weights() const { return weights_; }
+  [[nodiscard]] bool uses_engine() const { return executable_.uses_engine(); }
+  [[nodiscard]] const compiler::Schedule& schedule() const { return executable_.schedule(); }
+  [[nodiscard]] Timeline& timeline() { return executable_.timeline(); }
+  // For timing: the latest step's micro-batches again, with every engine call left out. It spoils
+  // the losses and the gradient.
+  void replay_host_work(const Batch& batch);
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  // A working copy, or a parameter that has none.
+  struct Stretch {
+    int64_t begin, end;
+    WorkingCopy* copy;
+    bool from_engine;
+  };
+
+  Loss run(const Batch& batch, Feed feed, const Executable::OnProgress& on_progress);
+  [[nodiscard]] int64_t seq() const { return schedule().decisions.request.seq; }
+  [[nodiscard]] int64_t tokens_at_once() const { return schedule().decisions.micro_batch.rows * seq(); }
+
+  WeightStore& weights_;
+  Executable executable_;
+  std::vector<Stretch> stretches_;
+
+  // These describe the step under way.
+  float loss_weight_ = 1;
+  int64_t micro_batches_ = 0;
+  int64_t targets_ = 0;
+  float range_used_ = 0;
 };
 
 }  // namespace propane::runtime

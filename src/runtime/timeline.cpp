@@ -42,13 +42,13 @@ Timeline::Scope::Scope(Timeline& timeline, Section section) : timeline_(timeline
 Timeline::Timeline(const compiler::Schedule& schedule)
     : kinds_(std::begin(kCommonKinds), std::end(kCommonKinds)) {
   for (const compiler::Step& step : schedule.steps) {
-    if (const auto* host = std::get_if<compiler::HostCall>(&step)) {
-      task_kinds_.push_back(find_kind(Activity::kHost, graph::name_of(host->op)));
-    } else if (const auto* copy = std::get_if<compiler::Copy>(&step)) {
+    if (const auto* host = std::get_if<compiler::HostCall>(&step.work)) {
+      task_kinds_.push_back(find_kind(Activity::kHost, traits_of(host->op).name));
+    } else if (const auto* copy = std::get_if<compiler::Copy>(&step.work)) {
       const bool adds = copy->to.space == compiler::Space::kGradients;
       task_kinds_.push_back(find_kind(Activity::kHost, adds ? "add_gradient" : "copy"));
     } else {
-      const int program = std::get<compiler::EngineCall>(step).program;
+      const int program = std::get<compiler::EngineCall>(step.work).program;
       task_kinds_.push_back(find_kind(Activity::kDispatch, "dispatch"));
       call_kinds_.push_back(find_kind(Activity::kEngine, schedule.programs[program].name));
     }
@@ -71,7 +71,7 @@ void Timeline::end_step(int64_t step) const {
   if (listener_) listener_({&span, 1});
 }
 
-void Timeline::end_tasks() { enter(static_cast<int>(Section::kPass)); }
+void Timeline::end_tasks() { enter(static_cast<int>(Section::kMicroBatch)); }
 
 void Timeline::begin_wait(size_t calls) {
   interrupted_ = current_;

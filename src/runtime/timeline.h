@@ -17,7 +17,7 @@ namespace propane::runtime {
 // Wall time since the session began; subtract two readings for a step's. The calling thread is
 // always in one of host, wait and optimizer. On `emu`, the engine's time is the emulator's.
 struct Times {
-  double host_ms = 0;       // Working on passes.
+  double host_ms = 0;       // Working on micro-batches.
   double wait_ms = 0;       // Waiting for the engine.
   double optimizer_ms = 0;  // The gradient's norm, and the update.
   double engine_ms = 0;     // In engine calls, on their own thread.
@@ -33,9 +33,9 @@ struct Times {
 enum class Activity {
   kHost,
   kDispatch,  // Host work that lets the next engine call start.
-  kWait,      // Until engine call `number` of the pass is done, even if it already is.
+  kWait,      // Until engine call `number` of the micro-batch is done, even if it already is.
   kOptimizer,
-  kEngine,  // Engine call `number` of the pass.
+  kEngine,  // Engine call `number` of the micro-batch.
   kStep,    // Encloses the spans of optimizer step `number`.
 };
 
@@ -61,10 +61,10 @@ struct Span {
 
 class Timeline {
  public:
-  // Gets a pass's spans once it is over: the host's in order, then the engine's. Must not throw.
+  // Gets a micro-batch's spans once it is over: the host's in order, then the engine's. Must not throw.
   using Listener = std::function<void(std::span<const Span>)>;
 
-  enum class Section { kPass, kGradientNorm, kUpdate };
+  enum class Section { kMicroBatch, kGradientNorm, kUpdate };
   // Time counts while one lives. The engine must be idle when it dies.
   class Scope {
    public:
@@ -84,12 +84,12 @@ class Timeline {
   [[nodiscard]] std::span<const Kind> kinds() const { return kinds_; }
   void listen(Listener listener) { listener_ = std::move(listener); }
 
-  // The rest is for the session, the executor and the engine's queue.
+  // The rest is for the session, the executable and the engine's queue.
   void begin_step() { step_begin_ = Span::Clock::now(); }
   void end_step(int64_t step) const;
   void begin_task(size_t index) { enter(task_kinds_[index]); }
   void end_tasks();
-  // Between these, the host waits for the first `calls` engine calls of the pass.
+  // Between these, the host waits for the first `calls` engine calls of the micro-batch.
   void begin_wait(size_t calls);
   void end_wait() { enter(interrupted_); }
   // From the engine's thread, in order.
@@ -106,7 +106,7 @@ class Timeline {
   Listener listener_;
   Span::Clock::time_point step_begin_;
 
-  // Of the section under way.
+  // These belong to the section under way.
   std::vector<Span> spans_, calls_;
   int current_ = 0;
   int interrupted_ = 0;

@@ -24,17 +24,17 @@ using Kind = BakedBlob::Kind;
 class Baker {
  public:
   Baker(const compiler::ProgramFiles& files, int matrix, std::span<std::byte> file)
-      : w_(files.matrices[matrix]), file_(file), input_scales_(input_scales(w_.ranges)) {
+      : w_(files.matrices[matrix]), file_(file), input_scales_(quant::input_scales(w_.format.ranges)) {
     std::ranges::copy_if(files.blobs, std::back_inserter(blobs_),
                          [&](const BakedBlob& blob) { return blob.matrix == matrix; });
   }
 
-  void run(const FrozenSource& frozen) {
+  void run(const WeightStore& weights) {
     if (blobs_.empty()) return;
-    frozen.scan(w_.offset, w_.rows, w_.cols, [&](int64_t first, std::span<float> values) {
+    weights.scan(true, w_.offset, w_.rows, w_.cols, [&](int64_t first, std::span<float> values) {
       largest_ = std::max(largest_, kernels::measure(values).largest);
       const Matrix rows = Matrix::of(values, std::ssize(values) / w_.cols);
-      if (w_.mode != Quantize::kNone) round(values);
+      if (w_.format.mode != Quantize::kNone) round(values);
       for (const BakedBlob& blob : blobs_) write(blob, first, rows);
     });
     for (const BakedBlob& blob : blobs_) {
@@ -52,18 +52,18 @@ class Baker {
 
   void round(std::span<float> values) {
     const int64_t rows = std::ssize(values) / w_.cols;
-    steps_.resize(rows);
+    scales_.resize(rows);
     output_scales_.resize(rows);
     parallel_for(rows, 1, [&](int64_t r, int64_t /*end*/) {
       const std::span<float> row = values.subspan(r * w_.cols, w_.cols);
-      steps_[r] = round_row(row, input_scales_, w_.steering) * w_.boost;
-      if (w_.mode != Quantize::kW8A8) return;
+      scales_[r] = quant::round_row(row, input_scales_, w_.format.feedback) * w_.prescale;
+      if (w_.format.mode != Quantize::kW8A8) return;
       // No input is above 1. A power of two lifts the row's worst sum to just under the safe one.
       float worst = 0;
       for (const float q : row) worst += std::abs(q);
-      const float share = std::max(worst * steps_[r] / compiler::kSafeForwardSum, 0x1p-14F);
+      const float share = std::max(worst * scales_[r] / compiler::kSafeForwardSum, 0x1p-14F);
       output_scales_[r] = std::exp2(std::ceil(std::log2(share)));
-      steps_[r] /= output_scales_[r];
+      scales_[r] /= output_scales_[r];
     });
   }
 
@@ -78,19 +78,19 @@ class Baker {
     auto* halves = data<uint16_t>(blob);
     if (blob.kind == Kind::kHalves && w_.transposed) {
       kernels::transpose(from, {halves + at, DType::kF16, window.cols, count, window.rows},
-                         w_.boost);
+                         w_.prescale);
     } else if (blob.kind == Kind::kHalves) {
       kernels::convert(from,
                        {halves + at * window.cols, DType::kF16, count, window.cols, window.cols},
-                       w_.boost);
+                       w_.prescale);
     } else if (blob.kind == Kind::kIntegers) {
       for (int64_t r = 0; r < count; ++r) {
         std::ranges::transform(std::span(static_cast<const float*>(from.at(r)), window.cols),
                                data<int8_t>(blob) + (at + r) * window.cols,
                                [](float q) { return static_cast<int8_t>(q); });
       }
-    } else if (blob.kind == Kind::kSteps || blob.kind == Kind::kOutputScales) {
-      const std::span<const float> each = blob.kind == Kind::kSteps ? steps_ : output_scales_;
+    } else if (blob.kind == Kind::kScales || blob.kind == Kind::kOutputScales) {
+      const std::span<const float> each = blob.kind == Kind::kScales ? scales_ : output_scales_;
       std::ranges::transform(each.subspan(begin - first, count), halves + at, to_f16);
     }
   }
@@ -99,14 +99,14 @@ class Baker {
   std::span<std::byte> file_;
   std::vector<BakedBlob> blobs_;
   std::vector<float> input_scales_;
-  std::vector<float> steps_, output_scales_;  // Of the rows at hand.
+  std::vector<float> scales_, output_scales_;  // For the rows at hand.
   float largest_ = 0;
 };
 
 }  // namespace
 
 std::vector<std::byte> make_weight_file(const compiler::ProgramFiles& files,
-                                        const FrozenSource& frozen) {
+                                        const WeightStore& weights) {
   mil::WeightWriter writer(files.weights, files.weight_file_bytes());
   for (const BakedBlob& blob : files.blobs) {
     const uint64_t offset = writer.add_zeros(blob.dtype(), blob.size_bytes());
@@ -114,7 +114,7 @@ std::vector<std::byte> make_weight_file(const compiler::ProgramFiles& files,
                   blob.record_offset);
   }
   std::vector<std::byte> file = std::move(writer).take();
-  for (int i = 0; i < std::ssize(files.matrices); ++i) Baker(files, i, file).run(frozen);
+  for (int i = 0; i < std::ssize(files.matrices); ++i) Baker(files, i, file).run(weights);
   return file;
 }
 

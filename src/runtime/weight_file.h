@@ -5,12 +5,12 @@
 #include <vector>
 
 #include "compiler/ane/mil_builder.h"
-#include "runtime/frozen_weights.h"
+#include "runtime/weight_store.h"
 
 namespace propane::runtime {
 
 // The program's whole weight file. Reads each of its weights once, a few rows at a time.
 std::vector<std::byte> make_weight_file(const compiler::ProgramFiles& files,
-                                        const FrozenSource& frozen);
+                                        const WeightStore& weights);
 
 }  // namespace propane::runtime

@@ -5,11 +5,10 @@
 #include <optional>
 #include <string>
 
-#include "compiler/schedule.h"
+#include "device/host_check.h"
 
-namespace propane::runtime {
+namespace propane::device {
 
-// A verdict is empty if the programs passed, and else says what was wrong.
 class VerdictCache {
  public:
   // `machine` names the chip, the OS build and whatever else could change a verdict. With an empty
@@ -20,15 +19,19 @@ class VerdictCache {
   // Under $XDG_CACHE_HOME, else where the system keeps a user's caches.
   static std::filesystem::path default_folder();
 
-  [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
-  [[nodiscard]] std::optional<std::string> find(const compiler::Schedule& schedule) const;
-  void store(const compiler::Schedule& schedule, const std::string& verdict) const;
+  // For programs whose verdict depends on these weights too.
+  [[nodiscard]] VerdictCache with(const runtime::WeightStore& weights) const;
+
+  // The remembered verdict on a schedule's programs, or else that of `judge`, which is remembered
+  // unless it is inconclusive. A DeviceError from `judge` means that the engine refused them.
+  Verdict find_or(const compiler::Schedule& schedule, const std::function<Verdict()>& judge) const;
 
  private:
+  [[nodiscard]] std::optional<Verdict> find(const std::filesystem::path& path) const;
   [[nodiscard]] std::filesystem::path path_of(const compiler::Schedule& schedule) const;
 
   std::filesystem::path folder_;
   std::string machine_;
 };
 
-}  // namespace propane::runtime
+}  // namespace propane::device

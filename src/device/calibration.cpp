@@ -1,4 +1,4 @@
-#include "runtime/calibration.h"
+#include "device/calibration.h"
 
 #include <algorithm>
 #include <cmath>
@@ -7,20 +7,18 @@
 #include <numbers>
 #include <numeric>
 
-#include "base/error.h"
-#include "compiler/pipeline.h"
-#include "kernels/convert.h"
+#include "device/planner.h"
 #include "kernels/gemm.h"
-#include "runtime/executor.h"
 #include "quant/rounding.h"
-#include "runtime/updater.h"
+#include "runtime/executable.h"
 
-namespace propane::runtime {
+namespace propane::device {
 namespace {
 
-using compiler::Calibrated;
 using compiler::View;
 using kernels::Matrix;
+using quant::input_scales;
+using quant::round_row;
 using Floats = std::vector<float>;
 
 constexpr int64_t kSampledOutputs = 256;
@@ -34,29 +32,28 @@ struct Tap {
   View input;
 };
 
+// The schedule then ends at the last tap, since the logits themselves are not needed.
 std::vector<Tap> add_taps(compiler::Schedule& schedule) {
   std::vector<Tap> taps;
   std::vector<compiler::Step> steps;
+  size_t needed = 0;
   for (const compiler::Step& step : schedule.steps) {
-    const auto* call = std::get_if<compiler::HostCall>(&step);
+    const auto* call = std::get_if<compiler::HostCall>(&step.work);
     if (call != nullptr && graph::is<graph::Linear>(call->op) &&
-        call->in[1].space == compiler::Space::kFrozen) {
+        call->in[1].space == compiler::Space::kWorkingCopy) {
       const View& x = call->in[0];
-      const View copy{.index = static_cast<int>(schedule.buffers.size()),
-                      .dtype = DType::kF16,
-                      .rows = x.rows,
-                      .cols = x.cols,
-                      .stride = x.cols};
-      schedule.buffers.push_back(
-          {static_cast<size_t>(round_up(2 * x.rows * x.cols, 64)), schedule.arena_bytes});
-      schedule.arena_bytes += schedule.buffers.back().size_bytes;
-      steps.emplace_back(compiler::Copy{x, copy});
-      const auto mirror = std::ranges::find(schedule.mirrors, call->in[1], &compiler::Mirror::to);
-      PROPANE_CHECK(mirror != schedule.mirrors.end(), "a frozen weight has no mirror");
-      taps.push_back({mirror->offset, mirror->to.rows, copy});
+      const View copy{.index = static_cast<int>(schedule.buffers.size()), .dtype = DType::kF16,
+                      .rows = x.rows, .cols = x.cols, .stride = x.cols};
+      const auto size_bytes = static_cast<size_t>(round_up(2 * x.rows * x.cols, 64));
+      schedule.buffers.push_back({.size_bytes = size_bytes, .offset_bytes = schedule.arena_bytes});
+      schedule.arena_bytes += size_bytes;
+      steps.push_back({compiler::Copy{x, copy}});
+      needed = steps.size();
+      taps.push_back({schedule.copies[call->in[1].index].offset, call->in[1].rows, copy});
     }
     steps.push_back(step);
   }
+  steps.resize(needed);
   schedule.steps = std::move(steps);
   return taps;
 }
@@ -71,7 +68,7 @@ void raise_peaks(std::span<const float> rows, Floats& peaks) {
 // of the tokens and errors measured on the second, as on text unseen.
 class Probe {
  public:
-  Probe(const Tap& tap, const Matrix& inputs, const FrozenSource& frozen, bool is_classifier)
+  Probe(const Tap& tap, const Matrix& inputs, const runtime::WeightStore& weights, bool is_classifier)
       : depth_(inputs.cols),
         tokens_(inputs.rows / 2),
         is_classifier_(is_classifier),
@@ -85,7 +82,7 @@ class Probe {
     raise_peaks(x_, all_peaks_);
 
     const int64_t every = ceil_div(tap.outputs, kSampledOutputs);
-    frozen.scan(tap.offset, tap.outputs, depth_, [&](int64_t first, std::span<float> rows) {
+    weights.scan(true, tap.offset, tap.outputs, depth_, [&](int64_t first, std::span<float> rows) {
       raise_peaks(rows, w_peaks_);
       for (int64_t r = round_up(first, every) - first; r < std::ssize(rows) / depth_; r += every)
         std::ranges::copy(rows.subspan(r * depth_, depth_), std::back_inserter(w_));
@@ -95,7 +92,7 @@ class Probe {
     measure_signals();
   }
 
-  void choose(Quantize most, double tolerance, Calibrated& choice) const {
+  void choose(Quantize most, double tolerance, quant::EngineFormat& choice) const {
     if (most == Quantize::kW8A8) {
       double least = std::numeric_limits<double>::infinity();
       float best = 0;
@@ -196,42 +193,32 @@ class Probe {
 
 }  // namespace
 
-std::vector<Calibrated> calibrate(const graph::Model& model, const TensorSet& weights,
-                                  const ReadFrozen& read, std::span<const int32_t> tokens,
-                                  int64_t seq, Quantize most, double tolerance,
-                                  DType frozen_dtype) {
-  compiler::Schedule schedule = compiler::compile(model, {.goal = compiler::Goal::kLogits,
-                                                          .rows = std::ssize(tokens) / seq,
-                                                          .seq = seq,
-                                                          .frozen_dtype = frozen_dtype});
-  PROPANE_CHECK(schedule.pass.tokens() >= 2, "calibration needs two tokens");
+std::vector<quant::Calibrated> calibrate(runtime::WeightStore& weights, std::span<const int32_t> tokens,
+                                         int64_t seq, Quantize most, double tolerance) {
+  const graph::Model& model = weights.model();
+  const compiler::Request request{.goal = compiler::Goal::kLogits, .rows = std::ssize(tokens) / seq, .seq = seq,
+                                  .frozen_dtype = weights.frozen().dtype};
+  compiler::Schedule schedule = compile(model, decide(model, request, {}));
+  const int64_t count = schedule.decisions.micro_batch.tokens();
+  PROPANE_CHECK(count >= 2, "calibration needs two tokens");
   const std::vector<Tap> taps = add_taps(schedule);
-  if (taps.empty()) return {};
-  // The logits themselves are not needed.
-  const auto last_tap = std::ranges::find_if(schedule.steps, [&](const compiler::Step& step) {
-    const auto* copy = std::get_if<compiler::Copy>(&step);
-    return copy != nullptr && copy->to == taps.back().input;
-  });
+  runtime::Executable executable(std::move(schedule), weights);
+  static_cast<void>(executable.run({.tokens = tokens.first(count), .seq = seq}));
 
-  const Workspace workspace(schedule, weights.all(), nullptr);
-  Updater updater(model.parameters(), schedule, workspace);
-  updater.load_frozen(model.frozen(), read);
-  updater.refresh();
-  std::ranges::copy(tokens.first(schedule.pass.tokens()), workspace.token_ids().begin());
-  Executor(schedule, workspace, nullptr).run(last_tap - schedule.steps.begin() + 1, {});
-
-  const FrozenSource frozen{&model.frozen(), read};
-  std::vector<Calibrated> choices;
+  std::vector<quant::Calibrated> choices;
   for (const Tap& tap : taps) {
-    const Matrix inputs = workspace.resolve(tap.input);
-    Calibrated& choice = choices.emplace_back(Calibrated{tap.offset, tap.outputs, inputs.cols});
-    Probe(tap, inputs, frozen, &tap == &taps.back()).choose(most, tolerance, choice);
-    if (choice.mode == Quantize::kNone) continue;
+    const Matrix inputs = executable.workspace().resolve(tap.input);
+    auto& [projections, format] = choices.emplace_back();
+    std::ranges::copy_if(model.frozen(), std::back_inserter(projections), [&](const graph::Parameter& p) {
+      return p.offset >= tap.offset && p.offset < tap.offset + tap.outputs * inputs.cols;
+    });
+    Probe(tap, inputs, weights, projections[0].role == graph::Role::kTokenTable).choose(most, tolerance, format);
+    if (format.mode == Quantize::kNone) continue;
     Floats wide(inputs.rows * inputs.cols);
     kernels::convert(inputs, Matrix::of(wide, inputs.rows));
-    choice.steering = fit_steering(std::move(wide), inputs.rows, input_scales(choice.ranges));
+    format.feedback = quant::fit_feedback(std::move(wide), inputs.rows, input_scales(format.ranges));
   }
   return choices;
 }
 
-}  // namespace propane::runtime
+}  // namespace propane::device

@@ -1,0 +1,81 @@
+// A device: the CPU, or an engine beside it. It plans a request, checks the result, and loads it.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/notice.h"
+#include "device/planner.h"
+#include "device/verdict_cache.h"
+#include "engine/emu/emulator.h"
+
+namespace propane::device {
+
+enum class DeviceKind { kAuto, kAne, kEmu, kCpu };
+
+struct DeviceOptions {
+  DeviceKind kind = DeviceKind::kAuto;
+  std::string chip = "m4";
+  compiler::Plan plan = compiler::Plan::kFused;
+  engine::Numerics numerics = engine::Numerics::kFaithful;
+  std::optional<Precision> precision;  // Empty for this CPU's default.
+  bool scaling = true;
+  bool recompute = false;
+  bool bake = true;  // Frozen weights are baked where that is predicted to be faster.
+  Quantize quantize = Quantize::kNone;
+  std::filesystem::path calibration;  // Empty for text that the model writes itself.
+};
+
+// What does the work, once `auto` is settled.
+enum class Backend { kCpu, kEmu, kAne, kStandIn };
+std::string_view name_of(Backend backend);
+
+// The largest magnitudes of the weights that bound the residual stream, as Decisions wants them. It
+// reads nothing of a model whose branches do not end in a norm.
+std::map<std::string, float> find_peaks(const runtime::WeightStore& weights);
+
+// It must outlive its sessions.
+class Device {
+ public:
+  // Throws Refusal if there is no such device.
+  Device(const DeviceOptions& options, const Notify& notify);
+
+  [[nodiscard]] Backend backend() const { return backend_; }
+  // Under `auto`, a session may have been left to the CPU.
+  [[nodiscard]] Backend backend(const runtime::Session& session) const {
+    return session.uses_engine() ? backend_ : Backend::kCpu;
+  }
+  // For people: "cpu (bf16, 2 threads)".
+  [[nodiscard]] std::string describe(Backend backend) const;
+  [[nodiscard]] engine::Engine* engine() const { return engine_.get(); }  // It may be null.
+  [[nodiscard]] const Target& target() const { return target_; }
+  [[nodiscard]] const VerdictCache& verdicts() const { return verdicts_; }
+
+  // A request with this device's precision, scaling and int8. Its frozen weights are taken to be fp32.
+  [[nodiscard]] compiler::Request request(compiler::Goal goal, int64_t rows = 1, int64_t seq = 1) const;
+
+  // Throws the Refusal that open() would for want of memory. Call it before loading any weights.
+  void check_fit(const graph::Model& model, compiler::Request request, DType frozen_dtype) const;
+  // On the Neural Engine, the self-check runs first. On any engine, `tokens` from the start of the data
+  // then show whether fp16 holds this model. If either fails, `auto` takes the CPU and the others
+  // throw Refusal.
+  std::unique_ptr<runtime::Session> open(runtime::WeightStore& weights, compiler::Request request,
+                                         std::span<const int32_t> tokens = {}) const;
+  static constexpr int64_t kTokensChecked = 128;
+
+ private:
+  void open_driver();
+  [[nodiscard]] bool is_driver() const { return backend_ == Backend::kAne || backend_ == Backend::kStandIn; }
+  [[nodiscard]] std::unique_ptr<runtime::Session> load_on_driver(runtime::WeightStore& weights, compiler::Decisions decisions) const;
+
+  DeviceOptions options_;
+  Notify notify_;
+  Backend backend_ = Backend::kCpu;
+  Target target_;
+  VerdictCache verdicts_{"", ""};  // The emulator's are never remembered.
+  std::unique_ptr<engine::Engine> engine_;
+};
+
+}  // namespace propane::device

@@ -1,0 +1,79 @@
+// The one check of a device against the host: the same weights and tokens run on the host in fp32,
+// and each result must lie within a distance of the host's.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/session.h"
+
+namespace propane::device {
+
+struct Verdict {
+  enum Kind {
+    kPassed,
+    kWrong,
+    kInconclusive,  // A value left the range of one side, which may be the model's doing.
+    kFailed,        // The engine failed as it ran, and may not fail again.
+  };
+  Kind kind = kPassed;
+  std::string cause;
+  // The largest errors that were found, in the units of Tolerance.
+  double loss_error = 0;
+  double relative_error = 0;
+
+  [[nodiscard]] bool passed() const { return kind == kPassed; }
+};
+
+struct Tolerance {
+  double loss = 0;  // For the root mean square of the tokens' errors, in nats.
+  // For each gradient, each layer's part of the cache, and the logits, as a share of its length.
+  double relative = 0;
+  // A trained model's gains, biases and LoRA's A can have gradients that nearly vanish.
+  bool every_gradient = false;
+};
+
+// Rows of tokens, and a target for each.
+struct Sample {
+  std::vector<int32_t> tokens, targets;
+  int64_t seq = 0;
+
+  static Sample random(int64_t words, int64_t rows, int64_t seq);
+  [[nodiscard]] runtime::Batch batch() const { return {tokens, targets}; }
+};
+
+// It keeps next to no memory, so make it before what it is to judge.
+class HostCheck {
+ public:
+  // For a session that meets this request, whose rows may be longer than the sample's.
+  HostCheck(runtime::WeightStore& weights, const compiler::Request& request, Sample sample, Tolerance tolerance);
+  // For an executable that follows these decisions. It uses the cache's slots from `position` on.
+  HostCheck(runtime::WeightStore& weights, const compiler::Decisions& decisions, runtime::KvCache& cache,
+            int64_t position, Tolerance tolerance);
+
+  [[nodiscard]] Verdict judge(runtime::Session& session) const;
+  [[nodiscard]] Verdict judge(runtime::Executable& executable) const;
+
+  [[nodiscard]] const Sample& sample() const { return sample_; }
+  [[nodiscard]] const std::vector<float>& losses() const { return want_.losses; }
+
+ private:
+  struct Results {
+    std::vector<float> losses;
+    std::vector<std::pair<std::string, std::vector<float>>> others;  // With their names.
+    Verdict verdict;  // It has not passed if some are missing.
+  };
+
+  [[nodiscard]] Results observe(runtime::Session& session) const;
+  [[nodiscard]] Results observe(runtime::Executable& executable) const;
+  template <class Device>
+  [[nodiscard]] Verdict compare(Device& device) const;
+
+  Sample sample_;
+  Tolerance tolerance_;
+  int64_t position_ = 0;
+  std::vector<graph::Parameter> gradients_;  // The parameters whose gradients are compared.
+  Results want_;
+};
+
+}  // namespace propane::device

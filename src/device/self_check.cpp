@@ -1,0 +1,111 @@
+#include "device/self_check.h"
+
+#include <cmath>
+#include <limits>
+
+#include "base/parallel.h"
+#include "base/rng.h"
+#include "device/calibration.h"
+#include "device/planner.h"
+
+namespace propane::device {
+namespace {
+
+using compiler::Decisions;
+using compiler::Plan;
+using graph::BlockRole;
+using graph::Role;
+
+// fp16 stays ten times under the first two; a wrong op, binding or stride lands far above. Rounding
+// to int8 alone comes to about a third of the others, through 31 layers or through the head.
+constexpr double kLossTolerance = 0.02;
+constexpr double kGradientTolerance = 0.05;
+constexpr double kInt8LayersTolerance = 0.15;
+constexpr double kInt8HeadTolerance = 0.04;
+
+// Unlike a fresh model's, these make every op matter: scores near 1, and gains that differ.
+void draw_weights(const graph::Parameter& parameter, int64_t first_row, std::span<float> values) {
+  const int64_t cols = parameter.shape.cols();
+  const float mean = parameter.role == Role::kGain ? 1 : 0;
+  // An adapter is a small change to its projection.
+  const float size = parameter.role == Role::kAdapterB ? 0.1F : 1;
+  const int64_t terms = parameter.role == Role::kFilter ? parameter.shape.rows() : cols;
+  const float spread = parameter.decays() ? size / std::sqrt(static_cast<float>(terms)) : 0.2F;
+  parallel_for(std::ssize(values) / cols, 1, [&](int64_t row, int64_t /*end*/) {
+    Rng rng(2 * parameter.offset + (parameter.frozen ? 1 : 0), first_row + row);
+    for (float& w : values.subspan(row * cols, cols)) w = mean + spread * rng.normal();
+  });
+}
+
+// It has enough layers for one full program, and for the shorter one that may come last.
+graph::Model abridge(const graph::Model& model, const Decisions& decisions) {
+  const int64_t each = decisions.layers.baked ? decisions.layers_per_program : 1;
+  return model.abridged(each + model.layers() % each);
+}
+
+}  // namespace
+
+SelfCheck::SelfCheck(const graph::Model& model, const Decisions& decisions, engine::Engine& engine,
+                     const VerdictCache& verdicts)
+    : model_(abridge(model, decisions)), decisions_(decisions), engine_(engine), verdicts_(verdicts) {
+  decisions_.request.frozen_dtype = DType::kF32;
+  decisions_.peaks.clear();
+}
+
+Decisions SelfCheck::alone(BlockRole role, Plan plan) const {
+  Decisions decisions = decisions_;
+  decisions.layers = role == BlockRole::kLayer ? plan : Plan::kHost;
+  decisions.head = role == BlockRole::kHead ? plan : Plan::kHost;
+  return decisions;
+}
+
+std::optional<Verdict> SelfCheck::judge(BlockRole role, Plan plan) {
+  Decisions decisions = alone(role, plan);
+  if (const auto refusal = find_refusal(model_, decisions)) return Verdict{Verdict::kWrong, refusal->what()};
+  const compiler::Schedule schedule = compile(model_, decisions);
+  if (schedule.programs.empty()) return std::nullopt;
+
+  return verdicts_.find_or(schedule, [&] {
+    const runtime::TensorSet trained(model_.parameters());
+    for (const graph::Parameter& p : model_.parameters()) draw_weights(p, 0, trained[p]);
+    runtime::WeightStore weights(model_, trained, {.read = draw_weights});
+    const compiler::Request& request = decisions.request;
+    const Sample sample = Sample::random(model_.vocabulary(), decisions.micro_batch.rows, request.seq);
+    Tolerance tolerance{kLossTolerance, kGradientTolerance, true};
+    if (plan.baked && request.int8.mode != Quantize::kNone) {
+      tolerance.loss = role == BlockRole::kHead ? kInt8HeadTolerance : kInt8LayersTolerance;
+    }
+    // The real model's ranges would not suit these weights.
+    if (plan.baked && request.int8.mode == Quantize::kW8A8) {
+      decisions.request.int8.calibration = calibrate(weights, sample.tokens, sample.seq, Quantize::kW8A8, std::numeric_limits<double>::infinity());
+      for (auto& [projections, format] : decisions.request.int8.calibration) {
+        format.mode = decisions_.request.int8.format_on_engine(projections[0]).mode;
+        if (format.mode != Quantize::kW8A8) format = {format.mode};
+      }
+    }
+    const HostCheck check(weights, request, sample, tolerance);
+    runtime::Session session(compile(model_, decisions), weights, &engine_);
+    return check.judge(session);
+  });
+}
+
+Plan SelfCheck::settle(BlockRole role, Plan plan, const Notify& notify) {
+  const bool int8 = decisions_.request.int8.mode != Quantize::kNone;
+  for (std::optional<Verdict> verdict; (verdict = judge(role, plan));) {
+    if (verdict->passed()) return plan;
+    const std::vector<Plan> rest = fallbacks(plan);
+    // Only a fused plan gives the engine any of the head.
+    const bool goes_on = !rest.empty() && (role == BlockRole::kLayer || rest[0].fused);
+    const std::string how = plan.baked ? fmt::format("with {} weights baked in", int8 ? "int8" : "its")
+                                       : fmt::format("as `{}`", plan.name);
+    const std::string then = !goes_on    ? "it will run on the host"
+                             : plan.baked ? fmt::format("trying them as {}inputs", int8 ? "fp16 " : "")
+                                          : fmt::format("trying `{}`", rest[0].name);
+    notify(fmt::format("the {} block failed its self-check {}: {}; {}", name_of(role), how, verdict->cause, then));
+    if (!goes_on) break;
+    plan = rest[0];
+  }
+  return Plan::kHost;
+}
+
+}  // namespace propane::device

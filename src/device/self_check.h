@@ -1,0 +1,34 @@
+// An engine must prove each block against the host before it is trusted with it.
+#pragma once
+
+#include <optional>
+
+#include "base/notice.h"
+#include "device/verdict_cache.h"
+
+namespace propane::device {
+
+// Tries blocks on a few of the model's layers, with weights that make every op matter. Those layers
+// have the same programs as the whole model, but for the values that are baked into them.
+class SelfCheck {
+ public:
+  // `engine` and `verdicts` must outlive it.
+  SelfCheck(const graph::Model& model, const compiler::Decisions& decisions, engine::Engine& engine,
+            const VerdictCache& verdicts);
+
+  // The verdict on the layers or the head under `plan`, unless that gives the engine no part of them.
+  // Their forward and backward programs stand or fall together.
+  std::optional<Verdict> judge(graph::BlockRole role, compiler::Plan plan);
+  // The first of `plan` and its fallbacks that passes, or else the host. `notify` hears of each fall.
+  compiler::Plan settle(graph::BlockRole role, compiler::Plan plan, const Notify& notify);
+
+ private:
+  [[nodiscard]] compiler::Decisions alone(graph::BlockRole role, compiler::Plan plan) const;
+
+  graph::Model model_;
+  compiler::Decisions decisions_;
+  engine::Engine& engine_;
+  const VerdictCache& verdicts_;
+};
+
+}  // namespace propane::device

@@ -1,0 +1,79 @@
+#include "device/verdict_cache.h"
+
+#include <xxhash.h>
+
+#include <chrono>
+
+#include "base/atomic_file.h"
+#include "base/cache_folder.h"
+#include "base/error.h"
+#include "base/mapped_file.h"
+
+namespace propane::device {
+namespace {
+
+constexpr std::string_view kPassed = "passed\n";
+constexpr std::string_view kFailed = "failed\n";  // The reason follows.
+
+}  // namespace
+
+std::filesystem::path VerdictCache::default_folder() { return cache_folder("verdicts"); }
+
+std::filesystem::path VerdictCache::path_of(const compiler::Schedule& schedule) const {
+  uint64_t hash = XXH3_64bits(machine_.data(), machine_.size());
+  for (const compiler::EngineProgram& program : schedule.programs) {
+    hash = XXH3_64bits_withSeed(program.files.text.data(), program.files.text.size(), hash);
+    hash = XXH3_64bits_withSeed(program.files.weights.data(), program.files.weights.size(), hash);
+  }
+  return folder_ / fmt::format("{:016x}", hash);
+}
+
+// One row of each frozen tensor tells models apart.
+VerdictCache VerdictCache::with(const runtime::WeightStore& weights) const {
+  if (folder_.empty()) return *this;
+  const std::span<const float> trained = weights.trained().all();
+  uint64_t hash = XXH3_64bits(trained.data(), trained.size_bytes());
+  for (const graph::Parameter& p : weights.model().frozen()) {
+    weights.scan(true, p.offset, 1, p.shape.cols(), [&](int64_t /*first*/, std::span<float> row) {
+      hash = XXH3_64bits_withSeed(row.data(), row.size_bytes(), hash);
+    });
+  }
+  return {folder_, fmt::format("{}, {:016x}", machine_, hash)};
+}
+
+std::optional<Verdict> VerdictCache::find(const std::filesystem::path& path) const {
+  try {
+    const MappedFile file(path);
+    const std::string_view text = file.text();
+    if (text == kPassed) return Verdict{};
+    // A refusal may have had a passing cause, such as a full disk.
+    std::error_code unknown;
+    const auto age = std::filesystem::file_time_type::clock::now() - last_write_time(path, unknown);
+    if (unknown || age > std::chrono::hours(24) || !text.starts_with(kFailed) || text == kFailed) {
+      return std::nullopt;
+    }
+    return Verdict{Verdict::kWrong, fmt::format("{} (remembered in {})", text.substr(kFailed.size()), folder_.string())};
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+Verdict VerdictCache::find_or(const compiler::Schedule& schedule, const std::function<Verdict()>& judge) const {
+  const std::filesystem::path path = path_of(schedule);
+  if (const auto known = folder_.empty() ? std::nullopt : find(path)) return *known;
+  Verdict verdict;
+  try {
+    verdict = judge();
+  } catch (const DeviceError& error) {
+    verdict = {Verdict::kWrong, error.what()};
+  }
+  if (folder_.empty() || (!verdict.passed() && verdict.kind != Verdict::kWrong)) return verdict;
+  try {
+    make_folder(folder_);
+    write_file(path, std::string(verdict.passed() ? kPassed : kFailed) + verdict.cause);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the check will only run again.
+  }
+  return verdict;
+}
+
+}  // namespace propane::device

@@ -1,0 +1,163 @@
+#include "runtime/executable.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <map>
+
+#include "base/error.h"
+#include "compiler/ane/scaling.h"
+#include "runtime/weight_file.h"
+
+namespace propane::runtime {
+namespace {
+
+using compiler::View;
+using engine::Access;
+
+// A surface with slack would hide a wrong binding, so the shapes themselves are compared.
+std::vector<engine::Surface*> bind_ports(const compiler::Schedule& schedule,
+                                         const Workspace& workspace, const std::vector<int>& ids,
+                                         const std::vector<engine::Port>& ports) {
+  const auto matches = [&](int id, const engine::Port& port) {
+    return schedule.surfaces[id].shape == port.type.shape;
+  };
+  if (!std::ranges::equal(ids, ports, matches)) {
+    throw DeviceError("the engine reports inputs or outputs that the program does not declare");
+  }
+  std::vector<engine::Surface*> surfaces;
+  surfaces.reserve(ids.size());
+  for (const int id : ids) surfaces.push_back(&workspace.surface(id));
+  return surfaces;
+}
+
+void run_copy(const compiler::Copy& copy, const Workspace& workspace, const RunState& state) {
+  const Mapped from = workspace.map(copy.from, Access::kRead);
+  const Mapped to = workspace.map(copy.to, Access::kWrite);
+  if (copy.transposes) return kernels::transpose(*from, *to, copy.factor);
+  kernels::convert(*from, *to, copy.factor, copy.adds ? kernels::Write::kAdd : state.write_for(copy.to));
+}
+
+void stage(std::span<const int32_t> ids, int64_t seq, std::span<int32_t> to, int64_t padded_seq,
+           int32_t padding) {
+  PROPANE_CHECK(seq <= padded_seq && std::ssize(ids) / seq * padded_seq <= std::ssize(to),
+                "{} tokens in rows of {} do not fit the micro-batch", ids.size(), seq);
+  std::ranges::fill(to, padding);
+  for (int64_t row = 0; row < std::ssize(ids) / seq; ++row) {
+    std::ranges::copy(ids.subspan(row * seq, seq), &to[row * padded_seq]);
+  }
+}
+
+}  // namespace
+
+Executable::Executable(compiler::Schedule schedule, WeightStore& weights, engine::Engine* engine,
+                       KvCache* cache)
+    : schedule_(std::move(schedule)), workspace_(schedule_, weights, engine, cache), timeline_(schedule_) {
+  for (const auto& [name, files] : schedule_.programs) {
+    programs_.push_back(engine->compile(files.text, make_weight_file(files, weights)));
+  }
+  bind_steps();
+  write_masks();
+  write_bounds();
+}
+
+void Executable::bind_steps() {
+  RopeTables rope_tables;
+  std::vector<EngineQueue::Call> calls;
+  std::map<const engine::Surface*, size_t> free_after;  // So many calls.
+  for (const compiler::Step& step : schedule_.steps) {
+    size_t& before = calls_before_.emplace_back(0);
+    const auto* call = std::get_if<compiler::EngineCall>(&step.work);
+    for (const View& view : schedule_.views_of(step)) {
+      if (view.space != compiler::Space::kSurface) continue;
+      size_t& last_call = free_after[&workspace_.surface(view.index)];
+      if (call != nullptr) last_call = calls.size() + 1;  // The queue keeps the calls in order.
+      if (call == nullptr) before = std::max(before, last_call);
+    }
+    if (call != nullptr) {
+      engine::Program* program = programs_[call->program].get();
+      calls.push_back({program, bind_ports(schedule_, workspace_, call->in, program->inputs()),
+                       bind_ports(schedule_, workspace_, call->out, program->outputs())});
+      tasks_.emplace_back([this](const RunState& /*state*/) { queue_->release(); });
+    } else if (const auto* copy = std::get_if<compiler::Copy>(&step.work)) {
+      tasks_.emplace_back([this, copy](const RunState& state) { run_copy(*copy, workspace_, state); });
+    } else {
+      tasks_.push_back(bind_host_call(std::get<compiler::HostCall>(step.work), workspace_,
+                                      schedule_.decisions.micro_batch.seq, rope_tables));
+    }
+  }
+  if (!calls.empty()) queue_ = std::make_unique<EngineQueue>(std::move(calls), timeline_);
+}
+
+void Executable::write_masks() const {
+  for (const auto& [surface, softmax] : schedule_.masks) {
+    const Mapped mask = workspace_.map(schedule_.view_of(surface), Access::kWrite);
+    const uint16_t hidden = to_f16(compiler::kMasked);
+    for (int64_t r = 0; r < mask->rows; ++r) {
+      auto* row = static_cast<uint16_t*>(mask->at(r));
+      for (int64_t key = 0; key < mask->cols; ++key) {
+        row[key] = softmax.mask.shows(r / softmax.group, key) ? 0 : hidden;
+      }
+    }
+  }
+}
+
+// A row is written again only when its weights have changed.
+void Executable::write_bounds() {
+  size_t index = 0;
+  for (const auto& [surface, copies] : schedule_.bounds) {
+    const View rows = schedule_.view_of(surface);
+    for (int64_t r = 0; r < rows.rows; ++r, ++index) {
+      const float bound = compiler::weight_bound(workspace_.copies()[copies[r]]->largest);
+      if (index == written_bounds_.size()) written_bounds_.push_back(0);
+      if (std::exchange(written_bounds_[index], bound) == bound) continue;
+      const Mapped row = workspace_.map(rows.part(r, 0, 1, rows.cols), Access::kWrite);
+      std::fill_n(static_cast<uint16_t*>(row->data), rows.cols, to_f16(bound));
+    }
+  }
+}
+
+bool Executable::run(const Feed& feed, const OnProgress& on_progress) {
+  const Timeline::Scope timed(timeline_, Timeline::Section::kMicroBatch);
+  const int64_t padded_seq = schedule_.decisions.micro_batch.seq;
+  stage(feed.tokens, feed.seq, workspace_.token_ids(), padded_seq, feed.padding);
+  stage(feed.targets, feed.seq, workspace_.target_ids(), padded_seq, graph::kNoTarget);
+  if (feed.loss_weight) std::ranges::fill(workspace_.loss_weights(), *feed.loss_weight);
+  write_bounds();
+
+  if (queue_) queue_->set_mode(feed.calls);
+  const auto rewind = [](EngineQueue* queue) { queue->rewind(); };
+  const std::unique_ptr<EngineQueue, decltype(rewind)> running(queue_.get(), rewind);
+  const RunState state{feed.adds_gradients, feed.position, std::ssize(feed.tokens)};
+  for (size_t i = 0; i < tasks_.size(); ++i) {
+    if (schedule_.steps[i].backward && !feed.loss_weight) continue;
+    timeline_.begin_task(i);
+    if (calls_before_[i] > 0) queue_->wait(calls_before_[i]);
+    tasks_[i](state);
+    if (on_progress) on_progress(i + 1);
+  }
+  timeline_.end_tasks();
+  if (!queue_) return true;
+  queue_->wait_for_all();
+  return range_used(false) < 1 && std::ranges::all_of(result(), [](float x) { return std::isfinite(x); });
+}
+
+std::span<const float> Executable::result() const {
+  if (!schedule_.result) return {};
+  const kernels::Matrix m = workspace_.resolve(*schedule_.result);
+  return {static_cast<const float*>(m.data), static_cast<size_t>((m.rows - 1) * m.stride + m.cols)};
+}
+
+float Executable::range_used(bool backward) const {
+  float worst = 0;
+  for (const compiler::MonitorPlan& monitor : schedule_.monitors) {
+    if (monitor.backward != backward) continue;
+    const Mapped mapped = workspace_.map(schedule_.view_of(monitor.surface), Access::kRead);
+    const float reading = from_f16(*static_cast<const uint16_t*>(mapped->data));
+    if (std::isnan(reading)) return std::numeric_limits<float>::infinity();
+    worst = std::max(worst, reading / compiler::kFullRange);
+  }
+  return worst;
+}
+
+}  // namespace propane::runtime

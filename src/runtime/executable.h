@@ -1,0 +1,70 @@
+// A schedule bound to its memory, its kernels and its engine's programs. Training, evaluation and
+// generation all run on it, a micro-batch at a time, on every device.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "runtime/engine_queue.h"
+#include "runtime/host_ops.h"
+#include "runtime/timeline.h"
+
+namespace propane::runtime {
+
+// One micro-batch. Rows that it lacks, and the end of each row, are padding.
+struct Feed {
+  std::span<const int32_t> tokens;   // Rows of `seq`, each id within the vocabulary.
+  std::span<const int32_t> targets;  // Or graph::kNoTarget.
+  int64_t seq = 1;
+  int32_t padding = 0;
+  int64_t position = 0;  // Where the first token stands in the cache.
+  // The gradient of each token's loss. With none, the backward steps are skipped.
+  std::optional<float> loss_weight;
+  bool adds_gradients = false;  // Otherwise they replace those of the last run.
+  EngineCalls calls = EngineCalls::kRun;
+};
+
+class Executable {
+ public:
+  using OnProgress = std::function<void(size_t steps_done)>;
+
+  // `weights`, `engine` and `cache` must outlive it. Throws DeviceError if the engine refuses a
+  // program.
+  Executable(compiler::Schedule schedule, WeightStore& weights, engine::Engine* engine = nullptr,
+             KvCache* cache = nullptr);
+  Executable(const Executable&) = delete;  // Its tasks refer to its members.
+  Executable& operator=(const Executable&) = delete;
+
+  // False if a forward value left the engine's range, which spoils the results. The engine is idle
+  // again when this returns or throws.
+  [[nodiscard]] bool run(const Feed& feed, const OnProgress& on_progress = {});
+
+  // Each token's loss, or the logits, from the latest run.
+  [[nodiscard]] std::span<const float> result() const;
+  // The largest magnitude that the latest run's programs met, going forward or backward, as a share
+  // of what is safe. From 1 on, their results cannot be trusted. It is never NaN.
+  [[nodiscard]] float range_used(bool backward) const;
+
+  [[nodiscard]] bool uses_engine() const { return !schedule_.programs.empty(); }
+  [[nodiscard]] const compiler::Schedule& schedule() const { return schedule_; }
+  [[nodiscard]] const Workspace& workspace() const { return workspace_; }
+  [[nodiscard]] Timeline& timeline() { return timeline_; }
+
+ private:
+  void bind_steps();
+  void write_masks() const;
+  void write_bounds();
+
+  compiler::Schedule schedule_;
+  Workspace workspace_;
+  Timeline timeline_;
+  std::vector<std::unique_ptr<engine::Program>> programs_;
+  std::unique_ptr<EngineQueue> queue_;
+  std::vector<Task> tasks_;
+  std::vector<size_t> calls_before_;  // For each step, the engine calls that must be done.
+  std::vector<float> written_bounds_;
+};
+
+}  // namespace propane::runtime

@@ -1,0 +1,74 @@
+#include "runtime/weight_store.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "kernels/convert.h"
+#include "kernels/int8.h"
+#include "kernels/optimizer.h"
+
+namespace propane::runtime {
+
+using kernels::Matrix;
+
+Mapped WorkingCopy::map() const {
+  if (!surface) return Mapped({buffer.data(), form.dtype, form.rows, form.cols, form.cols});
+  return {*surface, engine::Access::kWrite,
+          {.dtype = form.dtype, .rows = form.rows, .cols = form.cols, .stride = form.surface().stride()}};
+}
+
+void WeightStore::scan(bool frozen, int64_t offset, int64_t rows, int64_t cols, const Visit& visit) const {
+  constexpr int64_t kElementsAtOnce = 1 << 22;
+  PROPANE_CHECK(!frozen || frozen_.read, "these frozen weights need a reader");
+  const std::vector<graph::Parameter>& all = frozen ? model_.frozen() : model_.parameters();
+  std::vector<float> values;
+  for (int64_t row = 0, count = 0; row < rows; row += count) {
+    const int64_t at = offset + row * cols;
+    const graph::Parameter& parameter =
+        *std::prev(std::ranges::upper_bound(all, at, {}, &graph::Parameter::offset));
+    count = std::min({rows - row, (parameter.end() - at) / cols, ceil_div(kElementsAtOnce, cols)});
+    values.resize(count * cols);
+    if (frozen) {
+      frozen_.read(parameter, (at - parameter.offset) / cols, values);
+    } else {
+      std::ranges::copy(trained_.all().subspan(at, values.size()), values.begin());
+    }
+    visit(row, values);
+  }
+}
+
+std::shared_ptr<WorkingCopy> WeightStore::share(const compiler::WorkingCopy& form, engine::Engine* engine) {
+  std::weak_ptr<WorkingCopy>& known = copies_[{form, form.on_engine ? engine : nullptr}];
+  if (auto copy = known.lock()) return copy;
+  auto copy = std::make_shared<WorkingCopy>(WorkingCopy{form});
+  if (form.on_engine) {
+    copy->surface = engine->allocate({"fp16", form.surface().shape});
+  } else {
+    copy->buffer = Buffer(form.size_bytes());
+  }
+  fill(*copy);
+  known = copy;
+  return copy;
+}
+
+void WeightStore::refresh() {
+  for (const auto& [key, known] : copies_) {
+    if (const auto copy = known.lock(); copy && !copy->form.frozen) fill(*copy);
+  }
+}
+
+void WeightStore::fill(WorkingCopy& copy) const {
+  const compiler::WorkingCopy& form = copy.form;
+  const Mapped to = copy.map();
+  copy.largest = 0;
+  scan(form.frozen, form.offset, form.rows, form.cols, [&](int64_t row, std::span<float> values) {
+    const Matrix from = Matrix::of(values, std::ssize(values) / form.cols);
+    if (form.dtype == DType::kInt8Blocks) {
+      return kernels::quantize_rows(from, kernels::Int8Matrix::at(*to), row);
+    }
+    kernels::convert(from, to->row_range(row, from.rows), form.prescale);
+    if (form.on_engine) copy.largest = std::max(copy.largest, kernels::measure(values).largest);
+  });
+}
+
+}  // namespace propane::runtime

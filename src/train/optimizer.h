@@ -1,0 +1,23 @@
+// AdamW, as PyTorch defines it, after clipping the gradient's global norm.
+#pragma once
+
+#include "runtime/session.h"
+
+namespace propane::train {
+
+struct Update {
+  int64_t step = 1;  // It counts from 1, for Adam's bias correction.
+  float learning_rate = 0;
+  float weight_decay = 0;  // Gains and biases take none.
+  float clip = 0;          // The largest global norm, or 0 for any.
+  float beta1 = 0.9F;
+  float beta2 = 0.95F;
+  float epsilon = 1e-8F;
+};
+
+// Call it after finish_step, whose `norm` this is. One sweep updates the weights, both moments and
+// the working copies.
+void apply(const Update& update, double norm, runtime::Session& session,
+           runtime::TensorSet& first_moments, runtime::TensorSet& second_moments);
+
+}  // namespace propane::train
