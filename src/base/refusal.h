@@ -19,6 +19,7 @@ enum class Setting {
   kDecodeDevice,
   kDevice,
   kDtype,
+  kDumpIr,
   kEmit,
   kFormat,
   kLearningRate,

@@ -7,7 +7,6 @@
 #include "commands/commands.h"
 #include "commands/data_source.h"
 #include "commands/model_source.h"
-#include "commands/quantize.h"
 #include "commands/tokenizer_source.h"
 #include "model/decoder.h"
 #include "train/rows.h"
@@ -52,15 +51,16 @@ EvalResult evaluate_model(const EvalOptions& options, const Notify& notify,
   train::Rows::check_size(batch_size, seq);
 
   const graph::Model model = model::build_decoder(source.config, model::Lora{});
-  runtime::TensorSet none(model.parameters());
-  Device device(options.device, notify);
-  device.calibrate_on(read_calibration(
-      options.device.calibration, [&]() -> auto& { return tokenizer.get(); }, source));
-  device.check_fit(model, compiler::Goal::kLoss, batch_size, seq, source.least_dtype());
-  const Frozen frozen = source.weights(options.seed);
+  const Device device = open_device(options.device, notify);
+  const std::vector<int32_t> calibration = read_calibration(
+      options.device.calibration, [&]() -> auto& { return tokenizer.get(); }, source);
+  compiler::Request request = device.request(compiler::Goal::kLoss, batch_size, seq);
+  device.check_fit(model, request, source.least_dtype());
+  const runtime::TensorSet none({});
+  runtime::WeightStore weights(model, none, source.weights(options.seed));
   source.warn_if_random(notify);
-  const auto session =
-      device.open(model, none, compiler::Goal::kLoss, batch_size, seq, frozen, &windows);
+  request.int8 = calibrate_int8(weights, request.int8.mode, device.target(), calibration, notify);
+  const auto session = device.open(weights, request, first_tokens(windows));
 
   train::Rows rows(batch_size, seq);
   int64_t done = 0;
@@ -73,9 +73,13 @@ EvalResult evaluate_model(const EvalOptions& options, const Notify& notify,
     throw Error("{}: its loss is not finite; use weights from before training diverged",
                 source.name);
   }
-  EvalResult result{loss.mean(), loss.targets, device.name()};
-  if (const auto calibration = device.calibration(); !calibration.empty())
-    result.int8 = int8_share(calibration);
+  EvalResult result{loss.mean(), loss.targets, std::string(name_of(device.backend(*session)))};
+  // A block that fell back takes its weights in fp16.
+  const compiler::Decisions& taken = session->schedule().decisions;
+  if (!request.int8.calibration.empty() && taken.layers.baked &&
+      taken.head.baked == taken.head.on_engine) {
+    result.int8 = share_in_int8(request.int8.calibration);
+  }
   return result;
 }
 

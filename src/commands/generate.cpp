@@ -7,7 +7,6 @@
 #include "base/text_input.h"
 #include "commands/commands.h"
 #include "commands/endings.h"
-#include "commands/quantize.h"
 #include "commands/tokenizer_source.h"
 #include "text/stop_texts.h"
 #include "text/utf8.h"

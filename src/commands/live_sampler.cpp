@@ -28,20 +28,15 @@ LiveSampler::LiveSampler(const TrainOptions& options, const ModelSource& source,
   }
 }
 
-std::optional<train::Sample> LiveSampler::sample(const graph::Model& model,
-                                                 const runtime::TensorSet& weights,
-                                                 const Frozen& frozen, const Device& device,
-                                                 const runtime::Session& session) const {
+std::optional<train::Sample> LiveSampler::sample(const runtime::Session& session) const {
   if (hooks_.should_stop()) return std::nullopt;
   train::Sample sample{.prompt = prompt_};
   text::Utf8Stream stream;
   bool starts_text = prompt_.empty();
   try {
-    const runtime::DecoderOptions options{
-        .capacity = settings_.capacity_for(std::ssize(prompt_ids_)),
-        .compiler = device.options(),
-        .lender = &session.workspace()};
-    runtime::Decoder decoder(model, weights, options, frozen.read);
+    generate::Decoder decoder(session.weights(),
+                              {.capacity = settings_.capacity_for(std::ssize(prompt_ids_)),
+                               .request = session.schedule().decisions.request});
     generate::Generator(decoder, settings_).run(prompt_ids_, settings_.max_tokens, [&](int32_t id) {
       if (std::ranges::find(end_ids_, id) != end_ids_.end()) return false;
       sample.text += stream.push(starts_text ? tokenizer_.decode_first(id) : tokenizer_.decode(id));

@@ -21,10 +21,7 @@ class LiveSampler {
 
   // On the CPU, with the same random numbers each time. Whatever it allocates is freed again. Empty
   // if the run is being stopped, or after a failure, which is only a notice.
-  [[nodiscard]] std::optional<train::Sample> sample(const graph::Model& model,
-                                                    const runtime::TensorSet& weights,
-                                                    const Frozen& frozen, const Device& device,
-                                                    const runtime::Session& session) const;
+  [[nodiscard]] std::optional<train::Sample> sample(const runtime::Session& session) const;
 
  private:
   const text::Tokenizer& tokenizer_;

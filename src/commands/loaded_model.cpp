@@ -10,7 +10,7 @@ namespace propane::commands {
 namespace {
 
 namespace fs = std::filesystem;
-using runtime::Side;
+using generate::Side;
 
 // Both phases share one cache, and so at most one engine.
 DeviceOptions choose_device(const LoadOptions& options) {
@@ -34,21 +34,20 @@ DeviceOptions choose_device(const LoadOptions& options) {
 }
 
 // Where there is no engine, the error names the flag that asked for one.
-Device open_device(const LoadOptions& options, const Notify& notify) {
+Device open_for_phases(const LoadOptions& options, const Notify& notify) {
   try {
-    return {choose_device(options), notify};
-  } catch (const Error& error) {
-    constexpr std::string_view kStart = "--device ane: ";
-    const std::string_view message = error.what();
-    if (options.device.kind == DeviceKind::kAne || !message.starts_with(kStart)) throw;
-    throw Error("--{}-device ane: {}; give cpu, or emu to emulate an engine",
-                options.prefill_device == DeviceKind::kAne ? "prefill" : "decode",
-                message.substr(kStart.size(), message.rfind("; use ") - kStart.size()));
+    return open_device(choose_device(options), notify);
+  } catch (const Refusal& refusal) {
+    if (options.device.kind == DeviceKind::kAne) throw;
+    const Setting phase = options.prefill_device == DeviceKind::kAne ? Setting::kPrefillDevice
+                                                                     : Setting::kDecodeDevice;
+    throw Refusal(refusal.what(), {advise("give cpu"), advise("give emu to emulate an engine")},
+                  Remedy{phase, "ane"});
   }
 }
 
 // The phases that name an engine, and with `or_auto` those that `auto` sends to the Neural Engine.
-runtime::Sides on_engine(const LoadOptions& options, bool or_auto) {
+generate::Sides on_engine(const LoadOptions& options, bool or_auto) {
   const bool emulated = choose_device(options).kind == DeviceKind::kEmu;
   const auto side = [&](std::optional<DeviceKind> asked) {
     const DeviceKind kind = asked.value_or(options.device.kind);
@@ -101,25 +100,40 @@ std::optional<formats::Adapter> read_adapter(fs::path folder, const ModelSource&
 
 // The adapter stays apart from the weights, whose 16 or 8 bits would round most of it away.
 LoadedModel::LoadedModel(const ModelSource& source, const LoadOptions& options, int64_t capacity,
-                         int64_t seed, const Notify& notify,
-                         std::vector<int32_t> calibration_tokens)
-    : device_(open_device(options, notify)),
+                         int64_t seed, const Notify& notify, std::span<const int32_t> calibration)
+    : device_(open_for_phases(options, notify)),
       adapter_(read_adapter(options.adapter, source, seed, notify)),
       model_(model::build_decoder(source.config, adapter_ ? adapter_->lora() : model::Lora{})),
-      weights_(model_.parameters()) {
-  const Frozen frozen = source.weights(seed);
-  if (adapter_) adapter_->load(model_.parameters(), frozen.read, weights_.all());
+      trained_(model_.parameters()),
+      weights_(model_, trained_, source.weights(seed)) {
+  if (adapter_) adapter_->load(model_.parameters(), weights_.frozen().read, trained_.all());
   adapter_.reset();
-  device_.calibrate_on(std::move(calibration_tokens));
-  decoder_ = device_.open_decoder(model_, weights_, capacity, on_engine(options, true),
-                                  on_engine(options, false), frozen);
+  generate::DecoderOptions asked{.capacity = capacity,
+                                 .request = device_.request(compiler::Goal::kLogits),
+                                 .target = device_.target(),
+                                 .engine = device_.engine(),
+                                 .required = on_engine(options, false),
+                                 .notify = notify};
+  if (asked.engine != nullptr) asked.sides = on_engine(options, true);
+  if (asked.sides.uses(Side::kEngine)) {
+    if (!asked.target.plan.fused) notify("generation has only the fused plan, whatever --plan is");
+    asked.target.plan = compiler::Plan::kFused;
+    asked.verdicts = device_.verdicts();
+    asked.request.int8 =
+        calibrate_int8(weights_, options.device.quantize, asked.target, calibration, notify);
+  }
+  decoder_ = std::make_unique<generate::Decoder>(weights_, std::move(asked));
   source.warn_if_random(notify);
 }
 
-void LoadedModel::check_devices(const LoadOptions& options) { open_device(options, ignore_notice); }
+void LoadedModel::check_devices(const LoadOptions& options) {
+  open_for_phases(options, ignore_notice);
+}
 
 DeviceNames LoadedModel::devices() const {
-  const auto name = [&](Side side) { return side == Side::kHost ? "cpu" : device_.name(); };
+  const auto name = [&](Side side) {
+    return std::string(name_of(side == Side::kHost ? Backend::kCpu : device_.backend()));
+  };
   return {name(decoder_->sides().prefill), name(decoder_->sides().decode)};
 }
 

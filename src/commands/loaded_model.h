@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "commands/device.h"
+#include "commands/devices.h"
 #include "commands/model_source.h"
 #include "formats/adapter_reader.h"
-#include "runtime/decoder.h"
+#include "generate/decoder.h"
 
 namespace propane::commands {
 
@@ -22,7 +22,7 @@ struct LoadOptions {
   std::filesystem::path adapter;  // Or empty.
 };
 
-// Each is a Device::name().
+// Each is the name of a Backend.
 struct DeviceNames {
   std::string prefill;
   std::string decode;
@@ -32,14 +32,14 @@ class LoadedModel {
  public:
   // For sequences of up to `capacity` tokens. `seed` is of random weights. Throws Error.
   LoadedModel(const ModelSource& source, const LoadOptions& options, int64_t capacity, int64_t seed,
-              const Notify& notify, std::vector<int32_t> calibration_tokens = {});
+              const Notify& notify, std::span<const int32_t> calibration = {});
   LoadedModel(const LoadedModel&) = delete;  // The decoder refers to the other members.
   LoadedModel& operator=(const LoadedModel&) = delete;
 
   // Throws the Error that the constructor would for want of a device.
   static void check_devices(const LoadOptions& options);
 
-  [[nodiscard]] runtime::Decoder& decoder() const { return *decoder_; }
+  [[nodiscard]] generate::Decoder& decoder() const { return *decoder_; }
   [[nodiscard]] const Device& device() const { return device_; }
   // As they are now: the CPU may have taken over.
   [[nodiscard]] DeviceNames devices() const;
@@ -48,8 +48,9 @@ class LoadedModel {
   Device device_;
   std::optional<formats::Adapter> adapter_;
   graph::Model model_;
-  runtime::TensorSet weights_;
-  std::unique_ptr<runtime::Decoder> decoder_;
+  runtime::TensorSet trained_;  // The adapter, if there is one.
+  runtime::WeightStore weights_;
+  std::unique_ptr<generate::Decoder> decoder_;
 };
 
 }  // namespace propane::commands

@@ -9,7 +9,7 @@
 #include "commands/tokenizer_source.h"
 #include "data/token_file.h"
 #include "formats/npy.h"
-#include "runtime/decoder.h"
+#include "generate/decoder.h"
 
 namespace propane::commands {
 namespace {
@@ -48,7 +48,7 @@ ExitStatus run(const Options& options, Console& console) {
   StagedFolder staged(options.out.parent_path(), {name}, inputs(), options.overwrite);
   const LoadedModel model(source, {.device = {.kind = DeviceKind::kCpu}}, tokens.size(),
                           options.seed, notify);
-  runtime::Decoder& decoder = model.decoder();
+  generate::Decoder& decoder = model.decoder();
 
   const Shape shape = {tokens.size(), source.config.vocab_size};
   AtomicFile file(staged.path() / name);

@@ -244,7 +244,7 @@ int64_t ModelSource::sequence_length(std::optional<int64_t> asked, const Notify&
                                      std::string_view flag) const {
   const int64_t length = asked.value_or(std::min(kDefaultSequenceLength, config.max_positions));
   if (length <= config.max_positions) return length;
-  if (config.architecture == model::Architecture::kGpt2) {
+  if (model::build_decoder(config).most_positions()) {
     throw Error("{0} {1}: {2} has learned positions for only {3} tokens; give {3} or fewer", flag,
                 length, name, config.max_positions);
   }

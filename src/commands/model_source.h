@@ -8,7 +8,7 @@
 #include <string>
 
 #include "base/notice.h"
-#include "commands/device.h"
+#include "commands/devices.h"
 #include "formats/hf_folder.h"
 #include "graph/model.h"
 #include "model/config.h"

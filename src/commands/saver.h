@@ -6,7 +6,7 @@
 
 #include "formats/adapter.h"
 #include "formats/hf_folder.h"
-#include "runtime/frozen_weights.h"
+#include "runtime/weight_store.h"
 #include "train/run_folder.h"
 
 namespace propane::commands {

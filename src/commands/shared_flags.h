@@ -4,7 +4,7 @@
 #include <string>
 
 #include "commands/command.h"
-#include "commands/device.h"
+#include "commands/devices.h"
 #include "commands/lora_options.h"
 
 namespace propane::commands {

@@ -56,13 +56,13 @@ void warn_of_warmup(const train::Job& job, const Notify& notify) {
 // The session writes the file for as long as it lives.
 void start_trace(const TrainOptions& options, const Device& device, runtime::Session& session,
                  const Notify& notify) {
-  const std::string& name = device.name();
-  const std::string track = name == "cpu"   ? ""
-                            : name == "emu" ? "emulator"
-                            : name == "ane" ? "Neural Engine"
-                                            : name;
-  const auto file =
-      std::make_shared<runtime::TraceFile>(options.trace, device.description(), track, notify);
+  const Backend backend = device.backend(session);
+  const std::string_view track = backend == Backend::kCpu   ? ""
+                                 : backend == Backend::kEmu ? "emulator"
+                                 : backend == Backend::kAne ? "Neural Engine"
+                                                            : name_of(backend);
+  const auto file = std::make_shared<runtime::TraceFile>(options.trace, device.describe(backend),
+                                                         std::string(track), notify);
   session.timeline().listen([file](std::span<const runtime::Span> spans) { file->add(spans); });
 }
 
@@ -94,10 +94,9 @@ std::optional<double> val_bytes_per_token(const train::Job& job, const Tokenizer
 
 // A checkpoint's scale holds, unless the device has changed between one that scales and one that
 // does not.
-void choose_loss_scale(const TrainOptions& options, const Device& device,
-                       const runtime::Session& session, train::Progress& progress,
-                       const Notify& notify) {
-  if (!device.scales_loss()) {
+void choose_loss_scale(const TrainOptions& options, const runtime::Session& session,
+                       train::Progress& progress, const Notify& notify) {
+  if (!session.scales_loss()) {
     if (options.loss_scale) notify("--loss-scale has no effect on the CPU");
     progress.loss_scale.reset();
   } else if (!progress.loss_scale) {
@@ -155,12 +154,14 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
   tokenizer.resize_preset(source);
   std::optional<model::Lora> lora = options.lora.resolve(source.config);
   DataSource reader(options.data, options.reading, tokenizer, &source, hooks.notify);
-  Device device(options.device, hooks.notify);
+  const Device device = open_device(options.device, hooks.notify);
+  const auto request = [&](int64_t length) {
+    return device.request(compiler::Goal::kGradients, options.settings.batch_size, length);
+  };
 
   const auto check_fit = [&](int64_t length) {
     train::Rows::check_size(options.settings.batch_size, length);
-    device.check_fit(model::build_decoder(source.config, lora), compiler::Goal::kGradients,
-                     options.settings.batch_size, length,
+    device.check_fit(model::build_decoder(source.config, lora), request(length),
                      lora ? source.least_dtype() : DType::kF32);
   };
   // Reading the data may take long, so this comes first unless the rows decide the length.
@@ -236,14 +237,16 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
   train::share_state(ranks, state);
 
   warn_of_warmup(job, hooks.notify);
-  const auto session = device.open(model, state.weights, compiler::Goal::kGradients,
-                                   job.settings.batch_size, seq, frozen, &job.train);
-  check_same_device(ranks, device, *session, hooks.notify);
-  choose_loss_scale(options, device, *session, state.progress, hooks.notify);
+  runtime::WeightStore weights(model, state.weights, frozen);
+  const auto session = device.open(weights, request(seq), first_tokens(job.train));
+  const Backend backend = device.backend(*session);
+  const std::string device_name(name_of(backend));
+  check_same_device(ranks, device_name, *session, hooks.notify);
+  choose_loss_scale(options, *session, state.progress, hooks.notify);
 
   const int64_t tokens_per_step = rows_per_step(job) * seq;
   const std::string description =
-      device.description() + (ranks.size() > 1 ? fmt::format(", {} ranks", ranks.size()) : "");
+      device.describe(backend) + (ranks.size() > 1 ? fmt::format(", {} ranks", ranks.size()) : "");
   hooks.on_start({.model = options.model,
                   .data = options.data,
                   .device = description,
@@ -255,22 +258,22 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
                   .tokens_per_step = tokens_per_step,
                   .steps_done = state.progress.step,
                   .steps = job.steps,
-                  .is_emulated = is_emulated(device.name())});
+                  .is_emulated = is_emulated(device_name)});
   if (!ranks.leads()) {
     const bool stopped = train::follow(job, *session, state, hooks) == train::Outcome::kStopped;
-    return {state.progress, device.name(), stopped};
+    return {state.progress, device_name, stopped};
   }
 
   folder->begin(state.progress.step);
   if (!options.trace.empty()) start_trace(options, device, *session, hooks.notify);
   train::RunInfo info{.model = options.model,
-                      .device = device.name(),
+                      .device = device_name,
                       .description = description,
                       .parameters = std::ssize(state.weights.all()),
                       .steps = job.steps,
                       .tokenizer = tokenizer.fingerprint(),
                       .val_bytes_per_token = val_bytes_per_token(job, tokenizer),
-                      .settings = list_settings(options, device.name())};
+                      .settings = list_settings(options, device_name)};
   folder->write_info(info);
   hooks.on_folder_ready();
 
@@ -283,8 +286,8 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
   }
   Saver saver(*folder, recipe, std::move(saved.files), std::move(base));
   job.save = [&](const train::State& now) { saver.save(now); };
-  job.sample = [&] { return sampler->sample(model, state.weights, frozen, device, *session); };
-  const auto meter = device.name() == "ane" ? engine::PowerMeter::open() : nullptr;
+  job.sample = [&] { return sampler->sample(*session); };
+  const auto meter = backend == Backend::kAne ? engine::PowerMeter::open() : nullptr;
   if (meter) job.read_watts = [&] { return meter->read(engine::PowerMeter::Clock::now()); };
 
   try {
@@ -293,7 +296,7 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
     const bool stopped = outcome == train::Outcome::kStopped;
     info.state = stopped ? train::RunState::kInterrupted : train::RunState::kFinished;
     record_end(*folder, info, hooks.notify);
-    return {state.progress, device.name(), stopped};
+    return {state.progress, device_name, stopped};
   } catch (const std::exception& failure) {
     info.state = train::RunState::kFailed;
     info.error = message_of(failure);

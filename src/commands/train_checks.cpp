@@ -83,13 +83,13 @@ void check_outputs(const TrainOptions& options, const ModelSource& source,
   check_trace(options);
 }
 
-void check_same_device(train::Ranks& ranks, const Device& device, const runtime::Session& session,
-                       const Notify& notify) {
+void check_same_device(train::Ranks& ranks, const std::string& device,
+                       const runtime::Session& session, const Notify& notify) {
   if (ranks.size() == 1) return;
-  train::require_same(ranks, {{"--device", device.name()}});
+  train::require_same(ranks, {{"--device", device}});
   // Gradients carry a factor of 1 / rows until the update, so only equal ones can be summed.
-  train::require_same(
-      ranks, {{"the number of rows that the chip takes at once", session.schedule().pass.rows}});
+  train::require_same(ranks, {{"the number of rows that the chip takes at once",
+                               session.schedule().decisions.micro_batch.rows}});
 
   const std::vector<std::string> advice = ranks.gather_text(
       train::advise_on_cores(train::Cores::read(), train::Launch::read().ranks_here, "--threads"));

@@ -11,7 +11,7 @@ void check_flags(const TrainOptions& options);
 void check_outputs(const TrainOptions& options, const ModelSource& source,
                    const TokenizerSource& tokenizer, const DataSource& data);
 // It throws on all ranks, and also relays any rank's advice about its cores.
-void check_same_device(train::Ranks& ranks, const Device& device, const runtime::Session& session,
-                       const Notify& notify);
+void check_same_device(train::Ranks& ranks, const std::string& device,
+                       const runtime::Session& session, const Notify& notify);
 
 }  // namespace propane::commands

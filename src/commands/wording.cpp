@@ -17,6 +17,7 @@ std::string flag_of(Setting setting) {
     case Setting::kDecodeDevice: return "--decode-device";
     case Setting::kDevice: return "--device";
     case Setting::kDtype: return "--dtype";
+    case Setting::kDumpIr: return "--dump-ir";
     case Setting::kEmit: return "--emit";
     case Setting::kFormat: return "--format";
     case Setting::kLearningRate: return "--lr";

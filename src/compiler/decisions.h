@@ -31,9 +31,12 @@ struct Plan {
 inline constexpr Plan Plan::kHost{};
 inline constexpr Plan Plan::kFused{.name = "fused", .on_engine = true, .fused = true};
 inline constexpr Plan Plan::kClassic{.name = "classic", .on_engine = true};
-inline constexpr Plan Plan::kClassicPacked{.name = "classic-packed", .on_engine = true, .packed = true};
-inline constexpr Plan Plan::kClassicHostSoftmax{.name = "classic-host-softmax", .on_engine = true, .host_softmax = true};
-inline constexpr Plan Plan::kClassicPackedHostSoftmax{.name = "classic-packed-host-softmax", .on_engine = true, .packed = true, .host_softmax = true};
+inline constexpr Plan Plan::kClassicPacked{
+    .name = "classic-packed", .on_engine = true, .packed = true};
+inline constexpr Plan Plan::kClassicHostSoftmax{
+    .name = "classic-host-softmax", .on_engine = true, .host_softmax = true};
+inline constexpr Plan Plan::kClassicPackedHostSoftmax{
+    .name = "classic-packed-host-softmax", .on_engine = true, .packed = true, .host_softmax = true};
 
 // They are in the order in which the self-check falls back.
 inline constexpr std::array kEnginePlans = {Plan::kFused, Plan::kClassic, Plan::kClassicPacked,
@@ -55,8 +58,8 @@ struct Decisions {
   const target::Chip* chip = nullptr;
   Plan layers, head;  // The embedding is always on the host.
   MicroBatch micro_batch;
-  int64_t cache_slots = 0;      // The request's capacity, padded.
-  int64_t vocabulary_tile = 0;  // The most outputs of one matmul of the classifier, if not 0.
+  int64_t cache_slots = 0;         // The request's capacity, padded.
+  int64_t vocabulary_tile = 0;     // The most outputs of one matmul of the classifier, if not 0.
   int64_t layers_per_program = 1;  // This counts only where they are fused and baked.
   // The largest magnitudes, by name, of the weights that bound the residual stream.
   std::map<std::string, float> peaks;

@@ -21,8 +21,10 @@ struct Request {
   int64_t seq = 1;
   // Unless it is 0, the one row continues a sequence that is in a cache of so many tokens.
   int64_t cache_capacity = 0;
-  Precision precision = Precision::kF32;  // For the host's matmuls, unless they are beside an engine.
-  // Without scaling, the engine's matmuls get their operands as they are, and small gradients vanish.
+  Precision precision =
+      Precision::kF32;  // For the host's matmuls, unless they are beside an engine.
+  // Without scaling, the engine's matmuls get their operands as they are, and small gradients
+  // vanish.
   bool scaling = true;
   // The backward pass keeps only each layer's input, and computes the rest again.
   bool recompute = false;

@@ -80,9 +80,9 @@ struct BufferPlan {
 };
 
 enum class Holds {
-  kScratch,     // `index` names a slot of memory, which other surfaces may have at other times.
-  kPersistent,  // It is written before a run or read after it, so its slot is its own.
-  kCache,       // `index` names the cache.
+  kScratch,      // `index` names a slot of memory, which other surfaces may have at other times.
+  kPersistent,   // It is written before a run or read after it, so its slot is its own.
+  kCache,        // `index` names the cache.
   kWorkingCopy,  // `index` names the working copy.
 };
 

@@ -35,8 +35,13 @@ int Storage::add_surface(const SurfacePlan& plan) {
 
 int Storage::working_copy(ValueId id, bool on_engine, DType dtype) {
   const Parameter& weight = *graph_.weight(id);
-  const WorkingCopy copy{weight.frozen, weight.offset, weight.shape.rows(), weight.shape.cols(),
-                         on_engine, dtype, on_engine ? graph_.type(id).prescale : 1};
+  const WorkingCopy copy{weight.frozen,
+                         weight.offset,
+                         weight.shape.rows(),
+                         weight.shape.cols(),
+                         on_engine,
+                         dtype,
+                         on_engine ? graph_.type(id).prescale : 1};
   const auto [entry, is_new] = copies_.try_emplace(copy, static_cast<int>(copies_.size()));
   if (is_new) schedule_.copies.push_back(copy);
   return entry->second;
@@ -56,9 +61,11 @@ View Storage::place_on_host(ValueId id) {
     if (const auto* accumulate = std::get_if<Accumulate>(&reader.op)) {
       return host_[id] = layout(id, Space::kGradients, accumulate->offset, dtype);
     }
-    if (is<Concat>(reader.op) && !reader.on_engine && dtype == graph_.type(reader.outputs[0]).dtype) {
+    if (is<Concat>(reader.op) && !reader.on_engine &&
+        dtype == graph_.type(reader.outputs[0]).dtype) {
       int64_t col = 0;
-      for (size_t i = 0; reader.inputs[i] != id; ++i) col += graph_.type(reader.inputs[i]).channels();
+      for (size_t i = 0; reader.inputs[i] != id; ++i)
+        col += graph_.type(reader.inputs[i]).channels();
       const View whole = place_on_host(reader.outputs[0]);
       return host_[id] = whole.part(0, col, whole.rows, graph_.type(id).channels());
     }
@@ -67,7 +74,8 @@ View Storage::place_on_host(ValueId id) {
 }
 
 int Storage::place_on_engine(ValueId id) {
-  return surfaces_[id] = add_surface({engine_shape(graph_.type(id), schedule_.decisions.micro_batch)});
+  return surfaces_[id] =
+             add_surface({engine_shape(graph_.type(id), schedule_.decisions.micro_batch)});
 }
 
 bool Storage::take_over(ValueId id, ValueId dead) {
@@ -116,7 +124,8 @@ View Storage::on_host(ValueId id) {
     return layout(id, space, 0, type.dtype);
   }
   const View to = place_on_host(id);
-  add_step(Copy{schedule_.view_of(surfaces_.at(id)), to, 1 / type.prescale, type.has_row_per_token()});
+  add_step(
+      Copy{schedule_.view_of(surfaces_.at(id)), to, 1 / type.prescale, type.has_row_per_token()});
   return to;
 }
 
@@ -143,7 +152,8 @@ int Storage::on_engine(ValueId id) {
   } else if (const auto* cache = std::get_if<Cache>(&graph_.maker(id).op)) {
     plan = {plan.shape, Holds::kCache, cache->cache};
   } else {
-    add_step(Copy{host_.at(id), schedule_.view_of(surface), type.prescale, type.has_row_per_token()});
+    add_step(
+        Copy{host_.at(id), schedule_.view_of(surface), type.prescale, type.has_row_per_token()});
   }
   return surface;
 }
@@ -152,7 +162,8 @@ int Storage::mask(const Port& port) {
   std::vector<MaskPlan>& masks = schedule_.masks;
   const auto known = std::ranges::find(masks, port.softmax, &MaskPlan::softmax);
   if (known != masks.end()) return known->surface;
-  return masks.emplace_back(MaskPlan{add_surface({port.shape, Holds::kPersistent}), port.softmax}).surface;
+  return masks.emplace_back(MaskPlan{add_surface({port.shape, Holds::kPersistent}), port.softmax})
+      .surface;
 }
 
 int Storage::bounds(const Port& port, const std::vector<ValueId>& weights) {

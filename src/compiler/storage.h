@@ -12,7 +12,9 @@ class Storage {
  public:
   Storage(const graph::Graph& graph, Schedule& schedule) : graph_(graph), schedule_(schedule) {}
 
-  void add_step(decltype(Step::work) work) { schedule_.steps.push_back({std::move(work), backward}); }
+  void add_step(decltype(Step::work) work) {
+    schedule_.steps.push_back({std::move(work), backward});
+  }
 
   // These are for reading. Each adds the step that takes the value there, if it is not there yet.
   View on_host(graph::ValueId id);
@@ -21,7 +23,8 @@ class Storage {
   // The value where it already is: on the host if it is there, and otherwise in its surface.
   View in_place(graph::ValueId id);
 
-  // These are for writing. A weight's gradient, and a part of a Concat, go straight to their places.
+  // These are for writing. A weight's gradient, and a part of a Concat, go straight to their
+  // places.
   View place_on_host(graph::ValueId id);
   int place_on_engine(graph::ValueId id);
   // Gives `id` the memory of `dead`, if that is on the host and has only one reader.

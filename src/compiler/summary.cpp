@@ -5,7 +5,8 @@
 namespace propane::compiler {
 
 Summary summarize(const Schedule& schedule) {
-  const int64_t times = ceil_div(schedule.decisions.request.rows, schedule.decisions.micro_batch.rows);
+  const int64_t times =
+      ceil_div(schedule.decisions.request.rows, schedule.decisions.micro_batch.rows);
   Summary summary{times, std::vector<int64_t>(schedule.programs.size())};
   for (const Step& step : schedule.steps) {
     if (const auto* call = std::get_if<EngineCall>(&step.work)) {

@@ -42,8 +42,11 @@ std::vector<Tap> add_taps(compiler::Schedule& schedule) {
     if (call != nullptr && graph::is<graph::Linear>(call->op) &&
         call->in[1].space == compiler::Space::kWorkingCopy) {
       const View& x = call->in[0];
-      const View copy{.index = static_cast<int>(schedule.buffers.size()), .dtype = DType::kF16,
-                      .rows = x.rows, .cols = x.cols, .stride = x.cols};
+      const View copy{.index = static_cast<int>(schedule.buffers.size()),
+                      .dtype = DType::kF16,
+                      .rows = x.rows,
+                      .cols = x.cols,
+                      .stride = x.cols};
       const auto size_bytes = static_cast<size_t>(round_up(2 * x.rows * x.cols, 64));
       schedule.buffers.push_back({.size_bytes = size_bytes, .offset_bytes = schedule.arena_bytes});
       schedule.arena_bytes += size_bytes;
@@ -68,7 +71,8 @@ void raise_peaks(std::span<const float> rows, Floats& peaks) {
 // of the tokens and errors measured on the second, as on text unseen.
 class Probe {
  public:
-  Probe(const Tap& tap, const Matrix& inputs, const runtime::WeightStore& weights, bool is_classifier)
+  Probe(const Tap& tap, const Matrix& inputs, const runtime::WeightStore& weights,
+        bool is_classifier)
       : depth_(inputs.cols),
         tokens_(inputs.rows / 2),
         is_classifier_(is_classifier),
@@ -193,10 +197,13 @@ class Probe {
 
 }  // namespace
 
-std::vector<quant::Calibrated> calibrate(runtime::WeightStore& weights, std::span<const int32_t> tokens,
-                                         int64_t seq, Quantize most, double tolerance) {
+std::vector<quant::Calibrated> calibrate(runtime::WeightStore& weights,
+                                         std::span<const int32_t> tokens, int64_t seq,
+                                         Quantize most, double tolerance) {
   const graph::Model& model = weights.model();
-  const compiler::Request request{.goal = compiler::Goal::kLogits, .rows = std::ssize(tokens) / seq, .seq = seq,
+  const compiler::Request request{.goal = compiler::Goal::kLogits,
+                                  .rows = std::ssize(tokens) / seq,
+                                  .seq = seq,
                                   .frozen_dtype = weights.frozen().dtype};
   compiler::Schedule schedule = compile(model, decide(model, request, {}));
   const int64_t count = schedule.decisions.micro_batch.tokens();
@@ -209,14 +216,17 @@ std::vector<quant::Calibrated> calibrate(runtime::WeightStore& weights, std::spa
   for (const Tap& tap : taps) {
     const Matrix inputs = executable.workspace().resolve(tap.input);
     auto& [projections, format] = choices.emplace_back();
-    std::ranges::copy_if(model.frozen(), std::back_inserter(projections), [&](const graph::Parameter& p) {
-      return p.offset >= tap.offset && p.offset < tap.offset + tap.outputs * inputs.cols;
-    });
-    Probe(tap, inputs, weights, projections[0].role == graph::Role::kTokenTable).choose(most, tolerance, format);
+    std::ranges::copy_if(
+        model.frozen(), std::back_inserter(projections), [&](const graph::Parameter& p) {
+          return p.offset >= tap.offset && p.offset < tap.offset + tap.outputs * inputs.cols;
+        });
+    Probe(tap, inputs, weights, projections[0].role == graph::Role::kTokenTable)
+        .choose(most, tolerance, format);
     if (format.mode == Quantize::kNone) continue;
     Floats wide(inputs.rows * inputs.cols);
     kernels::convert(inputs, Matrix::of(wide, inputs.rows));
-    format.feedback = quant::fit_feedback(std::move(wide), inputs.rows, input_scales(format.ranges));
+    format.feedback =
+        quant::fit_feedback(std::move(wide), inputs.rows, input_scales(format.ranges));
   }
   return choices;
 }

@@ -18,16 +18,17 @@ using runtime::Session;
 
 // The mean loss errs by far less than the tokens' own.
 constexpr Tolerance kFp16Tolerance{.loss = 0.15, .relative = 0.05};
-constexpr Tolerance kInt8Tolerance{.loss = 0.5};
+constexpr Tolerance kInt8Losses{.loss = 0.5};
 
-// Real text can be too uniform to show an error, so a second row is random. It leaves out the end of
-// the vocabulary, where the tokens that were never trained lie. The targets are the tokens in reverse,
-// since the true ones would leave no gradient to compare once the model has learned them.
+// Real text can be too uniform to show an error, so a second row is random. It leaves out the end
+// of the vocabulary, where the tokens that were never trained lie. The targets are the tokens in
+// reverse, since the true ones would leave no gradient to compare once the model has learned them.
 Sample sample_around(std::span<const int32_t> tokens, int64_t words) {
   Sample sample = Sample::random(ceil_div(words, 2), 2, std::ssize(tokens));
   std::ranges::copy(tokens, sample.tokens.begin());
   for (const int64_t first : {int64_t{0}, sample.seq}) {
-    std::ranges::reverse_copy(std::span(sample.tokens).subspan(first, sample.seq), &sample.targets[first]);
+    std::ranges::reverse_copy(std::span(sample.tokens).subspan(first, sample.seq),
+                              &sample.targets[first]);
   }
   return sample;
 }
@@ -47,21 +48,28 @@ std::string_view name_of(Backend backend) {
 std::map<std::string, float> find_peaks(const runtime::WeightStore& weights) {
   std::vector<graph::Parameter> all = weights.model().parameters();
   all.insert(all.end(), weights.model().frozen().begin(), weights.model().frozen().end());
-  const auto is_post_norm = [](const graph::Parameter& p) { return p.role == graph::Role::kGain && p.ends_branch; };
+  const auto is_post_norm = [](const graph::Parameter& p) {
+    return p.role == graph::Role::kGain && p.ends_branch;
+  };
   std::map<std::string, float> peaks;
   if (std::ranges::none_of(all, is_post_norm)) return peaks;
   for (const graph::Parameter& p : all) {
     if (!is_post_norm(p) && p.role != graph::Role::kTokenTable) continue;
-    weights.scan(p.frozen, p.offset, p.shape.rows(), p.shape.cols(), [&](int64_t /*first*/, std::span<float> values) {
-      peaks[p.name] = std::max(peaks[p.name], kernels::measure(values).largest);
-    });
+    weights.scan(p.frozen, p.offset, p.shape.rows(), p.shape.cols(),
+                 [&](int64_t /*first*/, std::span<float> values) {
+                   peaks[p.name] = std::max(peaks[p.name], kernels::measure(values).largest);
+                 });
   }
   return peaks;
 }
 
-Device::Device(const DeviceOptions& options, const Notify& notify)
-    : options_(options), notify_(notify),
-      target_{.chip = &target::find_chip(options.chip), .may_bake = options.bake, .memory_bytes = usable_memory_bytes()} {
+Device::Device(const DeviceOptions& options, const Notify& notify, std::string auto_name)
+    : options_(options),
+      notify_(notify),
+      auto_name_(std::move(auto_name)),
+      target_{.chip = &target::find_chip(options.chip),
+              .may_bake = options.bake,
+              .memory_bytes = usable_memory_bytes()} {
   options_.precision = options.precision.value_or(kernels::default_precision());
   if (options.kind == DeviceKind::kEmu) {
     backend_ = Backend::kEmu;
@@ -81,44 +89,59 @@ void Device::open_driver() {
   try {
     engine_ = engine::make_driver(route, *target_.chip);
   } catch (const Error& error) {
-    if (options_.kind == DeviceKind::kAuto) return notify_(fmt::format("device auto took cpu: {}", error.what()));
-    throw Refusal(error.what(), {{Setting::kDevice, "cpu"}, {Setting::kDevice, "emu to emulate an engine"}},
+    if (options_.kind == DeviceKind::kAuto)
+      return notify_(auto_name_ + " took cpu: " + error.what());
+    throw Refusal(error.what(),
+                  {{Setting::kDevice, "cpu"}, {Setting::kDevice, "emu to emulate an engine"}},
                   Remedy{Setting::kDevice, "ane"});
   }
   backend_ = machine.stand_in ? Backend::kStandIn : Backend::kAne;
   verdicts_ = {VerdictCache::default_folder(),
-               fmt::format("{}, {}, {}, {}", machine.processor, machine.os_build, name_of(route), name_of(backend_))};
+               fmt::format("{}, {}, {}, {}", machine.processor, machine.os_build, name_of(route),
+                           name_of(backend_))};
 }
 
 std::string Device::describe(Backend backend) const {
   if (backend == Backend::kCpu) {
-    return fmt::format("cpu ({}, {} thread{})", name_of(request({}).precision), thread_count(), thread_count() == 1 ? "" : "s");
+    return fmt::format("cpu ({}, {} thread{})", name_of(request({}).precision), thread_count(),
+                       thread_count() == 1 ? "" : "s");
   }
   if (backend == Backend::kStandIn) return fmt::format("ane (stand-in for {})", target_.chip->name);
   return fmt::format("{} ({})", name_of(backend), target_.chip->name);
 }
 
 Request Device::request(compiler::Goal goal, int64_t rows, int64_t seq) const {
-  return {.goal = goal, .rows = rows, .seq = seq, .precision = options_.precision.value_or(Precision::kF32),
-          .scaling = options_.scaling, .recompute = options_.recompute, .int8 = {options_.quantize}};
+  return {.goal = goal,
+          .rows = rows,
+          .seq = seq,
+          .precision = options_.precision.value_or(Precision::kF32),
+          .scaling = options_.scaling,
+          .recompute = options_.recompute,
+          .int8 = {options_.quantize}};
 }
 
 void Device::check_fit(const graph::Model& model, Request request, DType frozen_dtype) const {
   if (request.goal == compiler::Goal::kGradients && request.int8.mode != Quantize::kNone) {
-    throw Refusal("training needs fp16 or wider", {{{}, "it with eval, generate or chat afterwards"}}, Remedy{Setting::kQuantize});
+    throw Refusal("training needs fp16 or wider",
+                  {advise("leave it out, and give it to eval, generate or chat afterwards")},
+                  Remedy{Setting::kQuantize});
   }
   request.frozen_dtype = frozen_dtype;
   // A block that is too large for the chip falls to the host.
   Target target = is_driver() ? target_.host() : target_;
-  target.may_bake = request.int8.mode != Quantize::kNone;  // Otherwise, baking is only done if it fits.
+  target.may_bake =
+      request.int8.mode != Quantize::kNone;  // Otherwise, baking is only done if it fits.
   target.memory_bytes = unspent_memory_bytes();
   accept(plan(model, request, target));
 }
 
-std::unique_ptr<Session> Device::open(runtime::WeightStore& weights, Request request, std::span<const int32_t> tokens) const {
+std::unique_ptr<Session> Device::open(runtime::WeightStore& weights, Request request,
+                                      std::span<const int32_t> tokens) const {
   const graph::Model& model = weights.model();
   request.frozen_dtype = weights.frozen().dtype;
-  const auto on_host = [&] { return std::make_unique<Session>(accept(plan(model, request, target_.host())), weights); };
+  const auto on_host = [&] {
+    return std::make_unique<Session>(accept(plan(model, request, target_.host())), weights);
+  };
   if (engine_ == nullptr) return on_host();
 
   const bool int8 = request.int8.mode != Quantize::kNone;
@@ -127,36 +150,44 @@ std::unique_ptr<Session> Device::open(runtime::WeightStore& weights, Request req
   if (planned.refusal && (!is_driver() || int8)) throw *planned.refusal;
   std::optional<HostCheck> check;
   if (!tokens.empty()) {
-    check.emplace(weights, request, sample_around(tokens, model.vocabulary()), int8 ? kInt8Tolerance : kFp16Tolerance);
+    check.emplace(weights, request, sample_around(tokens, model.vocabulary()),
+                  int8 ? kInt8Losses : kFp16Tolerance);
   }
-  std::unique_ptr<Session> session = is_driver() ? load_on_driver(weights, planned.schedule.decisions)
-                                                 : std::make_unique<Session>(std::move(planned.schedule), weights, engine());
-  std::string fault = session ? "" : "no layer passed its self-check on the engine (see `propane doctor`)";
+  std::unique_ptr<Session> session =
+      is_driver() ? load_on_driver(weights, planned.schedule.decisions)
+                  : std::make_unique<Session>(std::move(planned.schedule), weights, engine());
+  std::string fault =
+      session ? "" : "no layer passed its self-check on the engine (see `propane doctor`)";
   if (session && check) {
     const Verdict verdict = check->judge(*session);
     if (verdict.kind == Verdict::kFailed) throw DeviceError("{}", verdict.cause);
     // Gradients that overflow at every scale are the trainer's to report.
-    if (verdict.kind == Verdict::kWrong) fault = "the engine's fp16 cannot hold this model: " + verdict.cause;
+    if (verdict.kind == Verdict::kWrong)
+      fault = "the engine's fp16 cannot hold this model: " + verdict.cause;
   }
   const bool automatic = options_.kind == DeviceKind::kAuto;
   if (fault.empty()) {
-    if (automatic) notify_("device auto took " + describe(backend_));
+    if (automatic) notify_(auto_name_ + " took " + describe(backend_));
     return session;
   }
   session.reset();
-  if (!automatic) throw Refusal(fault, {{Setting::kDevice, "cpu"}}, Remedy{Setting::kDevice, is_driver() ? "ane" : "emu"});
-  notify_("device auto took cpu: " + fault);
+  if (!automatic)
+    throw Refusal(fault, {{Setting::kDevice, "cpu"}},
+                  Remedy{Setting::kDevice, is_driver() ? "ane" : "emu"});
+  notify_(auto_name_ + " took cpu: " + fault);
   return on_host();
 }
 
 // It gives null if the layers fail under every plan. They are nearly all of the work.
-std::unique_ptr<Session> Device::load_on_driver(runtime::WeightStore& weights, compiler::Decisions decisions) const {
+std::unique_ptr<Session> Device::load_on_driver(runtime::WeightStore& weights,
+                                                compiler::Decisions decisions) const {
   const graph::Model& model = weights.model();
   for (;;) {
     SelfCheck check(model, decisions, *engine_, verdicts_);
     decisions.layers = check.settle(graph::BlockRole::kLayer, decisions.layers, notify_);
     if (!decisions.layers.on_engine) return nullptr;
-    if (decisions.head.on_engine) decisions.head = check.settle(graph::BlockRole::kHead, decisions.head, notify_);
+    if (decisions.head.on_engine)
+      decisions.head = check.settle(graph::BlockRole::kHead, decisions.head, notify_);
     compiler::Schedule schedule = compile(model, decisions);
     if (const auto refusal = find_memory_refusal(model, schedule, target_)) throw *refusal;
     try {
@@ -164,7 +195,8 @@ std::unique_ptr<Session> Device::load_on_driver(runtime::WeightStore& weights, c
     } catch (const DeviceError& error) {
       // The self-check loaded fewer baked programs than this does.
       if (!decisions.layers.baked && !decisions.head.baked) throw;
-      notify_(fmt::format("the engine refused the baked weights: {}; trying them as fp16 inputs", error.what()));
+      notify_(fmt::format("the engine refused the baked weights: {}; trying them as fp16 inputs",
+                          error.what()));
       decisions.layers.baked = decisions.head.baked = false;
     }
   }

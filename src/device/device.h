@@ -39,8 +39,8 @@ std::map<std::string, float> find_peaks(const runtime::WeightStore& weights);
 // It must outlive its sessions.
 class Device {
  public:
-  // Throws Refusal if there is no such device.
-  Device(const DeviceOptions& options, const Notify& notify);
+  // Throws Refusal if there is no such device. Notices call the automatic choice `auto_name`.
+  Device(const DeviceOptions& options, const Notify& notify, std::string auto_name = "auto");
 
   [[nodiscard]] Backend backend() const { return backend_; }
   // Under `auto`, a session may have been left to the CPU.
@@ -53,25 +53,31 @@ class Device {
   [[nodiscard]] const Target& target() const { return target_; }
   [[nodiscard]] const VerdictCache& verdicts() const { return verdicts_; }
 
-  // A request with this device's precision, scaling and int8. Its frozen weights are taken to be fp32.
-  [[nodiscard]] compiler::Request request(compiler::Goal goal, int64_t rows = 1, int64_t seq = 1) const;
+  // A request with this device's precision, scaling and int8. Its frozen weights are taken to be
+  // fp32.
+  [[nodiscard]] compiler::Request request(compiler::Goal goal, int64_t rows = 1,
+                                          int64_t seq = 1) const;
 
   // Throws the Refusal that open() would for want of memory. Call it before loading any weights.
   void check_fit(const graph::Model& model, compiler::Request request, DType frozen_dtype) const;
-  // On the Neural Engine, the self-check runs first. On any engine, `tokens` from the start of the data
-  // then show whether fp16 holds this model. If either fails, `auto` takes the CPU and the others
-  // throw Refusal.
+  // On the Neural Engine, the self-check runs first. On any engine, `tokens` from the start of the
+  // data then show whether fp16 holds this model. If either fails, `auto` takes the CPU and the
+  // others throw Refusal.
   std::unique_ptr<runtime::Session> open(runtime::WeightStore& weights, compiler::Request request,
                                          std::span<const int32_t> tokens = {}) const;
   static constexpr int64_t kTokensChecked = 128;
 
  private:
   void open_driver();
-  [[nodiscard]] bool is_driver() const { return backend_ == Backend::kAne || backend_ == Backend::kStandIn; }
-  [[nodiscard]] std::unique_ptr<runtime::Session> load_on_driver(runtime::WeightStore& weights, compiler::Decisions decisions) const;
+  [[nodiscard]] bool is_driver() const {
+    return backend_ == Backend::kAne || backend_ == Backend::kStandIn;
+  }
+  [[nodiscard]] std::unique_ptr<runtime::Session> load_on_driver(
+      runtime::WeightStore& weights, compiler::Decisions decisions) const;
 
   DeviceOptions options_;
   Notify notify_;
+  std::string auto_name_;
   Backend backend_ = Backend::kCpu;
   Target target_;
   VerdictCache verdicts_{"", ""};  // The emulator's are never remembered.

@@ -50,41 +50,53 @@ Sample Sample::random(int64_t words, int64_t rows, int64_t seq) {
   return sample;
 }
 
-HostCheck::HostCheck(runtime::WeightStore& weights, const compiler::Request& request, Sample sample, Tolerance tolerance)
+HostCheck::HostCheck(runtime::WeightStore& weights, const compiler::Request& request, Sample sample,
+                     Tolerance tolerance)
     : sample_(std::move(sample)), tolerance_(tolerance) {
   const graph::Model& model = weights.model();
   // Without scaling, the engine's gradients are expected to vanish.
   if (request.goal == Goal::kGradients && request.scaling) {
-    std::ranges::copy_if(model.parameters(), std::back_inserter(gradients_), [&](const graph::Parameter& p) {
-      return tolerance.every_gradient || (p.decays() && p.role != Role::kAdapterA && p.role != Role::kTokenDeltas);
-    });
+    std::ranges::copy_if(
+        model.parameters(), std::back_inserter(gradients_), [&](const graph::Parameter& p) {
+          return tolerance.gradients == Tolerance::kEach ||
+                 (p.decays() && p.role != Role::kAdapterA && p.role != Role::kTokenDeltas);
+        });
+    if (tolerance.gradients == Tolerance::kTogether)
+      gradients_ = {{"the model", {total_elements(model.parameters())}}};
   }
-  const compiler::Request plain{.goal = gradients_.empty() ? Goal::kLoss : Goal::kGradients, .seq = sample_.seq,
-                                .recompute = request.recompute, .frozen_dtype = weights.frozen().dtype};
+  const compiler::Request plain{.goal = gradients_.empty() ? Goal::kLoss : Goal::kGradients,
+                                .seq = sample_.seq,
+                                .recompute = request.recompute,
+                                .frozen_dtype = weights.frozen().dtype};
   runtime::Session host(compile(model, decide(model, plain, {})), weights);
   want_ = observe(host);
 }
 
-HostCheck::HostCheck(runtime::WeightStore& weights, const compiler::Decisions& decisions, runtime::KvCache& cache,
-                     int64_t position, Tolerance tolerance)
-    : tolerance_(tolerance), position_(position > 0 ? position : std::min(kLead, cache.capacity() - 1)) {
+HostCheck::HostCheck(runtime::WeightStore& weights, const compiler::Decisions& decisions,
+                     runtime::KvCache& cache, int64_t position, Tolerance tolerance)
+    : tolerance_(tolerance),
+      position_(position > 0 ? position : std::min(kLead, cache.capacity() - 1)) {
   const graph::Model& model = weights.model();
-  compiler::Decisions plain{decisions.request, nullptr, {}, {}, decisions.micro_batch, decisions.cache_slots};
+  compiler::Decisions plain{decisions.request,    nullptr, {}, {}, decisions.micro_batch,
+                            decisions.cache_slots};
   plain.request.precision = Precision::kF32;
   plain.request.int8 = {};
   runtime::Executable host(compile(model, plain), weights, nullptr, &cache);
   const std::vector<int32_t> lead = Sample::random(model.vocabulary(), 1, kLead).targets;
   for (int64_t at = position; at < position_;) {
     const int64_t count = std::min(plain.micro_batch.seq, position_ - at);
-    static_cast<void>(host.run({.tokens = std::span(lead).subspan(at, count), .seq = count, .position = at}));
+    static_cast<void>(
+        host.run({.tokens = std::span(lead).subspan(at, count), .seq = count, .position = at}));
     at += count;
   }
-  sample_ = Sample::random(model.vocabulary(), 1, std::min(plain.micro_batch.seq, cache.capacity() - position_));
+  sample_ = Sample::random(model.vocabulary(), 1,
+                           std::min(plain.micro_batch.seq, cache.capacity() - position_));
   want_ = observe(host);
 }
 
 HostCheck::Results HostCheck::observe(runtime::Session& session) const {
-  const int64_t seq = session.schedule().decisions.request.seq, rows = std::ssize(sample_.tokens) / sample_.seq;
+  const int64_t seq = session.schedule().decisions.request.seq,
+                rows = std::ssize(sample_.tokens) / sample_.seq;
   std::vector<int32_t> tokens(rows * seq), targets(rows * seq, graph::kNoTarget);
   std::vector<float> losses(rows * seq);
   for (int64_t i = 0; i < rows * seq; ++i) {
@@ -105,7 +117,8 @@ HostCheck::Results HostCheck::observe(runtime::Session& session) const {
     results.verdict = {};
     for (const graph::Parameter& p : gradients_) {
       results.others.emplace_back("the gradient of " + p.name + " is",
-                                  sketch(session.gradients().subspan(p.offset, p.shape.elements()), session.gradient_factor()));
+                                  sketch(session.gradients().subspan(p.offset, p.shape.elements()),
+                                         session.gradient_factor()));
     }
   }
   for (int64_t row = 0; row < rows; ++row) {
@@ -116,19 +129,25 @@ HostCheck::Results HostCheck::observe(runtime::Session& session) const {
 
 HostCheck::Results HostCheck::observe(runtime::Executable& executable) const {
   Results results;
-  if (!executable.run({.tokens = sample_.tokens, .seq = sample_.seq, .padding = sample_.tokens.back(), .position = position_})) {
-    return {.verdict = {Verdict::kInconclusive, "the model's activations are too large for the engine's fp16"}};
+  if (!executable.run({.tokens = sample_.tokens,
+                       .seq = sample_.seq,
+                       .padding = sample_.tokens.back(),
+                       .position = position_})) {
+    return {.verdict = {Verdict::kInconclusive,
+                        "the model's activations are too large for the engine's fp16"}};
   }
   const runtime::KvCache& cache = *executable.workspace().cache();
   for (int layer = 0; layer < cache.layers(); ++layer) {
     std::vector<float> added(sample_.seq * cache.shape(layer).elements() / cache.capacity());
     cache.read(layer, position_, kernels::Matrix::of(added, sample_.seq));
-    results.others.emplace_back(fmt::format("the keys and values of layer {} are", layer), std::move(added));
+    results.others.emplace_back(fmt::format("the keys and values of layer {} are", layer),
+                                std::move(added));
   }
   std::vector<float> logits(executable.result().begin(), executable.result().end());
   if (logits.empty()) return results;
   // A shift of them all changes nothing, and GPT-2's is many times their spread.
-  const double mean = std::accumulate(logits.begin(), logits.end(), 0.0) / static_cast<double>(logits.size());
+  const double mean =
+      std::accumulate(logits.begin(), logits.end(), 0.0) / static_cast<double>(logits.size());
   for (float& logit : logits) logit -= static_cast<float>(mean);
   results.others.emplace_back("the logits are", std::move(logits));
   return results;
@@ -152,7 +171,8 @@ Verdict HostCheck::compare(Device& device) const {
 
   Verdict verdict = got.verdict;
   if (!got.losses.empty()) {
-    verdict.loss_error = distance(got.losses, want_.losses) / std::sqrt(static_cast<double>(got.losses.size()));
+    verdict.loss_error =
+        distance(got.losses, want_.losses) / std::sqrt(static_cast<double>(got.losses.size()));
   }
   std::erase(lengths, 0.0);
   std::ranges::sort(lengths);

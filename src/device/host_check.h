@@ -29,8 +29,9 @@ struct Tolerance {
   double loss = 0;  // For the root mean square of the tokens' errors, in nats.
   // For each gradient, each layer's part of the cache, and the logits, as a share of its length.
   double relative = 0;
-  // A trained model's gains, biases and LoRA's A can have gradients that nearly vanish.
-  bool every_gradient = false;
+  // A trained model's gains, biases and LoRA's A can have gradients that nearly vanish, so by
+  // default they are left out. Or all may be taken together, as one vector.
+  enum Gradients { kMatrices, kEach, kTogether } gradients = kMatrices;
 };
 
 // Rows of tokens, and a target for each.
@@ -46,10 +47,11 @@ struct Sample {
 class HostCheck {
  public:
   // For a session that meets this request, whose rows may be longer than the sample's.
-  HostCheck(runtime::WeightStore& weights, const compiler::Request& request, Sample sample, Tolerance tolerance);
+  HostCheck(runtime::WeightStore& weights, const compiler::Request& request, Sample sample,
+            Tolerance tolerance);
   // For an executable that follows these decisions. It uses the cache's slots from `position` on.
-  HostCheck(runtime::WeightStore& weights, const compiler::Decisions& decisions, runtime::KvCache& cache,
-            int64_t position, Tolerance tolerance);
+  HostCheck(runtime::WeightStore& weights, const compiler::Decisions& decisions,
+            runtime::KvCache& cache, int64_t position, Tolerance tolerance);
 
   [[nodiscard]] Verdict judge(runtime::Session& session) const;
   [[nodiscard]] Verdict judge(runtime::Executable& executable) const;

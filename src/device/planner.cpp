@@ -42,22 +42,26 @@ int64_t layers_per_program(const graph::Model& model, const Request& request, in
 }
 
 // Leaves in `planned` whichever schedule it has compiled and means to take.
-void choose_baking(const graph::Model& model, const Decisions& unbaked, const Target& target, Planned& planned) {
+void choose_baking(const graph::Model& model, const Decisions& unbaked, const Target& target,
+                   Planned& planned) {
   const Request& request = unbaked.request;
   compiler::Schedule baked = compile(model, bake(model, unbaked, target.program_budget));
   Baking& baking = planned.baking.emplace(Baking{std::ssize(baked.programs)});
   const auto settle = [&](bool bakes, const std::string& reason) {
-    planned.reasons.push_back(fmt::format("frozen weights are {}: {}", bakes ? "baked in" : "inputs", reason));
+    planned.reasons.push_back(
+        fmt::format("frozen weights are {}: {}", bakes ? "baked in" : "inputs", reason));
     if (bakes) planned.schedule = std::move(baked);
   };
   const bool int8 = request.int8.mode != Quantize::kNone;
   if (baking.programs > target.program_budget) {
-    const std::string cause = fmt::format("this model takes {} programs, and the engine is given at most {}",
-                                          baking.programs, target.program_budget);
+    const std::string cause =
+        fmt::format("this model takes {} programs, and the engine is given at most {}",
+                    baking.programs, target.program_budget);
     if (!int8) return settle(false, "baked, " + cause);
     std::vector<Remedy> ways = {{Setting::kDevice, "cpu"}};
     if (!target.plan.fused) ways.insert(ways.begin(), {Setting::kPlan, "fused"});
-    if (request.cache_capacity > 0) ways = {{{}, "a model with its adapter merged"}, {Setting::kPrefillDevice, "cpu"}};
+    if (request.cache_capacity > 0)
+      ways = {advise("merge any adapter into the model"), {Setting::kPrefillDevice, "cpu"}};
     planned.refusal.emplace(cause, ways, Remedy{Setting::kQuantize});
   }
   if (int8) return settle(true, "int8 has no other form");
@@ -65,10 +69,13 @@ void choose_baking(const graph::Model& model, const Decisions& unbaked, const Ta
   planned.schedule = compile(model, unbaked);
   baking.baked_ms = predict_ms(baked);
   baking.input_ms = predict_ms(planned.schedule);
-  if (baking.baked_ms >= baking.input_ms) return settle(false, "that is predicted to be faster");
+  if (baking.baked_ms >= baking.input_ms) {
+    return settle(false, fmt::format("baked, they would take {:.3f} ms", baking.baked_ms));
+  }
   // A backward pass holds each baked weight a second time, transposed.
-  if (memory_need(model, baked, target) > target.memory_bytes) return settle(false, "baked, they would not fit");
-  settle(true, "that is predicted to be faster");
+  if (memory_need(model, baked, target) > target.memory_bytes)
+    return settle(false, "baked, they would not fit");
+  settle(true, fmt::format("as inputs, they would take {:.3f} ms", baking.input_ms));
 }
 
 }  // namespace
@@ -79,7 +86,8 @@ Decisions decide(const graph::Model& model, const Request& request, const Target
   // The engine wants the width of the scores in multiples of 64.
   decisions.cache_slots = on_engine ? round_up(request.cache_capacity, 64) : request.cache_capacity;
   // Padding follows the real tokens, so the mask hides it, and it has no target.
-  const int64_t seq = on_engine && request.cache_capacity == 0 ? round_up(request.seq, 64) : request.seq;
+  const int64_t seq =
+      on_engine && request.cache_capacity == 0 ? round_up(request.seq, 64) : request.seq;
   // A weight's gradient contracts over the tokens. On the host, this bounds the activations.
   const int64_t most = std::max<int64_t>(target::kFastContraction / seq, 1);
   decisions.micro_batch = {ceil_div(request.rows, ceil_div(request.rows, most)), seq};
@@ -96,18 +104,23 @@ Decisions bake(const graph::Model& model, Decisions decisions, int64_t program_b
 
 Planned plan(const graph::Model& model, const Request& request, const Target& target,
              const std::map<std::string, float>& peaks) {
-  // Compiling a model of absurd depth would keep the user waiting, so its weights are counted first.
+  // Compiling a model of absurd depth would keep the user waiting, so its weights are counted
+  // first.
   Planned planned{.refusal = find_weights_refusal(model, target)};
   if (planned.refusal) return planned;
   Decisions decisions = decide(model, request, target);
   decisions.peaks = peaks;
   planned.schedule.decisions = decisions;
   const compiler::MicroBatch batch = decisions.micro_batch;
-  planned.reasons.push_back(fmt::format(
-      "a micro-batch is {} x {}: {}", batch.rows, batch.seq,
-      batch.rows == request.rows ? "the whole batch fits" : decisions.uses_engine() ? "that is predicted to be fastest" : "that bounds the activations"));
+  planned.reasons.push_back(fmt::format("a micro-batch is {} x {}: {}", batch.rows, batch.seq,
+                                        batch.rows == request.rows ? "the whole batch fits"
+                                        : decisions.uses_engine()
+                                            ? "that is predicted to be fastest"
+                                            : "that bounds the activations"));
   if (decisions.vocabulary_tile > 0) {
-    planned.reasons.push_back(fmt::format("the classifier is in tiles of {} words: that is predicted to be fastest", decisions.vocabulary_tile));
+    planned.reasons.push_back(
+        fmt::format("the classifier is in tiles of {} words: that is predicted to be fastest",
+                    decisions.vocabulary_tile));
   }
   planned.refusal = find_refusal(model, decisions);
   if (planned.refusal) return planned;
@@ -125,7 +138,8 @@ Planned plan(const graph::Model& model, const Request& request, const Target& ta
 std::vector<Plan> fallbacks(Plan plan) {
   // Baked weights first become inputs under the same plan.
   const bool was_baked = std::exchange(plan.baked, false);
-  return {std::ranges::find(compiler::kEnginePlans, plan) + (was_baked ? 0 : 1), compiler::kEnginePlans.end()};
+  return {std::ranges::find(compiler::kEnginePlans, plan) + (was_baked ? 0 : 1),
+          compiler::kEnginePlans.end()};
 }
 
 Decisions for_length(Decisions decisions, int64_t length) {
@@ -141,10 +155,12 @@ GenerationPlan plan_generation(const graph::Model& model, Request request, Targe
   request.rows = request.seq = 1;
   request.recompute = false;
   // Weights that are read in place have no narrow copy.
-  if (model.frozen().empty() && request.precision == Precision::kBF16) request.precision = Precision::kF32;
+  if (model.frozen().empty() && request.precision == Precision::kBF16)
+    request.precision = Precision::kF32;
 
   const Planned host = plan(model, request, target.host());
-  GenerationPlan made{.host = host.schedule.decisions, .caches = host.schedule.caches, .refusal = host.refusal};
+  GenerationPlan made{
+      .host = host.schedule.decisions, .caches = host.schedule.caches, .refusal = host.refusal};
   if (made.refusal) return made;
   if (request.precision == Precision::kBF16) made.cache_dtype = DType::kF16;
   const uint64_t trained = sizeof(float) * total_elements(model.parameters());
@@ -170,11 +186,12 @@ GenerationPlan plan_generation(const graph::Model& model, Request request, Targe
   if (engine_executables > 1) ways.push_back({Setting::kDevice, "cpu"});
   if (request.int8.mode == Quantize::kNone) ways.push_back({Setting::kQuantize, "w8"});
   ways.push_back({{}, "a smaller model"});
-  made.refusal.emplace(
-      fmt::format("generating needs {:.1f} GB of memory for the model and {:.1f} for a context of {} tokens, "
-                  "and may have {:.1f}",
-                  gigabytes(need), gigabytes(cache), request.cache_capacity, gigabytes(target.memory_bytes)),
-      ways);
+  made.refusal.emplace(fmt::format("generating needs {:.1f} GB of memory for the model and {:.1f} "
+                                   "for a context of {} tokens, "
+                                   "and may have {:.1f}",
+                                   gigabytes(need), gigabytes(cache), request.cache_capacity,
+                                   gigabytes(target.memory_bytes)),
+                       ways);
   return made;
 }
 

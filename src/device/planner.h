@@ -40,9 +40,11 @@ struct Planned {
 };
 
 // The choices that need no whole schedule: the micro-batch and the tiles. Nothing is baked.
-compiler::Decisions decide(const graph::Model& model, const compiler::Request& request, const Target& target);
+compiler::Decisions decide(const graph::Model& model, const compiler::Request& request,
+                           const Target& target);
 // Those decisions, with the frozen weights baked into as few programs as suit the model.
-compiler::Decisions bake(const graph::Model& model, compiler::Decisions decisions, int64_t program_budget);
+compiler::Decisions bake(const graph::Model& model, compiler::Decisions decisions,
+                         int64_t program_budget);
 
 // `peaks` are as in Decisions. A request with a cache is planned without regard to memory, which
 // its executables share: see plan_generation.

@@ -47,7 +47,10 @@ graph::Model abridge(const graph::Model& model, const Decisions& decisions) {
 
 SelfCheck::SelfCheck(const graph::Model& model, const Decisions& decisions, engine::Engine& engine,
                      const VerdictCache& verdicts)
-    : model_(abridge(model, decisions)), decisions_(decisions), engine_(engine), verdicts_(verdicts) {
+    : model_(abridge(model, decisions)),
+      decisions_(decisions),
+      engine_(engine),
+      verdicts_(verdicts) {
   decisions_.request.frozen_dtype = DType::kF32;
   decisions_.peaks.clear();
 }
@@ -61,7 +64,8 @@ Decisions SelfCheck::alone(BlockRole role, Plan plan) const {
 
 std::optional<Verdict> SelfCheck::judge(BlockRole role, Plan plan) {
   Decisions decisions = alone(role, plan);
-  if (const auto refusal = find_refusal(model_, decisions)) return Verdict{Verdict::kWrong, refusal->what()};
+  if (const auto refusal = find_refusal(model_, decisions))
+    return Verdict{Verdict::kWrong, refusal->what()};
   const compiler::Schedule schedule = compile(model_, decisions);
   if (schedule.programs.empty()) return std::nullopt;
 
@@ -70,14 +74,17 @@ std::optional<Verdict> SelfCheck::judge(BlockRole role, Plan plan) {
     for (const graph::Parameter& p : model_.parameters()) draw_weights(p, 0, trained[p]);
     runtime::WeightStore weights(model_, trained, {.read = draw_weights});
     const compiler::Request& request = decisions.request;
-    const Sample sample = Sample::random(model_.vocabulary(), decisions.micro_batch.rows, request.seq);
-    Tolerance tolerance{kLossTolerance, kGradientTolerance, true};
+    const Sample sample =
+        Sample::random(model_.vocabulary(), decisions.micro_batch.rows, request.seq);
+    Tolerance tolerance{kLossTolerance, kGradientTolerance, Tolerance::kEach};
     if (plan.baked && request.int8.mode != Quantize::kNone) {
       tolerance.loss = role == BlockRole::kHead ? kInt8HeadTolerance : kInt8LayersTolerance;
     }
     // The real model's ranges would not suit these weights.
     if (plan.baked && request.int8.mode == Quantize::kW8A8) {
-      decisions.request.int8.calibration = calibrate(weights, sample.tokens, sample.seq, Quantize::kW8A8, std::numeric_limits<double>::infinity());
+      decisions.request.int8.calibration =
+          calibrate(weights, sample.tokens, sample.seq, Quantize::kW8A8,
+                    std::numeric_limits<double>::infinity());
       for (auto& [projections, format] : decisions.request.int8.calibration) {
         format.mode = decisions_.request.int8.format_on_engine(projections[0]).mode;
         if (format.mode != Quantize::kW8A8) format = {format.mode};
@@ -96,12 +103,15 @@ Plan SelfCheck::settle(BlockRole role, Plan plan, const Notify& notify) {
     const std::vector<Plan> rest = fallbacks(plan);
     // Only a fused plan gives the engine any of the head.
     const bool goes_on = !rest.empty() && (role == BlockRole::kLayer || rest[0].fused);
-    const std::string how = plan.baked ? fmt::format("with {} weights baked in", int8 ? "int8" : "its")
-                                       : fmt::format("as `{}`", plan.name);
-    const std::string then = !goes_on    ? "it will run on the host"
-                             : plan.baked ? fmt::format("trying them as {}inputs", int8 ? "fp16 " : "")
-                                          : fmt::format("trying `{}`", rest[0].name);
-    notify(fmt::format("the {} block failed its self-check {}: {}; {}", name_of(role), how, verdict->cause, then));
+    const std::string how = plan.baked
+                                ? fmt::format("with {} weights baked in", int8 ? "int8" : "its")
+                                : fmt::format("as `{}`", plan.name);
+    const std::string then = !goes_on ? "it will run on the host"
+                             : plan.baked
+                                 ? fmt::format("trying them as {}inputs", int8 ? "fp16 " : "")
+                                 : fmt::format("trying `{}`", rest[0].name);
+    notify(fmt::format("the {} block failed its self-check {}: {}; {}", name_of(role), how,
+                       verdict->cause, then));
     if (!goes_on) break;
     plan = rest[0];
   }

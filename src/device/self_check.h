@@ -16,10 +16,11 @@ class SelfCheck {
   SelfCheck(const graph::Model& model, const compiler::Decisions& decisions, engine::Engine& engine,
             const VerdictCache& verdicts);
 
-  // The verdict on the layers or the head under `plan`, unless that gives the engine no part of them.
-  // Their forward and backward programs stand or fall together.
+  // The verdict on the layers or the head under `plan`, unless that gives the engine no part of
+  // them. Their forward and backward programs stand or fall together.
   std::optional<Verdict> judge(graph::BlockRole role, compiler::Plan plan);
-  // The first of `plan` and its fallbacks that passes, or else the host. `notify` hears of each fall.
+  // The first of `plan` and its fallbacks that passes, or else the host. `notify` hears of each
+  // fall.
   compiler::Plan settle(graph::BlockRole role, compiler::Plan plan, const Notify& notify);
 
  private:

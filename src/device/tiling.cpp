@@ -12,11 +12,16 @@ using compiler::Plan;
 void choose_tiling(const graph::Model& model, Decisions& decisions) {
   const graph::Model sample = model.abridged();
   const compiler::Request& request = decisions.request;
-  // One block at a time is on the engine, since one that is too large for the chip may be on the host.
+  // One block at a time is on the engine, since one that is too large for the chip may be on the
+  // host.
   Decisions best{{.rows = request.rows, .seq = request.seq, .scaling = request.scaling},
-                 decisions.chip, Plan::kFused, Plan::kHost, decisions.micro_batch};
+                 decisions.chip,
+                 Plan::kFused,
+                 Plan::kHost,
+                 decisions.micro_batch};
   const auto predicted_ms = [&](const Decisions& each) {
-    return find_refusal(sample, each) ? std::numeric_limits<double>::infinity() : predict_ms(compile(sample, each));
+    return find_refusal(sample, each) ? std::numeric_limits<double>::infinity()
+                                      : predict_ms(compile(sample, each));
   };
   const auto try_each = [&](const std::vector<int64_t>& values, int64_t& size) {
     if (values.empty()) return;

@@ -5,9 +5,9 @@
 
 namespace propane::device {
 
-// Shrinks the micro-batch and the classifier's tiles where that is predicted to be faster. The choice
-// depends on the blocks, and not on how often they are called nor on the plan, so the self-check gets
-// the programs that the run will.
+// Shrinks the micro-batch and the classifier's tiles where that is predicted to be faster. The
+// choice depends on the blocks, and not on how often they are called nor on the plan, so the
+// self-check gets the programs that the run will.
 void choose_tiling(const graph::Model& model, compiler::Decisions& decisions);
 
 }  // namespace propane::device

@@ -52,13 +52,15 @@ std::optional<Verdict> VerdictCache::find(const std::filesystem::path& path) con
     if (unknown || age > std::chrono::hours(24) || !text.starts_with(kFailed) || text == kFailed) {
       return std::nullopt;
     }
-    return Verdict{Verdict::kWrong, fmt::format("{} (remembered in {})", text.substr(kFailed.size()), folder_.string())};
+    return Verdict{Verdict::kWrong, fmt::format("{} (remembered in {})",
+                                                text.substr(kFailed.size()), folder_.string())};
   } catch (const Error&) {
     return std::nullopt;
   }
 }
 
-Verdict VerdictCache::find_or(const compiler::Schedule& schedule, const std::function<Verdict()>& judge) const {
+Verdict VerdictCache::find_or(const compiler::Schedule& schedule,
+                              const std::function<Verdict()>& judge) const {
   const std::filesystem::path path = path_of(schedule);
   if (const auto known = folder_.empty() ? std::nullopt : find(path)) return *known;
   Verdict verdict;

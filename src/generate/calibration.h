@@ -4,7 +4,6 @@
 #include <span>
 
 #include "base/notice.h"
-#include "device/planner.h"
 #include "runtime/weight_store.h"
 
 namespace propane::generate {
@@ -13,9 +12,8 @@ namespace propane::generate {
 inline constexpr int64_t kCalibrationRows = 8;
 inline constexpr int64_t kCalibrationSeq = 128;
 
-// Chooses each projection's width, up to `mode`, unless the target has no engine. Tells the user what
-// stays wider, and what the chip will not gain by.
-quant::Int8 calibrate(runtime::WeightStore& weights, Quantize mode, const device::Target& target,
+// Chooses each projection's width, up to `mode`, and tells the user what stays wider.
+quant::Int8 calibrate(runtime::WeightStore& weights, Quantize mode, compiler::Plan plan,
                       std::span<const int32_t> tokens, const Notify& notify);
 
 }  // namespace propane::generate

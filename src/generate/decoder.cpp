@@ -17,21 +17,25 @@ constexpr device::Tolerance kTolerance{.relative = 0.1}, kInt8Tolerance{.relativ
 int64_t prefill_length(Side side, int64_t tokens) {
   // The host's executables cost next to nothing, so a prompt's tail gets one that nearly fits.
   if (side == Side::kHost) return std::min<int64_t>(round_up(tokens, 16), 256);
-  // The engine has only two, as each holds the baked weights again. The long one is predicted to cost
-  // up to four short ones, so it must be nearly full.
+  // The engine has only two, as each holds the baked weights again. The long one is predicted to
+  // cost up to four short ones, so it must be nearly full.
   return tokens > 192 ? 256 : 64;
 }
 
 }  // namespace
 
 int64_t engine_executables(Sides sides, int64_t capacity) {
-  const int64_t lengths = prefill_length(Side::kEngine, capacity - 1) == prefill_length(Side::kEngine, 1) ? 1 : 2;
+  const int64_t lengths =
+      prefill_length(Side::kEngine, capacity - 1) == prefill_length(Side::kEngine, 1) ? 1 : 2;
   return (sides.prefill == Side::kEngine ? lengths : 0) + (sides.decode == Side::kEngine ? 1 : 0);
 }
 
 Decoder::Decoder(runtime::WeightStore& weights, DecoderOptions options)
-    : weights_(weights), options_(std::move(options)), plan_(make_plan()),
-      cache_(plan_.caches, plan_.cache_dtype, sides().uses(Side::kEngine) ? options_.engine : nullptr) {
+    : weights_(weights),
+      options_(std::move(options)),
+      plan_(make_plan()),
+      cache_(plan_.caches, plan_.cache_dtype,
+             sides().uses(Side::kEngine) ? options_.engine : nullptr) {
   prepare(1);
 }
 
@@ -40,15 +44,12 @@ device::GenerationPlan Decoder::make_plan() {
   options_.request.cache_capacity = capacity();
   options_.request.frozen_dtype = weights_.frozen().dtype;
   const bool on_engine = sides().uses(Side::kEngine);
-  if (on_engine && options_.target.plan.on_engine && !options_.target.plan.fused) {
-    options_.notify(fmt::format("generation has only the fused plan, and not `{}`", options_.target.plan.name));
-  }
   if (on_engine && options_.verdicts) options_.verdicts = options_.verdicts->with(weights_);
   // The check runs on the host.
   const bool on_host = sides().uses(Side::kHost) || options_.verdicts;
   device::GenerationPlan plan = device::plan_generation(
-      weights_.model(), options_.request, options_.target, engine_executables(sides(), capacity()), on_host,
-      on_engine ? device::find_peaks(weights_) : std::map<std::string, float>());
+      weights_.model(), options_.request, options_.target, engine_executables(sides(), capacity()),
+      on_host, on_engine ? device::find_peaks(weights_) : std::map<std::string, float>());
   if (plan.engine_refusal) {
     if (!may_fall(&Sides::prefill) || !may_fall(&Sides::decode)) throw *plan.engine_refusal;
     options_.notify(fmt::format("generation will run on the CPU: {}", plan.engine_refusal->what()));
@@ -59,12 +60,15 @@ device::GenerationPlan Decoder::make_plan() {
   return plan;
 }
 
-bool Decoder::may_fall(Phase phase) const { return options_.verdicts && options_.required.*phase == Side::kHost; }
+bool Decoder::may_fall(Phase phase) const {
+  return options_.verdicts && options_.required.*phase == Side::kHost;
+}
 
 // The host reads the same cache, so it can take over at any token.
 void Decoder::fall_to_host(Phase phase, std::string_view cause) {
   const bool decodes = phase == &Sides::decode;
-  const std::string failure = fmt::format("{} on the engine failed: {}", decodes ? "decoding" : "prefill", cause);
+  const std::string failure =
+      fmt::format("{} on the engine failed: {}", decodes ? "decoding" : "prefill", cause);
   std::erase_if(executables_, [&](const auto& entry) {
     return entry.first.first == Side::kEngine && (entry.first.second == kDecodeLength) == decodes;
   });
@@ -73,18 +77,23 @@ void Decoder::fall_to_host(Phase phase, std::string_view cause) {
   options_.sides.*phase = Side::kHost;
 }
 
-// Baked programs hold the model's own weights, so those are what is tried, in the cache's free slots.
+// Baked programs hold the model's own weights, so those are what is tried, in the cache's free
+// slots.
 Verdict Decoder::load_on_engine(int64_t length) {
   const compiler::Decisions decisions = device::for_length(plan_.engine, length);
   const compiler::Schedule schedule = compile(weights_.model(), decisions);
   const auto load = [&]() -> runtime::Executable& {
-    return executables_.try_emplace({Side::kEngine, length}, schedule, weights_, options_.engine, &cache_).first->second;
+    return executables_
+        .try_emplace({Side::kEngine, length}, schedule, weights_, options_.engine, &cache_)
+        .first->second;
   };
   Verdict verdict;
   if (options_.verdicts) {
     verdict = options_.verdicts->find_or(schedule, [&] {
       const bool int8 = decisions.request.int8.mode != Quantize::kNone;
-      return device::HostCheck(weights_, decisions, cache_, position_, int8 ? kInt8Tolerance : kTolerance).judge(load());
+      return device::HostCheck(weights_, decisions, cache_, position_,
+                               int8 ? kInt8Tolerance : kTolerance)
+          .judge(load());
     });
   }
   try {
@@ -100,9 +109,11 @@ runtime::Executable& Decoder::executable_for(Phase phase, int64_t tokens) {
   for (;;) {
     const Side side = options_.sides.*phase;
     const int64_t length = phase == &Sides::decode ? kDecodeLength : prefill_length(side, tokens);
-    if (const auto found = executables_.find({side, length}); found != executables_.end()) return found->second;
+    if (const auto found = executables_.find({side, length}); found != executables_.end())
+      return found->second;
     if (side == Side::kHost) {
-      executables_.try_emplace({side, length}, compile(weights_.model(), device::for_length(plan_.host, length)),
+      executables_.try_emplace({side, length},
+                               compile(weights_.model(), device::for_length(plan_.host, length)),
                                weights_, nullptr, &cache_);
     } else if (const Verdict verdict = load_on_engine(length); !verdict.passed()) {
       fall_to_host(phase, verdict.cause);
@@ -114,10 +125,14 @@ runtime::Executable& Decoder::executable_for(Phase phase, int64_t tokens) {
 runtime::Executable& Decoder::advance(Phase phase, std::span<const int32_t>& tokens) {
   for (;;) {
     runtime::Executable& executable = executable_for(phase, std::ssize(tokens));
-    const int64_t count = std::min<int64_t>(executable.schedule().decisions.micro_batch.seq, std::ssize(tokens));
+    const int64_t count =
+        std::min<int64_t>(executable.schedule().decisions.micro_batch.seq, std::ssize(tokens));
     try {
       // Padding repeats a real token, so that it is no harder on the engine's range.
-      if (executable.run({.tokens = tokens.first(count), .seq = count, .padding = tokens[count - 1], .position = position_})) {
+      if (executable.run({.tokens = tokens.first(count),
+                          .seq = count,
+                          .padding = tokens[count - 1],
+                          .position = position_})) {
         position_ += count;
         tokens = tokens.subspan(count);
         return executable;
@@ -146,7 +161,8 @@ std::span<const float> Decoder::feed(std::span<const int32_t> tokens) {
 }
 
 void Decoder::rewind(int64_t position) {
-  PROPANE_CHECK(position >= 0 && position <= position_, "rewinding from {} to {}", position_, position);
+  PROPANE_CHECK(position >= 0 && position <= position_, "rewinding from {} to {}", position_,
+                position);
   position_ = position;
 }
 

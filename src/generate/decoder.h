@@ -39,7 +39,8 @@ int64_t engine_executables(Sides sides, int64_t capacity);
 
 class Decoder {
  public:
-  // `weights` and the engine must outlive it. Throws Refusal if the model or the cache does not fit.
+  // `weights` and the engine must outlive it. Throws Refusal if the model or the cache does not
+  // fit.
   Decoder(runtime::WeightStore& weights, DecoderOptions options);
 
   // Compiles now what feeding so many tokens next would, to keep that out of a timing.

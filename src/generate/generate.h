@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "generate/sampler.h"
 #include "generate/decoder.h"
+#include "generate/sampler.h"
 
 namespace propane::generate {
 

@@ -48,7 +48,7 @@ std::string print(const Graph& graph) {
   for (const Node& node : graph.nodes()) {
     if (origin == nullptr || *origin != node.origin) {
       text += fmt::format("{} {}{}:\n", name_of(node.origin.role), node.origin.call,
-node.origin.backward ? ", backward" : "");
+                          node.origin.backward ? ", backward" : "");
     }
     origin = &node.origin;
     text += fmt::format("  {}\n", print(graph, node));

@@ -70,8 +70,8 @@ Floats input_scales(std::span<const float> ranges) {
 
 // GPTQ's rounding (Frantar et al., 2022), with the inputs' covariance taken as a diagonal d plus
 // u'u for a few directions u. Errors e then cost sum(d e^2) + |r|^2, where r = sum(e u), and the
-// best correction to weight c is -gain[c] . r for the r so far. The gains come from Riccati's recursion.
-// For each input channel, the result has its u and then its gain.
+// best correction to weight c is -gain[c] . r for the r so far. The gains come from Riccati's
+// recursion. For each input channel, the result has its u and then its gain.
 Floats fit_feedback(Floats inputs, int64_t tokens, std::span<const float> scales) {
   const int64_t depth = std::ssize(inputs) / tokens;
   Floats diagonal(depth);

@@ -35,7 +35,8 @@ void run_copy(const compiler::Copy& copy, const Workspace& workspace, const RunS
   const Mapped from = workspace.map(copy.from, Access::kRead);
   const Mapped to = workspace.map(copy.to, Access::kWrite);
   if (copy.transposes) return kernels::transpose(*from, *to, copy.factor);
-  kernels::convert(*from, *to, copy.factor, copy.adds ? kernels::Write::kAdd : state.write_for(copy.to));
+  kernels::convert(*from, *to, copy.factor,
+                   copy.adds ? kernels::Write::kAdd : state.write_for(copy.to));
 }
 
 void stage(std::span<const int32_t> ids, int64_t seq, std::span<int32_t> to, int64_t padded_seq,
@@ -52,7 +53,9 @@ void stage(std::span<const int32_t> ids, int64_t seq, std::span<int32_t> to, int
 
 Executable::Executable(compiler::Schedule schedule, WeightStore& weights, engine::Engine* engine,
                        KvCache* cache)
-    : schedule_(std::move(schedule)), workspace_(schedule_, weights, engine, cache), timeline_(schedule_) {
+    : schedule_(std::move(schedule)),
+      workspace_(schedule_, weights, engine, cache),
+      timeline_(schedule_) {
   for (const auto& [name, files] : schedule_.programs) {
     programs_.push_back(engine->compile(files.text, make_weight_file(files, weights)));
   }
@@ -80,7 +83,8 @@ void Executable::bind_steps() {
                        bind_ports(schedule_, workspace_, call->out, program->outputs())});
       tasks_.emplace_back([this](const RunState& /*state*/) { queue_->release(); });
     } else if (const auto* copy = std::get_if<compiler::Copy>(&step.work)) {
-      tasks_.emplace_back([this, copy](const RunState& state) { run_copy(*copy, workspace_, state); });
+      tasks_.emplace_back(
+          [this, copy](const RunState& state) { run_copy(*copy, workspace_, state); });
     } else {
       tasks_.push_back(bind_host_call(std::get<compiler::HostCall>(step.work), workspace_,
                                       schedule_.decisions.micro_batch.seq, rope_tables));
@@ -139,7 +143,8 @@ bool Executable::run(const Feed& feed, const OnProgress& on_progress) {
   timeline_.end_tasks();
   if (!queue_) return true;
   queue_->wait_for_all();
-  return range_used(false) < 1 && std::ranges::all_of(result(), [](float x) { return std::isfinite(x); });
+  return range_used(false) < 1 &&
+         std::ranges::all_of(result(), [](float x) { return std::isfinite(x); });
 }
 
 std::span<const float> Executable::result() const {

@@ -34,7 +34,9 @@ struct Call {
   int64_t seq;
 
   // A weight's gradient is always a call's last result.
-  [[nodiscard]] Write write(const RunState& state) const { return state.write_for(step.out.back()); }
+  [[nodiscard]] Write write(const RunState& state) const {
+    return state.write_for(step.out.back());
+  }
   [[nodiscard]] KvCache& cache() const { return *workspace.cache(); }
 };
 
@@ -62,7 +64,9 @@ void run(const EmbeddingGrad& /*op*/, const Call& c, const RunState& state) {
   if (c.write(state) == Write::kAssign) kernels::fill_zero(c.out[0]);
   kernels::embed_grad(ids(c.in[0]), c.in[1], c.out[0]);
 }
-void run(const RmsNorm& op, const Call& c) { kernels::rms_norm(c.in[0], c.in[1], op.epsilon, c.out[0]); }
+void run(const RmsNorm& op, const Call& c) {
+  kernels::rms_norm(c.in[0], c.in[1], op.epsilon, c.out[0]);
+}
 void run(const RmsNormGrad& op, const Call& c, const RunState& state) {
   kernels::rms_norm_grad(c.in[0], c.in[1], op.epsilon, c.in[2], c.out[0], c.out[1], c.write(state));
 }
@@ -73,8 +77,12 @@ void run(const AttentionGrad& op, const Call& c) {
   kernels::attention_grad({c.in[0], c.in[1], c.in[2], op.of.head_dim, op.of.mask.window}, c.seq,
                           c.in[3], c.out[0], c.out[1], c.out[2]);
 }
-void run(const Softmax& op, const Call& c) { kernels::causal_softmax(c.in[0], op.group, op.mask.window, c.out[0]); }
-void run(const SoftmaxGrad& /*op*/, const Call& c) { kernels::softmax_grad(c.in[0], c.in[1], c.out[0]); }
+void run(const Softmax& op, const Call& c) {
+  kernels::causal_softmax(c.in[0], op.group, op.mask.window, c.out[0]);
+}
+void run(const SoftmaxGrad& /*op*/, const Call& c) {
+  kernels::softmax_grad(c.in[0], c.in[1], c.out[0]);
+}
 void run(const ShortConv& /*op*/, const Call& c) {
   kernels::short_conv(c.in[0], c.in[1], c.seq, c.in.size() > 2 ? c.in[2] : Matrix{}, c.out[0]);
 }
@@ -82,12 +90,16 @@ void run(const ShortConvGrad& /*op*/, const Call& c, const RunState& state) {
   kernels::short_conv_grad(c.in[0], c.in[1], c.seq, c.in[2], c.out[0], c.out[1], c.write(state));
 }
 void run(const SwiGlu& /*op*/, const Call& c) { kernels::swiglu(c.in[0], c.in[1], c.out[0]); }
-void run(const SwiGluGrad& /*op*/, const Call& c) { kernels::swiglu_grad(c.in[0], c.in[1], c.in[2], c.out[0], c.out[1]); }
+void run(const SwiGluGrad& /*op*/, const Call& c) {
+  kernels::swiglu_grad(c.in[0], c.in[1], c.in[2], c.out[0], c.out[1]);
+}
 void run(const Gelu& /*op*/, const Call& c) { kernels::gelu(c.in[0], c.out[0]); }
 void run(const GeluGrad& /*op*/, const Call& c) { kernels::gelu_grad(c.in[0], c.in[1], c.out[0]); }
 void run(const Center& /*op*/, const Call& c) { kernels::center(c.in[0], c.out[0]); }
 void run(const Bias& /*op*/, const Call& c) { kernels::add(c.in[0], c.in[1], c.out[0]); }
-void run(const BiasGrad& /*op*/, const Call& c, const RunState& state) { kernels::sum_rows(c.in[0], c.out[0], c.write(state)); }
+void run(const BiasGrad& /*op*/, const Call& c, const RunState& state) {
+  kernels::sum_rows(c.in[0], c.out[0], c.write(state));
+}
 void run(const Add& /*op*/, const Call& c) { kernels::add(c.in[0], c.in[1], c.out[0]); }
 void run(const Mul& /*op*/, const Call& c) { kernels::multiply(c.in[0], c.in[1], c.out[0]); }
 void run(const Scale& op, const Call& c) { kernels::convert(c.in[0], c.out[0], op.factor); }
@@ -95,7 +107,8 @@ void run(const Scale& op, const Call& c) { kernels::convert(c.in[0], c.out[0], o
 void run(const CrossEntropyGrad& /*op*/, const Call& c) {
   const int32_t* targets = ids(c.in[0]);
   if (c.out[0].data != nullptr) {
-    return kernels::cross_entropy_grad(c.in[3], targets, floats(c.in[1]), floats(c.in[2]), c.out[0]);
+    return kernels::cross_entropy_grad(c.in[3], targets, floats(c.in[1]), floats(c.in[2]),
+                                       c.out[0]);
   }
   int64_t word = 0;
   for (size_t i = 0; i < c.out.size(); word += c.step.out[i++].rows) {
@@ -121,7 +134,9 @@ void run(const CacheHistory& op, const Call& c, const RunState& state) {
   const Matrix& history = c.out[0];
   const int64_t known = std::min(history.rows, state.position);
   kernels::fill_zero(history);
-  if (known > 0) c.cache().read(op.cache, state.position - known, history.row_range(history.rows - known, known));
+  if (known > 0)
+    c.cache().read(op.cache, state.position - known,
+                   history.row_range(history.rows - known, known));
 }
 void run(const CacheMask& op, const Call& c, const RunState& state) {
   for (int64_t r = 0; r < c.out[0].rows; ++r) {
@@ -156,7 +171,9 @@ Task multiply(const Call& call, Gemm::Options options) {
 
 Task task_for(const Linear& /*op*/, const Call& c, RopeTables& /*tables*/) {
   if (c.in[1].dtype == DType::kInt8Blocks) {
-    return [c](const RunState& /*state*/) { kernels::multiply_int8(c.in[0], Int8Matrix::at(c.in[1]), c.out[0]); };
+    return [c](const RunState& /*state*/) {
+      kernels::multiply_int8(c.in[0], Int8Matrix::at(c.in[1]), c.out[0]);
+    };
   }
   if (c.in[0].rows == 1 && !c.step.accumulates) {
     return [c](const RunState& /*state*/) { kernels::matvec(c.in[0], c.in[1], c.out[0]); };

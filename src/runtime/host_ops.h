@@ -18,7 +18,8 @@ struct RunState {
   int64_t tokens = 0;           // How many of them are not padding.
 
   [[nodiscard]] kernels::Write write_for(const compiler::View& view) const {
-    const bool adds = view.space == compiler::Space::kGradients && (adds_gradients || !view.first_write);
+    const bool adds =
+        view.space == compiler::Space::kGradients && (adds_gradients || !view.first_write);
     return adds ? kernels::Write::kAdd : kernels::Write::kAssign;
   }
 };

@@ -61,7 +61,8 @@ void KvCache::append(int layer, int64_t position, const Matrix& x, int64_t first
   const Layer mapped(*this, layer, Access::kWrite);
   const int64_t dim = mapped.matrix().cols;
   for (int64_t head = 0; head < x.cols / dim; ++head) {
-    kernels::convert(x.col_range(head * dim, dim), mapped.slots(first_head + head, position, x.rows));
+    kernels::convert(x.col_range(head * dim, dim),
+                     mapped.slots(first_head + head, position, x.rows));
   }
 }
 
@@ -73,7 +74,8 @@ void KvCache::read(int layer, int64_t position, const Matrix& x) const {
   }
 }
 
-void KvCache::attend(int layer, int64_t position, int64_t window, const Matrix& q, const Matrix& y) const {
+void KvCache::attend(int layer, int64_t position, int64_t window, const Matrix& q,
+                     const Matrix& y) const {
   const Layer mapped(*this, layer, Access::kRead);
   kernels::cached_attention(q, mapped.matrix(), capacity(), position, window, y);
 }

@@ -29,7 +29,8 @@ Session::Session(compiler::Schedule schedule, WeightStore& weights, engine::Engi
   for (const graph::Parameter& parameter : weights.model().parameters()) {
     for (; at < parameter.end(); at = stretches_.back().end) {
       WorkingCopy* copy = copy_at[at];
-      const int64_t end = copy != nullptr ? at + copy->form.rows * copy->form.cols : parameter.end();
+      const int64_t end =
+          copy != nullptr ? at + copy->form.rows * copy->form.cols : parameter.end();
       stretches_.push_back({at, end, copy, from_engine.contains(at)});
     }
   }
@@ -49,12 +50,14 @@ Loss Session::run(const Batch& batch, Feed feed, const Executable::OnProgress& o
     const bool in_range = executable_.run(feed, first + count == size ? on_progress : nullptr);
     if (!in_range && feed.calls == EngineCalls::kRun) {
       throw Refusal("the model's activations are too large for the engine's fp16",
-                    {{Setting::kDevice, "cpu"}, {Setting::kLearningRate, "if training made them so", "a lower"}});
+                    {{Setting::kDevice, "cpu"},
+                     {Setting::kLearningRate, "if training made them so", "a lower"}});
     }
     const std::span<const float> losses = executable_.result();
     loss.sum = std::accumulate(losses.begin(), losses.end(), loss.sum);
     for (int64_t row = 0; !batch.losses.empty() && row < count / seq(); ++row) {
-      std::ranges::copy(losses.subspan(row * padded_seq, seq()), &batch.losses[first + row * seq()]);
+      std::ranges::copy(losses.subspan(row * padded_seq, seq()),
+                        &batch.losses[first + row * seq()]);
     }
     if (!feed.loss_weight) continue;
     range_used_ = std::max(range_used_, executable_.range_used(true));
@@ -68,7 +71,8 @@ bool Session::scales_loss() const { return uses_engine() && schedule().decisions
 float Session::initial_loss_scale() const {
   if (!scales_loss()) return 1;
   // 2^15 suits 256 tokens or more at once. With fewer, each token's share would be too large.
-  return std::min(0x1p15F, 128 * static_cast<float>(std::bit_floor(static_cast<uint64_t>(tokens_at_once()))));
+  return std::min(
+      0x1p15F, 128 * static_cast<float>(std::bit_floor(static_cast<uint64_t>(tokens_at_once()))));
 }
 
 void Session::begin_step(float loss_scale) {
@@ -95,7 +99,8 @@ GradientReport Session::finish_step(const std::optional<Summed>& summed) {
   const Timeline::Scope timed(timeline(), Timeline::Section::kGradientNorm);
   kernels::Magnitudes found;
   for (const Stretch& stretch : stretches_) {
-    const kernels::Magnitudes part = kernels::measure(gradients().subspan(stretch.begin, stretch.end - stretch.begin));
+    const kernels::Magnitudes part =
+        kernels::measure(gradients().subspan(stretch.begin, stretch.end - stretch.begin));
     found.sum_of_squares += part.sum_of_squares;
     if (stretch.from_engine) found.largest = std::max(found.largest, part.largest);
   }
@@ -106,7 +111,8 @@ GradientReport Session::finish_step(const std::optional<Summed>& summed) {
   const double norm = std::sqrt(found.sum_of_squares) * gradient_factor();
   if (!uses_engine()) return {norm, 0};
   if (!std::isfinite(norm)) return {norm, std::numeric_limits<float>::infinity()};
-  const float seen_by_host = std::max(found.largest / static_cast<float>(micro_batches_), compiler::kPrescale * loss_weight_);
+  const float seen_by_host = std::max(found.largest / static_cast<float>(micro_batches_),
+                                      compiler::kPrescale * loss_weight_);
   return {norm, std::max(range_used_, seen_by_host / compiler::kSafeValue)};
 }
 
@@ -125,7 +131,8 @@ void Session::update_weights(int64_t step, const std::function<float(const Slice
       for (int64_t at = begin; at < end;) {
         const int64_t stop = std::min(end, parameter->end());
         const kernels::Matrix rows = to->row_range((at - begin) / cols, (stop - at) / cols);
-        largest = std::max(largest, update({*parameter, at, rows, copy != nullptr ? copy->form.prescale : 1}));
+        largest = std::max(
+            largest, update({*parameter, at, rows, copy != nullptr ? copy->form.prescale : 1}));
         if ((at = stop) == parameter->end()) ++parameter;
       }
       if (copy != nullptr) copy->largest = largest;

@@ -49,8 +49,8 @@ struct Summed {
 struct Slice {
   const graph::Parameter& parameter;
   int64_t offset;  // In the parameter vector.
-  // It has the slice's rows and columns. Unless its data is null, it is a working copy, and must get
-  // `copy_factor` times the new weights.
+  // It has the slice's rows and columns. Unless its data is null, it is a working copy, and must
+  // get `copy_factor` times the new weights.
   kernels::Matrix copy;
   float copy_factor;
 };
@@ -67,6 +67,9 @@ class Session {
   [[nodiscard]] float initial_loss_scale() const;
   [[nodiscard]] bool scales_loss() const;
   void begin_step(float loss_scale);
+  [[nodiscard]] float loss_scale() const {
+    return loss_weight_ * static_cast<float>(tokens_at_once());
+  }
   // In the last micro-batch, `on_progress` hears how many of the schedule's steps have run.
   Loss accumulate(const Batch& batch, const Executable::OnProgress& on_progress = {});
   GradientReport finish_step(const std::optional<Summed>& summed = {});
@@ -95,7 +98,9 @@ class Session {
 
   Loss run(const Batch& batch, Feed feed, const Executable::OnProgress& on_progress);
   [[nodiscard]] int64_t seq() const { return schedule().decisions.request.seq; }
-  [[nodiscard]] int64_t tokens_at_once() const { return schedule().decisions.micro_batch.rows * seq(); }
+  [[nodiscard]] int64_t tokens_at_once() const {
+    return schedule().decisions.micro_batch.rows * seq();
+  }
 
   WeightStore& weights_;
   Executable executable_;

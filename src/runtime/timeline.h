@@ -61,7 +61,8 @@ struct Span {
 
 class Timeline {
  public:
-  // Gets a micro-batch's spans once it is over: the host's in order, then the engine's. Must not throw.
+  // Gets a micro-batch's spans once it is over: the host's in order, then the engine's. Must not
+  // throw.
   using Listener = std::function<void(std::span<const Span>)>;
 
   enum class Section { kMicroBatch, kGradientNorm, kUpdate };

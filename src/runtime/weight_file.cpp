@@ -24,7 +24,9 @@ using Kind = BakedBlob::Kind;
 class Baker {
  public:
   Baker(const compiler::ProgramFiles& files, int matrix, std::span<std::byte> file)
-      : w_(files.matrices[matrix]), file_(file), input_scales_(quant::input_scales(w_.format.ranges)) {
+      : w_(files.matrices[matrix]),
+        file_(file),
+        input_scales_(quant::input_scales(w_.format.ranges)) {
     std::ranges::copy_if(files.blobs, std::back_inserter(blobs_),
                          [&](const BakedBlob& blob) { return blob.matrix == matrix; });
   }

@@ -13,11 +13,16 @@ using kernels::Matrix;
 
 Mapped WorkingCopy::map() const {
   if (!surface) return Mapped({buffer.data(), form.dtype, form.rows, form.cols, form.cols});
-  return {*surface, engine::Access::kWrite,
-          {.dtype = form.dtype, .rows = form.rows, .cols = form.cols, .stride = form.surface().stride()}};
+  return {*surface,
+          engine::Access::kWrite,
+          {.dtype = form.dtype,
+           .rows = form.rows,
+           .cols = form.cols,
+           .stride = form.surface().stride()}};
 }
 
-void WeightStore::scan(bool frozen, int64_t offset, int64_t rows, int64_t cols, const Visit& visit) const {
+void WeightStore::scan(bool frozen, int64_t offset, int64_t rows, int64_t cols,
+                       const Visit& visit) const {
   constexpr int64_t kElementsAtOnce = 1 << 22;
   PROPANE_CHECK(!frozen || frozen_.read, "these frozen weights need a reader");
   const std::vector<graph::Parameter>& all = frozen ? model_.frozen() : model_.parameters();
@@ -37,7 +42,8 @@ void WeightStore::scan(bool frozen, int64_t offset, int64_t rows, int64_t cols, 
   }
 }
 
-std::shared_ptr<WorkingCopy> WeightStore::share(const compiler::WorkingCopy& form, engine::Engine* engine) {
+std::shared_ptr<WorkingCopy> WeightStore::share(const compiler::WorkingCopy& form,
+                                                engine::Engine* engine) {
   std::weak_ptr<WorkingCopy>& known = copies_[{form, form.on_engine ? engine : nullptr}];
   if (auto copy = known.lock()) return copy;
   auto copy = std::make_shared<WorkingCopy>(WorkingCopy{form});

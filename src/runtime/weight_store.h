@@ -42,8 +42,8 @@ class WeightStore {
   [[nodiscard]] const TensorSet& trained() const { return trained_; }
   [[nodiscard]] const Frozen& frozen() const { return frozen_; }
 
-  // Gives `visit` these rows of the trained or the frozen vector, a few at a time, in memory that it
-  // may write over.
+  // Gives `visit` these rows of the trained or the frozen vector, a few at a time, in memory that
+  // it may write over.
   using Visit = std::function<void(int64_t first_row, std::span<float> values)>;
   void scan(bool frozen, int64_t offset, int64_t rows, int64_t cols, const Visit& visit) const;
 

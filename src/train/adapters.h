@@ -2,8 +2,8 @@
 #pragma once
 
 #include "model/lora.h"
-#include "runtime/frozen_weights.h"
 #include "runtime/tensor_set.h"
+#include "runtime/weight_store.h"
 
 namespace propane::train {
 

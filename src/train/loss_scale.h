@@ -5,19 +5,19 @@
 
 namespace propane::train {
 
-// It steers by GradientReport::pressure, since the engine may turn an overflow into a plain zero.
+// It steers by GradientReport::range_used, since the engine may turn an overflow into a plain zero.
 struct LossScale {
   static constexpr float kLowest = 0x1p-16F;
   static constexpr float kHighest = 0x1p30F;
   static constexpr int64_t kCalmStepsToGrow = 16;
 
   float value = 1;         // A power of two, so that undoing it is exact.
-  int64_t calm_steps = 0;  // In a row, with a pressure under 1/4.
+  int64_t calm_steps = 0;  // Steps in a row that used under a quarter of the range.
 
   // After an overflow. Returns false if there is no lower scale.
-  bool lower(float pressure);
+  bool lower(float range_used);
   // After a step that was applied.
-  void observe(float pressure);
+  void observe(float range_used);
 
   bool operator==(const LossScale&) const = default;
 };

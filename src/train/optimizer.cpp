@@ -12,10 +12,11 @@ void apply(const Update& update, double norm, runtime::Session& session,
   const auto factor = static_cast<float>(session.gradient_factor() * clipping);
   const auto update_slice = [&](const runtime::Slice& slice) {
     const int64_t at = slice.offset;
-    return kernels::adamw({factor, update.learning_rate, slice.parameter.decays() ? update.weight_decay : 0,
-                           update.beta1, update.beta2, update.epsilon, update.step},
-                          {&session.weights().trained().all()[at], &session.gradients()[at],
-                           &first_moments.all()[at], &second_moments.all()[at], slice.copy, slice.copy_factor});
+    return kernels::adamw(
+        {factor, update.learning_rate, slice.parameter.decays() ? update.weight_decay : 0,
+         update.beta1, update.beta2, update.epsilon, update.step},
+        {&session.weights().trained().all()[at], &session.gradients()[at], &first_moments.all()[at],
+         &second_moments.all()[at], slice.copy, slice.copy_factor});
   };
   session.update_weights(update.step, std::cref(update_slice));  // A reference allocates nothing.
 }

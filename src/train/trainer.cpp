@@ -12,6 +12,7 @@
 #include "train/distributed/agreement.h"
 #include "train/distributed/gradient_sum.h"
 #include "train/distributed/ranks.h"
+#include "train/optimizer.h"
 
 namespace propane::train {
 namespace {
@@ -104,7 +105,7 @@ class Trainer {
                     "take rank 0's",
                     progress_.step));
     share_state(ranks_, state_);
-    session_.refresh();
+    session_.weights().refresh();
   }
 
   void log(StepRecord& record) {
@@ -129,15 +130,15 @@ class Trainer {
 
     record.learning_rate = settings_.schedule.at(record.step, job_.steps);
     applying_ = true;
-    session_.apply({.step = record.step,
-                    .learning_rate = static_cast<float>(record.learning_rate),
-                    .weight_decay = static_cast<float>(settings_.weight_decay),
-                    .clip = static_cast<float>(settings_.clip)},
-                   state_.first_moments, state_.second_moments);
+    apply({.step = record.step,
+           .learning_rate = static_cast<float>(record.learning_rate),
+           .weight_decay = static_cast<float>(settings_.weight_decay),
+           .clip = static_cast<float>(settings_.clip)},
+          gradient->report.norm, session_, state_.first_moments, state_.second_moments);
     applying_ = false;
     if (scale) {
       record.loss_scale = scale->value;
-      scale->observe(gradient->report.pressure);
+      scale->observe(gradient->report.range_used);
     }
     record.loss = gradient->loss.mean();
     record.grad_norm = gradient->report.norm;
@@ -164,7 +165,7 @@ class Trainer {
       if (!std::isfinite(loss.sum)) diverge("the loss is", record.step);
       if (!report.overflowed() && std::isfinite(report.norm)) return gradient;
       if (!scale && !report.overflowed()) diverge("the gradient is", record.step);
-      if (!scale || !scale->lower(report.pressure)) {
+      if (!scale || !scale->lower(report.range_used)) {
         beyond_device_ = true;
         std::vector remedies = {advise("leave out", Setting::kNoScaling)};
         if (scale) remedies = {advise("lower", Setting::kLearningRate), {Setting::kDevice, "cpu"}};

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "quant/format.h"
 #include "base/shape.h"
+#include "quant/format.h"
 
 namespace propane::compiler {
 
@@ -25,7 +25,7 @@ struct BakedBlob {
   enum class Kind {
     kHalves,    // The window, in fp16.
     kIntegers,  // The window, in int8.
-    kScales,     // The scale of each of the window's rows.
+    kScales,    // The scale of each of the window's rows.
     kBound,     // The weight_bound of the whole matrix.
     // For kW8A8, the factors before and after the product: one for each column, or each row.
     kInputScales,

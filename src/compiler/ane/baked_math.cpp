@@ -42,7 +42,8 @@ Tensor convolve(Tensor x, int matrix, const BakedMatrix& w) {
 
 }  // namespace
 
-Tensor project_baked(Tensor x, const BakedMatrix& w, float factor, bool scales_tokens, OverflowMonitor& monitor) {
+Tensor project_baked(Tensor x, const BakedMatrix& w, float factor, bool scales_tokens,
+                     OverflowMonitor& monitor) {
   MilBuilder& builder = *x.builder;
   const int matrix = builder.declare(w);
   if (w.format.mode == Quantize::kW8A8) {

@@ -26,7 +26,8 @@ Tensor apply_mask(Tensor scores, graph::Mask shown) {
 // The softmax is spelt out over the two sets of keys. Joining the keys would copy the cache, and
 // parting joined probabilities would slice along the width.
 // The engine's own softmax is also wrong on very long rows.
-Tensor attend_beside_cache(const CacheOperands& in, graph::Mask mask, bool scaling, OverflowMonitor& monitor) {
+Tensor attend_beside_cache(const CacheOperands& in, graph::Mask mask, bool scaling,
+                           OverflowMonitor& monitor) {
   const int64_t key_heads = in.cache.shape()[1] / 2, head_dim = in.cache.shape()[3];
   const MicroBatch batch{1, in.q.shape()[3]};
   const auto fold = [&](Tensor x) { return fold_heads(x, key_heads, head_dim, batch); };
@@ -48,7 +49,8 @@ Tensor attend_beside_cache(const CacheOperands& in, graph::Mask mask, bool scali
   past = unary("exp", past - most);
   own = unary("exp", own - most);
   const float prescale = scaling ? kPrescale : 1;
-  const Tensor total = (over_keys("reduce_sum", past) + over_keys("reduce_sum", own)) * (1 / prescale);
+  const Tensor total =
+      (over_keys("reduce_sum", past) + over_keys("reduce_sum", own)) * (1 / prescale);
 
   const Tensor values = slice(in.cache, 1, key_heads, key_heads);
   const Tensor mixed = watched(contract(past / total, false, values, false)) +

@@ -60,7 +60,8 @@ class Lowering {
       outputs.push_back(values_.at(id));
       // The host measures a weight's gradient itself, but only after it has undone the prescale.
       const Type& type = graph_.type(id);
-      const bool host_measures = type.prescale == 1 && (type.kind == Kind::kMatrix || type.kind == Kind::kPerChannel);
+      const bool host_measures =
+          type.prescale == 1 && (type.kind == Kind::kMatrix || type.kind == Kind::kPerChannel);
       if (type.gradient && !host_measures) monitor_.watch(outputs.back(), kSafeValue);
     }
     if (const auto reading = monitor_.reading()) {
@@ -261,8 +262,9 @@ class Lowering {
     return {unfold_heads(mixed * op.factor, batch_)};
   }
   Tensors lower(const AttentionBesideCache& op, const Tensors& in) {
-    return {attend_beside_cache({in[0], in[1], in[2], in[3], in[4]}, op.of.mask, scaling_, monitor()),
-            concat(1, {in[1], in[2]})};
+    return {
+        attend_beside_cache({in[0], in[1], in[2], in[3], in[4]}, op.of.mask, scaling_, monitor()),
+        concat(1, {in[1], in[2]})};
   }
   static Tensors lower(const Rotate& /*op*/, const Tensors& in) { return {rotate(in[0], in[1])}; }
 

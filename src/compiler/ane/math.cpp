@@ -142,7 +142,8 @@ Tensor project(Tensor x, Tensor w, bool transpose_w, float factor, std::optional
   return times_w(x / m) * (m * factor);
 }
 
-Tensor weight_gradient(Tensor dy, Tensor x, float factor, bool scales_tokens, OverflowMonitor& monitor) {
+Tensor weight_gradient(Tensor dy, Tensor x, float factor, bool scales_tokens,
+                       OverflowMonitor& monitor) {
   const auto times_x = [&](Tensor t) {
     return as_channels(contract(as_matrix(t), false, as_matrix(x), true));
   };

@@ -34,7 +34,8 @@ Tensor contract(Tensor x, bool transpose_x, Tensor y, bool transpose_y);
 Tensor project(Tensor x, Tensor w, bool transpose_w, float factor, std::optional<Tensor> bound,
                OverflowMonitor& monitor);
 // factor * dy x'.
-Tensor weight_gradient(Tensor dy, Tensor x, float factor, bool scales_tokens, OverflowMonitor& monitor);
+Tensor weight_gradient(Tensor dy, Tensor x, float factor, bool scales_tokens,
+                       OverflowMonitor& monitor);
 
 // The gain and its gradient are [1, 1, 1, width].
 Tensor rms_norm(Tensor x, Tensor gain, float epsilon, OverflowMonitor& monitor);

@@ -4,16 +4,15 @@
 
 #include <algorithm>
 
-
 namespace propane::compiler {
 
 // Weights, probabilities and the logits' gradient are small, and the engine drops a product under
 // 2^-16. They enter a matmul this many times too large, which is undone straight after it.
 inline constexpr float kPrescale = 16;
 
-// Each token of a matmul is divided by its own scale, m = max(l1(x) * bound / 2^14, 2^-6), where bound
-// is at least 1 and at least any magnitude in the other operand. No partial sum can then pass 2^14.
-// The factor 2^-14 comes in two parts, so that neither x nor its sum leaves fp16.
+// Each token of a matmul is divided by its own scale, m = max(l1(x) * bound / 2^14, 2^-6), where
+// bound is at least 1 and at least any magnitude in the other operand. No partial sum can then pass
+// 2^14. The factor 2^-14 comes in two parts, so that neither x nor its sum leaves fp16.
 inline constexpr float kTokenScaleBeforeSum = 0x1p-8F;
 inline constexpr float kTokenScaleAfterSum = 0x1p-6F;
 inline constexpr float kTokenScaleFloor = 0x1p-6F;

@@ -18,11 +18,10 @@ DType dtype_of(const Graph& graph, ValueId id, const Decisions& decisions) {
     // Beside an engine, the host reads little but a row for each token.
     return decisions.uses_engine() ? wide : decisions.request.int8.dtype_on_host(*weight, wide);
   }
-  const bool is_wide =
-      id == graph.result || graph.maker(id).traits().has(kWideResult) ||
-      graph.any_reader(id, [](const Node& reader) {
-        return reader.traits().has(kWideInputs) || is<Accumulate>(reader.op);
-      });
+  const bool is_wide = id == graph.result || graph.maker(id).traits().has(kWideResult) ||
+                       graph.any_reader(id, [](const Node& reader) {
+                         return reader.traits().has(kWideInputs) || is<Accumulate>(reader.op);
+                       });
   return is_wide ? DType::kF32 : operands;
 }
 

@@ -1,5 +1,5 @@
-// The logits are by far the widest value. So where the host computes them, it takes a few tokens at a
-// time through every step from the first that touches logits to the last, in small buffers:
+// The logits are by far the widest value. So where the host computes them, it takes a few tokens at
+// a time through every step from the first that touches logits to the last, in small buffers:
 // linear, loss, gradients -> the same for the first chunk of tokens, then for the next, ...
 #include <algorithm>
 
@@ -44,12 +44,14 @@ void chunk_logits(Unit& unit) {
       return std::ranges::any_of(schedule.views_of(step), test);
     };
   };
-  const auto touches_logits = touches([&](const View& view) { return holds_logits(schedule, view); });
+  const auto touches_logits =
+      touches([&](const View& view) { return holds_logits(schedule, view); });
   std::vector<Step>& steps = schedule.steps;
   const auto first = std::ranges::find_if(steps, touches_logits);
   if (first == steps.end()) return;
   const auto end = std::find_if(steps.rbegin(), steps.rend(), touches_logits).base();
-  if (std::any_of(first, end, touches([](const View& view) { return view.space == Space::kSurface; }))) {
+  if (std::any_of(first, end,
+                  touches([](const View& view) { return view.space == Space::kSurface; }))) {
     return;
   }
 

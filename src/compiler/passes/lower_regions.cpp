@@ -16,8 +16,8 @@ void lower_regions(Unit& unit) {
     if (region == nullptr) continue;
     auto [files, ports] = lower(unit.graph, *region, unit.decisions);
     region->ports = std::move(ports);
-    region->program =
-        static_cast<int>(std::ranges::find(programs, files, &EngineProgram::files) - programs.begin());
+    region->program = static_cast<int>(std::ranges::find(programs, files, &EngineProgram::files) -
+                                       programs.begin());
     if (region->program < std::ssize(programs)) continue;
     const graph::Origin origin = unit.graph.nodes()[region->nodes.front()].origin;
     std::string name =

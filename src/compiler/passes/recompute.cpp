@@ -1,6 +1,6 @@
-// A backward node reads a copy of a forward node, computed again, in place of the kept value. A fused
-// program does so for cheap ops: it has only so many inputs, and arithmetic costs the engine less
-// than traffic. On request, every layer does so for all its values, to save memory.
+// A backward node reads a copy of a forward node, computed again, in place of the kept value. A
+// fused program does so for cheap ops: it has only so many inputs, and arithmetic costs the engine
+// less than traffic. On request, every layer does so for all its values, to save memory.
 #include "compiler/passes/passes.h"
 #include "compiler/placement.h"
 

@@ -1,7 +1,8 @@
 // Makes the graph continue a sequence: each op that looks back at earlier tokens gets a cache.
 //   on the host:    attention(q, k, v) -> cached_attention(q, k, v)
-//   on the engine:  attention(q, k, v) -> attention_beside_cache(q, k, v, cache, mask); cache_append
-//   on both:        short_conv(x, w)   -> short_conv(x, w, cache_history); cache_append(x)
+//   on the engine:  attention(q, k, v) -> attention_beside_cache(q, k, v, cache, mask);
+//   cache_append on both:        short_conv(x, w)   -> short_conv(x, w, cache_history);
+//   cache_append(x)
 // The engine cannot scatter, and its programs know no position. So the host gives it masks and
 // RoPE's factors, and appends to the caches once the programs have run.
 #include <map>
@@ -84,7 +85,8 @@ class Caching {
     const Attention attention = within_cache(std::get<Attention>(node.op));
     if (!on_engine) return into.add(CachedAttention{attention, cache}, in);
     const Value slots = into.add(Cache{cache, caches_[cache]})[0];
-    const Values out = into.add(AttentionBesideCache{attention}, {in[0], in[1], in[2], slots, given});
+    const Values out =
+        into.add(AttentionBesideCache{attention}, {in[0], in[1], in[2], slots, given});
     appended_.emplace_back(cache, out[1].id);
     return {out[0]};
   }

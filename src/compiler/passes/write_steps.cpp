@@ -1,11 +1,11 @@
-// Turns the stages into steps: host calls, engine calls, and the copies between the two sides. Every
-// value still has memory of its own, but for views and for results that replace an input.
+// Turns the stages into steps: host calls, engine calls, and the copies between the two sides.
+// Every value still has memory of its own, but for views and for results that replace an input.
 #include <set>
 #include <span>
 #include <utility>
 
-#include "compiler/storage.h"
 #include "compiler/passes/passes.h"
+#include "compiler/storage.h"
 
 namespace propane::compiler {
 
@@ -28,7 +28,8 @@ class StepWriter {
 
   void write(const Stage& stage) {
     const auto* region = std::get_if<Region>(&stage);
-    const std::vector<int> nodes = region != nullptr ? region->nodes : std::vector{std::get<int>(stage)};
+    const std::vector<int> nodes =
+        region != nullptr ? region->nodes : std::vector{std::get<int>(stage)};
     const Node& first = graph_.nodes()[nodes.front()];
     storage_.backward = first.origin.backward;
     region != nullptr ? call_engine(*region) : call_host(first);
@@ -51,10 +52,11 @@ class StepWriter {
         traits.category == Category::kProjection || traits.category == Category::kWeightGradient;
     // In the logits' gradient, int16 would round thousands of small probabilities down to zero. In
     // GPT-2 that puts the gradients of some gains a fifth off.
-    const bool sums_probabilities =
-        traits.category == Category::kProjection && graph_.type(node.inputs[0]).kind == Kind::kLogits;
+    const bool sums_probabilities = traits.category == Category::kProjection &&
+                                    graph_.type(node.inputs[0]).kind == Kind::kLogits;
     HostCall call{.op = node.op,
-                  .int16 = gemm && !sums_probabilities && schedule_.decisions.precision() == Precision::kInt16};
+                  .int16 = gemm && !sums_probabilities &&
+                           schedule_.decisions.precision() == Precision::kInt16};
     for (const ValueId id : node.inputs) {
       call.in.push_back(gemm ? storage_.gemm_operand(id) : storage_.on_host(id));
     }
@@ -76,7 +78,8 @@ class StepWriter {
     if (graph_.readers(product).size() != 1) return nullptr;
     const Node& add = graph_.nodes()[graph_.readers(product)[0]];
     // A frozen weight may be quantized, and that kernel only assigns.
-    if (!is<Add>(add.op) || add.on_engine || (is<Linear>(node.op) && graph_.weight(node.inputs[1])->frozen)) {
+    if (!is<Add>(add.op) || add.on_engine ||
+        (is<Linear>(node.op) && graph_.weight(node.inputs[1])->frozen)) {
       return nullptr;
     }
     const ValueId other = add.inputs[add.inputs[0] == product ? 1 : 0];
@@ -98,7 +101,8 @@ class StepWriter {
         continue;
       }
       const View tile = tiles[call.out.size()];
-      tile.space == Space::kSurface ? static_cast<void>(storage_.place_on_engine(id)) : storage_.alias(id, tile);
+      tile.space == Space::kSurface ? static_cast<void>(storage_.place_on_engine(id))
+                                    : storage_.alias(id, tile);
       call.out.push_back(storage_.in_place(id));
       call.prescale = graph_.type(id).prescale;
     }
@@ -124,9 +128,12 @@ class StepWriter {
       const View from = storage_.on_host(node.inputs[0]);
       const std::span<const ValueId> tiles = std::span(node.inputs).subspan(1);
       for (const int32_t index : add->channels) {
-        storage_.add_step(Copy{.from = from.part(0, col++, from.rows, 1), .to = channel(tiles, index).first, .adds = true});
+        storage_.add_step(Copy{.from = from.part(0, col++, from.rows, 1),
+                               .to = channel(tiles, index).first,
+                               .adds = true});
       }
-      for (size_t i = 0; i < tiles.size(); ++i) storage_.alias(node.outputs[i], storage_.in_place(tiles[i]));
+      for (size_t i = 0; i < tiles.size(); ++i)
+        storage_.alias(node.outputs[i], storage_.in_place(tiles[i]));
     } else if (const auto* take = std::get_if<TakeChannels>(&node.op)) {
       const View to = storage_.place_on_host(node.outputs[0]);
       for (const int32_t index : take->channels) {

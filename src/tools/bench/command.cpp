@@ -17,26 +17,27 @@ struct SweepFlags : BenchFlags {
 
 ExitStatus run(const SweepFlags& flags, Console& console) {
   const Sweep& sweep = *flags.sweep;
-  const commands::Device device(flags.device,
-                                flags.job.empty() ? console.notifier() : ignore_notice);
+  const device::Device device =
+      commands::open_device(flags.device, flags.job.empty() ? console.notifier() : ignore_notice);
   SweepOptions options{.small = flags.small,
                        .runs = flags.runs,
                        .patience = std::chrono::seconds(flags.timeout_s),
                        .job_arguments = {"bench", std::string(sweep.name)}};
   if (!flags.job.empty()) {
-    run_sweep_job(sweep, subject_of(device), options, flags.job);
+    run_sweep_job(sweep, subject_of(device, device.backend()), options, flags.job);
     return commands::kDone;
   }
   commands::Given given = flags.given;
   // A child must not settle on another device than the one in the report.
-  given["device"] = device.name() == "stand-in" ? "ane" : device.name();
+  given["device"] =
+      device.backend() == device::Backend::kStandIn ? "ane" : name_of(device.backend());
   for (const auto& [key, value] : given)
     options.job_arguments.push_back(fmt::format("--{}={}", key, value));
   options.job_arguments.emplace_back("--job");
   options.on_progress = [&](int64_t done, int64_t total) {
     console.progress("program", done, total, "");
   };
-  return print_report(run_sweep(sweep, subject_of(device), options), console);
+  return print_report(run_sweep(sweep, subject_of(device, device.backend()), options), console);
 }
 
 Command sweep_command(const Sweep& sweep) {
@@ -61,14 +62,10 @@ void add_bench_flags(Command& command, BenchFlags& flags) {
   command.toggle("--small", flags.small, "Tiny sizes, to see that it works");
 }
 
-Subject subject_of(const commands::Device& device) {
-  using enum Subject::Kind;
-  const auto kind = device.name() == "cpu"        ? kCpu
-                    : device.name() == "emu"      ? kEmu
-                    : device.name() == "stand-in" ? kStandIn
-                                                  : kAne;
-  return {kind, device.description(), device.options().chip,
-          kind == kCpu ? nullptr : device.engine(), device.options().precision};
+Subject subject_of(const device::Device& device, device::Backend backend) {
+  return {backend, device.describe(backend), device.target().chip,
+          backend == device::Backend::kCpu ? nullptr : device.engine(),
+          device.request({}).precision};
 }
 
 ExitStatus print_report(const Report& report, Console& console) {

@@ -21,8 +21,8 @@ struct BenchFlags {
 
 // Adds those of add_hardware, --runs and --small.
 void add_bench_flags(Command& command, BenchFlags& flags);
-// Call it after opening a session, when an engine that failed its self-check has given way.
-Subject subject_of(const commands::Device& device);
+// `backend` is the device's own, or the CPU if its engine has given way.
+Subject subject_of(const device::Device& device, device::Backend backend);
 // Returns kFailure if a row failed.
 ExitStatus print_report(const Report& report, Console& console);
 

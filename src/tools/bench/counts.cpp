@@ -9,29 +9,22 @@ namespace propane::tools::bench {
 
 using runtime::Activity;
 
-ScheduleCounts::ScheduleCounts(const compiler::Schedule& schedule, int64_t batch_rows,
-                               const target::Chip& chip)
-    : schedule_(schedule),
-      batch_rows_(batch_rows),
-      passes_(static_cast<double>(compiler::summarize(schedule, batch_rows).passes)),
-      chip_(chip) {
-  const std::vector<target::Cost> costs = compiler::predict_programs(schedule, chip);
+ScheduleCounts::ScheduleCounts(const compiler::Schedule& schedule)
+    : schedule_(schedule), micro_batches_(static_cast<double>(summarize(schedule).micro_batches)) {
+  const std::vector<target::Cost> costs = predict_programs(schedule);
   for (const compiler::Step& step : schedule.steps) {
-    const auto* call = std::get_if<compiler::EngineCall>(&step);
+    const auto* call = std::get_if<compiler::EngineCall>(&step.work);
     if (call == nullptr) continue;
     calls_.push_back({schedule.programs[call->program].name, costs[call->program].predicted_ms});
     traffic_bytes_ += costs[call->program].bytes;
-    for (const std::vector<int>* side : {&call->in, &call->out}) {
-      for (const int surface : *side) {
-        const compiler::View view = schedule.view_of(surface);
-        port_bytes_ += static_cast<double>(view.rows * view.stride * size_of(view.dtype));
-      }
+    for (const compiler::View& view : schedule.views_of(step)) {
+      port_bytes_ += static_cast<double>(view.rows * view.stride * size_of(view.dtype));
     }
   }
 }
 
 double ScheduleCounts::flops() const {
-  return passes_ * (schedule_.engine_flops + schedule_.host_flops);
+  return micro_batches_ * (schedule_.engine_flops + schedule_.host_flops);
 }
 
 double ScheduleCounts::predicted_ms(std::optional<std::string_view> program) const {
@@ -39,7 +32,7 @@ double ScheduleCounts::predicted_ms(std::optional<std::string_view> program) con
   for (const Call& call : calls_) {
     if (!program || call.program == *program) ms += call.predicted_ms;
   }
-  return passes_ * ms;
+  return micro_batches_ * ms;
 }
 
 std::vector<Figure> ScheduleCounts::figures(
@@ -55,20 +48,20 @@ std::vector<Figure> ScheduleCounts::figures(
     }
   };
   const engine::Emulator::Counters seen = emulated.value_or(engine::Emulator::Counters{});
-  const compiler::Summary summary = compiler::summarize(schedule_, batch_rows_);
-  const double engine_flops = passes_ * schedule_.engine_flops;
+  const compiler::Summary summary = summarize(schedule_);
+  const double engine_flops = micro_batches_ * schedule_.engine_flops;
   add("engine_flops", "Matmul FLOPs on the engine", engine_flops, seen.matmul_flops);
   add("engine_flop_share", "Share of them on the engine", summary.engine_flop_share);
   add("dispatches", "Dispatches", static_cast<double>(summary.dispatches),
       static_cast<double>(seen.dispatches));
-  add("port_bytes", "Bytes into and out of programs", passes_ * port_bytes_,
+  add("port_bytes", "Bytes into and out of programs", micro_batches_ * port_bytes_,
       static_cast<double>(seen.bytes_in + seen.bytes_out));
-  add("engine_traffic_bytes", "Engine traffic, predicted, bytes", passes_ * traffic_bytes_);
+  add("engine_traffic_bytes", "Engine traffic, predicted, bytes", micro_batches_ * traffic_bytes_);
   add("host_copy_bytes", "Bytes copied by the host", static_cast<double>(summary.host_copy_bytes));
   add("gradient_bytes", "Bytes of gradients read back",
       static_cast<double>(summary.gradient_bytes));
   add("predicted_share_of_peak", "Engine's share of its peak, predicted",
-      engine_flops / predicted_ms() / 1e9 / target::peak_tflops(chip_));
+      engine_flops / predicted_ms() / 1e9 / target::peak_tflops(*schedule_.decisions.chip));
   return figures;
 }
 

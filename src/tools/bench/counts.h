@@ -14,7 +14,7 @@ namespace propane::tools::bench {
 class ScheduleCounts {
  public:
   // `schedule` must outlive it.
-  ScheduleCounts(const compiler::Schedule& schedule, int64_t batch_rows, const target::Chip& chip);
+  explicit ScheduleCounts(const compiler::Schedule& schedule);
 
   // These are of the whole batch.
   [[nodiscard]] double flops() const;
@@ -38,9 +38,7 @@ class ScheduleCounts {
   };
 
   const compiler::Schedule& schedule_;
-  int64_t batch_rows_;
-  double passes_;
-  const target::Chip& chip_;
+  double micro_batches_;
   // Of one pass.
   std::vector<Call> calls_;
   double port_bytes_ = 0;

@@ -5,18 +5,14 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "base/rng.h"
-#include "compiler/pipeline.h"
 #include "compiler/summary.h"
-#include "runtime/cached_passes.h"
-#include "runtime/decoder_plan.h"
 #include "runtime/session.h"
 #include "text/private_paths.h"
 
 namespace propane::tools::bench {
 namespace {
 
-using runtime::Side;
+using generate::Side;
 
 // How far a token's loss is from `want`, in standard deviations of the logits: about 1 for logits
 // that have nothing to do with the model's.
@@ -34,24 +30,21 @@ double error_of(std::span<const float> logits, int32_t target, double want) {
   return (std::log(total) + most - logits[target] - want) / spread;
 }
 
-double tolerance_of(const compiler::Options& options, runtime::Sides sides) {
-  if (options.baking.quantize != Quantize::kNone) return 0.25;
-  if (sides != runtime::Sides{} || options.precision == Precision::kBF16) return 0.1;
+double tolerance_of(const compiler::Request& options, generate::Sides sides) {
+  if (options.int8.mode != Quantize::kNone) return 0.25;
+  if (sides != generate::Sides{} || options.precision == Precision::kBF16) return 0.1;
   return options.precision == Precision::kInt16 ? 0.01 : 1e-3;
 }
 
-// Of the engine's calls alone. Empty if the chip would refuse the model.
-std::optional<double> predict_decode_ms(const graph::Model& model, compiler::Options options,
-                                        int64_t capacity) {
-  options.baking.on = true;
-  try {
-    const compiler::Options pass = runtime::options_for_pass(
-        runtime::plan_engine_side(model, {capacity, {Side::kEngine, Side::kEngine}, options}),
-        runtime::kDecodeLength);
-    return compiler::predict_ms(compiler::compile(model, pass), *options.chip);
-  } catch (const Error&) {
-    return std::nullopt;
-  }
+// It counts the engine's calls alone, and is empty if the chip would refuse the model.
+std::optional<double> predict_decode_ms(const graph::Model& model,
+                                        const generate::DecoderOptions& options) {
+  const int64_t executables =
+      generate::engine_executables({Side::kEngine, Side::kEngine}, options.capacity);
+  const device::GenerationPlan plan =
+      device::plan_generation(model, options.request, {options.target.chip}, executables, false);
+  if (plan.engine_refusal) return std::nullopt;
+  return predict_ms(compile(model, plan.engine));
 }
 
 Row row_of(const char* name, int64_t tokens, const std::vector<double>& ms, bool host_only) {
@@ -64,41 +57,34 @@ Row row_of(const char* name, int64_t tokens, const std::vector<double>& ms, bool
 
 }  // namespace
 
-GenerateBench::GenerateBench(const graph::Model& model, int64_t vocabulary, DType frozen_dtype,
-                             const runtime::ReadFrozen& read_frozen, int64_t prompt_tokens,
+GenerateBench::GenerateBench(runtime::WeightStore& weights, int64_t prompt_tokens,
                              int64_t new_tokens)
-    : model_(model), prompt_tokens_(prompt_tokens), tokens_(prompt_tokens + new_tokens + 1) {
-  Rng rng(0);
-  for (int32_t& id : tokens_) id = static_cast<int32_t>(rng.below(vocabulary));
-  const int64_t seq = prompt_tokens + new_tokens;
-  runtime::TensorSet none(model.parameters());
-  runtime::Session session(
-      model, none, {.goal = compiler::Goal::kLoss, .seq = seq, .frozen_dtype = frozen_dtype},
-      nullptr, read_frozen);
-  session.evaluate({std::span(tokens_).first(seq), std::span(tokens_).last(seq)});
-  losses_.assign(session.token_losses().begin(), session.token_losses().end());
-}
+    : model_(weights.model()),
+      prompt_tokens_(prompt_tokens),
+      check_(weights, {.goal = compiler::Goal::kLoss},
+             device::Sample::random(model_.vocabulary(), 1, prompt_tokens + new_tokens), {}) {}
 
-GenerateBench::Pass GenerateBench::run_once(runtime::Decoder& decoder) const {
+GenerateBench::Timing GenerateBench::run_once(generate::Decoder& decoder) const {
   using Clock = std::chrono::steady_clock;
-  const int64_t steps = std::ssize(losses_) - prompt_tokens_;
-  Pass pass;
+  const int64_t steps = check_.sample().seq - prompt_tokens_;
+  Timing timing;
   decoder.reset();
-  for (int64_t end = prompt_tokens_; end <= std::ssize(losses_); ++end) {
+  for (int64_t end = prompt_tokens_; end <= check_.sample().seq; ++end) {
     const Clock::time_point start = Clock::now();
     const std::span<const float> logits =
-        decoder.feed(std::span(tokens_).first(end).subspan(decoder.position()));
-    (end == prompt_tokens_ ? pass.prefill_ms : pass.decode_ms) +=
+        decoder.feed(std::span(check_.sample().tokens).first(end).subspan(decoder.position()));
+    (end == prompt_tokens_ ? timing.prefill_ms : timing.decode_ms) +=
         std::chrono::duration<double, std::milli>(Clock::now() - start).count();
-    pass.error += std::pow(error_of(logits, tokens_[end], losses_[end - 1]), 2);
+    timing.error +=
+        std::pow(error_of(logits, check_.sample().targets[end - 1], check_.losses()[end - 1]), 2);
   }
-  pass.decode_ms /= static_cast<double>(steps);
-  pass.error = std::sqrt(pass.error / static_cast<double>(steps + 1));
-  return pass;
+  timing.decode_ms /= static_cast<double>(steps);
+  timing.error = std::sqrt(timing.error / static_cast<double>(steps + 1));
+  return timing;
 }
 
-Report GenerateBench::run(runtime::Decoder& decoder, const compiler::Options& options,
-                          const Subject& subject, std::optional<int64_t> runs) const {
+Report GenerateBench::run(generate::Decoder& decoder, const Subject& subject,
+                          std::optional<int64_t> runs) const {
   Report report{.name = "generate", .subject = subject};
   const auto fail = [&](const std::string& why) {
     report.rows = {{.name = "prefill", .failure = why}, {.name = "decode", .failure = why}};
@@ -111,25 +97,26 @@ Report GenerateBench::run(runtime::Decoder& decoder, const compiler::Options& op
     decoder.prepare(prompt_tokens_);
     // A first run, untimed, touches all the memory.
     for (int64_t i = emulated ? 0 : -1; i < runs.value_or(emulated ? 1 : 5); ++i) {
-      const Pass pass = run_once(decoder);
-      if (const double most = tolerance_of(options, decoder.sides()); !(pass.error <= most)) {
+      const Timing timing = run_once(decoder);
+      if (const double most = tolerance_of(decoder.options().request, decoder.sides());
+          !(timing.error <= most)) {
         return fail(fmt::format("its logits are off by {:.2g} of their spread, and {} is allowed",
-                                pass.error, most));
+                                timing.error, most));
       }
-      error = std::max(error, pass.error);
+      error = std::max(error, timing.error);
       if (i < 0) continue;
-      prefill_ms.push_back(pass.prefill_ms);
-      decode_ms.push_back(pass.decode_ms);
+      prefill_ms.push_back(timing.prefill_ms);
+      decode_ms.push_back(timing.decode_ms);
     }
   } catch (const DeviceError& failure) {
     return fail(text::without_private_paths(failure.what()));
   }
 
-  const runtime::Sides sides = decoder.sides();
+  const generate::Sides sides = decoder.sides();
   // The prompt's last token is decoded.
-  report.rows = {row_of("prefill", prompt_tokens_, prefill_ms, sides == runtime::Sides{}),
+  report.rows = {row_of("prefill", prompt_tokens_, prefill_ms, sides == generate::Sides{}),
                  row_of("decode", 1, decode_ms, sides.decode == Side::kHost)};
-  report.rows[1].predicted_ms = predict_decode_ms(model_, options, decoder.capacity());
+  report.rows[1].predicted_ms = predict_decode_ms(model_, decoder.options());
   report.figures = {{"error", "error, in spreads of the logits", error}};
   report.workload["runs"] = decode_ms.size();
   return report;

@@ -2,7 +2,6 @@
 #include <fmt/format.h>
 
 #include "commands/loaded_model.h"
-#include "commands/quantize.h"
 #include "commands/tokenizer_source.h"
 #include "model/decoder.h"
 #include "tools/bench/command.h"
@@ -37,20 +36,19 @@ ExitStatus run(const Flags& flags, Console& console) {
 
   // First, so that the reference's copy of the weights is gone before the decoder makes its own.
   const graph::Model model = model::build_decoder(source.config, model::Lora{});
-  const commands::Frozen frozen = source.weights(0);
-  const GenerateBench bench(model, source.config.vocab_size, frozen.dtype, frozen.read,
-                            prompt_tokens, new_tokens);
+  const runtime::TensorSet none({});
+  runtime::WeightStore store(model, none, source.weights(0));
+  const GenerateBench bench(store, prompt_tokens, new_tokens);
   const commands::LoadedModel loaded(source, loading, capacity, 0, notify, calibration);
-  const compiler::Options& options = loaded.device().options();
-  Report report = bench.run(loaded.decoder(), options, subject_of(loaded.device()), flags.runs);
-
+  const Subject subject = subject_of(loaded.device(), loaded.device().backend());
+  Report report = bench.run(loaded.decoder(), subject, flags.runs);
   const commands::DeviceNames devices = loaded.devices();
   const std::string_view weights =
       flags.device.quantize != Quantize::kNone
           ? name_of(flags.device.quantize)
           : name_of(devices.decode != "cpu"                 ? DType::kF16
-                    : options.precision == Precision::kBF16 ? DType::kBF16
-                                                            : frozen.dtype);
+                    : subject.precision == Precision::kBF16 ? DType::kBF16
+                                                            : store.frozen().dtype);
   report.title =
       fmt::format("{} in {}: a prompt of {} tokens ({}), then each of {} more ({})", name, weights,
                   prompt_tokens, devices.prefill, new_tokens, devices.decode);

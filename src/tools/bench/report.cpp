@@ -13,11 +13,6 @@ namespace {
 
 using Cells = std::vector<std::string>;
 
-std::string_view name_of(Subject::Kind kind) {
-  constexpr std::string_view kNames[] = {"cpu", "ane", "emu", "stand-in"};
-  return kNames[static_cast<int>(kind)];
-}
-
 std::vector<Figure> fit_to_show(std::vector<Figure> figures, const Subject& subject) {
   for (Figure& figure : figures) {
     if (figure.source == Figure::Source::kClock && subject.is_emulated()) figure.value.reset();

@@ -8,14 +8,14 @@
 
 #include "base/json_writer.h"
 #include "base/precision.h"
-#include "engine/engine.h"
+#include "device/device.h"
 #include "target/chip.h"
 
 namespace propane::tools::bench {
 
 // What a benchmark runs on.
 struct Subject {
-  enum class Kind { kCpu, kAne, kEmu, kStandIn };
+  using Kind = device::Backend;
 
   Kind kind = Kind::kCpu;
   std::string description;

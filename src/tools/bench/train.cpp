@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <numeric>
 
 #include "base/error.h"
-#include "base/rng.h"
 #include "text/private_paths.h"
 #include "tools/bench/counts.h"
 #include "tools/bench/sweeps.h"
+#include "train/optimizer.h"
 
 namespace propane::tools::bench {
 namespace {
@@ -18,24 +19,15 @@ using runtime::Session;
 using Source = Figure::Source;
 
 constexpr int64_t kRuns = 10;
-// bf16 and fp16 stay well under both; a wrong op, binding or stride lands far above.
+// bf16 and fp16 stay well under these; a wrong op, binding or stride lands far above.
 constexpr double kLossTolerance = 0.02;
+constexpr double kTokenLossTolerance = 0.5;
 constexpr double kGradientTolerance = 0.1;
 
 void require_close(std::string_view what, double error, double tolerance) {
   if (error <= tolerance) return;
   throw DeviceError("its {} is off by {:.3g} from the host's in fp32, where rounding explains {}",
                     what, error, tolerance);
-}
-
-double relative_distance(std::span<const float> got, std::span<const float> want) {
-  double off = 0, length = 0;
-  for (size_t i = 0; i < want.size(); ++i) {
-    const double gap = double{got[i]} - want[i];
-    off += gap * gap;
-    length += double{want[i]} * want[i];
-  }
-  return off == 0 ? 0 : std::sqrt(off / length);
 }
 
 // Each run's times, by name.
@@ -78,7 +70,8 @@ class Samples {
 };
 
 // With no engine running, nothing competes for the cores.
-Samples time_host_alone(Session& session, const ScheduleCounts& counts, int64_t runs) {
+Samples time_host_alone(Session& session, const runtime::Batch& batch, const ScheduleCounts& counts,
+                        int64_t runs) {
   Samples samples(session.timeline());
   const auto sum = std::make_shared<ScheduleCounts::Overlap>();
   session.timeline().listen([sum, &counts](std::span<const runtime::Span> spans) {
@@ -88,7 +81,7 @@ Samples time_host_alone(Session& session, const ScheduleCounts& counts, int64_t 
   });
   for (int64_t run = 0; run < runs; ++run) {
     *sum = {};
-    samples.take([&] { session.replay_host_work(); });
+    samples.take([&] { session.replay_host_work(batch); });
     samples.add("overlappable", sum->free_ms);
     samples.add("projected", sum->projected_ms);
   }
@@ -148,63 +141,47 @@ std::optional<engine::Emulator::Counters> counters_of(
 
 }  // namespace
 
-TrainBench::TrainBench(const graph::Model& model, runtime::TensorSet& weights, int64_t vocabulary,
-                       compiler::Options options, const runtime::ReadFrozen& read_frozen)
-    : parameters_(model.parameters()), rows_(options.rows) {
-  Rng rng(1);
-  for (int64_t i = 0; i < options.rows * options.seq; ++i) {
-    tokens_.push_back(static_cast<int32_t>(rng.below(vocabulary)));
-    targets_.push_back(static_cast<int32_t>(rng.below(vocabulary)));
-  }
-  options.rows = 1;  // The least memory.
-  Session host(model, weights, options, nullptr, read_frozen);
-  host.begin_step(1);
-  loss_ = host.accumulate(batch()).mean();
-  norm_ = host.finish_step().norm;
-  gradients_ = host.gradients();
-}
+TrainBench::TrainBench(runtime::WeightStore& weights, const compiler::Request& request)
+    : check_(weights, request,
+             device::Sample::random(weights.model().vocabulary(), request.rows, request.seq),
+             {kTokenLossTolerance, kGradientTolerance, device::Tolerance::kTogether}) {}
 
-float TrainBench::check_gradient(Session& session, Report& report) {
-  for (int shift = 0; shift <= 16; shift += 2) {
-    const float scale = std::ldexp(session.initial_loss_scale(), -shift);
-    session.begin_step(scale);
-    const double loss_error = std::abs(session.accumulate(batch()).mean() - loss_);
-    if (session.finish_step().overflowed()) continue;
-    const double error = relative_distance(session.gradients().all(), gradients_->all());
-    gradients_.reset();
-    require_close("loss", loss_error, kLossTolerance);
-    require_close("gradient", error, kGradientTolerance);
-    report.figures = {{"loss_error", "", loss_error},
-                      {"gradient_error", "Gradient's distance from fp32", error}};
-    return scale;
-  }
-  throw DeviceError("its gradient overflows at every loss scale");
-}
-
-void TrainBench::measure(Session& session, const TrainBenchOptions& options, Report& report) {
+void TrainBench::measure(Session& session, const TrainBenchOptions& options, Report& report) const {
   const Subject& subject = report.subject;
-  const float loss_scale = check_gradient(session, report);
-  // At a rate of 0 the update does all its work, and every step must give the same answer.
-  runtime::Update update{.weight_decay = 0.1F, .clip = 1};
-  runtime::TensorSet first_moments(parameters_), second_moments(parameters_);
-  session.apply(update, first_moments, second_moments);
+  const device::Verdict verdict = check_.judge(session);
+  if (!verdict.passed()) throw DeviceError("{}", verdict.cause);
+  const runtime::Batch batch = check_.sample().batch();
+  const std::vector<float>& losses = check_.losses();
+  const double loss =
+      std::accumulate(losses.begin(), losses.end(), 0.0) / static_cast<double>(losses.size());
+  const float loss_scale = session.loss_scale();
+  const double norm = session.finish_step().norm;
+  double loss_error = 0;
 
+  // At a rate of 0 the update does all its work, and every step must give the same answer.
+  train::Update update{.weight_decay = 0.1F, .clip = 1};
+  const std::vector<graph::Parameter>& parameters = session.weights().model().parameters();
+  runtime::TensorSet first_moments(parameters), second_moments(parameters);
+  train::apply(update, norm, session, first_moments, second_moments);
   const int64_t runs = options.runs.value_or(subject.is_emulated() ? 1 : kRuns);
   const auto counted_before = counters_of(subject);
   Samples steps(session.timeline());
   for (int64_t run = 0; run < runs; ++run) {
     steps.take([&] {
       session.begin_step(loss_scale);
-      require_close("loss", std::abs(session.accumulate(batch()).mean() - loss_), kLossTolerance);
-      const double gap = std::abs(session.finish_step().norm - norm_);
-      require_close("gradient's norm", gap == 0 ? 0 : gap / norm_, kGradientTolerance);
+      loss_error = std::abs(session.accumulate(batch).mean() - loss);
+      require_close("loss", loss_error, kLossTolerance);
+      const double gap = std::abs(session.finish_step().norm - norm);
+      require_close("gradient's norm", gap == 0 ? 0 : gap / norm, kGradientTolerance);
       ++update.step;
-      session.apply(update, first_moments, second_moments);
+      train::apply(update, norm, session, first_moments, second_moments);
     });
   }
   report.workload["runs"] = runs;
+  report.figures = {{"loss_error", "", loss_error},
+                    {"gradient_error", "Gradient's distance from fp32", verdict.relative_error}};
 
-  const ScheduleCounts counts(session.schedule(), rows_, *subject.chip);
+  const ScheduleCounts counts(session.schedule());
   for (Figure& figure : counts.figures(counters_of(subject, counted_before), runs)) {
     report.figures.push_back(std::move(figure));
   }
@@ -217,7 +194,7 @@ void TrainBench::measure(Session& session, const TrainBenchOptions& options, Rep
   if (subject.engine == nullptr) {
     report.rows.push_back({.name = "engine", .predicted_ms = options.predicted_engine_ms});
   } else {
-    alone.emplace(time_host_alone(session, counts, options.runs.value_or(kRuns)));
+    alone.emplace(time_host_alone(session, batch, counts, options.runs.value_or(kRuns)));
     report.rows.insert(
         report.rows.end(),
         {{.name = "engine", .ms = steps["engine"], .predicted_ms = counts.predicted_ms()},
@@ -233,10 +210,11 @@ void TrainBench::measure(Session& session, const TrainBenchOptions& options, Rep
   for (Row& row : rows_by_kind(session.timeline().kinds(), steps, alone ? *alone : steps, counts)) {
     report.rows.push_back(std::move(row));
   }
-  add_rates(counts.flops(), static_cast<double>(tokens_.size()), steps, options.small, report);
+  add_rates(counts.flops(), static_cast<double>(batch.tokens.size()), steps, options.small, report);
 }
 
-Report TrainBench::run(Session& session, const Subject& subject, const TrainBenchOptions& options) {
+Report TrainBench::run(Session& session, const Subject& subject,
+                       const TrainBenchOptions& options) const {
   Report report{.name = "train", .subject = subject};
   try {
     measure(session, options, report);

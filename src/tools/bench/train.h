@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "runtime/session.h"
+#include "device/host_check.h"
 #include "tools/bench/report.h"
 
 namespace propane::tools::bench {
@@ -18,26 +18,18 @@ struct TrainBenchOptions {
 
 class TrainBench {
  public:
-  // Draws a batch of options.rows, and works out its gradient on the host in fp32. Make it before
-  // the session that is to be timed, so that the two are never in memory together.
-  TrainBench(const graph::Model& model, runtime::TensorSet& weights, int64_t vocabulary,
-             compiler::Options options, const runtime::ReadFrozen& read_frozen);
+  // Draws the request's batch, and works out its gradient on the host in fp32. Make it before the
+  // session that is to be timed, so that the two are never in memory together.
+  TrainBench(runtime::WeightStore& weights, const compiler::Request& request);
 
   // Once. `session` is on the same weights, which stay as they are. A device's failure is a row.
-  Report run(runtime::Session& session, const Subject& subject, const TrainBenchOptions& options);
+  Report run(runtime::Session& session, const Subject& subject,
+             const TrainBenchOptions& options) const;
 
  private:
-  [[nodiscard]] runtime::Batch batch() const { return {tokens_, targets_}; }
-  // Returns a loss scale that does not overflow.
-  float check_gradient(runtime::Session& session, Report& report);
-  void measure(runtime::Session& session, const TrainBenchOptions& options, Report& report);
+  void measure(runtime::Session& session, const TrainBenchOptions& options, Report& report) const;
 
-  std::vector<graph::Parameter> parameters_;
-  int64_t rows_;
-  std::vector<int32_t> tokens_, targets_;
-  double loss_ = 0;
-  double norm_ = 0;
-  std::optional<runtime::TensorSet> gradients_;
+  device::HostCheck check_;
 };
 
 }  // namespace propane::tools::bench

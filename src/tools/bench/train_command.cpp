@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "commands/model_source.h"
-#include "commands/plan.h"
+#include "compiler/summary.h"
 #include "model/decoder.h"
 #include "tools/bench/command.h"
 #include "tools/bench/train.h"
@@ -21,36 +21,21 @@ struct Flags : BenchFlags {
 };
 
 // Empty if the chip would refuse the model, which is no reason not to time the CPU.
-std::optional<double> predict_engine_ms(const Flags& flags, const std::string& model, int64_t seq,
+std::optional<double> predict_engine_ms(const Flags& flags, const graph::Model& model,
+                                        const compiler::Request& request,
                                         const target::Chip& chip) {
-  commands::PlanOptions options;
-  options.model = model;
-  options.batch_size = flags.batch_size;
-  options.seq_len = seq;
-  options.plan = flags.device.plan;
-  options.chip = chip.name;
-  options.lora = flags.lora;
-  options.recompute = flags.device.recompute;
-  options.bake = flags.device.bake;
-  try {
-    return commands::plan_model(options).predicted_ms;
-  } catch (const Error&) {
-    return std::nullopt;
-  }
+  const device::Planned planned =
+      device::plan(model, request, {&chip, flags.device.plan, flags.device.bake});
+  return planned.refusal ? std::nullopt : std::optional(predict_ms(planned.schedule));
 }
 
-// Those that ran, which on the Neural Engine may not be the one asked for.
-std::vector<std::string_view> plans_of(const compiler::Options& options) {
-  std::vector<std::string_view> names;
-  for (const compiler::Plan plan :
-       options.block_plans.empty() ? std::vector{options.plan} : options.block_plans) {
-    if (std::ranges::count(names, name_of(plan)) == 0) names.push_back(name_of(plan));
-  }
-  return names;
+// They are the plans that ran, which on the Neural Engine may not be the one asked for.
+std::vector<std::string_view> plans_of(const compiler::Decisions& decisions) {
+  if (decisions.head.name == decisions.layers.name) return {decisions.layers.name};
+  return {decisions.layers.name, decisions.head.name};
 }
 
 ExitStatus run(const Flags& flags, Console& console) {
-  constexpr auto kGoal = compiler::Goal::kGradients;
   const Notify notify = console.notifier();
   const std::string name = !flags.model.empty() ? flags.model
                            : flags.small        ? "tiny"
@@ -62,25 +47,18 @@ ExitStatus run(const Flags& flags, Console& console) {
       source.sequence_length(flags.small ? flags.seq_len.value_or(32) : flags.seq_len, notify);
   train::Rows::check_size(rows, seq);
   const graph::Model model = model::build_decoder(source.config, lora);
-  commands::Device device(flags.device, notify);
-  device.check_fit(model, kGoal, rows, seq, lora ? source.least_dtype() : DType::kF32);
-  const commands::Frozen frozen = lora ? source.weights(0) : commands::Frozen{};
-  runtime::TensorSet weights(model.parameters());
-  if (lora) {
-    train::initialize_adapters(0, weights);
-  } else {
-    source.load(0, weights);
-  }
-
-  TrainBench bench(
-      model, weights, source.config.vocab_size,
-      {.rows = rows, .seq = seq, .recompute = flags.device.recompute, .frozen_dtype = frozen.dtype},
-      frozen.read);
-  const auto session = device.open(model, weights, kGoal, rows, seq, frozen);
-  const Subject subject = subject_of(device);
+  const device::Device device = commands::open_device(flags.device, notify);
+  const compiler::Request request = device.request(compiler::Goal::kGradients, rows, seq);
+  device.check_fit(model, request, lora ? source.least_dtype() : DType::kF32);
+  runtime::TensorSet trained(model.parameters());
+  lora ? train::initialize_adapters(0, trained) : source.load(0, trained);
+  runtime::WeightStore weights(model, trained, lora ? source.weights(0) : runtime::Frozen{});
+  const TrainBench bench(weights, request);
+  const auto session = device.open(weights, request);
+  const Subject subject = subject_of(device, device.backend(*session));
   TrainBenchOptions options{.runs = flags.runs, .small = flags.small};
   if (subject.engine == nullptr) {
-    options.predicted_engine_ms = predict_engine_ms(flags, name, seq, *subject.chip);
+    options.predicted_engine_ms = predict_engine_ms(flags, model, request, *subject.chip);
   }
   Report report = bench.run(*session, subject, options);
   report.title = fmt::format("A training step of {}, {} x {} tokens{}", name, rows, seq,
@@ -90,7 +68,7 @@ ExitStatus run(const Flags& flags, Console& console) {
                           {"seq_len", seq},
                           {"lora_rank", flags.lora.rank},
                           {"recompute", flags.device.recompute},
-                          {"plans", plans_of(device.options())}});
+                          {"plans", plans_of(session->schedule().decisions)}});
   return print_report(report, console);
 }
 

@@ -5,12 +5,13 @@
 
 #include "base/error.h"
 #include "base/rng.h"
+#include "device/planner.h"
+#include "device/self_check.h"
 #include "engine/arrays.h"
 #include "engine/emu/emulator.h"
 #include "engine/probes.h"
 #include "model/decoder.h"
 #include "model/presets.h"
-#include "runtime/self_check.h"
 #include "tools/doctor/forms.h"
 
 namespace propane::tools {
@@ -137,20 +138,24 @@ std::vector<Check> probe_checks() {
 
 // The self-check that comes before training, with no verdict remembered.
 Outcome check_plan(compiler::Plan plan, const EngineUnderTest& tested) {
-  const compiler::Options options{.plan = plan, .seq = 64, .chip = tested.chip};
-  // The first notice is of a fault. What it goes on to say, of the next plan, is another check's.
-  const Notify stop = [](const std::string& notice) {
-    throw DeviceError("{}", notice.substr(0, notice.rfind(';')));
-  };
-  runtime::check_blocks(model::build_decoder(*model::find_preset("tiny")), options,
-                        *driver_of(tested), runtime::VerdictCache({}, ""), stop);
+  const graph::Model model = model::build_decoder(*model::find_preset("tiny"));
+  const auto driver = driver_of(tested);
+  const device::VerdictCache none("", "");
+  device::SelfCheck check(model, device::decide(model, {.seq = 64}, {tested.chip, plan}), *driver,
+                          none);
+  for (const graph::BlockRole role : {graph::BlockRole::kLayer, graph::BlockRole::kHead}) {
+    if (const auto verdict = check.judge(role, plan); verdict && !verdict->passed()) {
+      throw DeviceError("the {} block failed its self-check as `{}`: {}", name_of(role), plan.name,
+                        verdict->cause);
+    }
+  }
   return {.detail = "losses and gradients agree with the host's"};
 }
 
 std::vector<Check> plan_checks() {
   std::vector<Check> checks;
-  for (int i = 0; i < static_cast<int>(compiler::Plan::kHost); ++i) {
-    const auto plan = static_cast<compiler::Plan>(i);
+  checks.reserve(compiler::kEnginePlans.size());
+  for (const compiler::Plan plan : compiler::kEnginePlans) {
     checks.push_back({std::string(name_of(plan)),
                       [plan](const EngineUnderTest& tested) { return check_plan(plan, tested); }});
   }

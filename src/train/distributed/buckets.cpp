@@ -24,7 +24,8 @@ std::vector<Bucket> plan_buckets(const compiler::Schedule& schedule, int64_t ele
     for (int64_t index = begin / size; index * size < end; ++index) {
       Bucket& bucket = buckets[index];
       bucket.final_after = step + 1;
-      if (from_engine) bucket.from_engine.emplace(std::max(begin, bucket.begin), std::min(end, bucket.end));
+      if (from_engine)
+        bucket.from_engine.emplace(std::max(begin, bucket.begin), std::min(end, bucket.end));
     }
   }
   return buckets;

@@ -11,7 +11,7 @@
 namespace propane::train {
 
 GradientSum::GradientSum(Ranks& ranks, runtime::Session& session)
-    : ranks_(ranks), session_(session), gradients_(session.workspace().gradients()) {
+    : ranks_(ranks), session_(session), gradients_(session.gradients()) {
   const std::vector<Bucket> planned = plan_buckets(session.schedule(), std::ssize(gradients_));
   // Rank 0's order holds: another chip may have another schedule.
   std::vector<size_t> order(planned.size());
@@ -52,7 +52,7 @@ Gradient GradientSum::finish_step(const runtime::Loss& loss, int64_t tokens) {
   const auto reports =
       ranks_.gather(session_.finish_step(runtime::Summed{total.loss.targets, largest_}));
   total.report = {reports[0].norm,
-                  std::ranges::max(reports, {}, &runtime::GradientReport::pressure).pressure};
+                  std::ranges::max(reports, {}, &runtime::GradientReport::range_used).range_used};
   return total;
 }
 
