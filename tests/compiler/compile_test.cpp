@@ -1,5 +1,5 @@
 // What the compiler writes. That it computes the right thing is tested in tests/runtime.
-#include "compiler/pipeline.h"
+#include "device/planner.h"
 
 #include <gtest/gtest.h>
 
@@ -7,12 +7,10 @@
 #include <set>
 
 #include "base/error.h"
-#include "compiler/memory.h"
 #include "compiler/summary.h"
 #include "mil/parser.h"
 #include "model/decoder.h"
 #include "model/presets.h"
-#include "support/messages.h"
 #include "target/check.h"
 #include "target/cost.h"
 
@@ -23,20 +21,21 @@ Schedule compile_preset(std::string_view preset, Plan plan, int64_t rows, int64_
                         std::string_view chip = "m4", int64_t layers = 0) {
   model::Config config = *model::find_preset(preset);
   if (layers > 0) config.layers = layers;
-  return compile(model::build_decoder(config),
-                 {.plan = plan, .rows = rows, .seq = seq, .chip = &target::find_chip(chip)});
+  return device::plan(model::build_decoder(config), {.rows = rows, .seq = seq}, {&target::find_chip(chip), plan}).schedule;
 }
+
+uint64_t planned_bytes(const Schedule& schedule) { return summarize(schedule).scratch_bytes; }
 
 std::vector<std::string> names_of(const Schedule& schedule) {
   std::vector<std::string> names;
   names.reserve(schedule.programs.size());
-  for (const Program& program : schedule.programs) names.push_back(program.name);
+  for (const EngineProgram& program : schedule.programs) names.push_back(program.name);
   return names;
 }
 
 template <class Op>
 bool is_host_call(const Step& step) {
-  const auto* call = std::get_if<HostCall>(&step);
+  const auto* call = std::get_if<HostCall>(&step.work);
   return call != nullptr && graph::is<Op>(call->op);
 }
 
@@ -44,7 +43,7 @@ TEST(Fused, AllLayersShareOneProgramEachWay) {
   const Schedule schedule = compile_preset("stories110m", Plan::kFused, 1, 256);
   EXPECT_EQ(names_of(schedule), (std::vector<std::string>{"layer_forward", "head_forward",
                                                           "head_backward", "layer_backward"}));
-  const Summary summary = summarize(schedule, 1);
+  const Summary summary = summarize(schedule);
   EXPECT_EQ(summary.calls, (std::vector<int64_t>{12, 1, 1, 12}));
   EXPECT_EQ(summary.engine_flop_share, 1);
   // Only the embedding, once in each direction.
@@ -58,10 +57,10 @@ TEST(Fused, AllLayersShareOneProgramEachWay) {
   EXPECT_LT(traffic_bytes, 1.5 * 764e6);
 }
 
-TEST(Fused, TheCostModelChoosesPassesWithoutEmptyRows) {
-  // Two passes of five rows would hold it too.
-  EXPECT_EQ(compile_preset("stories110m", Plan::kFused, 9, 256, "m4", 1).pass.rows, 3);
-  EXPECT_EQ(compile_preset("stories110m", Plan::kFused, 4, 256, "m4", 1).pass.rows, 4);
+TEST(Fused, TheCostModelChoosesMicroBatchesWithoutEmptyRows) {
+  // Two micro-batches of five rows would hold it too.
+  EXPECT_EQ(compile_preset("stories110m", Plan::kFused, 9, 256, "m4", 1).decisions.micro_batch.rows, 3);
+  EXPECT_EQ(compile_preset("stories110m", Plan::kFused, 4, 256, "m4", 1).decisions.micro_batch.rows, 4);
 }
 
 TEST(Fused, ALayerTooWideForTheChipLeavesItTheHead) {
@@ -72,9 +71,10 @@ TEST(Fused, ALayerTooWideForTheChipLeavesItTheHead) {
                                                    .heads = 2,
                                                    .kv_heads = 2,
                                                    .head_dim = 32});
-  Options options{.plan = Plan::kFused, .rows = 4, .seq = 64, .chip = &target::find_chip("m1")};
-  EXPECT_THROW(compile(model, options), Error);
-  options.block_plans = {Plan::kHost, Plan::kHost, Plan::kFused};
+  Decisions options = device::decide(model, {.rows = 4, .seq = 64}, {&target::find_chip("m1"), Plan::kFused});
+  EXPECT_TRUE(find_refusal(model, options));
+  options.layers = Plan::kHost;
+  EXPECT_FALSE(find_refusal(model, options));
   EXPECT_EQ(names_of(compile(model, options)),
             (std::vector<std::string>{"head_forward", "head_backward"}));
 }
@@ -83,9 +83,9 @@ TEST(Fused, TheLargestShapesBreakNoRuleOfAnyChip) {
   for (const target::Chip& chip : target::chips()) {
     if (chip.name.size() > 2) continue;  // The rest have their generation's rules.
     for (const char* preset : {"stories110m", "qwen3-0.6b"}) {
-      for (const Program& program :
+      for (const EngineProgram& program :
            compile_preset(preset, Plan::kFused, 1, 2048, chip.name, 1).programs) {
-        const auto findings = target::check(mil::parse(program.files.text), chip);
+        const auto findings = target::check(*program.files.tree, chip);
         EXPECT_EQ(target::first_error(findings), nullptr) << preset << ' ' << chip.name;
       }
     }
@@ -116,11 +116,10 @@ TEST(Compile, AContractionIsCutShorterWhereThatIsPredictedToPay) {
                                                    .kv_heads = 8,
                                                    .head_dim = 128});
   const auto matmuls = [&](int64_t rows) {
-    const Options options{
-        .plan = Plan::kClassic, .rows = rows, .seq = 256, .chip = &target::find_chip("m4-max")};
+    const Decisions options = device::decide(model, {.rows = rows, .seq = 256}, {&target::find_chip("m4-max"), Plan::kClassic});
     int64_t count = 0;
-    for (const Program& program : compile(model, options).programs) {
-      const mil::Program tree = mil::parse(program.files.text);
+    for (const EngineProgram& program : compile(model, options).programs) {
+      const mil::Program tree = *program.files.tree;
       count += std::ranges::count(tree.functions[0].operations, "matmul", &mil::Operation::op);
     }
     return count;
@@ -135,14 +134,14 @@ TEST(Compile, NoPlanBreaksARuleOfAnyChip) {
     for (const char* preset : {"tiny", "stories110m", "qwen3-0.6b"}) {
       for (const Plan plan : kEnginePlans) {
         const Schedule schedule = compile_preset(preset, plan, 2, 250, chip, 1);
-        for (const Program& program : schedule.programs) {
-          const mil::Program tree = mil::parse(program.files.text);
-          EXPECT_LE(tree.functions[0].inputs.size(), packs_inputs(plan) ? 1 : 16);
+        for (const EngineProgram& program : schedule.programs) {
+          const mil::Program tree = *program.files.tree;
+          EXPECT_LE(tree.functions[0].inputs.size(), plan.packed ? 1 : 16);
           EXPECT_LE(tree.functions[0].outputs.size(), 16);
           for (const target::Finding& finding : target::check(tree, target::find_chip(chip))) {
             // Large operands are only slow, and packing is known to slice along the width.
             const bool expected =
-                finding.rule == "R40" || (finding.rule == "R33" && packs_inputs(plan));
+                finding.rule == "R40" || (finding.rule == "R33" && plan.packed);
             EXPECT_TRUE(expected && finding.severity == target::Severity::kWarning)
                 << preset << ' ' << name_of(plan) << ' ' << describe(finding, program.name);
           }
@@ -158,28 +157,28 @@ TEST(Compile, TheAbridgedModelHasTheSamePrograms) {
   for (const graph::Model& model :
        {model::build_decoder(config), model::build_decoder(config, lora)}) {
     for (const Plan plan : kEnginePlans) {
-      Options options{.plan = plan, .rows = 3, .seq = 50, .chip = &target::find_chip("m4")};
+      Decisions options = device::decide(model, {.rows = 3, .seq = 50}, {&target::find_chip("m4"), plan});
       std::set<std::string> whole, alone;
-      for (const Program& p : compile(model, options).programs) whole.insert(p.files.text);
-      for (size_t block = 0; block < model.blocks().size(); ++block) {
-        options.block_plans.assign(model.blocks().size(), Plan::kHost);
-        options.block_plans[block] = plan;
-        for (const Program& p : compile(model.abridged(), options).programs)
+      for (const EngineProgram& p : compile(model, options).programs) whole.insert(p.files.text);
+      for (const bool of_head : {false, true}) {
+        options.layers = of_head ? Plan::kHost : plan;
+        options.head = of_head ? plan : Plan::kHost;
+        for (const EngineProgram& p : compile(model.abridged(), options).programs)
           alone.insert(p.files.text);
       }
       EXPECT_TRUE(whole == alone) << name_of(plan);
-      EXPECT_LT(whole.size(), 100) << "the ration of loaded programs";
+      EXPECT_LT(whole.size(), 100) << "the budget of loaded programs";
     }
   }
 }
 
 TEST(Classic, HasSmallProgramsAndLeavesWeightGradientsToTheHost) {
   const Schedule schedule = compile_preset("tiny", Plan::kClassic, 1, 64);
-  EXPECT_EQ(summarize(schedule, 1).gradient_bytes, 0);
-  EXPECT_EQ(summarize(schedule, 1).dispatches, 4 * 8);
-  EXPECT_EQ(std::ranges::count_if(schedule.steps, is_host_call<graph::CausalSoftmax>), 0);
+  EXPECT_EQ(summarize(schedule).gradient_bytes, 0);
+  EXPECT_EQ(summarize(schedule).dispatches, 4 * 8);
+  EXPECT_EQ(std::ranges::count_if(schedule.steps, is_host_call<graph::Softmax>), 0);
   const Schedule split = compile_preset("tiny", Plan::kClassicHostSoftmax, 1, 64);
-  EXPECT_EQ(std::ranges::count_if(split.steps, is_host_call<graph::CausalSoftmax>), 4 * 2);
+  EXPECT_EQ(std::ranges::count_if(split.steps, is_host_call<graph::Softmax>), 4 * 2);
 }
 
 TEST(Classic, WeightGradientsRunWhileTheEngineDoes) {
@@ -187,13 +186,13 @@ TEST(Classic, WeightGradientsRunWhileTheEngineDoes) {
   std::set<int> busy;  // The slots of the latest call, until the host waits for one.
   int overlapped = 0;
   for (const Step& step : schedule.steps) {
-    if (const auto* call = std::get_if<EngineCall>(&step)) {
+    if (const auto* call = std::get_if<EngineCall>(&step.work)) {
       busy.clear();
-      for (const int id : call->in) busy.insert(schedule.surfaces[id].slot);
-      for (const int id : call->out) busy.insert(schedule.surfaces[id].slot);
-    } else if (const auto* copy = std::get_if<Copy>(&step)) {
+      for (const int id : call->in) busy.insert(schedule.surfaces[id].index);
+      for (const int id : call->out) busy.insert(schedule.surfaces[id].index);
+    } else if (const auto* copy = std::get_if<Copy>(&step.work)) {
       for (const View& view : {copy->from, copy->to}) {
-        if (view.space == Space::kSurface && busy.contains(schedule.surfaces[view.index].slot))
+        if (view.space == Space::kSurface && busy.contains(schedule.surfaces[view.index].index))
           busy.clear();
       }
     } else if (is_host_call<graph::LinearWeightGrad>(step) && !busy.empty()) {
@@ -208,8 +207,8 @@ TEST(Classic, WeightGradientsRunWhileTheEngineDoes) {
 TEST(Host, StacksProjectionsAndCopiesNothing) {
   const Schedule schedule = compile_preset("tiny", Plan::kHost, 3, 50);
   EXPECT_EQ(std::ranges::count_if(schedule.steps, is_host_call<graph::Linear>), 4 * 4 + 1);
-  EXPECT_EQ(summarize(schedule, 3).host_copy_bytes, 0);
-  EXPECT_EQ(schedule.pass.seq, 50);
+  EXPECT_EQ(summarize(schedule).host_copy_bytes, 0);
+  EXPECT_EQ(schedule.decisions.micro_batch.seq, 50);
 }
 
 TEST(Host, ElementwiseCallsOverwriteAnInputThatIsSpent) {
@@ -218,18 +217,17 @@ TEST(Host, ElementwiseCallsOverwriteAnInputThatIsSpent) {
   int in_place = 0;
   for (const Step& step : schedule.steps) {
     if (!is_host_call<graph::Add>(step) && !is_host_call<graph::SwiGluGrad>(step)) continue;
-    const auto& call = std::get<HostCall>(step);
+    const auto& call = std::get<HostCall>(step.work);
     in_place += place(call.out[0]) == place(call.in[0]) || place(call.out[0]) == place(call.in[1]);
   }
   EXPECT_EQ(in_place, 4 * (2 + 2 + 1));
 }
 
 TEST(Host, OnlyTheGradientThroughTheClassifierIsKeptFromInt16) {
-  const Schedule schedule = compile(model::build_decoder(*model::find_preset("tiny")),
-                                    {.seq = 64, .precision = Precision::kInt16});
+  const Schedule schedule = device::plan(model::build_decoder(*model::find_preset("tiny")), {.seq = 64, .precision = Precision::kInt16}, {}).schedule;
   int rounded = 0;
   for (const Step& step : schedule.steps) {
-    const auto& call = std::get<HostCall>(step);
+    const auto& call = std::get<HostCall>(step.work);
     rounded += call.int16;
     if (is_host_call<graph::LinearInputGrad>(step)) {
       const bool of_classifier = call.in[1].rows == 256;
@@ -239,24 +237,19 @@ TEST(Host, OnlyTheGradientThroughTheClassifierIsKeptFromInt16) {
   EXPECT_EQ(rounded, 3 * (4 * 4 + 1) - 1);
 }
 
-TEST(Compile, PadsTheSequenceAndSharesRowsEvenlyAmongPasses) {
+TEST(Compile, PadsTheSequenceAndSharesRowsEvenlyAmongMicroBatches) {
   const Schedule schedule = compile_preset("tiny", Plan::kFused, 10, 200);
-  EXPECT_EQ(schedule.pass.seq, 256);
-  EXPECT_EQ(schedule.pass.rows, 5);
-  EXPECT_EQ(summarize(schedule, 10).passes, 2);
+  EXPECT_EQ(schedule.decisions.micro_batch.seq, 256);
+  EXPECT_EQ(schedule.decisions.micro_batch.rows, 5);
+  EXPECT_EQ(summarize(schedule).micro_batches, 2);
 }
 
 TEST(Compile, WithoutABackwardPassMemoryDoesNotGrowWithDepth) {
   model::Config config = *model::find_preset("tiny");
-  const Options options{.goal = Goal::kLoss, .rows = 2, .seq = 64};
+  const Decisions options{.request = {Goal::kLoss, 2, 64}, .micro_batch = {2, 64}};
   const size_t shallow = planned_bytes(compile(model::build_decoder(config), options));
   config.layers = 40;
   EXPECT_EQ(planned_bytes(compile(model::build_decoder(config), options)), shallow);
-}
-
-TEST(Compile, ASequenceTooLongForTheChipIsRefusedWithOneThatFits) {
-  EXPECT_TRUE(test::refuses([] { compile_preset("qwen3-0.6b", Plan::kFused, 1, 9000, "m1", 1); },
-                            "use --seq-len 8192"));
 }
 
 }  // namespace

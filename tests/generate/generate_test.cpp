@@ -10,7 +10,7 @@
 #include "generate/sampler.h"
 #include "model/decoder.h"
 #include "model/weights.h"
-#include "runtime/decoder.h"
+#include "generate/decoder.h"
 #include "support/messages.h"
 #include "support/small_model.h"
 
@@ -125,18 +125,19 @@ class Generating : public testing::Test {
   }
 
   Ids run(const Ids& prompt, const Settings& settings) {
-    runtime::Decoder decoder(model_, weights_, settings.capacity_for(std::ssize(prompt)));
+    Decoder decoder(store_, {.capacity = settings.capacity_for(std::ssize(prompt))});
     Generator generator(decoder, settings);
     return generator.run(prompt, settings.max_tokens, [](int32_t) { return true; }).ids;
   }
 
   int32_t next_afresh(std::span<const int32_t> tokens) {
-    runtime::Decoder decoder(model_, weights_, std::ssize(tokens));
+    Decoder decoder(store_, {.capacity = std::ssize(tokens)});
     return Sampler(0, 0).pick(decoder.feed(tokens));
   }
 
   graph::Model model_ = model::build_decoder(config());
   runtime::TensorSet weights_{model_.parameters()};
+  runtime::WeightStore store_{model_, weights_};
 };
 
 TEST_F(Generating, WithTheCacheEqualsAfresh) {
@@ -160,7 +161,7 @@ TEST_F(Generating, StartsAgainFromHalfOfAFullContext) {
 
 TEST_F(Generating, ReadsOnlyWhatAPromptDoesNotShareWithTheLast) {
   const Settings greedy{.max_tokens = 5, .temperature = 0};
-  runtime::Decoder decoder(model_, weights_, 40);
+  Decoder decoder(store_, {.capacity = 40});
   Generator generator(decoder, greedy);
   const auto reused = [&](const Ids& prompt) {
     const Continuation made = generator.run(prompt, 5, [](int32_t) { return true; });

@@ -3,27 +3,37 @@
 #include <algorithm>
 #include <numbers>
 
-#include "graph/autodiff.h"
 #include "graph/model.h"
-#include "support/graphs.h"
+#include "graph/print.h"
+#include "support/messages.h"
 
 namespace propane::graph {
 namespace {
 
+Value weight(const Scope& s, const Shape& shape, Role role) { return s.parameter({.name = "weight", .shape = shape, .role = role}); }
+
 Model tied_model(int layers) {
   Model model;
-  model.call(model.define("embedding", [](const Scope& s, Value ids) {
-    return emit(Embedding{}, {(s / "table").weight({5, 4}), ids});
+  model.call(model.define(BlockRole::kEmbedding, [](const Scope& s, Value ids) {
+    return emit(Embedding{}, {weight(s / "table", {5, 4}, Role::kTokenTable), ids});
   }));
-  const int layer = model.define("layer", [](const Scope& s, Value x) {
-    emit(Scale{2}, {x});  // Dead.
-    return x + emit(Linear{}, {x, (s / "w").weight({4, 4})});
+  const int layer = model.define(BlockRole::kLayer, [](const Scope& s, Value x) {
+    return x + emit(Linear{}, {x, weight(s / "w", {4, 4}, Role::kProjection)});
   });
   for (int i = 0; i < layers; ++i) model.call(layer, "layers." + std::to_string(i));
-  model.call(model.define("head", [](const Scope& s, Value x) {
-    return emit(Linear{}, {x, (s / "table").weight({5, 4})});
+  model.call(model.define(BlockRole::kHead, [](const Scope& s, Value x) {
+    return emit(Linear{}, {x, weight(s / "table", {5, 4}, Role::kTokenTable)});
   }));
   return model;
+}
+
+std::string bug_in(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const std::logic_error& error) {
+    return error.what();
+  }
+  return "";
 }
 
 TEST(Model, CallsNameTheirParametersAndASharedNameTiesThem) {
@@ -36,21 +46,7 @@ TEST(Model, CallsNameTheirParametersAndASharedNameTiesThem) {
 }
 
 TEST(Model, AbridgedHasOneCallOfEachBlock) {
-  EXPECT_EQ(test::print(tied_model(3).abridged().inlined()), test::print(tied_model(1).inlined()));
-}
-
-TEST(Autodiff, AccumulatesEveryUseOfAWeightInReverseOrder) {
-  const Graph graph = differentiate(attach_loss(tied_model(2).inlined()));
-  std::vector<std::pair<int64_t, int>> found;
-  for (const Node& node : graph.nodes()) {
-    if (const auto* op = std::get_if<Accumulate>(&node.op)) {
-      found.emplace_back(op->offset, node.origin.call);
-      EXPECT_TRUE(node.origin.backward);
-      EXPECT_TRUE(find_gradients(graph)[node.inputs[0]]);
-    }
-  }
-  EXPECT_EQ(found, (decltype(found){{0, 3}, {36, 2}, {20, 1}, {0, 0}}));
-  EXPECT_FALSE(find_gradients(graph)[graph.result]);
+  EXPECT_EQ(print(tied_model(3).abridged().inlined()), print(tied_model(1).inlined()));
 }
 
 TEST(Rope, StretchesOnlyTheSlowFrequencies) {
@@ -63,22 +59,24 @@ TEST(Rope, StretchesOnlyTheSlowFrequencies) {
   EXPECT_FLOAT_EQ((Rope{8, 10000, false, {.factor = 2}}.frequencies()[0]), 0.5);
 }
 
-TEST(Graph, DropsOnlyDeadNodes) {
-  const Graph before = differentiate(attach_loss(tied_model(2).inlined()));
-  const Graph after = drop_dead_nodes(before);
-  EXPECT_EQ(after.nodes().size(), before.nodes().size() - 2);
-  EXPECT_TRUE(std::ranges::none_of(after.nodes(), [](const Node& n) { return is<Scale>(n.op); }));
+TEST(Graph, AWrongTypeNamesTheOpAndTheTypes) {
+  Graph graph;
+  const Value x = graph.add(Input{Input::Name::kResidual, 4})[0];
+  const Value w = weight(Scope(graph), {3, 5}, Role::kProjection);
+  EXPECT_TRUE(test::mentions(bug_in([&] { emit(Linear{}, {x, w}); }), "linear: got [tokens, 4] matrix[3, 5]"));
+  // A value of one channel is no id, whatever its shape.
+  const Value narrow = graph.add(Input{Input::Name::kResidual, 1})[0];
+  EXPECT_TRUE(test::mentions(bug_in([&] { emit(Embedding{}, {w, narrow}); }), "need a table and ids"));
 }
 
-TEST(Graph, AWrongShapeNamesTheOpAndTheShapes) {
-  Graph graph;
-  const Value x = graph.add(Input{Input::Kind::kActivation, 4})[0];
-  try {
-    emit(Linear{}, {x, graph.add(Weight{0, {3, 5}})[0]});
-    FAIL();
-  } catch (const std::logic_error& error) {
-    EXPECT_NE(std::string(error.what()).find("linear: got [-1, 4] [3, 5]"), std::string::npos);
-  }
+TEST(Graph, TheVerifierBlamesThePassThatBrokeIt) {
+  Graph graph = tied_model(1).inlined();
+  EXPECT_EQ(bug_in([&] { verify(graph, "inline"); }), "");
+  graph.place_on_engine(2);
+  EXPECT_TRUE(test::mentions(bug_in([&] { verify(graph, "place"); }), "after place, `%2: [tokens, 4] = embedding %1 %0 on the engine` is on a side"));
+  graph = tied_model(1).inlined();
+  graph.type(graph.result).shape = {6};
+  EXPECT_TRUE(test::mentions(bug_in([&] { verify(graph, "resize"); }), "breaks its type rule"));
 }
 
 }  // namespace

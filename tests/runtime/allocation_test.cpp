@@ -8,7 +8,8 @@
 #include <new>
 
 #include "model/decoder.h"
-#include "runtime/job.h"
+#include "support/job.h"
+#include "train/optimizer.h"
 
 // The linker's marks around this program's own code.
 extern "C" const char __executable_start, etext;
@@ -40,11 +41,11 @@ TEST(Allocation, NoneAfterTheFirstStep) {
                                         {Plan::kFused, Precision::kBF16},
                                         {Plan::kClassicPackedHostSoftmax, Precision::kBF16}}) {
     Job job(model::build_decoder(awkward_config()), 2, 40);
-    compiler::Options options = job.options(plan);
-    options.precision = precision;
+    compiler::Decisions options = job.options(plan);
+    options.request.precision = precision;
     const auto engine = engine::make_emulator(*options.chip, engine::Numerics::kFaithful);
     const int64_t at_start = allocations;
-    Session session(job.model, job.weights, options, engine.get());
+    Session session = job.open(options, engine.get());
     TensorSet first(job.model.parameters()), second(job.model.parameters());
     ASSERT_GT(allocations, at_start) << "the counter sees nothing";
 
@@ -53,8 +54,7 @@ TEST(Allocation, NoneAfterTheFirstStep) {
       session.begin_step(session.initial_loss_scale());
       session.accumulate(job.batch());
       session.accumulate(job.batch());
-      session.finish_step();
-      session.apply({.step = step, .learning_rate = 1e-3F}, first, second);
+      train::apply({.step = step, .learning_rate = 1e-3F}, session.finish_step().norm, session, first, second);
       if (step == 1) after_first = {allocations, Buffer::count()};
     }
     const std::pair<int64_t, int64_t> at_end{allocations, Buffer::count()};

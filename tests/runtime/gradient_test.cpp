@@ -2,7 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "model/decoder.h"
-#include "runtime/job.h"
+#include "support/job.h"
 #include "runtime/reference.h"
 
 namespace propane::runtime {
@@ -41,7 +41,7 @@ TEST(Gradient, Linear) {
 
 TEST(Gradient, RmsNorm) {
   for (const int64_t width : {12, 4}) {
-    expect_op([&](const Scope& s, Value x) { return emit(RmsNorm{0.1F}, {x, s.weight({width})}); });
+    expect_op([&](const Scope& s, Value x) { return emit(RmsNorm{0.1F}, {x, weight(s, {width}, Role::kGain)}); });
   }
 }
 
@@ -50,9 +50,19 @@ TEST(Gradient, Rope) {
 }
 
 TEST(Gradient, Attention) {
-  expect_op([](const Scope& s, Value x) {
-    return emit(Attention{3}, {x, linear(s / "k", x, 6), linear(s / "v", x, 6)});
-  });
+  for (const int64_t window : {0, 2}) {
+    expect_op([&](const Scope& s, Value x) {
+      return emit(Attention{3, {window}}, {x, linear(s / "k", x, 6), linear(s / "v", x, 6)});
+    });
+  }
+}
+
+TEST(Gradient, ShortConv) {
+  expect_op([](const Scope& s, Value x) { return emit(ShortConv{}, {x, weight(s, {3, 12}, Role::kFilter)}); });
+}
+
+TEST(Gradient, Mul) {
+  expect_op([](const Scope& s, Value x) { return x * linear(s / "w", x, 12) * x; });
 }
 
 TEST(Gradient, SwiGlu) {
@@ -65,7 +75,7 @@ TEST(Gradient, Gelu) {
 
 TEST(Gradient, CenterAndBias) {
   expect_op(
-      [](const Scope& s, Value x) { return emit(Center{}, {emit(Bias{}, {x, s.weight({12})})}); });
+      [](const Scope& s, Value x) { return emit(Center{}, {emit(Bias{}, {x, weight(s, {12}, Role::kBias)})}); });
 }
 
 TEST(Gradient, AddAndScaleOfAValueUsedThrice) {

@@ -2,9 +2,9 @@
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 
-#include "runtime/job.h"
+#include "support/job.h"
 #include "runtime/reference.h"
-#include "support/graphs.h"
+#include "graph/print.h"
 
 namespace propane::runtime {
 namespace {
@@ -21,15 +21,15 @@ Value random_op(const Scope& s, Value x, Value other) {
   const auto like_x = [&] {
     return other.channels() == width ? other : linear(s / "a", other, width);
   };
-  switch (between(0, 10)) {
+  switch (between(0, 12)) {
     case 0: return linear(s, x, between(8, 40));
     case 1:
       return emit(RmsNorm{1e-5F},
-                  {x, s.weight({width % 2 == 0 && width >= 16 ? width / 2 : width})});
+                  {x, weight(s, {width % 2 == 0 && width >= 16 ? width / 2 : width}, Role::kGain)});
     case 2: return emit(Rope{6, 100}, {linear(s, x, 6 * between(2, 4))});
     case 3: {
       const int64_t dim = between(3, 9), keys = dim * between(1, 3);
-      return emit(Attention{dim}, {linear(s / "q", x, keys * between(3, 4)),
+      return emit(Attention{dim, {5 * between(0, 2)}}, {linear(s / "q", x, keys * between(3, 4)),
                                    linear(s / "k", x, keys), linear(s / "v", other, keys)});
     }
     case 4: return emit(Scale{0.5F}, {emit(SwiGlu{}, {x, like_x()})});
@@ -37,8 +37,10 @@ Value random_op(const Scope& s, Value x, Value other) {
     case 6: return emit(Concat{}, {other, x});
     case 7: return emit(Gelu{}, {x});
     case 8:
-      return emit(Bias{}, {emit(Center{}, {x}), s.parameter("bias", {width}, between(0, 1) == 0)});
-    case 9: return emit(Linear{}, {x, s.parameter("frozen", {between(8, 40), width}, true)});
+      return emit(Bias{}, {emit(Center{}, {x}), weight(s, {width}, Role::kBias, between(0, 1) == 0)});
+    case 9: return emit(Linear{}, {x, weight(s, {between(8, 40), width}, Role::kProjection, true)});
+    case 10: return emit(Scale{0.5F}, {x * like_x()});
+    case 11: return emit(ShortConv{}, {x, weight(s, {between(2, 4), width}, Role::kFilter)});
     default: {
       const int64_t first = between(1, width - 1);
       const Values parts = x.graph->add(Split{{first, width - first}}, {x});
@@ -60,13 +62,13 @@ void hosts_and_engines_agree() {
   Job job(std::move(model), rows, seq, between(0, 1000));
   const compiler::Plan plan = compiler::kEnginePlans[between(0, 1) == 0 ? 0 : between(1, 4)];
   const std::string_view chip = target::chips()[between(0, std::ssize(target::chips()) - 1)].name;
-  RC_LOG() << name_of(plan) << " on " << chip << '\n' << test::print(job.model.inlined());
+  RC_LOG() << name_of(plan) << " on " << chip << '\n' << print(job.model.inlined());
 
   const Outcome host = job.run(job.options());
   const std::vector<double> weights(job.weights.all().begin(), job.weights.all().end());
   RC_ASSERT(std::abs(host.loss - reference_loss(job, weights)) < 1e-4);
-  compiler::Options options = job.options(plan, chip);
-  options.recompute = between(0, 2) == 0;
+  compiler::Decisions options = job.options(plan, chip);
+  options.request.recompute = between(0, 2) == 0;
   const Outcome engine = job.run(options);
   RC_ASSERT(std::abs(engine.loss - host.loss) < 0.02);
   RC_ASSERT(compare(engine.gradients, host.gradients).error < 0.05);

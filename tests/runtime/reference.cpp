@@ -49,9 +49,10 @@ struct Evaluator {
     return {{std::ssize(batch.tokens), 1, [&](int64_t r, int64_t) { return batch.tokens[r]; }}};
   }
   Grids operator()(const Weight& op) const {
-    return {{op.shape.rows(), op.shape.cols(), [&](int64_t r, int64_t c) {
-               const int64_t i = op.offset + r * op.shape.cols() + c;
-               return op.frozen ? double{frozen[i]} : weights[i];
+    const Parameter& p = op.parameter;
+    return {{p.shape.rows(), p.shape.cols(), [&](int64_t r, int64_t c) {
+               const int64_t i = p.offset + r * p.shape.cols() + c;
+               return p.frozen ? double{frozen[i]} : weights[i];
              }}};
   }
   Grids operator()(const FindIds& op) const {
@@ -66,10 +67,18 @@ struct Evaluator {
              }}};
   }
   Grids operator()(const AddChannels& op) const {
+    return {{in[1].rows, in[1].cols, [&](int64_t r, int64_t c) {
+      return in[1](r, c) + sum(0, in[0].cols, [&](int64_t i) { return op.channels[i] == c ? in[0](r, i) : 0; });
+    }}};
+  }
+  Grids operator()(const ShortConv&) const {
+    const int64_t taps = in[1].rows;
     return each([&](int64_t r, int64_t c) {
-      return in[0](r, c) +
-             sum(0, in[1].cols, [&](int64_t i) { return op.channels[i] == c ? in[1](r, i) : 0; });
+      return sum(0, std::min(taps, r % seq + 1), [&](int64_t back) { return in[1](taps - 1 - back, c) * in[0](r - back, c); });
     });
+  }
+  Grids operator()(const Mul&) const {
+    return each([&](int64_t r, int64_t c) { return in[0](r, c) * in[1](r, c); });
   }
   Grids operator()(const Linear&) const {
     return {{in[0].rows, in[1].rows, [&](int64_t r, int64_t n) {
@@ -102,6 +111,7 @@ struct Evaluator {
       const int64_t own = c / dim * dim, shared = c / dim / group * dim;
       double total = 0, mixed = 0;
       for (int64_t j = r / seq * seq; j <= r; ++j) {
+        if (op.mask.window > 0 && j + op.mask.window <= r) continue;
         const double score =
             sum(0, dim, [&](int64_t i) { return in[0](r, own + i) * in[1](j, shared + i); });
         total += std::exp(score / std::sqrt(dim));
@@ -158,7 +168,7 @@ struct Evaluator {
                return in[part](r, c);
              }}};
   }
-  Grids operator()(const auto& op) const { PROPANE_BUG("{} is not a model's op", op.kName); }
+  Grids operator()(const auto& op) const { PROPANE_BUG("{} is not a model's op", op.kTraits.name); }
 };
 
 }  // namespace

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "runtime/job.h"
+#include "support/job.h"
 
 namespace propane::runtime {
 

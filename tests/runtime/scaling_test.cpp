@@ -8,11 +8,12 @@
 #include <sstream>
 
 #include "base/rng.h"
+#include "device/device.h"
 #include "model/decoder.h"
 #include "model/presets.h"
 #include "model/weights.h"
-#include "runtime/fp16_check.h"
-#include "runtime/job.h"
+#include "support/job.h"
+#include "train/optimizer.h"
 #include "support/files.h"
 
 namespace propane::runtime {
@@ -34,9 +35,9 @@ std::span<float> weight(const Job& job, std::string_view name) {
 TEST(Scaling, WithoutItGradientsVanish) {
   Job job = fresh_job(*model::find_preset("tiny"), 12, 64);
   const Outcome want = job.run(job.options());
-  compiler::Options options = job.options(Plan::kFused);
+  compiler::Decisions options = job.options(Plan::kFused);
   EXPECT_GT(compare(job.run(options).gradients, want.gradients).cosine, 0.999);
-  options.scaling = false;
+  options.request.scaling = false;
   const Outcome got = job.run(options);
   EXPECT_NEAR(got.loss, want.loss, 0.002);  // Nothing in the loss gives it away.
   EXPECT_FALSE(got.report.overflowed());
@@ -51,7 +52,7 @@ TEST(Scaling, AtAnyScaleAGradientIsRightOrIsReportedAsOverflowed) {
   for (const Plan plan : {Plan::kFused, Plan::kClassicPacked}) {
     for (const char* chip : {"m1", "m3"}) {
       const auto engine = engine::make_emulator(target::find_chip(chip), Numerics::kFaithful);
-      Session session(job.model, job.weights, job.options(plan, chip), engine.get());
+      Session session = job.open(job.options(plan, chip), engine.get());
       bool overflowed = false;
       for (int power = 10; power <= 30; ++power) {
         session.begin_step(std::ldexp(1.0F, power));
@@ -60,7 +61,7 @@ TEST(Scaling, AtAnyScaleAGradientIsRightOrIsReportedAsOverflowed) {
         EXPECT_TRUE(power == 10 ? !now : now || !overflowed) << chip << " at 2^" << power;
         overflowed = now;
         if (now) continue;
-        EXPECT_LT(compare(session.gradients(), want.gradients).error, 0.05)
+        EXPECT_LT(compare(gradients_of(session), want.gradients).error, 0.05)
             << chip << " at 2^" << power;
       }
       EXPECT_TRUE(overflowed);
@@ -79,42 +80,26 @@ TEST(Scaling, AForwardPassThatLeavesFp16IsAnError) {
   }
 }
 
-// Empty if the job passes, on the first row of its tokens.
-std::string check_fp16(Job& job) {
-  const compiler::Options options = job.options(Plan::kFused);
-  const Fp16Check check(job.model, job.weights, options, job.reader(),
-                        {job.tokens.begin(), job.tokens.begin() + job.seq});
-  const auto engine = engine::make_emulator(*options.chip, Numerics::kFaithful);
-  Session session(job.model, job.weights, options, engine.get(), job.reader());
-  return check.judge(session);
-}
-
-// Each pair of factors leaves the model's function as it was.
-TEST(Fp16Check, AGradientIsRightOrTheCheckFails) {
-  model::Config config = awkward_config();
-  config.architecture = model::Architecture::kLlama;
-  for (const auto& [first, second] : {std::pair{"q", "k"}, {"o", "v"}}) {
-    for (const float factor : {1.0F, 8.0F, 512.0F, 8192.0F}) {
-      Job job(model::build_decoder(config), 2, 32);
-      const auto of = [&](const char* name) {
-        return weight(job, fmt::format("model.layers.0.self_attn.{}_proj.weight", name));
-      };
-      for (float& w : of(first)) w *= factor;
-      for (float& w : of(second)) w /= factor;
-      const std::string fault = check_fp16(job);
-      EXPECT_TRUE(factor > 8 || fault.empty()) << fault;
-      EXPECT_TRUE(factor < 8192 || !fault.empty()) << first;
-      if (!fault.empty()) continue;
-      const Outcome got = job.run(job.options(Plan::kFused)), want = job.run(job.options());
-      EXPECT_LT(compare(got.gradients, want.gradients).error, 0.05) << first << factor;
+// As in the real Gemma 3, the gains of the norms that end the branches take the residual stream far past
+// fp16, and only from the second layer on.
+TEST(Scaling, AResidualStreamOfMillionsIsRescaledExactly) {
+  const model::Config config = awkward_config(model::Architecture::kGemma3);
+  for (const auto& lora : {std::optional<model::Lora>(), {lora_on_all(config)}}) {
+    Job job(model::build_decoder(config, lora), 2, 32);
+    const TensorSet& base = lora ? job.frozen : job.weights;
+    for (const graph::Parameter& p : base.parameters()) {
+      if (p.role != graph::Role::kGain || !p.ends_branch || p.name.starts_with("model.layers.0")) continue;
+      for (float& gain : base[p]) gain *= 4e5F;
     }
+    const Outcome want = job.run(job.options());
+    compiler::Decisions options = job.options(Plan::kFused, "m3");
+    EXPECT_THROW(job.run(options), Refusal);
+    options.peaks = device::find_peaks(job.store());
+    const Outcome got = job.run(lora ? device::bake(job.model, options, 90) : options);
+    EXPECT_NEAR(got.loss, want.loss, 0.002);
+    const Agreement agreement = compare(got.gradients, want.gradients);
+    EXPECT_LT(agreement.error, 0.02) << agreement.worst;
   }
-}
-
-TEST(Fp16Check, PassesDataOfOneRepeatedToken) {
-  Job job(model::build_decoder(awkward_config()), 1, 32);
-  std::ranges::fill(job.tokens, 5);
-  EXPECT_EQ(check_fp16(job), "");
 }
 
 class SlowScaling : public testing::Test {
@@ -145,9 +130,9 @@ class SlowScaling : public testing::Test {
   }
 
   // Returns the mean loss of the last 20 steps.
-  double train(Job& job, int steps, const compiler::Options& options, Numerics numerics) const {
+  double train(Job& job, int steps, const compiler::Decisions& options, Numerics numerics) const {
     const auto engine = engine::make_emulator(*options.chip, numerics);
-    Session session(job.model, job.weights, options, engine.get());
+    Session session = job.open(options, engine.get());
     TensorSet first(job.model.parameters()), second(job.model.parameters());
     double last = 0;
     for (int step = 1; step <= steps; ++step) {
@@ -155,7 +140,7 @@ class SlowScaling : public testing::Test {
       const double loss = job.step(session).loss;
       if (step > steps - 20) last += loss / 20;
       const float rate = 1e-3F * std::min(1.0F, static_cast<float>(step) / 20);
-      session.apply({step, rate, 0.1F, 1}, first, second);
+      propane::train::apply({step, rate, 0.1F, 1}, session.finish_step().norm, session, first, second);
     }
     return last;
   }

@@ -6,8 +6,8 @@
 #include "compiler/pipeline.h"
 #include "model/decoder.h"
 #include "model/presets.h"
-#include "runtime/job.h"
-#include "runtime/memory_need.h"
+#include "support/job.h"
+#include "train/optimizer.h"
 #include "support/messages.h"
 
 namespace propane::runtime {
@@ -55,12 +55,21 @@ TEST_P(EnginePlan, RunsGpt2AndAdapters) {
   }
 }
 
+TEST_P(EnginePlan, RunsWindowsAndConvolutions) {
+  for (const auto family : {model::Architecture::kGemma3, model::Architecture::kLfm2}) {
+    const model::Config config = awkward_config(family);
+    Job job(model::build_decoder(config), 3, 37), adapted(model::build_decoder(config, lora_on_all(config)), 2, 37);
+    expect_close(job.run(job.options(GetParam(), "m1")), job.run(job.options()), 0.002, 0.02);
+    expect_close(adapted.run(device::bake(adapted.model, adapted.options(GetParam()), 90)), adapted.run(adapted.options()), 0.002, 0.02);
+  }
+}
+
 TEST(Session, RecomputingChangesNoResult) {
   for (const Plan plan : {Plan::kHost, Plan::kFused, Plan::kClassic}) {
     Job job(model::build_decoder(awkward_config()), 2, 37);
-    compiler::Options options = job.options(plan);
+    compiler::Decisions options = job.options(plan);
     const Outcome want = job.run(options);
-    options.recompute = true;
+    options.request.recompute = true;
     EXPECT_EQ(compare(job.run(options).gradients, want.gradients).error, 0) << name_of(plan);
   }
 }
@@ -70,10 +79,10 @@ TEST(Session, FrozenWeightsKeptInTheirOwnTypeChangeNoResult) {
   for (float& w : job.frozen.all()) w = from_f16(to_f16(from_bf16(to_bf16(w))));
   const Outcome want = job.run(job.options());
   for (const DType dtype : {DType::kBF16, DType::kF16}) {
-    compiler::Options options = job.options();
-    options.frozen_dtype = dtype;
+    compiler::Decisions options = job.options();
+    options.request.frozen_dtype = dtype;
     expect_close(job.run(options), want, 1e-6, 1e-5);
-    options.precision = Precision::kBF16;
+    options.request.precision = Precision::kBF16;
     expect_close(job.run(options), want, 0.02, 0.05);
   }
 }
@@ -81,10 +90,10 @@ TEST(Session, FrozenWeightsKeptInTheirOwnTypeChangeNoResult) {
 TEST_P(EnginePlan, UpdatesReachTheEngineWithoutCompiling) {
   Job job(model::build_decoder(awkward_config()), 2, 20);
   const auto engine = engine::make_emulator(target::find_chip("m4"), Numerics::kWide);
-  Session session(job.model, job.weights, job.options(GetParam()), engine.get());
+  Session session = job.open(job.options(GetParam()), engine.get());
   TensorSet first(job.model.parameters()), second(job.model.parameters());
   const double before = job.step(session).loss;
-  session.apply({.learning_rate = 0.01F, .weight_decay = 0.1F, .clip = 1}, first, second);
+  train::apply({.learning_rate = 0.01F, .weight_decay = 0.1F, .clip = 1}, session.finish_step().norm, session, first, second);
 
   const Outcome after = job.step(session),
                 afresh = job.run(job.options(GetParam()), Numerics::kWide);
@@ -94,14 +103,13 @@ TEST_P(EnginePlan, UpdatesReachTheEngineWithoutCompiling) {
   EXPECT_EQ(session.evaluate(job.batch()).mean(), after.loss);
 }
 
-TEST(Session, BlocksMayStandOnDifferentRungs) {
+TEST(Session, BlocksMayHaveDifferentPlans) {
   Job job(model::build_decoder(awkward_config()), 2, 20);
   const Outcome want = job.run(job.options());
-  for (const auto& [layer, head] : {std::pair{Plan::kHost, Plan::kFused},
-                                    {Plan::kFused, Plan::kHost},
-                                    {Plan::kClassic, Plan::kFused}}) {
-    compiler::Options options = job.options();
-    options.block_plans = {Plan::kHost, layer, head};
+  for (const auto& [layer, head] : {std::pair{Plan::kHost, Plan::kFused}, {Plan::kFused, Plan::kHost}, {Plan::kClassic, Plan::kFused}}) {
+    compiler::Decisions options = job.options(Plan::kFused);
+    options.layers = layer;
+    options.head = head;
     expect_close(job.run(options), want, 0.002, 0.02);
   }
 }
@@ -118,8 +126,8 @@ TEST(Session, TilesAndCutContractionsKeepTheResult) {
 
 TEST(Session, Bf16StaysNearFp32) {
   Job job(model::build_decoder(awkward_config()), 3, 37);
-  compiler::Options narrow = job.options();
-  narrow.precision = Precision::kBF16;
+  compiler::Decisions narrow = job.options();
+  narrow.request.precision = Precision::kBF16;
   const Outcome got = job.run(narrow), want = job.run(job.options());
   expect_close(got, want, 0.02, 0.05);
   EXPECT_NE(got.loss, want.loss);
@@ -127,17 +135,17 @@ TEST(Session, Bf16StaysNearFp32) {
 
 TEST(Session, Int16StaysNearerFp32) {
   Job job(model::build_decoder(awkward_config()), 3, 37);
-  compiler::Options narrow = job.options();
-  narrow.precision = Precision::kInt16;
+  compiler::Decisions narrow = job.options();
+  narrow.request.precision = Precision::kInt16;
   const Outcome got = job.run(narrow), want = job.run(job.options());
   expect_close(got, want, 1e-3, 2e-3);
   EXPECT_NE(got.loss, want.loss);
 }
 
-TEST(Session, ABatchInPassesEqualsABatchAtOnce) {
+TEST(Session, ABatchInMicroBatchesEqualsABatchAtOnce) {
   Job job(model::build_decoder(awkward_config()), 5, 9);
-  compiler::Options two_rows = job.options();
-  two_rows.rows = 2;
+  compiler::Decisions two_rows = job.options();
+  two_rows.micro_batch.rows = 2;
   expect_close(job.run(two_rows), job.run(job.options()), 1e-6, 1e-5);
 }
 
@@ -146,14 +154,14 @@ TEST(Session, AClassifierInChunksEqualsOneAtOnce) {
   config.vocab_size = 33000;  // So that 257 tokens are two chunks.
   config.layers = 1;
   Job job(model::build_decoder(config), 7, 37);
-  compiler::Options one_row = job.options();
-  one_row.rows = 1;
-  Session session(job.model, job.weights, job.options());
+  compiler::Decisions one_row = job.options();
+  one_row.micro_batch.rows = 1;
+  Session session = job.open(job.options());
   const Outcome chunked = job.step(session);
   expect_close(chunked, job.run(one_row), 1e-6, 1e-5);
-  // A forward pass passes over the chunks' gradients.
+  // Evaluating skips the chunks' gradients.
   EXPECT_EQ(session.evaluate(job.batch()).mean(), chunked.loss);
-  EXPECT_EQ(compare(session.gradients(), chunked.gradients).error, 0);
+  EXPECT_EQ(compare(gradients_of(session), chunked.gradients).error, 0);
 }
 
 // The vocabulary is two tiles on an M1, and the tokens are two chunks on the host.
@@ -169,8 +177,8 @@ TEST(Session, TrainedTokensNeedNoCopyOfTheLogits) {
   for (size_t i = 0; i + 1 < job.tokens.size(); i += 5) {
     job.tokens[i + 1] = job.targets[i] = lora.tokens[i % 4];
   }
-  compiler::Options one_row = job.options();
-  one_row.rows = 1;
+  compiler::Decisions one_row = job.options();
+  one_row.micro_batch.rows = 1;
   const Outcome want = job.run(one_row);
   expect_close(job.run(job.options()), want, 1e-6, 1e-5);
   expect_close(job.run(job.options(Plan::kFused, "m1"), Numerics::kWide), want, 0.002, 0.02);
@@ -182,7 +190,7 @@ TEST(Session, TrainedTokensNeedNoCopyOfTheLogits) {
 
 TEST(Session, AStepForgetsTheOneBefore) {
   Job job(model::build_decoder(awkward_config()), 2, 9);
-  Session session(job.model, job.weights, job.options());
+  Session session = job.open(job.options());
   const Outcome first = job.step(session);
   EXPECT_EQ(compare(job.step(session).gradients, first.gradients).error, 0);
 }
@@ -191,50 +199,6 @@ TEST(Session, ABatchWithNoTargetHasNoGradient) {
   Job job(model::build_decoder(awkward_config()), 2, 9);
   std::ranges::fill(job.targets, graph::kNoTarget);
   EXPECT_EQ(job.run(job.options()).report.norm, 0);
-}
-
-TEST(MemoryNeed, ARunThatCannotFitSaysWhatWouldHelp) {
-  model::Config config = awkward_config();
-  config.layers = 30;
-  config.dim = config.hidden = 1 << 17;
-  const auto run = [&] {
-    compile_to_fit(model::build_decoder(config), {.rows = 1, .seq = 1 << 21});
-  };
-  for (const char* part :
-       {"this run needs", "--lora-rank 8 (about", "--recompute (about", "--seq-len 524288"}) {
-    EXPECT_TRUE(test::refuses(run, part));
-  }
-  EXPECT_FALSE(test::refuses(run, "--batch-size"));
-}
-
-TEST(MemoryNeed, CoversWhatTheEmulatorTakes) {
-  model::Config wide = awkward_config();
-  wide.vocab_size = 9000;
-  for (const auto& [config, seq] : {std::pair{awkward_config(), 512}, {wide, 64}}) {
-    for (const Plan plan : {Plan::kFused, Plan::kClassic}) {
-      Job job(model::build_decoder(config), 1, seq);
-      const auto engine = engine::make_emulator(target::find_chip("m4"), Numerics::kWide);
-      const Session session(job.model, job.weights, job.options(plan), engine.get());
-      constexpr uint64_t kOther = uint64_t{1} << 40;
-      const uint64_t counted = with_emulator(kOther, session.schedule(), engine.get()) - kOther;
-      EXPECT_GE(counted, engine->counters().scratch_bytes);
-      EXPECT_LE(counted, 2 * engine->counters().scratch_bytes);
-    }
-  }
-}
-
-TEST(MemoryNeed, FrozenWeightsTakeOnlyTheirWorkingCopy) {
-  const model::Config config = *model::find_preset("qwen3-0.6b");
-  const graph::Model model = model::build_decoder(config, lora_on_all(config));
-  const auto need = [&](bool recompute) {
-    return static_cast<double>(memory_need_bytes(
-        model,
-        compile_to_fit(model, {.seq = 256, .recompute = recompute, .frozen_dtype = DType::kBF16})));
-  };
-  const auto frozen_bytes = static_cast<double>(2 * total_elements(model.frozen()));
-  EXPECT_LT(need(false), 3e9);
-  EXPECT_GT(need(true), frozen_bytes);
-  EXPECT_LT(need(true) - frozen_bytes, (need(false) - frozen_bytes) / 2);
 }
 
 }  // namespace

@@ -8,7 +8,8 @@
 #include "base/json.h"
 #include "compiler/summary.h"
 #include "model/decoder.h"
-#include "runtime/job.h"
+#include "support/job.h"
+#include "train/optimizer.h"
 #include "runtime/trace_file.h"
 #include "support/files.h"
 
@@ -26,8 +27,7 @@ class TimedStep : public testing::TestWithParam<Plan> {
     session.begin_step(session.initial_loss_scale());
     session.accumulate(job.batch());
     session.accumulate(job.batch());
-    session.finish_step();
-    session.apply({.step = 7, .learning_rate = 1e-3F}, first, second);
+    train::apply({.step = 7, .learning_rate = 1e-3F}, session.finish_step().norm, session, first, second);
   }
 
   [[nodiscard]] std::vector<Span> all(std::initializer_list<Activity> wanted) const {
@@ -44,10 +44,10 @@ class TimedStep : public testing::TestWithParam<Plan> {
   }
 
   Job job{model::build_decoder(awkward_config()), 2, 40};
-  compiler::Options options = job.options(GetParam());
+  compiler::Decisions options = job.options(GetParam());
   std::unique_ptr<engine::Emulator> engine =
       engine::make_emulator(*options.chip, engine::Numerics::kWide);
-  Session session{job.model, job.weights, options, engine.get()};
+  Session session = job.open(options, engine.get());
   std::vector<Span> spans;
 };
 
@@ -94,7 +94,7 @@ TEST_P(TimedStep, SpansKeepTheirOrder) {
 
   const std::vector<Span> calls = all({kEngine}), dispatches = all({kDispatch});
   ASSERT_EQ(std::ssize(calls), engine->counters().dispatches);
-  ASSERT_EQ(std::ssize(calls), 2 * compiler::summarize(session.schedule(), 2).dispatches);
+  ASSERT_EQ(std::ssize(calls), 2 * compiler::summarize(session.schedule()).dispatches);
   ASSERT_EQ(calls.size(), dispatches.size());
   for (size_t i = 0; i < calls.size(); ++i) EXPECT_LE(dispatches[i].begin, calls[i].begin);
   if (calls.empty()) return;

@@ -150,7 +150,7 @@ TEST(Generate, ADecoderOfOtherWeightsHasNoFigures) {
                             5, 7);
   for (const uint64_t seed : {1, 2}) {
     // Even the room that int8 gets does not hide it.
-    const compiler::Options options{.chip = &m4(), .baking = {.quantize = Quantize::kW8}};
+    const compiler::Decisions options{.chip = &m4(), .baking = {.quantize = Quantize::kW8}};
     runtime::Decoder decoder(model, none, {.capacity = 12, .compiler = options},
                              model::random_weights(config, seed));
     EXPECT_EQ(bench.run(decoder, options, {.chip = &m4()}, 1).failures(), seed == 1 ? 0 : 2);

@@ -77,7 +77,7 @@ TEST(Doctor, CoversEveryFormThatTheCompilerEmits) {
   for (const auto architecture : {model::Architecture::kLlama, model::Architecture::kQwen3}) {
     config.architecture = architecture;
     for (size_t plan = 0; plan < compiler::kPlanNames.size(); ++plan) {
-      const compiler::Options options{.plan = static_cast<compiler::Plan>(plan),
+      const compiler::Decisions options{.plan = static_cast<compiler::Plan>(plan),
                                       .rows = 2,
                                       .seq = 64,
                                       .chip = &target::find_chip("m4")};

@@ -95,7 +95,7 @@ struct Rig {
   explicit Rig(compiler::Plan plan) {
     model::read_all(model.parameters(), model::random_weights(test::small_config(), 1),
                     state.weights.all());
-    const compiler::Options options{
+    const compiler::Decisions options{
         .plan = plan, .rows = 2, .seq = kSeq, .chip = &target::find_chip("m4")};
     const bool on_host = plan == compiler::Plan::kHost;
     session.emplace(model, state.weights, options, on_host ? nullptr : &engine);

@@ -1,4 +1,4 @@
-#include "runtime/self_check.h"
+#include "device/self_check.h"
 
 #include <gtest/gtest.h>
 
@@ -8,8 +8,8 @@
 #include "base/error.h"
 #include "compiler/pipeline.h"
 #include "model/decoder.h"
-#include "runtime/calibration.h"
-#include "runtime/job.h"
+#include "device/calibration.h"
+#include "support/job.h"
 #include "support/files.h"
 
 namespace propane::runtime {
@@ -72,15 +72,16 @@ class SelfCheck : public testing::Test {
   // The plans of the layer and of the head.
   std::pair<Plan, Plan> check(const std::string& machine = "m4 24F74") {
     notices.clear();
-    checked = check_blocks(job.model, options, engine, VerdictCache(folder / "verdicts", machine),
-                           [&](const std::string& notice) { notices.push_back(notice); });
-    return {checked.block_plans[1], checked.block_plans[2]};
+    const device::VerdictCache verdicts(folder / "verdicts", machine);
+    device::SelfCheck checker(job.model, options, engine, verdicts);
+    const Notify notify = [&](const std::string& notice) { notices.push_back(notice); };
+    const Plan layers = checker.settle(graph::BlockRole::kLayer, options.layers, notify);
+    return {layers, checker.settle(graph::BlockRole::kHead, options.head, notify)};
   }
 
   test::Scratch folder;
   Job job{model::build_decoder(awkward_config()), 2, 20};
-  compiler::Options options = job.options(Plan::kFused);
-  compiler::Options checked;
+  compiler::Decisions options = job.options(Plan::kFused);
   FaultyEngine engine;
   std::vector<std::string> notices;
 };
@@ -93,42 +94,42 @@ TEST_F(SelfCheck, ASoundEngineKeepsItsPlanAndIsCheckedOnceAMachine) {
   EXPECT_EQ(engine.compiles, 4);
   check("m4 25A354");
   EXPECT_EQ(engine.compiles, 8);
-  options.seq = 100;
+  job.seq = 100;
+  options = job.options(Plan::kFused);
   check();
   EXPECT_EQ(engine.compiles, 12);
 }
 
-TEST_F(SelfCheck, ABatchOfSeveralPassesIsCheckedOnTheRunsOwnPrograms) {
-  options.rows = 33;
+TEST_F(SelfCheck, ABatchOfSeveralMicroBatchesIsCheckedOnTheRunsOwnPrograms) {
+  job.rows = 33;
+  options = job.options(Plan::kFused);
   std::vector<std::string> loaded;
   engine.refuses = [&](std::string_view text) {
     loaded.emplace_back(text);
     return false;
   };
   EXPECT_EQ(check(), std::pair(Plan::kFused, Plan::kFused));
-  const compiler::Schedule run = compiler::compile(job.model, checked);
-  EXPECT_LT(run.pass.rows, options.rows);
-  for (const compiler::Program& program : run.programs) {
+  const compiler::Schedule run = compiler::compile(job.model, options);
+  EXPECT_LT(options.micro_batch.rows, job.rows);
+  for (const compiler::EngineProgram& program : run.programs) {
     EXPECT_EQ(std::ranges::count(loaded, program.files.text), 1) << program.name;
   }
 }
 
-TEST_F(SelfCheck, ASoundEnginePassesWithFrozenWeightsOnEveryRung) {
+TEST_F(SelfCheck, ASoundEnginePassesWithFrozenWeightsUnderEveryPlan) {
   job.model = model::build_decoder(awkward_gpt2(), lora_on_all(awkward_gpt2()));
   for (const Plan plan : compiler::kEnginePlans) {
-    options.plan = plan;
+    options = job.options(plan);
     EXPECT_EQ(check().first, plan) << notices.at(0);
   }
 }
 
 TEST_F(SelfCheck, RefusedBakedWeightsBecomeInputs) {
   job.model = model::build_decoder(awkward_gpt2(), lora_on_all(awkward_gpt2()));
-  options.baking.on = true;
-  EXPECT_EQ(check(), std::pair(Plan::kFused, Plan::kFused));
-  EXPECT_TRUE(checked.baking.refused_blocks.empty());
+  options = device::bake(job.model, options, 90);
+  EXPECT_EQ(check(), std::pair(options.layers, options.head));
   engine.refuses = has("= conv(");
   EXPECT_EQ(check("another"), std::pair(Plan::kFused, Plan::kFused));
-  EXPECT_EQ(checked.baking.refused_blocks, (std::vector{1, 2}));
   ASSERT_EQ(notices.size(), 2);
   EXPECT_TRUE(has("the layer block failed its self-check with its weights baked in")(notices[0]));
 }
@@ -137,8 +138,9 @@ TEST_F(SelfCheck, EveryLengthOfBakedProgramIsTried) {
   model::Config config = awkward_config();
   config.layers = 8;
   job.model = model::build_decoder(config, model::Lora{});
-  options.goal = compiler::Goal::kLoss;
-  options.baking = {.on = true, .layers_per_program = 3};
+  options.request.goal = compiler::Goal::kLoss;
+  options = device::bake(job.model, options, 90);
+  options.layers_per_program = 3;
   check();
   EXPECT_EQ(engine.compiles, 3);  // Of three layers, of two, and the head.
   EXPECT_TRUE(notices.empty());
@@ -150,18 +152,15 @@ TEST_F(SelfCheck, WrongInt8IsSeenAndSoundInt8Passes) {
   config.tied = false;
   Job frozen(model::build_decoder(config, model::Lora{}), 2, 20);
   job.model = frozen.model;
-  options.goal = compiler::Goal::kLoss;
-  options.baking = {.on = true,
-                    .layers_per_program = 2,
-                    .quantize = Quantize::kW8A8,
-                    .calibration = calibrate(frozen.model, frozen.weights, frozen.reader(),
-                                             frozen.tokens, 20, Quantize::kW8A8, 1)};
+  options.request.goal = compiler::Goal::kLoss;
+  options = device::bake(job.model, options, 90);
+  options.layers_per_program = 2;
+  options.request.int8 = {Quantize::kW8A8, device::calibrate(frozen.store(), frozen.tokens, 20, Quantize::kW8A8, 1)};
   check();
   EXPECT_TRUE(notices.empty()) << notices.at(0);
   engine.right = "zero_point = int8(0)";
   engine.wrong = "zero_point = int8(60)";
   EXPECT_EQ(check("another"), std::pair(Plan::kFused, Plan::kFused));
-  EXPECT_EQ(checked.baking.refused_blocks, (std::vector{1, 2}));
   EXPECT_TRUE(has("with int8 weights baked in")(notices.at(0)));
 }
 
@@ -216,7 +215,7 @@ TEST_F(SelfCheck, AFaultOfTheBackwardPassAloneIsSeen) {
 }
 
 TEST_F(SelfCheck, EvaluationIsCheckedTokenByToken) {
-  options.goal = compiler::Goal::kLoss;
+  options.request.goal = compiler::Goal::kLoss;
   EXPECT_EQ(check(), std::pair(Plan::kFused, Plan::kFused));
   engine.right = "= tanh(";
   engine.wrong = "= sigmoid(";
@@ -229,8 +228,8 @@ TEST_F(SelfCheck, AFailedEvaluationIsNotRemembered) {
   EXPECT_EQ(check(), std::pair(Plan::kFused, Plan::kFused));
 }
 
-TEST_F(SelfCheck, AFailureInMidPassReachesTheCallerAndLeavesTheSessionSound) {
-  Session session(job.model, job.weights, options, &engine);
+TEST_F(SelfCheck, AFailureInMidRunReachesTheCallerAndLeavesTheSessionSound) {
+  Session session = job.open(options, &engine);
   const Outcome want = job.step(session);
   for (int call = 1; call <= 6; ++call) {
     engine.runs_until_failure = call;

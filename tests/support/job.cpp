@@ -1,4 +1,4 @@
-#include "runtime/job.h"
+#include "support/job.h"
 
 #include <algorithm>
 #include <cmath>
@@ -8,6 +8,7 @@
 
 namespace propane::runtime {
 
+using graph::Role;
 using graph::Scope;
 using graph::Value;
 
@@ -31,24 +32,47 @@ model::Config awkward_gpt2() {
   return config;
 }
 
+model::Config awkward_config(model::Architecture architecture) {
+  using enum model::LayerType;
+  model::Config config = awkward_config();
+  config.architecture = architecture;
+  config.layers = 3;
+  if (architecture == model::Architecture::kLfm2) {
+    config.layer_types = {kConv, kFull, kConv};
+    config.head_dim = config.dim / config.heads;
+    config.conv_taps = 3;
+  } else {
+    config.layer_types = {kSliding, kFull, kSliding};
+    config.window = 7;
+    config.sliding_rope_base = 300;
+  }
+  return config;
+}
+
 model::Lora lora_on_all(const model::Config& config) {
   return {3, 1.5, model::projection_names(config)};
 }
 
+Value weight(const Scope& scope, const Shape& shape, Role role, bool frozen) {
+  return scope.parameter({.name = "weight", .shape = shape, .frozen = frozen, .role = role});
+}
+
 Value linear(const Scope& scope, Value x, int64_t outputs) {
-  return emit(graph::Linear{}, {x, scope.weight({outputs, x.channels()})});
+  return emit(graph::Linear{}, {x, weight(scope, {outputs, x.channels()}, Role::kProjection)});
 }
 
 graph::Model model_around(int64_t dim, const std::function<Value(const Scope&, Value)>& body) {
+  using enum graph::BlockRole;
   graph::Model model;
-  model.call(model.define("embedding", [&](const Scope& s, Value ids) {
-    // Scaled to the size that Job gives the other activations.
-    const Value rows = emit(graph::Embedding{}, {(s / "table").weight({23, dim}), ids});
+  model.call(model.define(kEmbedding, [&](const Scope& s, Value ids) {
+    // The rows are scaled to the size that Job gives the other activations.
+    const Value rows = emit(graph::Embedding{}, {weight(s / "table", {23, dim}, Role::kTokenTable), ids});
     return emit(graph::Scale{std::sqrt(static_cast<float>(dim))}, {rows});
   }));
-  model.call(model.define("body", body));
-  model.call(
-      model.define("head", [](const Scope& s, Value x) { return linear(s / "head", x, 23); }));
+  model.call(model.define(kLayer, body));
+  model.call(model.define(kHead, [](const Scope& s, Value x) {
+    return emit(graph::Linear{}, {x, weight(s / "head", {23, x.channels()}, Role::kTokenTable)});
+  }));
   return model;
 }
 
@@ -61,23 +85,21 @@ Job::Job(graph::Model built, int64_t row_count, int64_t length, uint64_t seed)
   Rng rng(seed);
   for (const TensorSet* set : {&frozen, &weights}) {
     for (const graph::Parameter& parameter : set->parameters()) {
-      const bool vector = parameter.shape.rank() == 1;
-      const float mean = vector && !parameter.name.ends_with("bias") ? 1 : 0;
-      const float spread =
-          vector ? 0.3F : 1 / std::sqrt(static_cast<float>(parameter.shape.cols()));
+      const float mean = parameter.role == Role::kGain ? 1 : 0;
+      const int64_t terms = parameter.role == Role::kFilter ? parameter.shape.rows() : parameter.shape.cols();
+      const float spread = parameter.decays() ? 1 / std::sqrt(static_cast<float>(terms)) : 0.3F;
       for (float& w : (*set)[parameter]) w = mean + spread * rng.normal();
     }
   }
-  const graph::Graph graph = model.inlined();
-  const auto vocabulary = static_cast<uint64_t>(graph.shape(graph.result).cols());
+  const auto vocabulary = static_cast<uint64_t>(model.vocabulary());
   for (int64_t i = 0; i < rows * seq; ++i) {
     tokens.push_back(static_cast<int32_t>(rng.below(vocabulary)));
     targets.push_back(i % 7 == 3 ? graph::kNoTarget : static_cast<int32_t>(rng.below(vocabulary)));
   }
 }
 
-compiler::Options Job::options(compiler::Plan plan, std::string_view chip) const {
-  return {.plan = plan, .rows = rows, .seq = seq, .chip = &target::find_chip(chip)};
+compiler::Decisions Job::options(compiler::Plan plan, std::string_view chip) const {
+  return device::decide(model, {.rows = rows, .seq = seq}, {&target::find_chip(chip), plan});
 }
 
 ReadFrozen Job::reader() const {
@@ -86,18 +108,29 @@ ReadFrozen Job::reader() const {
   };
 }
 
+WeightStore& Job::store(DType frozen_dtype) { return stores.emplace_back(model, weights, Frozen{frozen_dtype, reader()}); }
+
+Session Job::open(const compiler::Decisions& with, engine::Engine* engine) { return {compile(model, with), store(), engine}; }
+
+TensorSet gradients_of(const Session& session) {
+  TensorSet copy(session.weights().model().parameters());
+  const auto factor = static_cast<float>(session.gradient_factor());
+  std::ranges::transform(session.gradients(), copy.all().begin(), [&](float x) { return x * factor; });
+  return copy;
+}
+
 Outcome Job::step(Session& session) const {
   for (int shift = 0;; ++shift) {
     session.begin_step(std::ldexp(session.initial_loss_scale(), -shift));
     const double loss = session.accumulate(batch()).mean();
     const GradientReport report = session.finish_step();
-    if (!report.overflowed() || shift == 15) return {loss, report, session.gradients()};
+    if (!report.overflowed() || shift == 15) return {loss, report, gradients_of(session)};
   }
 }
 
-Outcome Job::run(const compiler::Options& with, engine::Numerics numerics) {
+Outcome Job::run(const compiler::Decisions& with, engine::Numerics numerics) {
   const auto engine = engine::make_emulator(*with.chip, numerics);
-  Session session(model, weights, with, engine.get(), reader());
+  Session session = open(with, engine.get());
   return step(session);
 }
 

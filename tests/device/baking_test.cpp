@@ -1,5 +1,4 @@
 // Frozen weights as constants of the engine's programs, in fp16 and in int8.
-#include "compiler/baking.h"
 
 #include <gtest/gtest.h>
 
@@ -14,8 +13,8 @@
 #include "model/decoder.h"
 #include "model/presets.h"
 #include "quant/rounding.h"
-#include "runtime/calibration.h"
-#include "runtime/job.h"
+#include "device/calibration.h"
+#include "support/job.h"
 #include "runtime/weight_file.h"
 #include "target/check.h"
 #include "target/cost.h"
@@ -23,9 +22,9 @@
 namespace propane::runtime {
 namespace {
 
-using compiler::Calibrated;
+using quant::Calibrated;
 using compiler::Goal;
-using compiler::Options;
+using compiler::Decisions;
 using compiler::Plan;
 
 Job frozen_job(model::Config config, int64_t layers) {
@@ -34,23 +33,20 @@ Job frozen_job(model::Config config, int64_t layers) {
   return {model::build_decoder(config, model::Lora{}), 4, 32};
 }
 
-Options forward(const Job& job, Plan plan, compiler::Baking baking = {}) {
-  Options options = job.options(plan);
-  options.goal = Goal::kLoss;
-  options.baking = std::move(baking);
-  return options;
+Decisions forward(const Job& job, Plan plan) {
+  return device::decide(job.model, {Goal::kLoss, job.rows, job.seq}, {&target::find_chip("m4"), plan});
 }
 
-// Each token's, with no padding.
-std::vector<float> losses(Job& job, const Options& options) {
+Decisions baked(const Job& job, quant::Int8 int8 = {}) {
+  Decisions decisions = device::bake(job.model, forward(job, Plan::kFused), 90);
+  decisions.request.int8 = std::move(int8);
+  return decisions;
+}
+
+std::vector<float> losses(Job& job, const Decisions& options) {
   const auto engine = engine::make_emulator(*options.chip, engine::Numerics::kFaithful);
-  Session session(job.model, job.weights, options, engine.get(), job.reader());
-  session.evaluate(job.batch());
-  const std::span<const float> padded = session.token_losses();
-  std::vector<float> found;
-  for (int64_t row = 0; row < job.rows; ++row)
-    std::ranges::copy(padded.subspan(row * padded.size() / job.rows, job.seq),
-                      std::back_inserter(found));
+  std::vector<float> found(job.tokens.size());
+  job.open(options, engine.get()).evaluate({job.tokens, job.targets, found});
   return found;
 }
 
@@ -64,9 +60,9 @@ std::span<float> weights_of(const Job& job, std::string_view name) {
   return job.frozen[*std::ranges::find(job.model.frozen(), name, &graph::Parameter::name)];
 }
 
-std::vector<Calibrated> calibrated(const Job& job, Quantize most,
-                                   double tolerance = kInt8Tolerance) {
-  return calibrate(job.model, job.weights, job.reader(), job.tokens, job.seq, most, tolerance);
+std::vector<Calibrated> calibrated(Job& job, Quantize most,
+                                   double tolerance = device::kInt8Tolerance) {
+  return device::calibrate(job.store(), job.tokens, job.seq, most, tolerance);
 }
 
 graph::Model preset(std::string_view name, int64_t layers, int64_t rank) {
@@ -83,12 +79,12 @@ TEST(Baking, LoraGradientsAreThoseOfInputWeights) {
                                      {awkward_gpt2(), Plan::kClassic},
                                      {awkward_config(), Plan::kClassicPackedHostSoftmax}}) {
     Job job(model::build_decoder(config, lora_on_all(config)), 1, 20);
-    Options options = job.options(plan);
+    Decisions options = job.options(plan);
     const Outcome want = job.run(options);
-    options.baking.on = true;
+    options = device::bake(job.model, options, 90);
     const Outcome got = job.run(options);
     EXPECT_EQ(got.loss, want.loss) << name_of(plan);
-    EXPECT_EQ(got.report.pressure, want.report.pressure) << name_of(plan);
+    EXPECT_EQ(got.report.range_used, want.report.range_used) << name_of(plan);
     EXPECT_EQ(compare(got.gradients, want.gradients).error, 0) << name_of(plan);
   }
 }
@@ -102,31 +98,34 @@ TEST(Baking, LayersShareAProgramAndLeaveNoCopy) {
   job.rows = 1;
   job.tokens.resize(job.seq);
   job.targets.resize(job.seq);
-  const Options options = forward(job, Plan::kFused, {.on = true, .layers_per_program = 3});
+  Decisions options = baked(job);
+  options.layers_per_program = 3;
   const compiler::Schedule schedule = compiler::compile(job.model, options);
   EXPECT_EQ(schedule.programs.size(), 3);
-  EXPECT_EQ(schedule.mirrors.size(), 2);  // The tables of tokens and of positions.
+  EXPECT_EQ(schedule.copies.size(), 2);  // The tables of tokens and of positions.
   EXPECT_EQ(losses(job, options), losses(job, forward(job, Plan::kFused)));
 }
 
 TEST(Baking, AMatrixThatIsReadInPartsLandsWhole) {
   constexpr int64_t kRows = 5000, kCols = 1000, kCut = 4200;
-  const std::vector<graph::Parameter> parameters = {{"w", {kRows, kCols}, 0, true}};
+  graph::Model model;
+  model.call(model.define(graph::BlockRole::kEmbedding, [](const graph::Scope& s, graph::Value ids) {
+    return emit(graph::Embedding{}, {weight(s, {kRows, kCols}, graph::Role::kTokenTable, true), ids});
+  }));
   const auto value = [](int64_t row, int64_t col) {
     return static_cast<float>((row * 7 + col) % 255 - 127);
   };
-  const FrozenSource frozen{&parameters,
-                            [&](const auto& /*parameter*/, int64_t first, std::span<float> to) {
-                              for (int64_t i = 0; i < std::ssize(to); ++i)
-                                to[i] = value(first + i / kCols, i % kCols);
-                            }};
+  const TensorSet none({});
+  const WeightStore frozen(model, none, {.read = [&](const auto& /*parameter*/, int64_t first, std::span<float> to) {
+    for (int64_t i = 0; i < std::ssize(to); ++i) to[i] = value(first + i / kCols, i % kCols);
+  }});
   using Kind = compiler::BakedBlob::Kind;
   compiler::MilBuilder builder;
   const compiler::BakedBlob::Window window{kCut - 100, 200, 3, 5};
   const compiler::Tensor turned = builder.baked(
       {Kind::kHalves, builder.declare({0, kRows, kCols, true}), window}, {5, 200, 1, 1});
   const compiler::Tensor narrow = builder.baked(
-      {Kind::kIntegers, builder.declare({0, kRows, kCols, false, 1, Quantize::kW8}), window},
+      {Kind::kIntegers, builder.declare({0, kRows, kCols, false, 1, {Quantize::kW8}}), window},
       {200, 5, 1, 1});
   const compiler::ProgramFiles files = builder.finish({turned, narrow});
   const std::vector<std::byte> file = make_weight_file(files, frozen);
@@ -144,59 +143,58 @@ TEST(Baking, AMatrixThatIsReadInPartsLandsWhole) {
   }
 }
 
-TEST(Baking, TheLimiterAndTheGaugeStillWork) {
+TEST(Baking, TokenScalesAndTheOverflowMonitorStillWork) {
   Job job = frozen_job(awkward_config(), 2);
-  const Options baked = forward(job, Plan::kFused, {.on = true});
   // Sixteen times this, times an ordinary input, would pass the accumulator's ceiling.
   weights_of(job, "model.layers.0.mlp.down_proj.weight")[7] = 2500;
-  EXPECT_EQ(losses(job, baked), losses(job, forward(job, Plan::kFused)));
+  EXPECT_EQ(losses(job, baked(job)), losses(job, forward(job, Plan::kFused)));
   weights_of(job, "model.layers.0.mlp.down_proj.weight")[7] = 5000;
-  EXPECT_THROW(losses(job, baked), Error);
+  EXPECT_THROW(losses(job, baked(job)), Error);
 }
 
-TEST(Baking, IsChosenWhereItIsFasterAndWithinTheRation) {
-  Options options{.plan = Plan::kFused, .seq = 64, .chip = &target::find_chip("m4")};
-  const compiler::BakingChoice wins = choose_baking(preset("stories110m", 2, 8), options);
-  EXPECT_TRUE(wins.bakes);
-  EXPECT_LT(wins.baked_ms, wins.input_ms);
+TEST(Baking, IsChosenWhereItIsFasterAndWithinTheBudget) {
+  device::Target target{&target::find_chip("m4"), Plan::kFused};
+  const device::Planned wins = device::plan(preset("stories110m", 2, 8), {.seq = 64}, target);
+  EXPECT_TRUE(wins.schedule.decisions.layers.baked);
+  EXPECT_LT(wins.baking.value().baked_ms, wins.baking.value().input_ms);
 
-  options.plan = Plan::kClassic;
-  const graph::Model deep = preset("tiny", 12, 8);
-  EXPECT_FALSE(choose_baking(deep, options).within_ration);
-  EXPECT_FALSE(choose_baking(deep, options).bakes);
+  target.plan = Plan::kClassic;
+  const device::Planned deep = device::plan(preset("tiny", 12, 8), {.seq = 64}, target);
+  EXPECT_GT(deep.baking.value().programs, target.program_budget);
+  EXPECT_FALSE(deep.schedule.decisions.layers.baked);
   // With input weights, depth adds no programs.
-  const size_t programs = compiler::compile(deep, options).programs.size();
-  EXPECT_EQ(programs, compiler::compile(preset("tiny", 2, 8), options).programs.size());
+  target.may_bake = false;
+  const size_t programs = deep.schedule.programs.size();
+  EXPECT_EQ(programs, device::plan(preset("tiny", 2, 8), {.seq = 64}, target).schedule.programs.size());
   EXPECT_LT(programs, 40);
 
-  options.goal = Goal::kLoss;
-  options.baking = {.most_programs = 10, .quantize = Quantize::kW8};
-  EXPECT_THROW(choose_baking(preset("tiny", 6, 0), options), Error);
+  target = {.chip = target.chip, .plan = Plan::kClassic, .program_budget = 10};
+  EXPECT_TRUE(device::plan(preset("tiny", 6, 0), {.goal = Goal::kLoss, .seq = 64, .int8 = {Quantize::kW8}}, target).refusal);
 }
 
 TEST(Baking, NoFormBreaksARuleOfAnyChip) {
   // Those two rules only say that a row is padded, or that a large operand is slow.
-  const auto expect_sound = [](const graph::Model& model, const Options& options) {
-    for (const compiler::Program& program : compiler::compile(model, options).programs) {
-      for (const auto& finding : target::check(mil::parse(program.files.text), *options.chip))
+  const auto expect_sound = [](const graph::Model& model, const Decisions& options) {
+    for (const compiler::EngineProgram& program : compiler::compile(model, options).programs) {
+      for (const auto& finding : target::check(*program.files.tree, *options.chip))
         EXPECT_TRUE(finding.rule == "R13" || finding.rule == "R40")
             << options.chip->name << ": " << finding.message;
     }
   };
   for (const char* chip : {"m1", "m3", "m4"}) {
-    Options options{.plan = Plan::kFused, .seq = 64, .chip = &target::find_chip(chip)};
-    options.baking.on = true;
-    expect_sound(preset("qwen3-0.6b", 1, 8), options);
-    options.goal = Goal::kLogits;
-    options.baking.quantize = Quantize::kW8;
-    expect_sound(preset("qwen3-0.6b", 1, 0), options);
+    const auto expect_baked_sound = [&](const graph::Model& model, const compiler::Request& request) {
+      expect_sound(model, device::bake(model, device::decide(model, request, {&target::find_chip(chip), Plan::kFused}), 90));
+    };
+    expect_baked_sound(preset("qwen3-0.6b", 1, 8), {.seq = 64});
+    expect_baked_sound(preset("qwen3-0.6b", 1, 0), {.goal = Goal::kLogits, .seq = 64, .int8 = {Quantize::kW8}});
+    for (const auto family : {model::Architecture::kGemma3, model::Architecture::kLfm2}) {
+      const model::Config config = awkward_config(family);
+      expect_baked_sound(model::build_decoder(config, lora_on_all(config)), {.rows = 2, .seq = 64});
+    }
   }
   Job job = frozen_job(awkward_config(), 16);  // The longest program.
-  expect_sound(job.model, forward(job, Plan::kFused, {.on = true}));
-  expect_sound(job.model, forward(job, Plan::kFused,
-                                  {.on = true,
-                                   .quantize = Quantize::kW8A8,
-                                   .calibration = calibrated(job, Quantize::kW8A8, 1)}));
+  expect_sound(job.model, baked(job));
+  expect_sound(job.model, baked(job, {Quantize::kW8A8, calibrated(job, Quantize::kW8A8, 1)}));
 }
 
 TEST(Int8, WeightsAreRoundedRowByRow) {
@@ -212,7 +210,7 @@ TEST(Int8, WeightsAreRoundedRowByRow) {
     }
   };
   for_rows([](int64_t r, std::span<float> row) { row[r % row.size()] = r % 2 == 0 ? 2 : -1; });
-  const auto got = losses(job, forward(job, Plan::kFused, {.on = true, .quantize = Quantize::kW8}));
+  const auto got = losses(job, baked(job, {Quantize::kW8}));
   const auto unrounded = losses(job, forward(job, Plan::kHost));
   for_rows([](int64_t /*r*/, std::span<float> row) {
     const float step = std::max(std::ranges::max(row), -std::ranges::min(row)) / 127;
@@ -221,7 +219,7 @@ TEST(Int8, WeightsAreRoundedRowByRow) {
   EXPECT_LT(distance(got, losses(job, forward(job, Plan::kHost))), distance(got, unrounded) / 5);
 }
 
-TEST(Int8, SteeringCancelsErrorsAlongTheUsualInputs) {
+TEST(Int8, FeedbackCancelsErrorsAlongTheUsualInputs) {
   constexpr int64_t kDepth = 200, kTokens = 100;
   Rng rng(3);
   std::vector<float> first(kDepth), second(kDepth), inputs;
@@ -232,15 +230,15 @@ TEST(Int8, SteeringCancelsErrorsAlongTheUsualInputs) {
     for (int64_t c = 0; c < kDepth; ++c)
       inputs.push_back(a * first[c] + b * second[c] + 0.1F * rng.normal());
   }
-  const auto steering =
-      fit_steering({inputs.begin(), inputs.begin() + kTokens * kDepth}, kTokens, {});
+  const auto feedback =
+      quant::fit_feedback({inputs.begin(), inputs.begin() + kTokens * kDepth}, kTokens, {});
   double nearest = 0, steered = 0;  // Squared errors, on the tokens that were not fitted.
   for (int row = 0; row < 50; ++row) {
     std::vector<float> w(kDepth);
     for (float& value : w) value = rng.normal();
     for (const bool steers : {false, true}) {
       std::vector<float> q = w;
-      const float step = steers ? round_row(q, {}, steering) : round_row(q, {});
+      const float step = steers ? quant::round_row(q, {}, feedback) : quant::round_row(q, {});
       for (int64_t t = kTokens; t < 2 * kTokens; ++t) {
         double off = 0;
         for (int64_t c = 0; c < kDepth; ++c) off += (q[c] * step - w[c]) * inputs[t * kDepth + c];
@@ -259,19 +257,17 @@ TEST(Int8, ActivationsKeepTheLossAndRunAtTheInt8Rate) {
   weights_of(job, "transformer.h.0.ln_2.weight")[5] = 100;
   const std::span<float> fc = weights_of(job, "transformer.h.0.mlp.c_fc.weight");
   for (size_t i = 5; i < fc.size(); i += config.dim) fc[i] /= 100;
-  const Options options = forward(
-      job, Plan::kFused,
-      {.on = true, .quantize = Quantize::kW8A8, .calibration = calibrated(job, Quantize::kW8A8)});
-  EXPECT_EQ(options.baking.calibration[2].mode, Quantize::kW8A8);
+  const Decisions options = baked(job, {Quantize::kW8A8, calibrated(job, Quantize::kW8A8)});
+  EXPECT_EQ(options.request.int8.calibration[2].format.mode, Quantize::kW8A8);
   EXPECT_LT(distance(losses(job, options), losses(job, forward(job, Plan::kHost))), 0.05);
 
   double int8_flops = 0, wanted = 0;
   const compiler::Schedule schedule = compiler::compile(job.model, options);
-  for (const compiler::Program& program : schedule.programs)
-    int8_flops += target::predict(mil::parse(program.files.text), *options.chip).work.int8_flops;
-  for (const Calibrated& c : options.baking.calibration) {
-    if (c.mode == Quantize::kW8A8)
-      wanted += static_cast<double>(2 * c.inputs * c.outputs * schedule.pass.tokens());
+  for (const compiler::EngineProgram& program : schedule.programs)
+    int8_flops += target::predict(*program.files.tree, *options.chip).work.int8_flops;
+  for (const Calibrated& c : options.request.int8.calibration) {
+    if (c.format.mode == Quantize::kW8A8)
+      wanted += static_cast<double>(2 * c.weights[0].shape.elements() * options.micro_batch.tokens());
   }
   EXPECT_EQ(int8_flops, wanted);
 }
@@ -286,12 +282,12 @@ TEST(Int8, OnlyAProjectionWithOutliersStaysWide) {
   const std::vector<Calibrated> all = calibrated(job, Quantize::kW8);
   ASSERT_EQ(all.size(), 9);
   for (size_t i = 0; i < all.size(); ++i)
-    EXPECT_EQ(all[i].mode, i == 6 ? Quantize::kNone : Quantize::kW8) << i;
+    EXPECT_EQ(all[i].format.mode, i == 6 ? Quantize::kNone : Quantize::kW8) << i;
 
   const auto want = losses(job, forward(job, Plan::kHost));
-  Options options = forward(job, Plan::kFused, {.on = true, .quantize = Quantize::kW8});
+  Decisions options = baked(job, {Quantize::kW8});
   EXPECT_GT(distance(losses(job, options), want), 0.1);
-  options.baking.calibration = all;
+  options.request.int8.calibration = all;
   EXPECT_LT(distance(losses(job, options), want), 0.03);
 }
 

@@ -1,5 +1,5 @@
 // Cached decoding, on every pairing of host and engine, against the model run afresh.
-#include "runtime/decoder.h"
+#include "generate/decoder.h"
 
 #include <gtest/gtest.h>
 
@@ -12,15 +12,15 @@
 #include "compiler/summary.h"
 #include "mil/parser.h"
 #include "model/decoder.h"
-#include "runtime/cached_passes.h"
-#include "runtime/decoder_plan.h"
-#include "runtime/job.h"
+#include "support/job.h"
 #include "support/files.h"
 #include "support/messages.h"
 #include "target/check.h"
 
-namespace propane::runtime {
+namespace propane::generate {
 namespace {
+
+using namespace runtime;
 
 constexpr Sides kOnHost{}, kOnEngine{Side::kEngine, Side::kEngine};
 constexpr Sides kEngineDecodes{Side::kHost, Side::kEngine};
@@ -76,7 +76,7 @@ class WatchedEngine : public engine::Engine {
       engine::make_emulator(target::find_chip("m4"), engine::Numerics::kFaithful);
 };
 
-// A model, its tokens, and every token's logits from one pass that knows no cache.
+// A model, its tokens, and every token's logits from one run that knows no cache.
 struct Text : Job {
   Text(const model::Config& config, int64_t length,
        const std::optional<model::Lora>& lora = model::Lora{})
@@ -84,38 +84,25 @@ struct Text : Job {
     run_afresh();
   }
 
-  ReadFrozen reader() {
-    return [this](const graph::Parameter& parameter, int64_t first_row, std::span<float> values) {
-      values_read += std::ssize(values);
-      std::copy_n(&frozen[parameter][first_row * parameter.shape.cols()], values.size(),
-                  values.begin());
-    };
-  }
-
   void run_afresh() {
-    const compiler::Schedule schedule =
-        compiler::compile(model, {.goal = compiler::Goal::kLogits, .seq = seq});
-    const Workspace workspace(schedule, weights.all(), nullptr);
-    Updater(model.parameters(), schedule, workspace).load_frozen(model.frozen(), reader());
-    std::ranges::copy(tokens, workspace.token_ids().begin());
-    Executor(schedule, workspace, nullptr).run(schedule.steps.size(), {});
-    const kernels::Matrix result = workspace.resolve(schedule.result);
+    Executable whole(compile(model, device::decide(model, {.goal = compiler::Goal::kLogits, .seq = seq}, {})), store());
+    EXPECT_TRUE(whole.run({.tokens = tokens, .seq = seq}));
+    const kernels::Matrix result = whole.workspace().resolve(whole.schedule().result.value());
     afresh.clear();
     for (int64_t r = 0; r < seq; ++r) {
       const auto* row = static_cast<const float*>(result.at(r));
       afresh.emplace_back(row, row + result.cols);
     }
-    values_read = 0;
   }
 
   DecoderOptions on(Sides sides) {
     return {.capacity = seq,
             .sides = sides,
-            .compiler = {.chip = &target::find_chip("m4"), .baking = {.on = true}},
+            .target = {.chip = &target::find_chip("m4"), .memory_bytes = usable_memory_bytes()},
             .engine = &engine,
             .notify = [this](const std::string& notice) { notices += notice + "\n"; }};
   }
-  Decoder open(const DecoderOptions& with) { return {model, weights, with, reader()}; }
+  Decoder open(const DecoderOptions& with) { return {shared, with}; }
 
   // Feeds the next tokens. The largest error in the logits, as a share of their root mean square.
   double feed(Decoder& decoder, int64_t count) const {
@@ -135,6 +122,10 @@ struct Text : Job {
   std::vector<std::vector<float>> afresh;
   int64_t values_read = 0;
   WatchedEngine engine;
+  WeightStore shared{model, weights, {.read = [this](const graph::Parameter& parameter, int64_t first_row, std::span<float> values) {
+    values_read += std::ssize(values);
+    reader()(parameter, first_row, values);
+  }}};
   std::string notices;
 };
 
@@ -172,7 +163,7 @@ INSTANTIATE_TEST_SUITE_P(Decoder, Pipelines,
 
 // A feed prefills all its tokens but one: here 2, 16, 17, 64, 65, 257 and 18. The last is padded
 // past the end of the cache.
-TEST_P(Pipelines, EqualAfreshAcrossEveryLengthOfPassToTheLastSlot) {
+TEST_P(Pipelines, EqualAfreshAcrossEveryLengthToTheLastSlot) {
   Text text(small(model::Architecture::kQwen3), 448);
   expect_same(text, {1, 3, 17, 18, 1, 65, 66, 258, 19});
 }
@@ -193,10 +184,21 @@ TEST_P(Pipelines, EqualAfreshWithAdaptersBiasesAndScaledRope) {
   expect_same(text, {20, 1, 2});
 }
 
+// The window of 7 is shorter than a feed, and the convolution reaches across feeds and a rewind.
+TEST_P(Pipelines, EqualAfreshWithWindowsAndConvolutions) {
+  for (const auto family : {model::Architecture::kGemma3, model::Architecture::kLfm2}) {
+    Text text(awkward_config(family), 100);
+    Decoder decoder = text.open(text.on(GetParam()));
+    for (const int64_t count : {1, 1, 3, 20, 1, 70}) EXPECT_LT(text.feed(decoder, count), tolerance()) << decoder.position();
+    decoder.rewind(40);
+    EXPECT_LT(text.feed(decoder, 2), tolerance());
+  }
+}
+
 TEST_P(Pipelines, StayNearAfreshInInt8) {
   Text text(small(model::Architecture::kQwen3), 23);
   DecoderOptions options = text.on(GetParam());
-  options.compiler.baking.quantize = Quantize::kW8;
+  options.request.int8.mode = Quantize::kW8;
   Decoder decoder = text.open(options);
   for (const int64_t count : {20, 1, 2}) {
     const double error = text.feed(decoder, count);
@@ -223,34 +225,29 @@ TEST_P(Pipelines, FollowLiveWeights) {
   EXPECT_LT(text.feed(decoder, 6), tolerance());
   for (float& w : text.weights.all()) w *= -0.9F;
   text.run_afresh();
-  decoder.refresh();
+  text.shared.refresh();
+  decoder.reset();
   EXPECT_LT(text.feed(decoder, 6), tolerance());
 }
 
-TEST(Decoder, BorrowsTheFrozenWeightsOfASessionOnTheHost) {
+TEST(Decoder, SharesTheFrozenWeightsOfASession) {
   for (const model::Config& config : {awkward_config(), awkward_gpt2()}) {
     Text text(config, 20, lora_on_all(config));
     for (const Precision precision : {Precision::kF32, Precision::kBF16}) {
-      for (const bool recompute : {false, true}) {
-        const Session session(text.model, text.weights,
-                              {.seq = 20, .precision = precision, .recompute = recompute}, nullptr,
-                              text.reader());
-        DecoderOptions options = text.on({});
-        options.compiler.precision = precision;
-        Decoder alone = text.open(options);
-        const double error = text.feed(alone, 20);
-
-        options.lender = &session.workspace();
-        text.values_read = 0;
-        Decoder borrower = text.open(options);
-        EXPECT_EQ(text.feed(borrower, 20), error);
-        EXPECT_EQ(text.values_read, 0);
-
-        options.compiler.precision =
-            precision == Precision::kF32 ? Precision::kBF16 : Precision::kF32;
-        text.open(options);
-        EXPECT_GT(text.values_read, 0);
-      }
+      DecoderOptions options = text.on({});
+      options.request = {.seq = 20, .precision = precision};
+      const auto error = [&] {
+        Decoder decoder = text.open(options);
+        return text.feed(decoder, 20);
+      };
+      const double alone = error();
+      const Session session(device::plan(text.model, options.request, {}).schedule, text.shared);
+      text.values_read = 0;
+      EXPECT_EQ(error(), alone);
+      EXPECT_EQ(text.values_read, 0);
+      options.request.precision = precision == Precision::kF32 ? Precision::kBF16 : Precision::kF32;
+      error();
+      EXPECT_GT(text.values_read, 0);
     }
   }
 }
@@ -264,10 +261,9 @@ TEST(Decoder, HandsOverWithoutCopyingTheCache) {
     EXPECT_LT(text.feed(decoder, 1), kHalf);
     EXPECT_EQ(std::ranges::count(text.engine.allocated, Shape{1, 4, 128, 10}), kLayers);
     if (sides.decode == Side::kHost) continue;
-    const compiler::Schedule decoding = compiler::compile(
-        text.model, options_for_pass(plan_decoder(text.model, text.on(sides)).engine, 1));
+    const compiler::Schedule decoding = compile(text.model, device::plan_generation(text.model, {.cache_capacity = 128}, text.on(sides).target, 1, true).engine);
     // In: the embedding, the mask and RoPE's factors. Out: the logits, and one token's keys.
-    EXPECT_EQ(compiler::summarize(decoding, 1).host_copy_bytes,
+    EXPECT_EQ(compiler::summarize(decoding).host_copy_bytes,
               int64_t{2} * (36 + 128 + 20 + 53) + kTokenBytes);
   }
 }
@@ -297,36 +293,30 @@ TEST(Decoder, RefusesWhatCannotFit) {
   EXPECT_TRUE(test::refuses([&] { text.open(options); }, "the 65536 that m4 takes"));
   options.sides = kOnHost;
   options.capacity = int64_t{1} << 40;
-  EXPECT_TRUE(test::refuses([&] { text.open(options); }, "a smaller --context"));
+  EXPECT_TRUE(test::refuses([&] { text.open(options); }, "for a context of"));
   EXPECT_EQ(text.values_read, 0);
 }
 
-// Every pass that a decoder with both sides on the engine could load.
-std::vector<compiler::Schedule> passes_of(const graph::Model& model, const target::Chip& chip,
-                                          Quantize quantize = Quantize::kNone) {
-  const DecoderPlan plan = plan_decoder(
-      model, {.capacity = 1000,
-              .sides = kOnEngine,
-              .compiler = {.chip = &chip, .baking = {.on = true, .quantize = quantize}}});
-  std::vector<compiler::Schedule> passes;
-  for (const int64_t length : {1, 64, 256}) {
-    passes.push_back(compiler::compile(model, options_for_pass(plan.engine, length)));
-  }
-  return passes;
+// Every schedule that a decoder with both sides on the engine could load.
+std::vector<compiler::Schedule> schedules_of(const graph::Model& model, const target::Chip& chip, Quantize quantize = Quantize::kNone) {
+  const device::GenerationPlan plan = device::plan_generation(model, {.cache_capacity = 1000, .int8 = {quantize}}, {&chip}, 3, false);
+  if (plan.engine_refusal) throw Error("{}", plan.engine_refusal->remedies.at(0).verb);
+  std::vector<compiler::Schedule> schedules;
+  for (const int64_t length : {1, 64, 256}) schedules.push_back(compile(model, device::for_length(plan.engine, length)));
+  return schedules;
 }
 
 TEST(Decoder, BreaksNoRuleOfAnyChip) {
-  for (const auto architecture : {model::Architecture::kQwen3, model::Architecture::kGpt2}) {
-    model::Config config = small(architecture);
-    config.layers = 2;
+  using enum model::Architecture;
+  for (model::Config config : {small(kQwen3), small(kGpt2), awkward_config(kGemma3), awkward_config(kLfm2)}) {
     config.vocab_size = 50257;
     const graph::Model model = model::build_decoder(config, model::Lora{});
     for (const char* name : {"m1", "m2", "m3", "m4", "m5"}) {
       const target::Chip& chip = target::find_chip(name);
-      for (const compiler::Schedule& pass : passes_of(model, chip)) {
-        for (const compiler::Program& program : pass.programs) {
+      for (const compiler::Schedule& schedule : schedules_of(model, chip)) {
+        for (const compiler::EngineProgram& program : schedule.programs) {
           for (const target::Finding& finding :
-               target::check(mil::parse(program.files.text, program.name), chip)) {
+               target::check(*program.files.tree, chip)) {
             // Rows are padded (R13), and large scores are only slow (R40).
             EXPECT_TRUE(finding.rule == "R13" || finding.rule == "R40") << describe(finding);
           }
@@ -336,14 +326,14 @@ TEST(Decoder, BreaksNoRuleOfAnyChip) {
   }
 }
 
-TEST(Decoder, KeepsDeepModelsInsideTheRation) {
+TEST(Decoder, KeepsDeepModelsWithinTheProgramBudget) {
   model::Config config = small(model::Architecture::kQwen3);
   config.layers = 32;
   const auto programs = [&](const model::Lora& lora) {
     std::vector<size_t> counts;
     const graph::Model model = model::build_decoder(config, lora);
-    for (const compiler::Schedule& pass : passes_of(model, target::find_chip("m4"))) {
-      counts.push_back(pass.programs.size());
+    for (const compiler::Schedule& schedule : schedules_of(model, target::find_chip("m4"))) {
+      counts.push_back(schedule.programs.size());
     }
     return counts;
   };
@@ -351,7 +341,7 @@ TEST(Decoder, KeepsDeepModelsInsideTheRation) {
   EXPECT_EQ(programs({}), (std::vector<size_t>{4, 3, 3}));
   for (const size_t count : programs(lora_on_all(config))) EXPECT_LE(count, 30);
   const graph::Model adapted = model::build_decoder(config, lora_on_all(config));
-  EXPECT_TRUE(test::refuses([&] { passes_of(adapted, target::find_chip("m4"), Quantize::kW8); },
+  EXPECT_TRUE(test::refuses([&] { schedules_of(adapted, target::find_chip("m4"), Quantize::kW8); },
                             "merge any adapter"));
 }
 
@@ -413,7 +403,7 @@ TEST_F(CheckedDecoder, AnOverflowMovesToTheHostOrElseIsAnError) {
     for (float& gain : text_.frozen[parameter]) gain *= 300;  // Scores of 90,000 or so.
   }
   Decoder unchecked = text_.open(text_.on(kOnEngine));
-  EXPECT_TRUE(test::refuses([&] { text_.feed(unchecked, 9); }, "use --device cpu"));
+  EXPECT_TRUE(test::refuses([&] { text_.feed(unchecked, 9); }, "on the engine failed"));
   Decoder decoder = open();
   text_.feed(decoder, 9);
   EXPECT_EQ(decoder.sides(), kOnHost);
@@ -421,4 +411,4 @@ TEST_F(CheckedDecoder, AnOverflowMovesToTheHostOrElseIsAnError) {
 }
 
 }  // namespace
-}  // namespace propane::runtime
+}  // namespace propane::generate
