@@ -237,7 +237,9 @@ TEST_F(Ranks, AFailureWithinAnotherRanksPassSavesTheStepBefore) {
   file.replace(reinterpret_cast<const char*>(table.data()) - file.data() + 0xC3 * row.size(),
                row.size(), row);
   scratch_.write("base/model.safetensors", file);
-  scratch_.write("four.jsonl", R"({"text": "ab"}{"text": "cd"}{"text": "ef"}{"text": "ég"})");
+  // The first row is long enough to be all that the fp16 check reads.
+  scratch_.write("four.jsonl",
+                 R"({"text": "abcdefghijklmnopq"}{"text": "cd"}{"text": "ef"}{"text": "ég"})");
 
   const test::Exit exit = finish(start("--model base --data four.jsonl --device emu --no-shuffle "
                                        "--val-fraction 0 --batch-size 1 --out many"),

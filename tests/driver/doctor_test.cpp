@@ -75,8 +75,8 @@ TEST_F(Doctor, KeepsPathsOutOfItsReport) {
   set("PROPANE_ANE_STANDIN", scratch_ / "private.so");
   const Json json = report("", 1);
   EXPECT_TRUE(json["route"].is_null());
-  EXPECT_TRUE(mentions(json.dump(), "does not load: <path>"));
-  EXPECT_FALSE(mentions(json.dump(), "private.so"));
+  EXPECT_TRUE(mentions(json.dump(), "does not load: .../private.so"));
+  EXPECT_FALSE(mentions(json.dump(), (scratch_ / "private.so").parent_path().string()));
 }
 
 TEST_F(Doctor, ReportsTheCpuWhereThereIsNoEngine) {

@@ -127,13 +127,16 @@ TEST_F(Training, ARefusedCompileFallsToClassic) {
 }
 
 TEST_F(Training, BakedWeightsThatAreRefusedBecomeInputs) {
-  train_small("baked", "--lora-rank 2 --device ane");
+  train_small("base", "--device cpu");
+  const std::string lora =
+      "--model base --lora-rank 2 --steps 6 --batch-size 1 --seq-len 16 --device ane";
+  train("baked", lora);
   inject("REFUSE", "conv");
   // The self-check has passed, and is remembered, so the run's own programs meet the refusal.
-  const Exit late = train_small("late", "--lora-rank 2 --device ane");
+  const Exit late = train("late", lora);
   EXPECT_TRUE(mentions(late.err, "the engine refused the baked weights"));
   remove_all(scratch_ / "cache");
-  const Exit early = train_small("early", "--lora-rank 2 --device ane");
+  const Exit early = train("early", lora);
   EXPECT_TRUE(mentions(early.err, "failed its self-check with its weights baked in"));
   expect_same_runs("late", "baked");
   expect_same_runs("early", "baked");
@@ -162,7 +165,8 @@ TEST_F(Training, OnlyAutoLeavesAnEngineThatIsAlwaysWrong) {
   train_small("cpu", "--device cpu");
   expect_same_runs("auto", "cpu");
 
-  const std::string eval = "eval --model cpu --data data.txt --seq-len 16 --device ";
+  // The fault halves whole tokens, which the last norm undoes if it happens only once.
+  const std::string eval = "eval --model tiny --no-bake --data data.txt --seq-len 16 --device ";
   EXPECT_EQ(run(eval + "ane").status, 2);
   EXPECT_TRUE(mentions(run(eval + "auto").out, "on cpu"));
 }
@@ -174,10 +178,10 @@ TEST_F(Training, AnEngineThatRunsOnlyTheHeadIsNotTheDevice) {
 }
 
 TEST_F(Training, OnlyAutoLeavesAnEngineWhoseFp16CannotHoldTheModel) {
-  // Attention's scores are in the thousands, where fp16 has no fractions.
-  scratch_.write("config.json", R"({"model_type": "llama", "vocab_size": 256, "hidden_size": 16,
+  // Attention's scores are in the hundreds, where fp16 keeps few fractions.
+  scratch_.write("config.json", R"({"model_type": "llama", "vocab_size": 256, "hidden_size": 256,
       "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2,
-      "initializer_range": 4})");
+      "initializer_range": 1})");
   EXPECT_TRUE(mentions(train_small("ane", "--device ane", 2).err, "fp16 cannot hold"));
   EXPECT_TRUE(mentions(train_small("auto", "--device auto").err, "took cpu: the engine's fp16"));
   train_small("cpu", "--device cpu");

@@ -11,7 +11,7 @@ import torch
 from conftest import Propane
 from families import load, random_model, token_file
 from peft import LoraConfig, PeftModel, get_peft_model
-from test_generation import GREEDY, PROMPT, greedy, worst_choice
+from test_generation import BYTES, GREEDY, PROMPT, greedy, worst_choice
 
 IDS = list(PROMPT.encode())
 TOKENS = 20
@@ -19,7 +19,7 @@ TOKENS = 20
 
 def generate(propane: Propane, base: Path, adapter: Path, *flags: object, status: int = 0) -> Any:
     command = ("generate", "--model", base, "--adapter", adapter, "--prompt", PROMPT, *GREEDY)
-    command += ("--max-tokens", TOKENS, *flags)
+    command += ("--max-tokens", TOKENS, *BYTES, *flags)
     return propane.json(*command)["ids"] if status == 0 else propane.run(*command, status=2).stderr
 
 

@@ -78,7 +78,7 @@ def test_yarn_has_pytorchs_gradients(propane, tmp_path, device, bound):
     saved = checkpoint_tensors(tmp_path / "run/checkpoint/step-00000001.ckpt")
     for name, weight in model.named_parameters():
         # After one step, Adam's first moment is a tenth of the gradient.
-        error = 10 * saved[f"first_moments/{name}"] - weight.grad
+        error = 10 * torch.tensor(saved[f"first_moments/{name}"]) - weight.grad
         assert error.norm() <= bound * weight.grad.norm(), name
 
 

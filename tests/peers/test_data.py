@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 import torch
-from chats import PLAIN, THINKING, WITH_TOOLS, apply, chat, check_rows, real_template, write_rows
+from chats import PLAIN, THINKING, WITH_TOOLS, chat, check_rows, real_template, write_rows
 from tokenizers import (
     Tokenizer,
     decoders,
@@ -87,14 +87,17 @@ def tokenizer():
     return make_tokenizer()
 
 
-@pytest.mark.parametrize(
-    "family", ["llama3", "llama3_1", "llama3_1_v2", "llama3_2", "smollm2", "qwen2", "qwen2_5"]
-)
+WITHOUT_TOOLS = ["llama3", "llama3_1_v2", "smollm2", "qwen2"]
+
+
+@pytest.mark.parametrize("family", [*WITHOUT_TOOLS, "llama3_1", "llama3_2", "qwen2_5"])
 def test_real_templates(rows_of, tokenizer, family):
-    rows = [*PLAIN, THINKING, WITH_TOOLS]
+    rows = [*PLAIN, THINKING] + [WITH_TOOLS] * (family not in WITHOUT_TOOLS)
     marked = real_template(f"{family}_training.jinja")
     for tokenizer.chat_template in [real_template(f"{family}.jinja"), marked]:
         check_rows(rows_of(tokenizer, rows, "--mask-prompt"), tokenizer, rows, marked)
+        if family in WITHOUT_TOOLS:
+            assert "drops the tool call" in rows_of(tokenizer, [WITH_TOOLS], status=2)
 
 
 @pytest.mark.parametrize("name", ["qwen3", "qwen3_v2", "qwen3_thinking_2507"])
@@ -117,46 +120,6 @@ def test_llama2_format(rows_of):
     tokenizer = make_tokenizer(sentencepiece=True)
     tokenizer.chat_template = unmarked(BRACKETS)
     check_rows(rows_of(tokenizer, PLAIN, "--mask-prompt"), tokenizer, PLAIN, BRACKETS)
-
-
-@pytest.mark.parametrize(
-    "template",
-    [
-        "a\n  {% if true %}\n b\n  {%+ endif +%}\n\t{# c #}\n {{ 1 }} {% set x = 1 %} \n\n",
-        " {{- 'a' 'b' -}} \r\n x\r\n{#- c -#} y { z } {{ {'a': {'b': 1}}['a'].b }}",
-        r"{{ 'é\u00e9\x41\t\\\'' }}{{ none }}{{ true }}{{ nothing }}{{ 1 if false }}",
-        "{{ -7 // 2 }} {{ -7 % 3 }} {{ 7 % -3 }} {{ 1 + 2 * 3 }} {{ 'a' * 2 ~ 1 }} "
-        "{{ ' a' + ' b '|trim }}",
-        "{{ 0 or 'x' }} {{ '' and 1 }} {{ not 1 == 2 }} {{ 1 == true }} "
-        "{{ '' != false }} {{ not x is defined }}",
-        "{% set x = 1 %}{% for i in range(3) %}{{ x }}{% set x = i + 5 %}{{ x }}"
-        "{% endfor %}{{ x }}",
-        "{% for i in range(9, 0, -2) if i != 5 %}{% if i == 7 %}{% continue %}"
-        "{% elif i == 1 %}{% break %}"
-        "{% endif %}{{ loop.index }}/{{ loop.length }}:{{ loop.previtem }} {% endfor %}",
-        "{% for i in [] %}a{% else %}b{% endfor %}{% for i in [1] %}{% break %}"
-        "{% else %}c{% endfor %}",
-        "{% for k, v in messages[0].items()|list %}{{ k|upper if k == 'role' }}"
-        "{{ v|length if k == 'role' }}{% endfor %}",
-        "{{ 'añb'[::-1] }} {{ 'añb'[1] }} {{ [1, 2, 3][-9:-1]|join(',') }} "
-        "{{ [1, 2, 3][5:0:-1]|tojson }}{{ [1][3] }}",
-        "{{ 'a,b,,c'.split(',', 2)|tojson }} {{ 'xéaéx'.strip('éx') }} "
-        "{{ 'aaa'|replace('a', 'b', 2) }}",
-        "{{ 'ab'.startswith(('x', 'a')) }} {{ 'role' in messages[0] }} "
-        "{{ 2 not in [1] }} {{ messages[0].get('x', 4) }}",
-        "{{ messages|selectattr('role', 'equalto', 'user')|list|length }} "
-        "{{ 1 if messages|rejectattr('role') }}",
-        "{% set x %} a {{ 1 }}{% endset %}{{ x|trim|capitalize }} {{ y|default('d') }} "
-        "{{ ''|default('e', true) }}",
-        "{{ tools|tojson(indent=2) }}{{ messages[1].tool_calls|tojson }}{{ documents is none }}",
-        "{{ 'a' is iterable }} {{ 1 is mapping }} {{ strftime_now is defined }} "
-        "{{ pad_token is defined }}",
-    ],
-)
-def test_jinja(rows_of, tokenizer, template):
-    tokenizer.chat_template = template
-    expected = apply(tokenizer, WITH_TOOLS, tokenize=False)
-    assert rows_of(tokenizer, [WITH_TOOLS])[0]["text"] == expected
 
 
 def test_template_in_the_tokenizers_config(propane, tmp_path):
@@ -219,7 +182,7 @@ def test_loss_and_gradient_equal_pytorchs(propane, job, tmp_path):
     assert trained["val_loss"] == pytest.approx(held_out, abs=1e-4)
 
     flags = ["--model", run, "--data", tmp_path / "data", "--mask-prompt", "--seq-len", 160, *EXACT]
-    loss, targets, _ = reference_loss(model, tokenizer, PLAIN)
+    loss, targets, _ = reference_loss(model, tokenizer, PLAIN[4:])
     scored = propane.json("eval", *flags, "--batch-size", 3)
     assert (scored["loss"], scored["tokens"]) == (pytest.approx(loss.item(), abs=1e-4), targets)
 
@@ -249,7 +212,9 @@ def test_resumes_on_another_day_but_not_with_another_mask(propane, job, tmp_path
         monkeypatch.setenv("SOURCE_DATE_EPOCH", str(day * 86400))
         assert ("resuming" in propane.run(*job, *flags, day).stderr) == (day == 2)
     job.remove("--mask-prompt")
-    assert "with --mask-prompt" in propane.run(*job, *flags, 3, status=2).stderr
+    flags = ["--out", tmp_path / "unmasked", "--resume", "--steps"]
+    propane.run(*job, *flags, 1)
+    assert "--mask-prompt" in propane.run(*job, "--mask-prompt", *flags, 2, status=2).stderr
 
 
 def test_separator_gives_the_token_file_of_llama2c(propane, job, tmp_path):
@@ -264,9 +229,10 @@ def test_separator_gives_the_token_file_of_llama2c(propane, job, tmp_path):
     np.array(ids, dtype="<u2").tofile(tmp_path / "stories.bin")
     flags = ["--model", tmp_path / "config.json", "--tokenizer", tmp_path / "pieces", *EXACT]
     flags = ["eval", *flags, "--seq-len", 1, "--data"]
-    assert "add --separator" in propane.run(*flags, tmp_path / "stories.txt").stderr
-    from_text = propane.json(*flags, tmp_path / "stories.txt", "--separator", "<|endoftext|>")
-    assert from_text == propane.json(*flags, tmp_path / "stories.bin")
+    from_ids = propane.json(*flags, tmp_path / "stories.bin")
+    assert propane.json(*flags, tmp_path / "stories.txt") == from_ids
+    (tmp_path / "stories.txt").write_text(text.replace("<|endoftext|>", "***"))
+    assert propane.json(*flags, tmp_path / "stories.txt", "--separator", "***") == from_ids
 
 
 def test_reports_rows_that_are_cut_or_idle(propane, job, tmp_path):

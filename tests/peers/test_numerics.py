@@ -1,5 +1,6 @@
-"""Where the engine's fp16 cannot hold a model's result, every command stops with the cause."""
+"""Where the engine's fp16 cannot hold a model's result, each command is right or stops."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -31,17 +32,22 @@ def test_emu_is_right_or_stops(propane: Propane, tmp_path: Path, how: str):
     base = ("--model", tmp_path / "base", "--threads", 1)
     data = ("--data", token_file(tmp_path, TOKENS), "--seq-len", 64)
     train = ("train", *base, *data, "--steps", 1, "--batch-size", 1, "--val-fraction", 0)
-    for command in (
-        ("eval", *base, *data),
-        ("generate", *base, "--prompt", "Once upon", "--max-tokens", 2),
-        (*train, "--out", tmp_path / "full"),
-        (*train, "--out", tmp_path / "lora", "--lora-rank", 2),
+    write = ("generate", *base, "--tokenizer", "bytes", "--prompt", "Once upon", "--max-tokens", 2)
+    write += ("--temperature", 0)
+    loss = pytest.approx(their_loss(model, TOKENS), abs=0.02)
+    assert propane.json("eval", *base, *data, "--device", "cpu")["loss"] == loss
+    for command, field, right in (
+        (("eval", *base, *data), "loss", loss),
+        (write, "ids", propane.json(*write, "--device", "cpu")["ids"]),
+        ((*train, "--out", tmp_path / "full"), "loss", loss),
+        ((*train, "--out", tmp_path / "lora", "--lora-rank", 2), "loss", loss),
     ):
-        if how == "not at all":
-            propane.run(*command, "--device", "emu")
-            continue
-        said = propane.run(*command, "--device", "emu", status=2).stderr
-        assert "fp16" in said
-        assert "--device cpu" in said
-    loss = propane.json("eval", *base, *data, "--device", "cpu")["loss"]
-    assert loss == pytest.approx(their_loss(model, TOKENS), abs=0.02)
+        # Large scores spoil the gradients well before they spoil the forward pass.
+        must_stop = how == "small keys" or (how == "large scores" and command[0] == "train")
+        status = 0 if how == "not at all" else 2 if must_stop else None
+        done = propane.run(*command, "--device", "emu", "--json", status=status)
+        if done.returncode == 0:
+            assert json.loads(done.stdout)[field] == right
+        else:
+            assert "fp16" in done.stderr
+            assert "--device cpu" in done.stderr

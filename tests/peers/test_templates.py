@@ -185,6 +185,7 @@ def test_real_template(rendered, name):
 # trl's twins of these take in what the generation prompt gives or the next turn's mark, or leave
 # out what the prompt does not give.
 OTHER_EDGES = ("diffusion_gemma", "glm", "nemotron", "qwen3_5", "qwen3_6", "qwen3_8")
+OTHER_EDGES += ("gemma4_v10", "llava_next", "qwen3_thinking_2507")
 
 
 def test_replies_are_those_of_the_marked_twins(rendered):

@@ -141,7 +141,7 @@ def test_transformers_loads_the_output(
 def test_greedy_generation(propane: Propane, case: Case) -> None:
     prompt = "Once upon a tíme"
     result = propane.json(
-        *("generate", "--model", case.folder, "--prompt", prompt),
+        *("generate", "--model", case.folder, "--tokenizer", "bytes", "--prompt", prompt),
         *("--max-tokens", reference.NEW_TOKENS, "--temperature", 0),
     )
     assert result["ids"] == reference.greedy(load(case.folder), list(prompt.encode()))
