@@ -5,7 +5,7 @@ FLAGS := -std=c++20 -O1 -gline-tables-only -Isrc $(shell pkg-config --cflags fmt
 
 SOURCES := $(wildcard src/mil/*.cpp src/target/*.cpp src/target/*/*.cpp) \
   src/base/error.cpp src/base/mapped_file.cpp src/base/read_double.cpp src/base/shape.cpp \
-  src/base/text_input.cpp
+  src/base/release_pages.cpp src/base/text_input.cpp
 OBJECTS := $(SOURCES:%.cpp=$(OUT)/%.o)
 RUN := -timeout=5 -artifact_prefix=$(OUT)/ -verbosity=0 -print_funcs=0 -print_final_stats=1
 

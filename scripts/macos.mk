@@ -6,7 +6,7 @@ SOURCES := $(filter-out $(LINUX_ONLY) $(NEEDS_MPI),$(shell find src -name '*.cpp
            tests/macos/open_driver.cpp $(wildcard examples/cpp/*.cpp)
 OBJECTS := $(SOURCES:%.cpp=$(OUT)/%.o)
 DRIVER := $(filter $(addprefix $(OUT)/,src/base/% src/mil/% src/target/% src/engine/ane/% \
-            src/engine/engine.o tests/%),$(filter-out %/threads.o %/json.o %/json_writer.o %/text_input.o,$(OBJECTS)))
+            src/engine/engine.o tests/%),$(filter-out %/threads.o %/json.o %/json_writer.o,$(OBJECTS)))
 
 ZIG := $(MACOS_TOOLS)/bin/zig c++ -target aarch64-macos.14.0
 # zig's shared cache would hand one checkout the precompiled header of another, paths and all.
@@ -24,11 +24,18 @@ KIND = $(if $(filter $@,$(DRIVER)),linked,plain)
 all: $(OBJECTS) $(OUT)/open_driver
 	@echo "$(words $(OBJECTS)) files compile for arm64 macOS, and the driver links"
 
-$(OUT)/open_driver: $(DRIVER)
+$(OUT)/open_driver: $(DRIVER) $(OUT)/libiconv.tbd
 	@$(ZIG) -w $^ -o $@.tmp
 	@# The magic number of 64-bit Mach-O, and the processor type of arm64.
 	@test "$$(od -An -N8 -tx4 $@.tmp)" = " feedfacf 0100000c"
 	@mv $@.tmp $@
+
+# macOS has iconv in a library that zig lacks, so this stub names what it exports.
+$(OUT)/libiconv.tbd:
+	@mkdir -p $(@D)
+	@printf '%s\n' '--- !tapi-tbd' 'tbd-version: 4' 'targets: [ arm64-macos ]' \
+	  "install-name: '/usr/lib/libiconv.2.dylib'" 'exports:' '  - targets: [ arm64-macos ]' \
+	  '    symbols: [ _iconv, _iconv_open, _iconv_close ]' '...' >$@
 
 # Most of the time would go on fmt and the libc++ behind it. Only a file that includes fmt gets it
 # precompiled, so a missing #include is still found.
