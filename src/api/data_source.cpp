@@ -294,7 +294,7 @@ text::ExampleMaker DataSource::example_maker() const {
 }
 
 text::ChatSettings DataSource::chat_settings() const {
-  const text::ChatSettings own =
+  text::ChatSettings own =
       text::ChatSettings::read(tokenizer_.files(), tokenizer_.path().parent_path().string());
   if (options_.chat_template.empty()) return own;
   return {.source = given_template_.value_or(""),

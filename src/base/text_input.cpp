@@ -53,7 +53,7 @@ void decode(std::string_view bytes, const std::string& source, const Sink& sink)
     char* out = buffer.data();
     size_t in_left = std::min(kPieceBytes, bytes.size()), out_left = buffer.size();
     iconv(converter.get(), &in, &in_left, &out, &out_left);
-    std::string_view used(bytes.data(), in);
+    std::string_view used = bytes.substr(0, in - bytes.data());
     // A bad sequence stops one call, and is then the first thing that the next call meets.
     if (used.empty()) {
       throw Error("{}:{}: is not {} text (byte {:#04x}); save it as UTF-8{}", source, line,
