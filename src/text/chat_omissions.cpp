@@ -94,7 +94,7 @@ class Tags {
     if (const Value function = call.field("function"); function.is(Is::kDict)) {
       return with(call, "function", tag_function(function, what));
     }
-    const Value named = tag_text(call, "name", what);
+    Value named = tag_text(call, "name", what);
     const Value arguments = call.field("arguments");
     if (!arguments.is(Is::kDict) || !arguments.is_true()) return named;
     const std::string tag = make_tag("the arguments of the tool call");
