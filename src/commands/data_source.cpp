@@ -296,7 +296,7 @@ data::ExampleMaker DataSource::example_maker() const {
 }
 
 text::ChatSettings DataSource::chat_settings() const {
-  const text::ChatSettings own = tokenizer_.chat_settings();
+  text::ChatSettings own = tokenizer_.chat_settings();
   if (options_.chat_template.empty()) return own;
   return {.source = given_template_.value_or(""),
           .origin = options_.chat_template,
