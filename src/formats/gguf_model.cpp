@@ -192,6 +192,8 @@ void check_gguf_holds(const model::Config& config, const std::string& source) {
                 scaling != graph::RopeScaling::yarn(scaling.factor, scaling.original_positions),
             "YaRN with its own attention_factor, mscale, beta_fast, beta_slow or truncate");
   refuse_if(has_llama3_rope(config) && !gguf.has_llama3_rope, "the rope_scaling of type llama3");
+  refuse_if(config.window != 0 && config.window < config.max_positions && !gguf.has_window,
+            "a sliding_window shorter than max_position_embeddings");
   refuse_if(!gguf.lacks.empty(), gguf.lacks);
 }
 

@@ -1,6 +1,7 @@
 // The sizes and options of a model, as `config.json` gives them.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -20,7 +21,10 @@ inline constexpr int64_t kMaxHeads = 1 << 10;
 inline constexpr int64_t kMaxHeadDim = 1 << 12;
 inline constexpr int64_t kMaxPositions = 1 << 30;
 
-enum class Architecture { kLlama, kQwen2, kQwen3, kGpt2 };
+enum class Architecture { kLlama, kQwen2, kQwen3, kGpt2, kMistral };
+
+// How a layer mixes tokens.
+enum class LayerType { kFull, kSliding };
 
 // They do not change what the model computes, but other tools need them back.
 struct SpecialTokens {
@@ -53,9 +57,18 @@ struct Config {
   bool qkv_bias = false;
   bool output_bias = false;
   bool mlp_bias = false;
+  std::vector<LayerType> layer_types;  // Empty if every layer has full attention.
+  int64_t window = 0;  // In a sliding layer, a query sees so many keys, with its own.
   // The rest of the config.json that this was read from, as JSON text by name. A save keeps it.
   std::map<std::string, std::string> other_fields;
 
+  [[nodiscard]] LayerType layer_type(int64_t layer) const {
+    return layer_types.empty() ? LayerType::kFull : layer_types.at(layer);
+  }
+  [[nodiscard]] int64_t layers_of(LayerType type) const {
+    if (layer_types.empty()) return type == LayerType::kFull ? layers : 0;
+    return std::ranges::count(layer_types, type);
+  }
   bool operator==(const Config&) const = default;
 };
 

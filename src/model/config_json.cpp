@@ -56,7 +56,6 @@ void refuse_other_mathematics(ConfigFields& json) {
     if (!json[name].keys().empty()) refuse_unimplemented(json[name]);
   }
   refuse_if_cleared(json["is_causal"]);
-  for (const Json& type : json["layer_types"].items()) refuse_unless(type, {"full_attention"});
 }
 
 SpecialTokens read_special_tokens(ConfigFields& json, const SpecialTokens& defaults) {
@@ -130,6 +129,9 @@ Config parse(std::string_view text, const std::string& source, bool is_new, bool
   config.special_tokens =
       read_special_tokens(json, is_new ? SpecialTokens{} : config.special_tokens);
   family_of(config).parse(json, config);
+  if (config.layer_types.empty()) {
+    for (const Json& type : json["layer_types"].items()) refuse_unless(type, {"full_attention"});
+  }
   if (refuses_strays) json.refuse_strays(family_of(config).model_type);
   if (!is_new) refuse_other_files(json);
   keep_other_fields(file, config);

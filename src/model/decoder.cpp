@@ -17,9 +17,14 @@ graph::Model build_decoder(const Config& config, const std::optional<Lora>& lora
     const Value x = embed_tokens(s / family.embedding, ids, family.tables_have_outliers);
     return family.after_embedding != nullptr ? family.after_embedding(s, x, ids) : x;
   }));
-  const int layer = define(kLayer, family.layer);
+  std::map<LayerType, int> blocks;
   for (int64_t i = 0; i < config.layers; ++i) {
-    model.call(layer, family.layers + "." + std::to_string(i));
+    const LayerType type = config.layer_type(i);
+    if (!blocks.contains(type)) {
+      blocks[type] =
+          define(kLayer, [&](const Scope& s, Value x) { return family.layer(s, type, x); });
+    }
+    model.call(blocks[type], family.layers + "." + std::to_string(i));
   }
   model.call(define(kHead, [&](const Scope& s, Value x) {
     const Value normed = family.final_norm(s, x);

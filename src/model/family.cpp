@@ -2,14 +2,13 @@
 
 namespace propane::model {
 
-Family llama(), qwen2(), qwen3(), gpt2();
+Family llama(), qwen2(), qwen3(), gpt2(), mistral();
 
 const std::map<Architecture, Family>& families() {
   static const std::map<Architecture, Family> kFamilies = {
-      {Architecture::kLlama, llama()},
-      {Architecture::kQwen2, qwen2()},
-      {Architecture::kQwen3, qwen3()},
-      {Architecture::kGpt2, gpt2()},
+      {Architecture::kLlama, llama()},     {Architecture::kQwen2, qwen2()},
+      {Architecture::kQwen3, qwen3()},     {Architecture::kGpt2, gpt2()},
+      {Architecture::kMistral, mistral()},
   };
   return kFamilies;
 }

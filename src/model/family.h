@@ -18,7 +18,7 @@ struct Gguf {
   JsonValue fields;
   std::map<std::string_view, std::string_view> names;  // By module, without its layer's prefix.
   std::set<std::string_view> interleaved;  // The modules whose RoPE pairs neighbouring channels.
-  bool has_llama3_rope = false;
+  bool has_llama3_rope = false, has_window = false;
   std::string_view lacks;  // A part of this model that llama.cpp would leave out, if there is one.
 };
 
@@ -33,7 +33,7 @@ struct Family {
 
   std::string embedding = "model.embed_tokens", layers = "model.layers";
   Value (*after_embedding)(const Scope& s, Value x, Value ids) = nullptr;  // It may be null.
-  Value (*layer)(const Scope& s, Value x) = nullptr;
+  Value (*layer)(const Scope& s, LayerType type, Value x) = nullptr;
   Value (*final_norm)(const Scope& s, Value x) = nullptr;
   std::vector<std::string> projections;  // LoRA can adapt these.
   bool tables_have_outliers = false;

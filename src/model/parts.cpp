@@ -84,11 +84,12 @@ std::array<Value, 3> project_qkv(const Scope& s, Value x) {
   return {y[0], y[1], y[2]};
 }
 
-Value rotary_attention(const Config& c, Value q, Value k, Value v) {
+Value rotary_attention(const Config& c, LayerType type, Value q, Value k, Value v) {
   const Rope rope{c.head_dim, c.rope_base, false, c.rope_scaling};
   // Queries take the keys' share of YaRN's factor too, since only their products matter.
   q = scale(q, rope.scaling.attention_factor * rope.scaling.attention_factor);
-  return emit(Attention{c.head_dim}, {emit(rope, {q}), emit(rope, {k}), v});
+  const Mask mask{type == LayerType::kSliding ? c.window : 0};
+  return emit(Attention{c.head_dim, mask}, {emit(rope, {q}), emit(rope, {k}), v});
 }
 
 Value embed_tokens(const Scope& s, Value ids, bool has_outliers) {

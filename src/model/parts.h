@@ -42,7 +42,7 @@ Value rms_norm(const Scope& s, Value x, bool ends_branch = false);
 Value norm_each_head(const Scope& s, Value x);
 
 std::array<Value, 3> project_qkv(const Scope& s, Value x);
-Value rotary_attention(const Config& c, Value q, Value k, Value v);
+Value rotary_attention(const Config& c, LayerType type, Value q, Value k, Value v);
 
 Value embed_tokens(const Scope& s, Value ids, bool has_outliers);
 Value classify(const Scope& s, Value x, bool has_outliers);

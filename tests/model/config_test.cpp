@@ -64,7 +64,8 @@ TEST(Config, ReadsRopeInBothSpellings) {
 
 TEST(Config, RefusesWhatItCannotComputeByName) {
   const std::pair<const char*, const char*> cases[] = {
-      {R"("model_type": "mistral")", R"(model_type is "mistral")"},
+      {R"("model_type": "mixtral")", R"(model_type is "mixtral")"},
+      {R"("model_type": "mistral", "num_key_value_heads": 3, "layer_types": [])", "layer_types"},
       {R"("architectures": ["LlamaForSequenceClassification"])", "architectures[0]"},
       {R"("model_type": "qwen3", "mlp_bias": true)", "mlp_bias is true"},
       {R"("hidden_act": "gelu")", "hidden_act"},
@@ -78,9 +79,9 @@ TEST(Config, RefusesWhatItCannotComputeByName) {
       {R"("rope_parameters": {"rope_theta": 500}, "rope_scaling": {"type": "yarn", "factor": 2})",
        "move the fields of rope_scaling into rope_parameters"},
       {R"("transformers_weights": "averaged.safetensors")", "transformers_weights"},
-      {R"("model_type": "qwen2", "use_sliding_window": true, "max_window_layers": 2,
-          "num_key_value_heads": 3)",
-       "use_sliding_window"},
+      {R"("model_type": "qwen2", "num_key_value_heads": 3, "use_sliding_window": true,
+          "layer_types": ["sliding_attention"])",
+       "num_hidden_layers is 3"},
       {R"("model_type": "gpt2", "activation_function": "gelu")", "activation_function"},
       {R"("model_type": "gpt2", "scale_attn_weights": false)", "scale_attn_weights"},
       {R"("model_type": "gpt2", "scale_attn_by_inverse_layer_idx": true)", "by_inverse_layer"},
@@ -112,6 +113,25 @@ TEST(Config, GoesByTheModelTypeAndNotByTheClass) {
   for (const char* name : {"FSDPLlamaForCausalLM", "LLaMAForCausalLM", "LlamaModel"}) {
     EXPECT_EQ(parse_with(fmt::format(R"("architectures": ["{}"])", name)), parse_with("")) << name;
   }
+}
+
+TEST(Config, SaysWhichLayersSlide) {
+  using enum LayerType;
+  using Types = std::vector<LayerType>;
+  const std::string mistral = R"("num_key_value_heads": 3, "model_type": "mistral")";
+  EXPECT_EQ(parse_with(mistral).layer_types, Types(3, kSliding));
+  EXPECT_EQ(parse_with(mistral).window, 4096);
+  EXPECT_EQ(parse_with(mistral + R"(, "sliding_window": null)").layer_types, Types{});
+
+  std::string qwen = R"("num_key_value_heads": 3, "model_type": "qwen2", "max_window_layers": 1)";
+  EXPECT_EQ(parse_with(qwen).layer_types, Types{});
+  qwen += R"(, "use_sliding_window": true)";
+  EXPECT_EQ(parse_with(qwen).layer_types, (Types{kFull, kSliding, kSliding}));
+  qwen += R"(, "layer_types": ["sliding_attention", "full_attention", "full_attention"])";
+  EXPECT_EQ(parse_with(qwen).layer_types, (Types{kSliding, kFull, kFull}));
+  EXPECT_TRUE(refuses([&] { parse_with(qwen + R"(, "sliding_window": null)"); }, "their window"));
+  EXPECT_TRUE(
+      refuses([&] { parse_with(qwen + R"(, "use_sliding_window": false)"); }, "layer_types[0]"));
 }
 
 TEST(Config, ReadsYarn) {
@@ -189,6 +209,10 @@ TEST(Config, ReadsBackWhatItPrints) {
   for (const char* fields : {
            R"("model_type": "gpt2", "n_inner": 50, "n_positions": 33)",
            R"("model_type": "qwen2", "num_key_value_heads": 3)",
+           R"("model_type": "qwen2", "num_key_value_heads": 3, "use_sliding_window": true,
+               "max_window_layers": 2, "sliding_window": 7)",
+           R"("model_type": "mistral", "num_key_value_heads": 3)",
+           R"("model_type": "mistral", "num_key_value_heads": 3, "sliding_window": null)",
            R"("attention_bias": true, "mlp_bias": true)",
            R"("rope_scaling": {"type": "linear", "factor": 2.5})",
            R"("rope_scaling": {"type": "yarn", "factor": 4})",

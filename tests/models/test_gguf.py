@@ -8,7 +8,7 @@ import pieces
 import pytest
 import transformers
 from conftest import Propane
-from families import FAMILIES, random_model, their_logits
+from families import FAMILIES, NOT_IN_GGUF, random_model, their_logits
 from llama_cpp_tools import LlamaCpp
 
 MIXED_TEXT = (
@@ -27,7 +27,7 @@ def export(propane: Propane, model: object, out: Path, dtype: str, *flags: objec
     return out
 
 
-@pytest.mark.parametrize("family", [name for name in FAMILIES if name != "qwen3_biases"])
+@pytest.mark.parametrize("family", [name for name in FAMILIES if name not in NOT_IN_GGUF])
 def test_a_family_keeps_its_logits(propane: Propane, llama_cpp: LlamaCpp, tmp_path: Path, family):
     model = random_model(family)
     model.save_pretrained(tmp_path / "model")

@@ -32,6 +32,8 @@ LLAMA3_ROPE = {
     "original_max_position_embeddings": 32,
 }
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16}
+FULL, SLIDING = "full_attention", "sliding_attention"
+QWEN_WINDOW = {"use_sliding_window": True, "sliding_window": 19}
 GPT2 = {"model_type": "gpt2", "n_embd": 96, "n_layer": 2, "n_head": 3, "n_positions": POSITIONS}
 
 FAMILIES: dict[str, dict[str, Any]] = {
@@ -44,8 +46,21 @@ FAMILIES: dict[str, dict[str, Any]] = {
     "qwen2": LLAMA | {"model_type": "qwen2", "tie_word_embeddings": True, "rms_norm_eps": 1e-6},
     "qwen3": LLAMA | {"model_type": "qwen3", "head_dim": 24, "rope_theta": 1e6},
     "qwen3_biases": LLAMA | {"model_type": "qwen3", "head_dim": 14, "attention_bias": True},
+    "qwen2_window": LLAMA | QWEN_WINDOW | {"model_type": "qwen2", "max_window_layers": 1},
+    "qwen3_window": LLAMA
+    | QWEN_WINDOW
+    | {"model_type": "qwen3", "head_dim": 24, "layer_types": [SLIDING, FULL]},
+    "mistral": LLAMA | {"model_type": "mistral", "head_dim": 20, "sliding_window": 11},
+    "mistral_full": LLAMA | {"model_type": "mistral", "sliding_window": None},
     "gpt2": GPT2,
     "gpt2_untied": GPT2 | {"n_inner": 100, "tie_word_embeddings": False},
+}
+# llama.cpp would compute another model for these, because of the field.
+NOT_IN_GGUF = {
+    "qwen3_biases": "attention_bias",
+    "qwen2_window": "sliding_window",
+    "qwen3_window": "sliding_window",
+    "mistral": "sliding_window",
 }
 
 TOKENS = np.random.default_rng(1).integers(0, VOCAB, 49)

@@ -52,7 +52,7 @@ Value layer_norm(const Scope& s, Value x) {
   return add_bias(s, rms_norm(s, emit(graph::Center{}, {x})));
 }
 
-Value layer(const Scope& s, Value x) {
+Value layer(const Scope& s, LayerType /*type*/, Value x) {
   const Config& c = s.config;
   constexpr LinearOptions kAfterNorm{.bias = true, .has_outliers = true};
   const Values qkv =

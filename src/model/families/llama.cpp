@@ -31,13 +31,14 @@ Family llama() {
       .defaults = {.norm_epsilon = 1e-6F, .tied = false, .special_tokens = {1, {2}}},
       .parse = parse,
       .print = print_llama,
-      .layer = [](const Scope& s, Value x) { return llama_layer(s, x, false); },
+      .layer = [](const Scope& s, LayerType type,
+                  Value x) { return llama_layer(s, type, x, false); },
       .final_norm = [](const Scope& s, Value x) { return rms_norm(s / "model.norm", x); },
       .projections = {"q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"},
       .gguf = gguf};
 }
 
-Value llama_layer(const Scope& s, Value x, bool norms_heads) {
+Value llama_layer(const Scope& s, LayerType type, Value x, bool norms_heads) {
   const Config& c = s.config;
   const Scope attention = s / "self_attn";
   auto [q, k, v] = project_qkv(attention, rms_norm(s / "input_layernorm", x));
@@ -45,8 +46,8 @@ Value llama_layer(const Scope& s, Value x, bool norms_heads) {
     q = norm_each_head(attention / "q_norm", q);
     k = norm_each_head(attention / "k_norm", k);
   }
-  x = residual(s, x,
-               project_back(attention, "o_proj", rotary_attention(c, q, k, v), c.output_bias));
+  const Value mixed = rotary_attention(c, type, q, k, v);
+  x = residual(s, x, project_back(attention, "o_proj", mixed, c.output_bias));
   Value h = rms_norm(s / "post_attention_layernorm", x);
   h = emit(graph::SwiGlu{},
            linears(s / "mlp", h, {{"gate_proj", c.hidden}, {"up_proj", c.hidden}}, {c.mlp_bias}));

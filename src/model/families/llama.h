@@ -12,7 +12,7 @@ void parse_llama(ConfigFields& json, Config& config);
 void print_llama(const Config& config, JsonValue& json);
 
 // With `norms_heads`, each head of the queries and keys has a norm.
-Value llama_layer(const Scope& s, Value x, bool norms_heads);
+Value llama_layer(const Scope& s, LayerType type, Value x, bool norms_heads);
 
 // It has Llama's names and fields, and pairs channels in RoPE as transformers does.
 Gguf rotary_gguf(std::string_view architecture, const Config& config);

@@ -1,5 +1,6 @@
 // Qwen2 is Llama with biases on queries, keys and values. Qwen3 norms each head of the first two.
 #include "model/families/llama.h"
+#include "model/layer_types.h"
 
 namespace propane::model {
 namespace {
@@ -7,13 +8,20 @@ namespace {
 void parse_qwen2(ConfigFields& json, Config& c) {
   refuse_if_set(json, {"mlp_bias", "use_mrope"});
   parse_llama(json, c);
-  // Qwen gives a window even when no layer uses it, and layer_types has the last word.
-  const Json window = json["sliding_window"], first = json["max_window_layers"];
-  if (!flag_or(json["use_sliding_window"], false) || (window.is_null() && !window.is_absent()))
-    return;
-  if (json["layer_types"].is_null() && (first.is_null() ? 28 : first.integer()) < c.layers) {
-    refuse_unimplemented(json["use_sliding_window"]);
-  }
+  // Qwen gives these even when no layer slides.
+  json["sliding_window"];
+  const Json first = json["max_window_layers"];
+  if (!flag_or(json["use_sliding_window"], false)) return;
+  read_sliding_layers(json, c,
+                      [&](int64_t i) { return i >= (first.is_null() ? 28 : first.integer()); });
+}
+
+void print(const Config& c, JsonValue& json) {
+  print_llama(c, json);
+  if (c.layer_types.empty()) return;
+  json.update({{"use_sliding_window", true},
+               {"sliding_window", c.window},
+               {"layer_types", layer_type_names(c)}});
 }
 
 void parse_qwen3(ConfigFields& json, Config& c) {
@@ -47,6 +55,7 @@ Family qwen2() {
                      .tied = false,
                      .qkv_bias = true};
   family.parse = parse_qwen2;
+  family.print = print;
   family.tokenizer_class = "Qwen2Tokenizer";
   family.forces_tokenizer_class = true;
   family.gguf = qwen2_gguf;
@@ -59,7 +68,9 @@ Family qwen3() {
   family.class_name = "Qwen3ForCausalLM";
   family.defaults.head_dim = 128;
   family.parse = parse_qwen3;
-  family.layer = [](const Scope& s, Value x) { return llama_layer(s, x, true); };
+  family.layer = [](const Scope& s, LayerType type, Value x) {
+    return llama_layer(s, type, x, true);
+  };
   family.forces_tokenizer_class = false;
   family.gguf = qwen3_gguf;
   return family;
