@@ -40,10 +40,9 @@ std::string print_adapter_config(const AdapterConfig& config) {
 AdapterConfig describe_adapter(const model::Config& config, const model::Lora& lora,
                                const std::optional<std::filesystem::path>& folder,
                                const model::ReadRows& read) {
-  AdapterConfig adapter{
-      .lora = lora,
-      .is_base_transposed = family_of(config).transposes_projections,
-      .fingerprint = fingerprint_base(model::build_decoder(config).parameters(), read)};
+  AdapterConfig adapter{.lora = lora,
+                        .is_base_transposed = family_of(config).transposes_projections,
+                        .fingerprint = fingerprint_base(config, read)};
   if (folder) std::tie(adapter.base, adapter.revision) = name_base(*folder);
   if (lora.tokens.empty()) return adapter;
   for (const std::string& table : model::token_tables(config)) {

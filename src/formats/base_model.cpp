@@ -9,6 +9,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "model/decoder.h"
+#include "model/family.h"
 
 namespace propane::formats {
 namespace {
@@ -106,6 +107,14 @@ std::string fingerprint_base(std::span<const graph::Parameter> parameters,
   return fmt::format("{} {} {}", hash([](float x) { return x; }),
                      hash([](float x) { return from_f16(to_f16(x)); }),
                      hash([](float x) { return from_bf16(to_bf16(x)); }));
+}
+
+std::string fingerprint_base(const model::Config& config, const model::ReadRows& read) {
+  std::vector<graph::Parameter> parameters = model::build_decoder(config).parameters();
+  std::erase_if(parameters, [&](const graph::Parameter& parameter) {
+    return parameter.role == graph::Role::kGain && family_of(config).gain_offset != 0;
+  });
+  return fingerprint_base(parameters, read);
 }
 
 bool same_base(const std::string& a, const std::string& b) {

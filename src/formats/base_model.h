@@ -20,6 +20,9 @@ std::pair<std::string, std::optional<std::string>> name_base(const std::filesyst
 // It depends on a sample of every tensor's values, and not on the files that hold them.
 std::string fingerprint_base(std::span<const graph::Parameter> parameters,
                              const model::ReadRows& read);
+// It leaves out gains that files hold with an offset, as rounding those files changes them
+// otherwise.
+std::string fingerprint_base(const model::Config& config, const model::ReadRows& read);
 // Whether two fingerprints are of one model, allowing for one of them to be rounded to 16 bits.
 bool same_base(const std::string& a, const std::string& b);
 

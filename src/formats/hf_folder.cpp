@@ -36,6 +36,10 @@ Layout layout_of(const model::Config& config, const graph::Parameter& parameter)
   return {family_of(config).transposes_projections && parameter.role == graph::Role::kProjection};
 }
 
+float offset_of(const model::Config& config, const graph::Parameter& parameter) {
+  return parameter.role == graph::Role::kGain ? family_of(config).gain_offset : 0;
+}
+
 Shape shape_in_file(const model::Config& config, const graph::Parameter& parameter) {
   const Shape& shape = parameter.shape;
   return layout_of(config, parameter).transposed ? Shape{shape[1], shape[0]} : shape;
@@ -180,6 +184,7 @@ StoredWeights open_hf_weights(const fs::path& folder, const model::Config& confi
     StoredTensor& tensor = weights.tensors[parameter.name] =
         unclaimed.claim(*name, shape_in_file(config, parameter));
     tensor.transposed = layout_of(config, parameter).transposed;
+    tensor.offset = offset_of(config, parameter);
     if (tied && unclaimed.find(kHead)) {
       check_tie(weights, tensor, unclaimed.claim(kHead, parameter.shape));
     }
@@ -222,7 +227,9 @@ void write_hf_folder(const fs::path& folder, const model::Config& config,
   file.write(safetensors_header(entries, dtype));
   const model::ReadRows folded = model::fold_residual_scale(config, read);
   for (const graph::Parameter& parameter : parameters) {
+    const float offset = offset_of(config, parameter);
     read_laid_out(parameter, layout_of(config, parameter), folded, [&](std::span<float> piece) {
+      for (float& value : piece) value -= offset;
       narrow(piece, dtype, parameter.name, [&](Bytes bytes) { file.write(bytes); });
     });
   }

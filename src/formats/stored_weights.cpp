@@ -29,8 +29,11 @@ void read_row(const StoredTensor& tensor, const Shape& shape, int64_t row,
   } else {
     widen(address(0), tensor.dtype, values, stride);
   }
-  if (tensor.factor == 1) return;
-  for (float& value : values) value *= tensor.factor;
+  if (tensor.factor != 1) {
+    for (float& value : values) value *= tensor.factor;
+  }
+  if (tensor.offset == 0) return;
+  for (float& value : values) value += tensor.offset;
 }
 
 }  // namespace

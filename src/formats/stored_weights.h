@@ -46,13 +46,15 @@ struct StoredTensor {
   Order rows;
   Order cols;
   float factor = 1;  // Multiplies what the file holds.
+  float offset = 0;  // It is added after that.
 };
 
 struct StoredWeights {
   std::vector<WeightFile> files;
   std::map<std::string, StoredTensor> tensors;  // By parameter; the sizes have been checked.
 
-  // The narrowest that holds every weight exactly.
+  // The narrowest that holds every weight exactly, but for gains with an offset. Gains are
+  // always kept in fp32.
   [[nodiscard]] DType dtype() const;
   // A model::ReadRows. Throws Error if a weight is not finite.
   void read(const graph::Parameter& parameter, int64_t first_row, std::span<float> values) const;

@@ -21,7 +21,7 @@ inline constexpr int64_t kMaxHeads = 1 << 10;
 inline constexpr int64_t kMaxHeadDim = 1 << 12;
 inline constexpr int64_t kMaxPositions = 1 << 30;
 
-enum class Architecture { kLlama, kQwen2, kQwen3, kGpt2, kMistral };
+enum class Architecture { kLlama, kQwen2, kQwen3, kGpt2, kMistral, kGemma3 };
 
 // How a layer mixes tokens.
 enum class LayerType { kFull, kSliding };
@@ -58,7 +58,9 @@ struct Config {
   bool output_bias = false;
   bool mlp_bias = false;
   std::vector<LayerType> layer_types;  // Empty if every layer has full attention.
-  int64_t window = 0;  // In a sliding layer, a query sees so many keys, with its own.
+  int64_t window = 0;            // In a sliding layer, a query sees so many keys, with its own.
+  double sliding_rope_base = 0;  // Unless it is 0, sliding layers have this base and no scaling.
+  int64_t query_scalar = 0;      // Unless it is 0, scores are divided by its root, not head_dim's.
   // The rest of the config.json that this was read from, as JSON text by name. A save keeps it.
   std::map<std::string, std::string> other_fields;
 

@@ -2,13 +2,13 @@
 
 namespace propane::model {
 
-Family llama(), qwen2(), qwen3(), gpt2(), mistral();
+Family llama(), qwen2(), qwen3(), gpt2(), mistral(), gemma3();
 
 const std::map<Architecture, Family>& families() {
   static const std::map<Architecture, Family> kFamilies = {
       {Architecture::kLlama, llama()},     {Architecture::kQwen2, qwen2()},
       {Architecture::kQwen3, qwen3()},     {Architecture::kGpt2, gpt2()},
-      {Architecture::kMistral, mistral()},
+      {Architecture::kMistral, mistral()}, {Architecture::kGemma3, gemma3()},
   };
   return kFamilies;
 }

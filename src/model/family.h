@@ -40,6 +40,7 @@ struct Family {
   bool damps_branches = false;  // What ends a branch starts smaller in a deeper model.
 
   bool transposes_projections = false;  // Hugging Face's files hold them as [inputs, outputs].
+  float gain_offset = 0;                // They hold each gain less this.
   std::string_view tokenizer_class;     // transformers takes it if the files name none,
   bool forces_tokenizer_class = false;  // or whatever they name.
   Gguf (*gguf)(const Config& config) = nullptr;

@@ -85,10 +85,13 @@ std::array<Value, 3> project_qkv(const Scope& s, Value x) {
 }
 
 Value rotary_attention(const Config& c, LayerType type, Value q, Value k, Value v) {
-  const Rope rope{c.head_dim, c.rope_base, false, c.rope_scaling};
+  const bool slides = type == LayerType::kSliding;
+  const Rope rope = slides && c.sliding_rope_base != 0
+                        ? Rope{c.head_dim, c.sliding_rope_base}
+                        : Rope{c.head_dim, c.rope_base, false, c.rope_scaling};
   // Queries take the keys' share of YaRN's factor too, since only their products matter.
   q = scale(q, rope.scaling.attention_factor * rope.scaling.attention_factor);
-  const Mask mask{type == LayerType::kSliding ? c.window : 0};
+  const Mask mask{slides ? c.window : 0};
   return emit(Attention{c.head_dim, mask}, {emit(rope, {q}), emit(rope, {k}), v});
 }
 

@@ -134,6 +134,36 @@ TEST(Config, SaysWhichLayersSlide) {
       refuses([&] { parse_with(qwen + R"(, "use_sliding_window": false)"); }, "layer_types[0]"));
 }
 
+Config gemma_with(const std::string& fields) {
+  return parse_with(R"("model_type": "gemma3_text", "num_key_value_heads": 3, )" + fields);
+}
+
+TEST(Config, ReadsGemmaInBothSpellings) {
+  const Config old = gemma_with(R"("sliding_window_pattern": 2, "rope_local_base_freq": 50,
+      "rope_theta": 700, "rope_scaling": {"rope_type": "linear", "factor": 8})");
+  const Config now = gemma_with(R"("rope_parameters": {"sliding_attention": {"rope_theta": 50},
+      "full_attention": {"rope_type": "linear", "factor": 8, "rope_theta": 700}},
+      "layer_types": ["sliding_attention", "full_attention", "sliding_attention"])");
+  EXPECT_TRUE(config_differences(old, now).empty());
+  EXPECT_EQ(now.sliding_rope_base, 50);
+  EXPECT_EQ(now.rope_base, 700);
+  EXPECT_EQ(now.rope_scaling.factor, 8);
+  EXPECT_EQ(parse_config(print_config(now), "c"), now);
+}
+
+TEST(Config, RefusesOtherGemmasByName) {
+  const std::pair<const char*, const char*> cases[] = {
+      {R"("attn_logit_softcapping": 50)", "attn_logit_softcapping"},
+      {R"("final_logit_softcapping": 30)", "final_logit_softcapping"},
+      {R"("use_bidirectional_attention": true)", "use_bidirectional_attention"},
+      {R"("hidden_activation": "gelu")", "hidden_activation"},
+      {R"("rope_parameters": {"rope_theta": 5})", "rope_parameters.rope_theta"},
+      {R"("rope_parameters": {"sliding_attention": {"rope_type": "linear"}})", "rope_type"},
+      {R"("rope_scaling": {"type": "linear", "factor": 2})", "call it rope_type"},
+  };
+  for (const auto& bad : cases) EXPECT_TRUE(refuses([&] { gemma_with(bad.first); }, bad.second));
+}
+
 TEST(Config, ReadsYarn) {
   const auto yarn = [](const std::string& inside, const std::string& outside = "") {
     return parse_with(outside + R"("rope_scaling": {"type": "yarn", "factor": 4)" + inside + "}")
@@ -292,6 +322,10 @@ std::set<std::string> marked(const std::string& fields, bool graph::Parameter::*
 }
 
 TEST(Families, MarkWhatEndsABranch) {
+  EXPECT_EQ(marked(R"("model_type": "gemma3_text", "num_key_value_heads": 3)",
+                   &graph::Parameter::ends_branch),
+            (std::set<std::string>{".post_attention_layernorm.weight",
+                                   ".post_feedforward_layernorm.weight"}));
   EXPECT_EQ(marked(R"("mlp_bias": true)", &graph::Parameter::ends_branch),
             (std::set<std::string>{".self_attn.o_proj.weight", ".self_attn.o_proj.lora_B.weight",
                                    ".mlp.down_proj.weight", ".mlp.down_proj.bias",

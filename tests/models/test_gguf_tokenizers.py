@@ -47,7 +47,7 @@ def with_missing_merge():
 AGREE = {
     **{
         name: lambda name=name: spec_of(name)
-        for name in ("gpt2", "smollm2", "llama3", "qwen", "llama2")
+        for name in ("gpt2", "smollm2", "llama3", "qwen", "llama2", "gemma")
     },
     "no-ignore-merges": without_ignore_merges,
     "ordinary-end": lambda: with_ordinary_end("qwen"),

@@ -34,6 +34,19 @@ LLAMA3_ROPE = {
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16}
 FULL, SLIDING = "full_attention", "sliding_attention"
 QWEN_WINDOW = {"use_sliding_window": True, "sliding_window": 19}
+GEMMA3 = LLAMA | {
+    "model_type": "gemma3_text",
+    "num_hidden_layers": 4,
+    "sliding_window_pattern": 3,
+    "sliding_window": 11,
+    "head_dim": 20,
+    "query_pre_attn_scalar": 20,
+    "rope_theta": 900.0,
+    "rope_local_base_freq": 30.0,
+    "rope_scaling": {"rope_type": "linear", "factor": 2.5},
+    "tie_word_embeddings": True,
+    "pad_token_id": None,
+}
 GPT2 = {"model_type": "gpt2", "n_embd": 96, "n_layer": 2, "n_head": 3, "n_positions": POSITIONS}
 
 FAMILIES: dict[str, dict[str, Any]] = {
@@ -52,6 +65,16 @@ FAMILIES: dict[str, dict[str, Any]] = {
     | {"model_type": "qwen3", "head_dim": 24, "layer_types": [SLIDING, FULL]},
     "mistral": LLAMA | {"model_type": "mistral", "head_dim": 20, "sliding_window": 11},
     "mistral_full": LLAMA | {"model_type": "mistral", "sliding_window": None},
+    "gemma3": GEMMA3,
+    "gemma3_odd": GEMMA3
+    | {
+        "num_hidden_layers": 2,
+        "layer_types": [FULL, SLIDING],
+        "query_pre_attn_scalar": 7,
+        "num_key_value_heads": 1,
+        "attention_bias": True,
+        "tie_word_embeddings": False,
+    },
     "gpt2": GPT2,
     "gpt2_untied": GPT2 | {"n_inner": 100, "tie_word_embeddings": False},
 }
@@ -61,6 +84,7 @@ NOT_IN_GGUF = {
     "qwen2_window": "sliding_window",
     "qwen3_window": "sliding_window",
     "mistral": "sliding_window",
+    "gemma3_odd": "attention_bias",
 }
 
 TOKENS = np.random.default_rng(1).integers(0, VOCAB, 49)
@@ -75,6 +99,8 @@ def random_model(family: str, **changes: Any) -> Any:
     for name, weight in model.named_parameters():
         is_gain = weight.dim() == 1 and not name.endswith("bias")
         weight.data = torch.rand_like(weight) + 0.5 if is_gain else 0.15 * torch.randn_like(weight)
+        if is_gain and config.model_type == "gemma3_text":
+            weight.data -= 1
     return model
 
 

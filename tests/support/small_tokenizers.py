@@ -83,6 +83,19 @@ def sentencepiece(scheme: str | None, split: bool = False, fallback: bool = True
     return tokenizer
 
 
+def gemma() -> Tokenizer:
+    """No space goes before a text, and runs of white space are added tokens as well as pieces."""
+    tokenizer = sentencepiece(None)
+    tokenizer.normalizer = normalizers.Replace(" ", "▁")
+    tokenizer.pre_tokenizer = splitters.Split(" ", "merged_with_previous")
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    tokenizer.decoder = decoders.Sequence(steps)
+    runs = ["\n", "\n\n", "\n\n\n", "▁▁", "▁▁▁▁"]
+    tokenizer.add_tokens([AddedToken(run, normalized=False) for run in runs])
+    tokenizer.add_special_tokens(["<start_of_turn>", "<end_of_turn>"])
+    return tokenizer
+
+
 def with_flags(tokenizer: Tokenizer) -> Tokenizer:
     tokenizer.add_tokens(
         [
@@ -103,6 +116,7 @@ FAMILIES = {
     "llama3": llama3,
     "qwen": lambda: with_pattern(QWEN_PATTERN, normalizers.NFC()),
     "llama2": lambda: sentencepiece(None),
+    "gemma": gemma,
     "llama2-metaspace": lambda: sentencepiece("first"),
 }
 VARIATIONS = {

@@ -54,8 +54,7 @@ Value llama_layer(const Scope& s, LayerType type, Value x, bool norms_heads) {
   return residual(s, x, project_back(s / "mlp", "down_proj", h, c.mlp_bias));
 }
 
-void parse_llama(ConfigFields& json, Config& c) {
-  refuse_unless(json["hidden_act"], {"silu", "swish"});
+void parse_shape(ConfigFields& json, Config& c) {
   c.vocab_size = json["vocab_size"].integer(1, kMaxVocabulary);
   c.dim = json["hidden_size"].integer(1, kMaxWidth);
   c.layers = json["num_hidden_layers"].integer(1, kMaxLayers);
@@ -77,19 +76,28 @@ void parse_llama(ConfigFields& json, Config& c) {
         fmt::format("and {} does not divide num_attention_heads ({})", c.kv_heads, c.heads),
         "choose a number of key and value heads that does");
   }
+}
+
+void parse_llama(ConfigFields& json, Config& c) {
+  refuse_unless(json["hidden_act"], {"silu", "swish"});
+  parse_shape(json, c);
   c.hidden = json["intermediate_size"].integer(1, kMaxWidth);
   c.norm_epsilon = fraction_or(json["rms_norm_eps"], 1e-30, c.norm_epsilon);
   read_rope(json, json["rope_parameters"], c);
 }
 
-void print_llama(const Config& c, JsonValue& json) {
+void print_shape(const Config& c, JsonValue& json) {
   json.update({{"hidden_size", c.dim},
                {"intermediate_size", c.hidden},
                {"num_hidden_layers", c.layers},
                {"num_attention_heads", c.heads},
                {"num_key_value_heads", c.kv_heads},
-               {"head_dim", c.head_dim},
-               {"hidden_act", "silu"},
+               {"head_dim", c.head_dim}});
+}
+
+void print_llama(const Config& c, JsonValue& json) {
+  print_shape(c, json);
+  json.update({{"hidden_act", "silu"},
                {"max_position_embeddings", c.max_positions},
                {"rms_norm_eps", shortest(c.norm_epsilon)}});
   print_rope(c, json);

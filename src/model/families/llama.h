@@ -7,7 +7,10 @@ namespace propane::model {
 
 Family llama();
 
-// It leaves the biases to the family.
+// It reads the sizes and the heads, but not the width of the feed-forward network.
+void parse_shape(ConfigFields& json, Config& config);
+void print_shape(const Config& config, JsonValue& json);
+// It adds that width, the norms' epsilon and RoPE, and leaves the biases to the family.
 void parse_llama(ConfigFields& json, Config& config);
 void print_llama(const Config& config, JsonValue& json);
 

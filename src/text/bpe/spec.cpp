@@ -97,12 +97,22 @@ Splitter::Prefix prefix_of(const Json& metaspace) {
   refuse_feature(scheme);
 }
 
+// Gemma splits at spaces after its normalizer has replaced them all, which changes nothing.
+bool never_matches(const Json& split, const BpeSpec& spec) {
+  const Json text = split["pattern"]["String"];
+  if (text.is_null() || spec.normalizers.empty() || !spec.splitters.empty()) return false;
+  const Normalizer& last = spec.normalizers.back();
+  return text.string() == " " && last.from == " " && last.to.find(' ') == std::string::npos &&
+         !flag_or(split["invert"], false);
+}
+
 void read_splitters(const Json& stage, BpeSpec& spec) {
   for (const Json& step : steps_of(stage, "pretokenizers")) {
     const std::string& type = step["type"].string();
     if (spec.byte_level) {
       step["type"].refuse("which propane does not implement after ByteLevel", kUseTokenFile);
     }
+    if (type == "Split" && never_matches(step, spec)) continue;
     Splitter& splitter = spec.splitters.emplace_back();
     if (type == "ByteLevel") {
       spec.byte_level = true;
