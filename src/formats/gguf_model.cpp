@@ -169,7 +169,8 @@ std::vector<Tensor> list_tensors(const model::Config& config, const model::Gguf&
         continue;  // It is tied.
       const std::string module = weight.module.substr(is_layer ? call.prefix.size() + 1 : 0);
       const char* leaf = weight.role == Role::kBias ? "bias" : "weight";
-      const Layout layout{false, gguf.interleaved.contains(module) ? config.head_dim : 0};
+      const Layout layout{weight.role == Role::kFilter,
+                          gguf.interleaved.contains(module) ? config.head_dim : 0};
       tensors.push_back({weight, fmt::format("{}{}.{}", block, gguf.names.at(module), leaf), layout,
                          type_for(weight, type)});
     }
@@ -218,7 +219,9 @@ void write_gguf(const std::string& name, const model::Config& config,
 
   std::vector<Tensor> tensors = list_tensors(config, gguf, type);
   for (Tensor& tensor : tensors) {
-    tensor.padding_bytes = header.add_tensor(tensor.name, tensor.parameter.shape, tensor.type);
+    Shape shape = tensor.parameter.shape;
+    if (tensor.layout.transposed) shape = {shape[1], shape[0]};
+    tensor.padding_bytes = header.add_tensor(tensor.name, shape, tensor.type);
   }
   const size_t last_padding_bytes =
       has_llama3_rope(config)

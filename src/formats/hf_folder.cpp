@@ -33,6 +33,7 @@ constexpr auto kFileNames = std::to_array<std::string_view>({
 constexpr auto kTokenizerFileNames = std::span(kFileNames).subspan(2);
 
 Layout layout_of(const model::Config& config, const graph::Parameter& parameter) {
+  if (parameter.role == graph::Role::kFilter) return {.transposed = true};
   return {family_of(config).transposes_projections && parameter.role == graph::Role::kProjection};
 }
 
@@ -42,6 +43,8 @@ float offset_of(const model::Config& config, const graph::Parameter& parameter) 
 
 Shape shape_in_file(const model::Config& config, const graph::Parameter& parameter) {
   const Shape& shape = parameter.shape;
+  // PyTorch's Conv1d has an axis for the inputs of a group, which here is one channel.
+  if (parameter.role == graph::Role::kFilter) return {shape[1], 1, shape[0]};
   return layout_of(config, parameter).transposed ? Shape{shape[1], shape[0]} : shape;
 }
 

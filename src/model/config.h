@@ -21,10 +21,10 @@ inline constexpr int64_t kMaxHeads = 1 << 10;
 inline constexpr int64_t kMaxHeadDim = 1 << 12;
 inline constexpr int64_t kMaxPositions = 1 << 30;
 
-enum class Architecture { kLlama, kQwen2, kQwen3, kGpt2, kMistral, kGemma3 };
+enum class Architecture { kLlama, kQwen2, kQwen3, kGpt2, kMistral, kGemma3, kLfm2 };
 
 // How a layer mixes tokens.
-enum class LayerType { kFull, kSliding };
+enum class LayerType { kFull, kSliding, kConv };
 
 // They do not change what the model computes, but other tools need them back.
 struct SpecialTokens {
@@ -61,6 +61,8 @@ struct Config {
   int64_t window = 0;            // In a sliding layer, a query sees so many keys, with its own.
   double sliding_rope_base = 0;  // Unless it is 0, sliding layers have this base and no scaling.
   int64_t query_scalar = 0;      // Unless it is 0, scores are divided by its root, not head_dim's.
+  int64_t conv_taps = 3;
+  bool conv_bias = false;  // It is on a convolution layer's filter and on both its projections.
   // The rest of the config.json that this was read from, as JSON text by name. A save keeps it.
   std::map<std::string, std::string> other_fields;
 

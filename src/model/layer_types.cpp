@@ -10,7 +10,7 @@ namespace {
 constexpr int64_t kDefaultWindow = 4096;  // transformers has it for every family.
 
 std::string_view name_of(LayerType type) {
-  constexpr std::array kNames = {"full_attention", "sliding_attention"};
+  constexpr std::array kNames = {"full_attention", "sliding_attention", "conv"};
   return kNames.at(static_cast<size_t>(type));
 }
 

@@ -164,6 +164,24 @@ TEST(Config, RefusesOtherGemmasByName) {
   for (const auto& bad : cases) EXPECT_TRUE(refuses([&] { gemma_with(bad.first); }, bad.second));
 }
 
+TEST(Config, ReadsLfm2sWidthAndLayers) {
+  using enum LayerType;
+  const auto lfm2 = [](const std::string& fields) {
+    return parse_with(R"("model_type": "lfm2", "num_key_value_heads": 3, )" + fields);
+  };
+  EXPECT_EQ(lfm2(R"("block_ff_dim": 6656)").hidden, 4608);
+  EXPECT_EQ(lfm2(R"("block_ffn_dim_multiplier": null)").hidden, 66);
+  EXPECT_EQ(lfm2(R"("block_ffn_dim_multiplier": 1.5, "block_multiple_of": 7)").hidden, 105);
+  EXPECT_EQ(lfm2(R"("block_auto_adjust_ff_dim": false)").hidden, 100);
+  const Config config = lfm2(R"("full_attn_idxs": [1], "tie_embedding": false, "conv_L_cache": 4)");
+  EXPECT_EQ(config.layer_types, (std::vector{kConv, kFull, kConv}));
+  EXPECT_FALSE(config.tied);
+  EXPECT_EQ(parse_config(print_config(config), "c"), config);
+  EXPECT_TRUE(refuses([&] { lfm2(R"("conv_L_cache": 1)"); }, "conv_L_cache"));
+  EXPECT_TRUE(refuses([&] { lfm2(R"("block_ff_dim": 1)"); }, "turns into 0"));
+  EXPECT_TRUE(refuses([&] { lfm2(R"("layer_types": ["sliding_attention"])"); }, "layer_types[0]"));
+}
+
 TEST(Config, ReadsYarn) {
   const auto yarn = [](const std::string& inside, const std::string& outside = "") {
     return parse_with(outside + R"("rope_scaling": {"type": "yarn", "factor": 4)" + inside + "}")

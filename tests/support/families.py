@@ -47,6 +47,16 @@ GEMMA3 = LLAMA | {
     "tie_word_embeddings": True,
     "pad_token_id": None,
 }
+LFM2 = {name: value for name, value in LLAMA.items() if name != "rms_norm_eps"} | {
+    "model_type": "lfm2",
+    "num_hidden_layers": 4,
+    "full_attn_idxs": [2],
+    "intermediate_size": 140,
+    "block_multiple_of": 20,
+    "norm_eps": 1e-4,
+    "tie_word_embeddings": True,
+    "pad_token_id": None,
+}
 GPT2 = {"model_type": "gpt2", "n_embd": 96, "n_layer": 2, "n_head": 3, "n_positions": POSITIONS}
 
 FAMILIES: dict[str, dict[str, Any]] = {
@@ -75,6 +85,15 @@ FAMILIES: dict[str, dict[str, Any]] = {
         "attention_bias": True,
         "tie_word_embeddings": False,
     },
+    "lfm2": LFM2,
+    "lfm2_odd": LFM2
+    | {
+        "num_hidden_layers": 2,
+        "full_attn_idxs": [0],
+        "conv_L_cache": 4,
+        "conv_bias": True,
+        "tie_word_embeddings": False,
+    },
     "gpt2": GPT2,
     "gpt2_untied": GPT2 | {"n_inner": 100, "tie_word_embeddings": False},
 }
@@ -85,6 +104,7 @@ NOT_IN_GGUF = {
     "qwen3_window": "sliding_window",
     "mistral": "sliding_window",
     "gemma3_odd": "attention_bias",
+    "lfm2_odd": "conv_bias",
 }
 
 TOKENS = np.random.default_rng(1).integers(0, VOCAB, 49)
