@@ -8,7 +8,7 @@ import pieces
 import pytest
 import transformers
 from conftest import Propane
-from families import FAMILIES, NOT_IN_GGUF, random_model, their_logits
+from families import FAMILIES, NOT_IN_GGUF, POSITIONS, random_model, their_logits
 from llama_cpp_tools import LlamaCpp
 
 MIXED_TEXT = (
@@ -39,6 +39,26 @@ def test_a_family_keeps_its_logits(propane: Propane, llama_cpp: LlamaCpp, tmp_pa
         gguf = export(propane, tmp_path / "model", tmp_path / f"{dtype}.gguf", dtype, *flags)
         error = llama_cpp.last_logits(gguf, pieces.TEXT) - want
         assert np.linalg.norm(error) < bound * np.linalg.norm(want), dtype
+
+
+@pytest.mark.parametrize(
+    ("family", "changes"),
+    [
+        ("mistral", {"sliding_window": POSITIONS}),
+        ("gemma3", {"sliding_window_pattern": 6, "tie_word_embeddings": False}),
+        ("gemma3", {"sliding_window_pattern": 1}),
+        ("lfm2", {"conv_L_cache": 4, "full_attn_idxs": [0, 3], "tie_word_embeddings": False}),
+    ],
+)
+def test_other_orders_of_layers(propane, llama_cpp, tmp_path, family, changes):
+    model = random_model(family, **changes)
+    model.save_pretrained(tmp_path / "model")
+    (tmp_path / "tokenizer.bin").write_bytes(pieces.tokenizer_bin())
+    want = their_logits(model, [1, *pieces.encode(pieces.TEXT)])[-1]
+    flags = ("--tokenizer", tmp_path / "tokenizer.bin")
+    gguf = export(propane, tmp_path / "model", tmp_path / "m.gguf", "f32", *flags)
+    error = llama_cpp.last_logits(gguf, pieces.TEXT) - want
+    assert np.linalg.norm(error) < 0.01 * np.linalg.norm(want)
 
 
 def test_the_byte_tokenizer(propane: Propane, llama_cpp: LlamaCpp, tmp_path: Path):

@@ -95,6 +95,12 @@ def test_the_remedy_for_metaspace_works(propane, llama_cpp, tmp_path):
     assert_same(llama_cpp.tokenize(export(propane, model), TEXT), ours, "ids")
 
 
+def test_gemmas_runs_of_spaces_are_written_as_spaces(propane, llama_cpp, tmp_path):
+    model = save_model(propane, tmp_path / "model", {"tokenizer": spec_of("gemma")})
+    flags = ["--model", export(propane, model), "--prompt", "    ", "--log-disable"]
+    assert "'    '" in llama_cpp.run("llama-tokenize", *flags)
+
+
 def their_ends(llama_cpp, gguf):
     log = llama_cpp.log("llama-tokenize", "--model", gguf, "--prompt", "a")
     return {int(found) for found in re.findall(r"EOG token += (\d+)", log)}

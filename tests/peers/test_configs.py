@@ -88,7 +88,9 @@ def test_gguf_refuses_a_yarn_that_it_cannot_hold(propane, tmp_path):
     assert "beta_fast" in propane.run(*command, status=2).stderr
 
 
-@pytest.mark.parametrize("family", ["llama2", "qwen2", "qwen3", "gpt2"])
+@pytest.mark.parametrize(
+    "family", ["llama2", "qwen2", "qwen3", "gpt2", "mistral", "gemma3", "lfm2"]
+)
 def test_a_new_model_takes_all_that_transformers_writes(propane, tmp_path, family):
     config = transformers.AutoConfig.for_model(**FAMILIES[family] | {"vocab_size": VOCAB})
     config.to_json_file(tmp_path / "new.json", use_diff=False)

@@ -45,7 +45,7 @@ def test_a_family_has_transformers_logits_and_loss(propane: Propane, tmp_path: P
     assert (tmp_path / "out" / name).read_bytes() == (folder / name).read_bytes()
 
 
-@pytest.mark.parametrize("family", ["qwen2", "gpt2"])
+@pytest.mark.parametrize("family", ["qwen2", "gpt2", "gemma3", "lfm2"])
 @pytest.mark.parametrize(("dtype", "flag"), [(torch.float16, "f16"), (torch.bfloat16, "bf16")])
 def test_narrow_types_in_shards(propane: Propane, tmp_path: Path, family, dtype, flag):
     wide, shards, out = tmp_path / "wide", tmp_path / "shards", tmp_path / "out"
@@ -86,7 +86,7 @@ def test_gpt2_stays_within_its_positions(propane: Propane, tmp_path: Path):
     propane.run(*generate, "--max-tokens", POSITIONS, "--context", POSITIONS + 1, status=2)
 
 
-@pytest.mark.parametrize("family", ["biases", "gpt2"])
+@pytest.mark.parametrize("family", ["biases", "gpt2", "gemma3", "lfm2_odd"])
 def test_training_with_a_residual_scale_starts_from_the_same_model(
     propane: Propane, tmp_path: Path, family: str
 ):
@@ -101,11 +101,13 @@ def test_training_with_a_residual_scale_starts_from_the_same_model(
     assert_same_logits(their_logits(load(run)), their_logits(model))
 
 
-def test_random_gpt2_starts_as_transformers_does(propane: Propane, tmp_path: Path):
+@pytest.mark.parametrize("family", ["gpt2", "gemma3", "lfm2"])
+def test_a_random_model_starts_as_transformers_does(propane: Propane, tmp_path: Path, family: str):
     config, out = tmp_path / "config.json", tmp_path / "out"
-    config.write_text(json.dumps(FAMILIES["gpt2"] | {"vocab_size": VOCAB}))
+    config.write_text(json.dumps(FAMILIES[family] | {"vocab_size": VOCAB}))
     propane.run("export", "--model", config, "--format", "hf", "--out", out)
     ours = load(out)
+    torch.manual_seed(0)
     theirs = dict(type(ours)(ours.config).named_parameters())
     for name, weight in ours.named_parameters():
         assert weight.mean().item() == pytest.approx(theirs[name].mean().item(), abs=2e-3), name

@@ -47,6 +47,9 @@ FOLDERS = {
     ),
     "llama-class-on-bytes": ("llama", "llama3", {"tokenizer_config": LLAMA}),
     "qwen2-insists": ("qwen2", "gpt2", {"tokenizer_config": GENERIC}),
+    "gemma": ("gemma3_text", "gemma", {"tokenizer_config": {"tokenizer_class": "GemmaTokenizer"}}),
+    "mistral": ("mistral", "llama2-metaspace", {"tokenizer_config": LLAMA | {"legacy": False}}),
+    "lfm2": ("lfm2", "llama3", {"tokenizer_config": GENERIC}),
     "qwen3-does-not": ("qwen3", "gpt2", {"tokenizer_config": GENERIC}),
 }
 # transformers 5 drops part of these tokenizer.json files, with which the model was trained.
@@ -88,7 +91,9 @@ def test_ids_before_and_after_training(propane, tmp_path, name):
         assert (copy / file).read_bytes() == (run / file).read_bytes()
 
 
-@pytest.mark.parametrize("model_type", ["llama", "gpt2", "qwen2", "qwen3"])
+@pytest.mark.parametrize(
+    "model_type", ["llama", "gpt2", "qwen2", "qwen3", "mistral", "gemma3_text", "lfm2"]
+)
 def test_bytes_under_each_architecture(propane, tmp_path, model_type):
     base = save_model(propane, tmp_path / "base", {}, model_type=model_type)
     out = tmp_path / "out"

@@ -1,0 +1,238 @@
+"""Families with windows, sandwich norms or convolutions, against transformers and peft."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+import torch
+from chats import apply, real_template, write_rows
+from checkpoints import checkpoint_tensors, relative_error
+from families import (
+    NOT_IN_GGUF,
+    TOKENS,
+    VOCAB,
+    assert_same_logits,
+    load,
+    random_model,
+    their_logits,
+    their_loss,
+    token_file,
+)
+from peft import LoraConfig, PeftModel, get_peft_model
+from small_tokenizers import spec_of
+from test_training import DEVICES, FP32, PLANS
+from transformers import AutoTokenizer
+
+USUAL = ("mistral", "gemma3", "lfm2")
+UNUSUAL = ("qwen2_window", "qwen3_window", "gemma3_odd", "lfm2_odd")
+CHIPS = ("m1", "m2", "m3", "m4", "m5")
+# Two rows, so that nothing may reach across the start of the second.
+ROWS, SEQ = 2, 43
+STREAM = np.random.default_rng(3).integers(0, VOCAB, ROWS * SEQ + 1)
+ONE = ("--threads", 1)
+
+
+def backward(model: Any) -> float:
+    windows = torch.tensor(STREAM).unfold(0, SEQ + 1, SEQ)
+    logits = model(windows[:, :-1]).logits
+    loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), windows[:, 1:].flatten())
+    loss.backward()
+    return loss.item()
+
+
+def train(propane, folder: Path, run: Path, *flags: object) -> Any:
+    return propane.json(
+        *("train", "--model", folder, "--data", token_file(run.parent, STREAM), "--out", run),
+        *("--steps", 1, "--batch-size", ROWS, "--seq-len", SEQ, "--val-fraction", 0),
+        *("--no-shuffle", "--clip", 0, "--schedule", "constant", *ONE, *flags),
+    )
+
+
+def assert_same_step(propane, tmp_path: Path, model: Any, device: str, *flags: object) -> None:
+    device_flags, loss_bound, gradient_bound = DEVICES[device]
+    model.save_pretrained(tmp_path / "model")
+    result = train(propane, tmp_path / "model", tmp_path / "run", *device_flags, *flags)
+    assert result["loss"] == pytest.approx(backward(model), abs=loss_bound)
+    saved = checkpoint_tensors(tmp_path / "run/checkpoint/step-00000001.ckpt")
+    assert len(saved) == 3 * len(list(model.parameters()))
+    for name, weight in model.named_parameters():
+        # A filter is [channels, 1, taps] in PyTorch, and [taps, channels] in a checkpoint.
+        want = weight.grad[:, 0].T if weight.dim() == 3 else weight.grad
+        # After one step, Adam's first moment is a tenth of the gradient.
+        got = 10 * saved[f"first_moments/{name}"]
+        assert relative_error(got, want.numpy()) <= gradient_bound, name
+
+
+@pytest.mark.parametrize(
+    ("family", "device"),
+    [(family, device) for family in USUAL for device in DEVICES]
+    + [(family, device) for family in UNUSUAL for device in ("fp32", "emu-fused")],
+)
+def test_the_loss_and_every_gradient(propane, tmp_path, family, device):
+    assert_same_step(propane, tmp_path, random_model(family), device)
+
+
+@pytest.mark.parametrize("family", USUAL)
+@pytest.mark.parametrize(("chip", "plan"), list(zip(CHIPS, PLANS, strict=True)))
+def test_each_chip_while_recomputing(propane, tmp_path, family, chip, plan):
+    flags = ("--chip", chip, "--recompute")
+    assert_same_step(propane, tmp_path, random_model(family), f"emu-{plan}", *flags)
+
+
+@pytest.mark.parametrize("family", USUAL + UNUSUAL)
+@pytest.mark.parametrize("device", ["cpu", "emu"])
+def test_cached_decoding(propane, tmp_path, family, device):
+    """Both the prompt and what follows it are longer than any window."""
+    model = random_model(family, vocab_size=256, eos_token_id=None)
+    model.save_pretrained(tmp_path)
+    made = propane.json(
+        *("generate", "--model", tmp_path, "--device", device, *ONE, "--temperature", 0),
+        *("--prompt", "Past the end of the first window", "--max-tokens", 25),
+    )
+    assert_greedy(model, made, 0.05 if device == "emu" else 0)
+
+
+def assert_greedy(model: Any, made: Any, slack: float) -> None:
+    count = len(made["ids"])
+    logits = their_logits(model, made["prompt_ids"] + made["ids"])[-count - 1 : -1]
+    assert (logits.max(-1) - logits[range(count), made["ids"]]).max() <= slack
+
+
+@pytest.mark.parametrize("family", USUAL)
+def test_a_window_or_a_filter_changes_the_logits(family):
+    """Otherwise these models would pass the tests above with either left out."""
+    model = random_model(family)
+    if family == "lfm2":
+        other = random_model(family)
+        other.model.layers[0].conv.conv.weight.data[:, :, 0] = 0
+    else:
+        other = random_model(family, sliding_window=12)
+    assert np.abs(their_logits(other) - their_logits(model)).max() > 0.1
+
+
+def gemma_with_a_huge_residual_stream(**changes: Any) -> Any:
+    """As in the published models, a few channels grow by large gains after each branch."""
+    model = random_model("gemma3", **changes)
+    with torch.no_grad():
+        model.model.embed_tokens.weight.mul_(4)
+        for depth, layer in enumerate(model.model.layers):
+            for norm in (layer.post_attention_layernorm, layer.post_feedforward_layernorm):
+                norm.weight.add_(1).mul_(3 * 20**depth)
+                norm.weight[[5, 50]] *= 20
+        model.model.norm.weight.add_(1).mul_(0.25).sub_(1)
+    peaks = []
+    hook = model.model.norm.register_forward_pre_hook(lambda _, x: peaks.append(x[0].abs().max()))
+    their_logits(model, STREAM[:SEQ] % 256)
+    hook.remove()
+    assert peaks[0] > 1e6
+    return model
+
+
+@pytest.mark.parametrize("plan", ["fused", "classic"])
+def test_gemma_trains_on_the_engine_beyond_fp16(propane, tmp_path, plan):
+    assert_same_step(propane, tmp_path, gemma_with_a_huge_residual_stream(), f"emu-{plan}")
+
+
+def test_gemma_evaluates_and_generates_on_the_engine_beyond_fp16(propane, tmp_path):
+    model = gemma_with_a_huge_residual_stream(eos_token_id=None)
+    model.save_pretrained(tmp_path)
+    flags = ("--model", tmp_path, "--device", "emu", *ONE)
+    data = ("--data", token_file(tmp_path), "--seq-len", len(TOKENS) - 1)
+    assert propane.json("eval", *flags, *data)["loss"] == pytest.approx(their_loss(model), abs=0.02)
+    prompt = ("--prompt", "Past the end of the first window", "--tokenizer", "bytes")
+    made = propane.json("generate", *flags, *prompt, "--max-tokens", 20, "--temperature", 0)
+    assert_greedy(model, made, 0.05)
+
+
+@pytest.mark.parametrize("family", USUAL)
+@pytest.mark.parametrize("device", ["fp32", "emu-fused", "emu-classic"])
+def test_lora_follows_peft(propane, tmp_path, family, device):
+    """After one step B is not zero, so the second step has a gradient for every adapter."""
+    flags, loss_bound, gradient_bound = DEVICES[device]
+    base, one, two = tmp_path / "base", tmp_path / "one", tmp_path / "two"
+    random_model(family).save_pretrained(base)
+    lora = ("--lora-rank", 3, "--lr", 5e-3, *flags)
+    train(propane, base, one, *lora)
+    result = train(propane, base, two, *lora, "--steps", 2)
+
+    model = PeftModel.from_pretrained(load(base), one / "adapter", is_trainable=True).eval()
+    assert_same_logits(their_logits(load(one)), their_logits(model))
+    assert result["loss"] == pytest.approx(backward(model), abs=loss_bound)
+    first = checkpoint_tensors(one / "checkpoint/step-00000001.ckpt")
+    second = checkpoint_tensors(two / "checkpoint/step-00000002.ckpt")
+    theirs = get_peft_model(load(base), LoraConfig(r=3, target_modules="all-linear"))
+    assert len(second) == 3 * sum(weight.requires_grad for weight in theirs.parameters())
+    for name, weight in model.named_parameters():
+        if weight.requires_grad:
+            key = "first_moments/" + name.removeprefix("base_model.model.").replace(".default", "")
+            got = 10 * (second[key] - 0.9 * first[key])
+            assert relative_error(got, weight.grad.numpy()) <= gradient_bound, name
+
+
+@pytest.mark.parametrize("family", USUAL)
+def test_pefts_adapter_with_trained_tokens_is_read(propane, tmp_path, family):
+    base, adapter = tmp_path / "base", tmp_path / "adapter"
+    random_model(family).save_pretrained(base)
+    config = LoraConfig(
+        r=3, target_modules="all-linear", trainable_token_indices=[TOKENS[3].item()]
+    )
+    model = get_peft_model(load(base), config).eval()
+    for weight in model.parameters():
+        if weight.requires_grad:
+            weight.data = 0.1 * torch.randn_like(weight)
+    model.save_pretrained(adapter, save_embedding_layers=False)
+    scored = propane.json(
+        *("eval", "--model", base, "--adapter", adapter, *FP32),
+        *("--data", token_file(tmp_path), "--seq-len", len(TOKENS) - 1),
+    )
+    assert scored["loss"] == pytest.approx(their_loss(model), abs=2e-5)
+
+
+def test_an_adapter_knows_its_gemma_in_bf16(propane, tmp_path):
+    """Rounding w is not the same as rounding the gain 1 + w."""
+    model, base, narrow = random_model("gemma3"), tmp_path / "base", tmp_path / "narrow"
+    model.save_pretrained(base)
+    model.to(torch.bfloat16).save_pretrained(narrow)
+    train(propane, base, tmp_path / "run", "--lora-rank", 2, "--lr", 0, *FP32)
+    scored = propane.json(
+        *("eval", "--model", narrow, "--adapter", tmp_path / "run", *FP32),
+        *("--data", token_file(tmp_path), "--seq-len", len(TOKENS) - 1),
+    )
+    assert scored["loss"] == pytest.approx(their_loss(load(narrow)), abs=2e-5)
+
+
+@pytest.mark.parametrize("family", NOT_IN_GGUF)
+def test_gguf_refuses_by_name(propane, tmp_path, family):
+    random_model(family).save_pretrained(tmp_path)
+    command = ("export", "--model", tmp_path, "--format", "gguf", "--out", tmp_path / "m.gguf")
+    said = propane.run(*command, status=2).stderr
+    assert NOT_IN_GGUF[family] in said
+    assert "--format hf" in said
+
+
+def test_gemma_learns_to_end_its_turn(propane, tmp_path):
+    base, run, spec = tmp_path / "base", tmp_path / "run", spec_of("gemma")
+    random_model("gemma3", vocab_size=1536, eos_token_id=2).save_pretrained(base)
+    settings = {"tokenizer_class": "GemmaTokenizer", "bos_token": "<s>", "eos_token": "</s>"}
+    (base / "tokenizer.json").write_text(json.dumps(spec))
+    (base / "tokenizer_config.json").write_text(json.dumps(settings))
+    (base / "chat_template.jinja").write_text(real_template("gemma3.jinja"))
+    asked = [{"role": "user", "content": "Who  are\n\nyou?"}]
+    row = {"messages": [*asked, {"role": "assistant", "content": "The  software"}]}
+    rows = write_rows(tmp_path / "rows.jsonl", [row])
+    ours = propane.json("tokenize", "--model", base, "--rows", rows)["rows"][0]
+    assert ours["ids"] == apply(AutoTokenizer.from_pretrained(base), row)["input_ids"]
+
+    propane.run(
+        *("train", "--model", base, "--data", rows, "--out", run, "--mask-prompt", *FP32, *ONE),
+        *("--steps", 30, "--batch-size", 1, "--lr", 5e-3, "--val-fraction", 0),
+    )
+    tokenizer = AutoTokenizer.from_pretrained(run)
+    prompt = tokenizer.apply_chat_template(asked, add_generation_prompt=True, return_tensors="pt")
+    made = load(run).generate(**prompt, max_new_tokens=20, do_sample=False)
+    assert tokenizer.decode(made[0]).endswith("model\nThe  software<end_of_turn>")
+    text = tokenizer.decode(prompt["input_ids"][0])
+    said = propane.json("generate", "--model", run, "--prompt", text, "--temperature", 0)
+    assert said["text"] == "The  software"
