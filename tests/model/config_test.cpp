@@ -177,6 +177,7 @@ TEST(Config, ReadsLfm2sWidthAndLayers) {
   EXPECT_EQ(config.layer_types, (std::vector{kConv, kFull, kConv}));
   EXPECT_FALSE(config.tied);
   EXPECT_EQ(parse_config(print_config(config), "c"), config);
+  EXPECT_TRUE(refuses([&] { lfm2(R"("full_attn_idxs": [])"); }, "without attention"));
   EXPECT_TRUE(refuses([&] { lfm2(R"("conv_L_cache": 1)"); }, "conv_L_cache"));
   EXPECT_TRUE(refuses([&] { lfm2(R"("block_ff_dim": 1)"); }, "turns into 0"));
   EXPECT_TRUE(refuses([&] { lfm2(R"("layer_types": ["sliding_attention"])"); }, "layer_types[0]"));

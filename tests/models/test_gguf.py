@@ -45,7 +45,7 @@ def test_a_family_keeps_its_logits(propane: Propane, llama_cpp: LlamaCpp, tmp_pa
     ("family", "changes"),
     [
         ("mistral", {"sliding_window": POSITIONS}),
-        ("gemma3", {"sliding_window_pattern": 6, "tie_word_embeddings": False}),
+        ("gemma3", {"sliding_window_pattern": 2, "tie_word_embeddings": False}),
         ("gemma3", {"sliding_window_pattern": 1}),
         ("lfm2", {"conv_L_cache": 4, "full_attn_idxs": [0, 3], "tie_word_embeddings": False}),
     ],

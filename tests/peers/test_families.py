@@ -10,7 +10,9 @@ import torch
 from chats import apply, real_template, write_rows
 from checkpoints import checkpoint_tensors, relative_error
 from families import (
+    FULL,
     NOT_IN_GGUF,
+    SLIDING,
     TOKENS,
     VOCAB,
     assert_same_logits,
@@ -203,12 +205,21 @@ def test_an_adapter_knows_its_gemma_in_bf16(propane, tmp_path):
     assert scored["loss"] == pytest.approx(their_loss(load(narrow)), abs=2e-5)
 
 
-@pytest.mark.parametrize("family", NOT_IN_GGUF)
-def test_gguf_refuses_by_name(propane, tmp_path, family):
-    random_model(family).save_pretrained(tmp_path)
+@pytest.mark.parametrize(
+    ("family", "changes", "words"),
+    [
+        *((family, {}, field) for family, field in NOT_IN_GGUF.items()),
+        ("gemma3", {"query_pre_attn_scalar": 7}, "query_pre_attn_scalar"),
+        ("gemma3", {"layer_types": [SLIDING, FULL, FULL, FULL]}, "even steps"),
+        ("gemma3", {"sliding_window_pattern": 6}, "without full attention"),
+        ("lfm2", {"full_attn_idxs": None}, "without a convolution"),
+    ],
+)
+def test_gguf_refuses_by_name(propane, tmp_path, family, changes, words):
+    random_model(family, **changes).save_pretrained(tmp_path)
     command = ("export", "--model", tmp_path, "--format", "gguf", "--out", tmp_path / "m.gguf")
     said = propane.run(*command, status=2).stderr
-    assert NOT_IN_GGUF[family] in said
+    assert words in said
     assert "--format hf" in said
 
 

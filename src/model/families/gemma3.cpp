@@ -95,6 +95,7 @@ Gguf gguf(const Config& c) {
     if ((c.layer_type(i) == LayerType::kFull) == ((i + 1) % period == 0)) continue;
     model.lacks = "layer_types in which full attention does not come at even steps";
   }
+  if (period > c.layers) model.lacks = "layer_types without full attention";
   // llama.cpp has no field for the scalar, and knows the 27B model by its depth.
   if (query_scalar(c) != (c.layers == 62 ? c.dim / c.heads : c.head_dim)) {
     model.lacks = "such a query_pre_attn_scalar";

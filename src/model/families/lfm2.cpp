@@ -39,6 +39,11 @@ void parse(ConfigFields& json, Config& c) {
   for (const Json& index : listed.items()) attending.insert(index.integer());
   read_layer_types(json, c, LayerType::kConv,
                    [&](int64_t i) { return !listed.is_null() && !attending.contains(i); });
+  if (c.layers_of(LayerType::kFull) == 0) {
+    (json["layer_types"].is_null() ? listed : json["layer_types"])
+        .refuse("and transformers cannot run a model without attention",
+                "give one layer attention");
+  }
   read_rope(json, json["rope_parameters"], c);
   // The published files have these, though transformers reads none of them.
   refuse_if_cleared(json["block_use_swiglu"]);
@@ -115,6 +120,7 @@ Gguf gguf(const Config& c) {
                       {"feed_forward.w2", "ffn_down"}});
   if (c.heads * c.head_dim != c.dim)
     model.lacks = "a head_dim other than hidden_size over the heads";
+  if (c.layers_of(LayerType::kConv) == 0) model.lacks = "layer_types without a convolution";
   if (c.conv_bias) model.lacks = "conv_bias";
   return model;
 }
