@@ -6,6 +6,7 @@
 #include "base/json_writer.h"
 #include "base/text_input.h"
 #include "generate/generation_config.h"
+#include "model/family.h"
 
 namespace propane::commands {
 namespace {
@@ -61,7 +62,7 @@ bool has_all(const std::vector<int64_t>& ids, const auto& wanted) {
 // transformers runs every qwen2 model's vocabulary as Qwen's own kind of BPE.
 void check_transformers_keeps(const ModelSource& model, const TokenizerSource& tokenizer) {
   const text::BpeSpec* spec = tokenizer.spec();
-  if (model.config.architecture != model::Architecture::kQwen2 || spec == nullptr) return;
+  if (!family_of(model.config).forces_tokenizer_class || spec == nullptr) return;
   if (tokenizer.rules() != TokenizerSource::Rules::kCurrent) return;
   if (spec->byte_level && !spec->ignore_merges) return;
   throw Error(

@@ -9,6 +9,7 @@
 #include "base/text_input.h"
 #include "formats/hub/repository.h"
 #include "formats/llama2c_tokenizer.h"
+#include "model/family.h"
 #include "model/presets.h"
 #include "text/tokenizer_files.h"
 
@@ -29,12 +30,10 @@ Json parse_tokenizer_file(const formats::Files& files, const std::filesystem::pa
 // A tokenizer that is not the model's own owes nothing to the model's architecture, unless
 // transformers will insist on the architecture's class.
 text::PairedClass paired_class(const ModelSource* model, bool is_own) {
-  using enum model::Architecture;
-  const model::Architecture architecture = model != nullptr ? model->config.architecture : kLlama;
-  if (architecture == kQwen2) return {"Qwen2Tokenizer", true};
-  if (architecture == kQwen3 && is_own) return {"Qwen2Tokenizer"};
-  if (architecture == kGpt2 && is_own) return {"GPT2Tokenizer"};
-  return {};
+  if (model == nullptr) return {};
+  const model::Family& family = family_of(model->config);
+  if (!is_own && !family.forces_tokenizer_class) return {};
+  return {std::string(family.tokenizer_class), family.forces_tokenizer_class};
 }
 
 // This holds for every kind of tokenizer, including those that propane cannot run.

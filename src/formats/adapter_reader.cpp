@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Remedy right_base() { return {Setting::kModel, "", "give the model that it was trained on as"}; }
+Remedy right_base() { return advise("give the model that it was trained on as", Setting::kModel); }
 
 fs::path weights_path(const fs::path& folder, const AdapterSettings& settings) {
   const fs::path path = folder / (settings.is_mlx() ? "adapters.safetensors" : kAdapterWeightsFile);
@@ -67,7 +67,7 @@ class Adapter::Reader {
       if (used_.contains(name)) continue;
       throw Refusal(fmt::format("{}: {} is not LoRA for a projection in this model's layers",
                                 file.name(), to_json(name)),
-                    {right_base(), {.after = settings.how_to_merge()}});
+                    {right_base(), advise(settings.how_to_merge())});
     }
     if (used_.empty()) throw Error("{}: has no tensors; save the adapter again", file.name());
   }

@@ -34,7 +34,7 @@ void narrow(std::span<const float> values, DType dtype, std::string_view tensor,
     if ((bits[i] & 0x7FFF) == infinity && std::isfinite(values[i])) {
       throw Refusal(
           fmt::format("{}: holds {}, which is too large for {}", tensor, values[i], name_of(dtype)),
-          {{Setting::kDtype, "f32", "use"}});
+          {{Setting::kDtype, "f32"}});
     }
   }
   sink(std::as_bytes(std::span(bits)));

@@ -32,7 +32,7 @@ void quantize_q8(std::span<const float> values, std::string_view tensor, const S
     const float scale = largest / 127;
     if (scale > kF16Max) {
       throw Refusal(fmt::format("{}: holds {}, which is too large for q8_0", tensor, largest),
-                    {{Setting::kDtype, "f32", "use"}});
+                    {{Setting::kDtype, "f32"}});
     }
     const uint16_t bits = to_f16(scale);
     std::memcpy(next, &bits, sizeof(bits));

@@ -17,7 +17,7 @@ using graph::Role;
 
 constexpr std::string_view kRopeDivisors = "rope_freqs.weight";
 
-Remedy use_hf() { return {Setting::kFormat, "hf", "use"}; }
+Remedy use_hf() { return {Setting::kFormat, "hf"}; }
 
 bool has_yarn(const model::Config& config) {
   return config.rope_scaling.blend == graph::RopeScaling::Blend::kYarn;
@@ -75,7 +75,7 @@ void add_special_tokens(const Vocabulary& vocabulary, GgufHeader& header) {
     if (free_roles.empty()) {
       throw Refusal(fmt::format("{}: the model has {} end tokens, and GGUF holds three",
                                 vocabulary.source, vocabulary.ends.size()),
-                    {{.after = "list fewer as eos_token_id in generation_config.json"}, use_hf()});
+                    {advise("list fewer as eos_token_id in generation_config.json"), use_hf()});
     }
     add(free_roles.back(), id);
     free_roles.pop_back();
@@ -102,7 +102,7 @@ void add_vocabulary(const Vocabulary& vocabulary, GgufHeader& header) {
       throw Refusal(fmt::format("{}: llama.cpp would give other ids, as it takes the ordinary "
                                 "token {} for a special one",
                                 vocabulary.source, token.text),
-                    {{.after = "train with it among the added tokens"}, use_hf()});
+                    {advise("train with it among the added tokens"), use_hf()});
     }
     texts.push_back(is_hidden ? fmt::format("[PAD{}]", texts.size()) : token.text);
     roles.push_back(token.role);

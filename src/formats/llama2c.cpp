@@ -127,7 +127,7 @@ void check_llama2c_holds(const model::Config& config, const std::string& source)
   const std::string lacking = find_what_llama2c_lacks(config);
   if (lacking.empty()) return;
   throw Refusal(fmt::format("{}: llama2.c's format cannot hold {}", source, lacking),
-                {{Setting::kFormat, "gguf or hf", "use"}});
+                {{Setting::kFormat, "gguf or hf"}});
 }
 
 void write_llama2c(const model::Config& config, const model::ReadRows& read, const Sink& sink) {

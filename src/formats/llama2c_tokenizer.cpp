@@ -173,7 +173,7 @@ Files convert_tokenizer_bin(Bytes file, const std::string& source,
   if (vocab_size && std::ssize(pieces) != *vocab_size) {
     throw Refusal(
         fmt::format("{}: has {} pieces, and the model has {}", source, pieces.size(), *vocab_size),
-        {{Setting::kTokenizer, "", "give the model's own as"}});
+        {advise("give the model's own as", Setting::kTokenizer)});
   }
   return {{"tokenizer.json", print_tokenizer_json(pieces, source)},
           {"tokenizer_config.json", json_page({{"tokenizer_class", "PreTrainedTokenizerFast"},
@@ -200,7 +200,7 @@ std::optional<std::filesystem::path> find_tokenizer_bin(const std::filesystem::p
 
 std::string print_tokenizer_bin(const Vocabulary& vocabulary) {
   const auto refuse = [&](const std::string& cause) {
-    throw Refusal(vocabulary.source + ": " + cause, {{Setting::kFormat, "gguf or hf", "use"}});
+    throw Refusal(vocabulary.source + ": " + cause, {{Setting::kFormat, "gguf or hf"}});
   };
   if (!suits_run_c(vocabulary)) {
     refuse(
