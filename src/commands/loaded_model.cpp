@@ -82,8 +82,7 @@ std::optional<formats::Adapter> read_adapter(fs::path folder, const ModelSource&
         folder.string(), source.name);
   }
   if (!adapter.fingerprint().empty()) {
-    const std::string found = formats::fingerprint_base(
-        model::build_decoder(source.config).parameters(), source.weights(seed).read);
+    const std::string found = formats::fingerprint_base(source.config, source.weights(seed).read);
     if (formats::same_base(adapter.fingerprint(), found)) return adapter;
     throw Error(
         "--adapter {}: was trained on other weights than {} has; give its base{} as --model",

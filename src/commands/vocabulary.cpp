@@ -47,6 +47,9 @@ std::vector<Vocabulary::Token> tokens_of(const text::BpeSpec& spec, int64_t voca
   }
   for (const text::AddedToken& added : spec.added) {
     if (added.id >= vocab_size) continue;  // The model can neither read nor write it.
+    // Gemma adds its runs of space marks, and llama.cpp would print an added token's marks as such.
+    const bool is_piece = at(added.id).role == Vocabulary::kNormal && !spec.byte_level;
+    if (is_piece && !added.special && added.text.starts_with(formats::kSpaceMark)) continue;
     at(added.id).text = added.text;
     at(added.id).role = added.special ? Vocabulary::kControl : Vocabulary::kUserDefined;
   }

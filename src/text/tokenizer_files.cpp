@@ -47,6 +47,13 @@ std::map<std::string, std::string> default_tokens(const std::string& class_name)
   if (class_name == "LlamaTokenizer") {
     return {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}};
   }
+  if (class_name == "GemmaTokenizer") {
+    return {{"bos_token", "<bos>"},
+            {"eos_token", "<eos>"},
+            {"unk_token", "<unk>"},
+            {"pad_token", "<pad>"},
+            {"mask_token", "<mask>"}};
+  }
   if (class_name == "GPT2Tokenizer") {
     return {{"bos_token", end}, {"eos_token", end}, {"unk_token", end}};
   }
