@@ -21,7 +21,9 @@ Schedule compile_preset(std::string_view preset, Plan plan, int64_t rows, int64_
                         std::string_view chip = "m4", int64_t layers = 0) {
   model::Config config = *model::find_preset(preset);
   if (layers > 0) config.layers = layers;
-  return device::plan(model::build_decoder(config), {.rows = rows, .seq = seq}, {&target::find_chip(chip), plan}).schedule;
+  return device::plan(model::build_decoder(config), {.rows = rows, .seq = seq},
+                      {&target::find_chip(chip), plan})
+      .schedule;
 }
 
 uint64_t planned_bytes(const Schedule& schedule) { return summarize(schedule).scratch_bytes; }
@@ -59,8 +61,10 @@ TEST(Fused, AllLayersShareOneProgramEachWay) {
 
 TEST(Fused, TheCostModelChoosesMicroBatchesWithoutEmptyRows) {
   // Two micro-batches of five rows would hold it too.
-  EXPECT_EQ(compile_preset("stories110m", Plan::kFused, 9, 256, "m4", 1).decisions.micro_batch.rows, 3);
-  EXPECT_EQ(compile_preset("stories110m", Plan::kFused, 4, 256, "m4", 1).decisions.micro_batch.rows, 4);
+  EXPECT_EQ(compile_preset("stories110m", Plan::kFused, 9, 256, "m4", 1).decisions.micro_batch.rows,
+            3);
+  EXPECT_EQ(compile_preset("stories110m", Plan::kFused, 4, 256, "m4", 1).decisions.micro_batch.rows,
+            4);
 }
 
 TEST(Fused, ALayerTooWideForTheChipLeavesItTheHead) {
@@ -71,7 +75,8 @@ TEST(Fused, ALayerTooWideForTheChipLeavesItTheHead) {
                                                    .heads = 2,
                                                    .kv_heads = 2,
                                                    .head_dim = 32});
-  Decisions options = device::decide(model, {.rows = 4, .seq = 64}, {&target::find_chip("m1"), Plan::kFused});
+  Decisions options =
+      device::decide(model, {.rows = 4, .seq = 64}, {&target::find_chip("m1"), Plan::kFused});
   EXPECT_TRUE(find_refusal(model, options));
   options.layers = Plan::kHost;
   EXPECT_FALSE(find_refusal(model, options));
@@ -116,7 +121,8 @@ TEST(Compile, AContractionIsCutShorterWhereThatIsPredictedToPay) {
                                                    .kv_heads = 8,
                                                    .head_dim = 128});
   const auto matmuls = [&](int64_t rows) {
-    const Decisions options = device::decide(model, {.rows = rows, .seq = 256}, {&target::find_chip("m4-max"), Plan::kClassic});
+    const Decisions options = device::decide(model, {.rows = rows, .seq = 256},
+                                             {&target::find_chip("m4-max"), Plan::kClassic});
     int64_t count = 0;
     for (const EngineProgram& program : compile(model, options).programs) {
       const mil::Program tree = *program.files.tree;
@@ -140,8 +146,7 @@ TEST(Compile, NoPlanBreaksARuleOfAnyChip) {
           EXPECT_LE(tree.functions[0].outputs.size(), 16);
           for (const target::Finding& finding : target::check(tree, target::find_chip(chip))) {
             // Large operands are only slow, and packing is known to slice along the width.
-            const bool expected =
-                finding.rule == "R40" || (finding.rule == "R33" && plan.packed);
+            const bool expected = finding.rule == "R40" || (finding.rule == "R33" && plan.packed);
             EXPECT_TRUE(expected && finding.severity == target::Severity::kWarning)
                 << preset << ' ' << name_of(plan) << ' ' << describe(finding, program.name);
           }
@@ -157,7 +162,8 @@ TEST(Compile, TheAbridgedModelHasTheSamePrograms) {
   for (const graph::Model& model :
        {model::build_decoder(config), model::build_decoder(config, lora)}) {
     for (const Plan plan : kEnginePlans) {
-      Decisions options = device::decide(model, {.rows = 3, .seq = 50}, {&target::find_chip("m4"), plan});
+      Decisions options =
+          device::decide(model, {.rows = 3, .seq = 50}, {&target::find_chip("m4"), plan});
       std::set<std::string> whole, alone;
       for (const EngineProgram& p : compile(model, options).programs) whole.insert(p.files.text);
       for (const bool of_head : {false, true}) {
@@ -224,7 +230,9 @@ TEST(Host, ElementwiseCallsOverwriteAnInputThatIsSpent) {
 }
 
 TEST(Host, OnlyTheGradientThroughTheClassifierIsKeptFromInt16) {
-  const Schedule schedule = device::plan(model::build_decoder(*model::find_preset("tiny")), {.seq = 64, .precision = Precision::kInt16}, {}).schedule;
+  const Schedule schedule = device::plan(model::build_decoder(*model::find_preset("tiny")),
+                                         {.seq = 64, .precision = Precision::kInt16}, {})
+                                .schedule;
   int rounded = 0;
   for (const Step& step : schedule.steps) {
     const auto& call = std::get<HostCall>(step.work);

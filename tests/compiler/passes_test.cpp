@@ -15,9 +15,12 @@ class Passes : public testing::Test {
  protected:
   Passes() { unit_.graph.set_origin({BlockRole::kLayer}); }
 
-  Value input(int64_t channels) { return unit_.graph.add(Input{Input::Name::kResidual, channels})[0]; }
+  Value input(int64_t channels) {
+    return unit_.graph.add(Input{Input::Name::kResidual, channels})[0];
+  }
   Value ids() { return unit_.graph.add(Input{Input::Name::kTokenIds})[0]; }
-  Value weight(const char* name, const Shape& shape, Role role = Role::kProjection, bool frozen = false) {
+  Value weight(const char* name, const Shape& shape, Role role = Role::kProjection,
+               bool frozen = false) {
     const int64_t offset = std::exchange(offset_, offset_ + shape.elements());
     return unit_.graph.add(Weight{{name, shape, offset, frozen, role}})[0];
   }
@@ -65,7 +68,9 @@ TEST_F(Passes, StackLinearsJoinsOnlyNeighboursOfOneInput) {
 TEST_F(Passes, TileLinearsGivesTheLossTheTiles) {
   use_engine();
   decisions_.vocabulary_tile = 64;
-  EXPECT_EQ(graph_after(linear(input(4), "head", 100, Role::kTokenTable), {attach_loss, tile_linears, drop_dead_nodes}), R"(@@)");
+  EXPECT_EQ(graph_after(linear(input(4), "head", 100, Role::kTokenTable),
+                        {attach_loss, tile_linears, drop_dead_nodes}),
+            R"(@@)");
 }
 
 TEST_F(Passes, UseCachesOnTheEngine) {
@@ -75,7 +80,8 @@ TEST_F(Passes, UseCachesOnTheEngine) {
   const Value tokens = ids();
   const Value x = emit(Embedding{}, {weight("table", {9, 4}, Role::kTokenTable), tokens});
   const Value y = emit(ShortConv{}, {x, weight("filter", {3, 4}, Role::kFilter)});
-  EXPECT_EQ(graph_after(emit(Attention{2, {7}}, {emit(Rope{2, 100}, {y}), y, y}), {use_caches}), R"(@@)");
+  EXPECT_EQ(graph_after(emit(Attention{2, {7}}, {emit(Rope{2, 100}, {y}), y, y}), {use_caches}),
+            R"(@@)");
 }
 
 TEST_F(Passes, DifferentiateSkipsFrozenWeights) {
@@ -92,7 +98,9 @@ TEST_F(Passes, ExpandAttention) {
 
 TEST_F(Passes, RecomputeRepeatsCheapOpsInAFusedBackwardPass) {
   use_engine();
-  EXPECT_EQ(graph_after(linear(emit(Gelu{}, {input(4)}), "w", 1), {differentiate, recompute, drop_dead_nodes}), R"(@@)");
+  EXPECT_EQ(graph_after(linear(emit(Gelu{}, {input(4)}), "w", 1),
+                        {differentiate, recompute, drop_dead_nodes}),
+            R"(@@)");
 }
 
 TEST_F(Passes, DropDeadNodes) {
@@ -135,7 +143,8 @@ TEST_F(Passes, PartitionGivesAClassicProgramOneProjection) {
 
 TEST_F(Passes, LowerRegionsSharesEqualPrograms) {
   use_engine(Plan::kClassic);
-  run(linear(linear(linear(input(4), "a", 4), "b", 4), "c", 2), {place_nodes, partition, lower_regions});
+  run(linear(linear(linear(input(4), "a", 4), "b", 4), "c", 2),
+      {place_nodes, partition, lower_regions});
   std::vector<int> programs;
   for (const Stage& stage : unit_.stages) programs.push_back(std::get<Region>(stage).program);
   EXPECT_EQ(programs, (std::vector{0, 0, 1}));
@@ -144,19 +153,23 @@ TEST_F(Passes, LowerRegionsSharesEqualPrograms) {
 
 TEST_F(Passes, WriteStepsLeavesTheLogitsOnTheEngine) {
   use_engine();
-  EXPECT_EQ(steps_after(logits(9), {attach_loss, place_nodes, assign_prescales, partition, lower_regions, write_steps}), R"(@@)");
+  EXPECT_EQ(steps_after(logits(9), {attach_loss, place_nodes, assign_prescales, partition,
+                                    lower_regions, write_steps}),
+            R"(@@)");
 }
 
 TEST_F(Passes, ChunkLogits) {
   decisions_.micro_batch = {1, 500};
-  EXPECT_EQ(steps_after(logits(40000), {attach_loss, partition, write_steps, chunk_logits}), R"(@@)");
+  EXPECT_EQ(steps_after(logits(40000), {attach_loss, partition, write_steps, chunk_logits}),
+            R"(@@)");
 }
 
 TEST_F(Passes, ListGradientWritesLetsOnlyTheFirstAssign) {
   run(logits(9), {attach_loss, differentiate, partition, write_steps, list_gradient_writes});
   std::vector<std::pair<int64_t, bool>> found;
   for (const GradientWrite& write : unit_.schedule.gradient_writes) {
-    found.emplace_back(write.begin, unit_.schedule.writes(unit_.schedule.steps[write.step])[0].first_write);
+    found.emplace_back(write.begin,
+                       unit_.schedule.writes(unit_.schedule.steps[write.step])[0].first_write);
   }
   EXPECT_EQ(found, (decltype(found){{0, true}, {36, true}, {0, false}}));
 }

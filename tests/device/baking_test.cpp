@@ -8,24 +8,24 @@
 #include "base/error.h"
 #include "base/rng.h"
 #include "compiler/pipeline.h"
+#include "device/calibration.h"
 #include "mil/parser.h"
 #include "mil/weight_file.h"
 #include "model/decoder.h"
 #include "model/presets.h"
 #include "quant/rounding.h"
-#include "device/calibration.h"
-#include "support/job.h"
 #include "runtime/weight_file.h"
+#include "support/job.h"
 #include "target/check.h"
 #include "target/cost.h"
 
 namespace propane::runtime {
 namespace {
 
-using quant::Calibrated;
-using compiler::Goal;
 using compiler::Decisions;
+using compiler::Goal;
 using compiler::Plan;
+using quant::Calibrated;
 
 Job frozen_job(model::Config config, int64_t layers) {
   config.layers = layers;
@@ -34,7 +34,8 @@ Job frozen_job(model::Config config, int64_t layers) {
 }
 
 Decisions forward(const Job& job, Plan plan) {
-  return device::decide(job.model, {Goal::kLoss, job.rows, job.seq}, {&target::find_chip("m4"), plan});
+  return device::decide(job.model, {Goal::kLoss, job.rows, job.seq},
+                        {&target::find_chip("m4"), plan});
 }
 
 Decisions baked(const Job& job, quant::Int8 int8 = {}) {
@@ -109,16 +110,19 @@ TEST(Baking, LayersShareAProgramAndLeaveNoCopy) {
 TEST(Baking, AMatrixThatIsReadInPartsLandsWhole) {
   constexpr int64_t kRows = 5000, kCols = 1000, kCut = 4200;
   graph::Model model;
-  model.call(model.define(graph::BlockRole::kEmbedding, [](const graph::Scope& s, graph::Value ids) {
-    return emit(graph::Embedding{}, {weight(s, {kRows, kCols}, graph::Role::kTokenTable, true), ids});
-  }));
+  model.call(
+      model.define(graph::BlockRole::kEmbedding, [](const graph::Scope& s, graph::Value ids) {
+        return emit(graph::Embedding{},
+                    {weight(s, {kRows, kCols}, graph::Role::kTokenTable, true), ids});
+      }));
   const auto value = [](int64_t row, int64_t col) {
     return static_cast<float>((row * 7 + col) % 255 - 127);
   };
   const TensorSet none({});
-  const WeightStore frozen(model, none, {.read = [&](const auto& /*parameter*/, int64_t first, std::span<float> to) {
-    for (int64_t i = 0; i < std::ssize(to); ++i) to[i] = value(first + i / kCols, i % kCols);
-  }});
+  const WeightStore frozen(
+      model, none, {.read = [&](const auto& /*parameter*/, int64_t first, std::span<float> to) {
+        for (int64_t i = 0; i < std::ssize(to); ++i) to[i] = value(first + i / kCols, i % kCols);
+      }});
   using Kind = compiler::BakedBlob::Kind;
   compiler::MilBuilder builder;
   const compiler::BakedBlob::Window window{kCut - 100, 200, 3, 5};
@@ -165,11 +169,14 @@ TEST(Baking, IsChosenWhereItIsFasterAndWithinTheBudget) {
   // With input weights, depth adds no programs.
   target.may_bake = false;
   const size_t programs = deep.schedule.programs.size();
-  EXPECT_EQ(programs, device::plan(preset("tiny", 2, 8), {.seq = 64}, target).schedule.programs.size());
+  EXPECT_EQ(programs,
+            device::plan(preset("tiny", 2, 8), {.seq = 64}, target).schedule.programs.size());
   EXPECT_LT(programs, 40);
 
   target = {.chip = target.chip, .plan = Plan::kClassic, .program_budget = 10};
-  EXPECT_TRUE(device::plan(preset("tiny", 6, 0), {.goal = Goal::kLoss, .seq = 64, .int8 = {Quantize::kW8}}, target).refusal);
+  EXPECT_TRUE(device::plan(preset("tiny", 6, 0),
+                           {.goal = Goal::kLoss, .seq = 64, .int8 = {Quantize::kW8}}, target)
+                  .refusal);
 }
 
 TEST(Baking, NoFormBreaksARuleOfAnyChip) {
@@ -182,11 +189,16 @@ TEST(Baking, NoFormBreaksARuleOfAnyChip) {
     }
   };
   for (const char* chip : {"m1", "m3", "m4"}) {
-    const auto expect_baked_sound = [&](const graph::Model& model, const compiler::Request& request) {
-      expect_sound(model, device::bake(model, device::decide(model, request, {&target::find_chip(chip), Plan::kFused}), 90));
+    const auto expect_baked_sound = [&](const graph::Model& model,
+                                        const compiler::Request& request) {
+      expect_sound(
+          model,
+          device::bake(
+              model, device::decide(model, request, {&target::find_chip(chip), Plan::kFused}), 90));
     };
     expect_baked_sound(preset("qwen3-0.6b", 1, 8), {.seq = 64});
-    expect_baked_sound(preset("qwen3-0.6b", 1, 0), {.goal = Goal::kLogits, .seq = 64, .int8 = {Quantize::kW8}});
+    expect_baked_sound(preset("qwen3-0.6b", 1, 0),
+                       {.goal = Goal::kLogits, .seq = 64, .int8 = {Quantize::kW8}});
     for (const auto family : {model::Architecture::kGemma3, model::Architecture::kLfm2}) {
       const model::Config config = awkward_config(family);
       expect_baked_sound(model::build_decoder(config, lora_on_all(config)), {.rows = 2, .seq = 64});
@@ -267,7 +279,8 @@ TEST(Int8, ActivationsKeepTheLossAndRunAtTheInt8Rate) {
     int8_flops += target::predict(*program.files.tree, *options.chip).work.int8_flops;
   for (const Calibrated& c : options.request.int8.calibration) {
     if (c.format.mode == Quantize::kW8A8)
-      wanted += static_cast<double>(2 * c.weights[0].shape.elements() * options.micro_batch.tokens());
+      wanted +=
+          static_cast<double>(2 * c.weights[0].shape.elements() * options.micro_batch.tokens());
   }
   EXPECT_EQ(int8_flops, wanted);
 }

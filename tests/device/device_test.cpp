@@ -21,7 +21,8 @@ using compiler::Plan;
 std::string check_fp16(Job& job) {
   const Device device({.kind = DeviceKind::kEmu}, ignore_notice);
   try {
-    device.open(job.store(), device.request(compiler::Goal::kGradients, job.rows, job.seq), std::span(job.tokens).first(job.seq));
+    device.open(job.store(), device.request(compiler::Goal::kGradients, job.rows, job.seq),
+                std::span(job.tokens).first(job.seq));
     return "";
   } catch (const Refusal& refusal) {
     return refusal.what();
@@ -36,7 +37,9 @@ TEST(Fp16Check, AGradientIsRightOrTheCheckFails) {
     for (const float factor : {1.0F, 8.0F, 512.0F, 8192.0F}) {
       Job job(model::build_decoder(config), 2, 32);
       const auto of = [&](const char* name) {
-        return job.weights[*std::ranges::find(job.model.parameters(), fmt::format("model.layers.0.self_attn.{}_proj.weight", name), &graph::Parameter::name)];
+        return job.weights[*std::ranges::find(
+            job.model.parameters(), fmt::format("model.layers.0.self_attn.{}_proj.weight", name),
+            &graph::Parameter::name)];
       };
       for (float& w : of(first)) w *= factor;
       for (float& w : of(second)) w /= factor;
@@ -60,17 +63,20 @@ TEST(Planner, ARunThatCannotFitSaysWhatWouldHelp) {
   model::Config config = awkward_config();
   config.layers = 30;
   config.dim = config.hidden = 1 << 13;
-  const Planned planned = plan(model::build_decoder(config), {.seq = 1 << 16}, {.memory_bytes = 16'000'000'000});
+  const Planned planned =
+      plan(model::build_decoder(config), {.seq = 1 << 16}, {.memory_bytes = 16'000'000'000});
   ASSERT_TRUE(planned.refusal);
   EXPECT_TRUE(test::mentions(planned.refusal.value().what(), "this run needs"));
   std::vector<std::optional<Setting>> settings;
   for (const Remedy& remedy : planned.refusal.value().remedies) settings.push_back(remedy.setting);
-  const decltype(settings) want = {Setting::kLoraRank, Setting::kRecompute, Setting::kSequenceLength, std::nullopt};
+  const decltype(settings) want = {Setting::kLoraRank, Setting::kRecompute,
+                                   Setting::kSequenceLength, std::nullopt};
   EXPECT_EQ(settings, want);
 }
 
 TEST(Planner, ASequenceTooLongForTheChipIsRefusedWithOneThatFits) {
-  const Planned planned = plan(model::build_decoder(*model::find_preset("qwen3-0.6b")), {.seq = 9000}, {&target::find_chip("m1"), Plan::kFused});
+  const Planned planned = plan(model::build_decoder(*model::find_preset("qwen3-0.6b")),
+                               {.seq = 9000}, {&target::find_chip("m1"), Plan::kFused});
   EXPECT_EQ(planned.refusal.value().remedies.at(0).after, "8192 or less");
 }
 
@@ -83,7 +89,9 @@ TEST(MemoryNeed, CoversWhatTheEmulatorTakes) {
       const auto engine = engine::make_emulator(target::find_chip("m4"), engine::Numerics::kWide);
       const Session session = job.open(job.options(each), engine.get());
       // With so many executables, the emulator's share is not the larger one.
-      const auto need = [&](bool emulated) { return memory_need(job.model, session.schedule(), {.emulated = emulated}, 1000); };
+      const auto need = [&](bool emulated) {
+        return memory_need(job.model, session.schedule(), {.emulated = emulated}, 1000);
+      };
       EXPECT_GE(need(true) - need(false), engine->counters().scratch_bytes);
       EXPECT_LE(need(true) - need(false), 2 * engine->counters().scratch_bytes);
     }
@@ -94,7 +102,8 @@ TEST(MemoryNeed, FrozenWeightsTakeOnlyTheirWorkingCopy) {
   const model::Config config = *model::find_preset("qwen3-0.6b");
   const graph::Model model = model::build_decoder(config, lora_on_all(config));
   const auto need = [&](bool recompute) {
-    const compiler::Request request{.seq = 256, .recompute = recompute, .frozen_dtype = DType::kBF16};
+    const compiler::Request request{
+        .seq = 256, .recompute = recompute, .frozen_dtype = DType::kBF16};
     return static_cast<double>(memory_need(model, plan(model, request, {}).schedule, {}));
   };
   const auto frozen_bytes = static_cast<double>(2 * total_elements(model.frozen()));

@@ -7,10 +7,10 @@
 
 #include "base/error.h"
 #include "compiler/pipeline.h"
-#include "model/decoder.h"
 #include "device/calibration.h"
-#include "support/job.h"
+#include "model/decoder.h"
 #include "support/files.h"
+#include "support/job.h"
 
 namespace propane::runtime {
 namespace {
@@ -155,7 +155,8 @@ TEST_F(SelfCheck, WrongInt8IsSeenAndSoundInt8Passes) {
   options.request.goal = compiler::Goal::kLoss;
   options = device::bake(job.model, options, 90);
   options.layers_per_program = 2;
-  options.request.int8 = {Quantize::kW8A8, device::calibrate(frozen.store(), frozen.tokens, 20, Quantize::kW8A8, 1)};
+  options.request.int8 = {Quantize::kW8A8,
+                          device::calibrate(frozen.store(), frozen.tokens, 20, Quantize::kW8A8, 1)};
   check();
   EXPECT_TRUE(notices.empty()) << notices.at(0);
   engine.right = "zero_point = int8(0)";

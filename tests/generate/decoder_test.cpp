@@ -12,8 +12,8 @@
 #include "compiler/summary.h"
 #include "mil/parser.h"
 #include "model/decoder.h"
-#include "support/job.h"
 #include "support/files.h"
+#include "support/job.h"
 #include "support/messages.h"
 #include "target/check.h"
 
@@ -85,7 +85,9 @@ struct Text : Job {
   }
 
   void run_afresh() {
-    Executable whole(compile(model, device::decide(model, {.goal = compiler::Goal::kLogits, .seq = seq}, {})), store());
+    Executable whole(
+        compile(model, device::decide(model, {.goal = compiler::Goal::kLogits, .seq = seq}, {})),
+        store());
     EXPECT_TRUE(whole.run({.tokens = tokens, .seq = seq}));
     const kernels::Matrix result = whole.workspace().resolve(whole.schedule().result.value());
     afresh.clear();
@@ -122,10 +124,13 @@ struct Text : Job {
   std::vector<std::vector<float>> afresh;
   int64_t values_read = 0;
   WatchedEngine engine;
-  WeightStore shared{model, weights, {.read = [this](const graph::Parameter& parameter, int64_t first_row, std::span<float> values) {
-    values_read += std::ssize(values);
-    reader()(parameter, first_row, values);
-  }}};
+  WeightStore shared{model,
+                     weights,
+                     {.read = [this](const graph::Parameter& parameter, int64_t first_row,
+                                     std::span<float> values) {
+                       values_read += std::ssize(values);
+                       reader()(parameter, first_row, values);
+                     }}};
   std::string notices;
 };
 
@@ -189,7 +194,8 @@ TEST_P(Pipelines, EqualAfreshWithWindowsAndConvolutions) {
   for (const auto family : {model::Architecture::kGemma3, model::Architecture::kLfm2}) {
     Text text(awkward_config(family), 100);
     Decoder decoder = text.open(text.on(GetParam()));
-    for (const int64_t count : {1, 1, 3, 20, 1, 70}) EXPECT_LT(text.feed(decoder, count), tolerance()) << decoder.position();
+    for (const int64_t count : {1, 1, 3, 20, 1, 70})
+      EXPECT_LT(text.feed(decoder, count), tolerance()) << decoder.position();
     decoder.rewind(40);
     EXPECT_LT(text.feed(decoder, 2), tolerance());
   }
@@ -261,7 +267,10 @@ TEST(Decoder, HandsOverWithoutCopyingTheCache) {
     EXPECT_LT(text.feed(decoder, 1), kHalf);
     EXPECT_EQ(std::ranges::count(text.engine.allocated, Shape{1, 4, 128, 10}), kLayers);
     if (sides.decode == Side::kHost) continue;
-    const compiler::Schedule decoding = compile(text.model, device::plan_generation(text.model, {.cache_capacity = 128}, text.on(sides).target, 1, true).engine);
+    const compiler::Schedule decoding = compile(
+        text.model,
+        device::plan_generation(text.model, {.cache_capacity = 128}, text.on(sides).target, 1, true)
+            .engine);
     // In: the embedding, the mask and RoPE's factors. Out: the logits, and one token's keys.
     EXPECT_EQ(compiler::summarize(decoding).host_copy_bytes,
               int64_t{2} * (36 + 128 + 20 + 53) + kTokenBytes);
@@ -298,25 +307,28 @@ TEST(Decoder, RefusesWhatCannotFit) {
 }
 
 // Every schedule that a decoder with both sides on the engine could load.
-std::vector<compiler::Schedule> schedules_of(const graph::Model& model, const target::Chip& chip, Quantize quantize = Quantize::kNone) {
-  const device::GenerationPlan plan = device::plan_generation(model, {.cache_capacity = 1000, .int8 = {quantize}}, {&chip}, 3, false);
+std::vector<compiler::Schedule> schedules_of(const graph::Model& model, const target::Chip& chip,
+                                             Quantize quantize = Quantize::kNone) {
+  const device::GenerationPlan plan = device::plan_generation(
+      model, {.cache_capacity = 1000, .int8 = {quantize}}, {&chip}, 3, false);
   if (plan.engine_refusal) throw Error("{}", plan.engine_refusal->remedies.at(0).verb);
   std::vector<compiler::Schedule> schedules;
-  for (const int64_t length : {1, 64, 256}) schedules.push_back(compile(model, device::for_length(plan.engine, length)));
+  for (const int64_t length : {1, 64, 256})
+    schedules.push_back(compile(model, device::for_length(plan.engine, length)));
   return schedules;
 }
 
 TEST(Decoder, BreaksNoRuleOfAnyChip) {
   using enum model::Architecture;
-  for (model::Config config : {small(kQwen3), small(kGpt2), awkward_config(kGemma3), awkward_config(kLfm2)}) {
+  for (model::Config config :
+       {small(kQwen3), small(kGpt2), awkward_config(kGemma3), awkward_config(kLfm2)}) {
     config.vocab_size = 50257;
     const graph::Model model = model::build_decoder(config, model::Lora{});
     for (const char* name : {"m1", "m2", "m3", "m4", "m5"}) {
       const target::Chip& chip = target::find_chip(name);
       for (const compiler::Schedule& schedule : schedules_of(model, chip)) {
         for (const compiler::EngineProgram& program : schedule.programs) {
-          for (const target::Finding& finding :
-               target::check(*program.files.tree, chip)) {
+          for (const target::Finding& finding : target::check(*program.files.tree, chip)) {
             // Rows are padded (R13), and large scores are only slow (R40).
             EXPECT_TRUE(finding.rule == "R13" || finding.rule == "R40") << describe(finding);
           }

@@ -6,11 +6,11 @@
 #include <array>
 #include <cmath>
 
+#include "generate/decoder.h"
 #include "generate/generation_config.h"
 #include "generate/sampler.h"
 #include "model/decoder.h"
 #include "model/weights.h"
-#include "generate/decoder.h"
 #include "support/messages.h"
 #include "support/small_model.h"
 

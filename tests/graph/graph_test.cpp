@@ -10,7 +10,9 @@
 namespace propane::graph {
 namespace {
 
-Value weight(const Scope& s, const Shape& shape, Role role) { return s.parameter({.name = "weight", .shape = shape, .role = role}); }
+Value weight(const Scope& s, const Shape& shape, Role role) {
+  return s.parameter({.name = "weight", .shape = shape, .role = role});
+}
 
 Model tied_model(int layers) {
   Model model;
@@ -63,17 +65,21 @@ TEST(Graph, AWrongTypeNamesTheOpAndTheTypes) {
   Graph graph;
   const Value x = graph.add(Input{Input::Name::kResidual, 4})[0];
   const Value w = weight(Scope(graph), {3, 5}, Role::kProjection);
-  EXPECT_TRUE(test::mentions(bug_in([&] { emit(Linear{}, {x, w}); }), "linear: got [tokens, 4] matrix[3, 5]"));
+  EXPECT_TRUE(test::mentions(bug_in([&] { emit(Linear{}, {x, w}); }),
+                             "linear: got [tokens, 4] matrix[3, 5]"));
   // A value of one channel is no id, whatever its shape.
   const Value narrow = graph.add(Input{Input::Name::kResidual, 1})[0];
-  EXPECT_TRUE(test::mentions(bug_in([&] { emit(Embedding{}, {w, narrow}); }), "need a table and ids"));
+  EXPECT_TRUE(
+      test::mentions(bug_in([&] { emit(Embedding{}, {w, narrow}); }), "need a table and ids"));
 }
 
 TEST(Graph, TheVerifierBlamesThePassThatBrokeIt) {
   Graph graph = tied_model(1).inlined();
   EXPECT_EQ(bug_in([&] { verify(graph, "inline"); }), "");
   graph.place_on_engine(2);
-  EXPECT_TRUE(test::mentions(bug_in([&] { verify(graph, "place"); }), "after place, `%2: [tokens, 4] = embedding %1 %0 on the engine` is on a side"));
+  EXPECT_TRUE(test::mentions(
+      bug_in([&] { verify(graph, "place"); }),
+      "after place, `%2: [tokens, 4] = embedding %1 %0 on the engine` is on a side"));
   graph = tied_model(1).inlined();
   graph.type(graph.result).shape = {6};
   EXPECT_TRUE(test::mentions(bug_in([&] { verify(graph, "resize"); }), "breaks its type rule"));

@@ -54,7 +54,8 @@ TEST(Allocation, NoneAfterTheFirstStep) {
       session.begin_step(session.initial_loss_scale());
       session.accumulate(job.batch());
       session.accumulate(job.batch());
-      train::apply({.step = step, .learning_rate = 1e-3F}, session.finish_step().norm, session, first, second);
+      train::apply({.step = step, .learning_rate = 1e-3F}, session.finish_step().norm, session,
+                   first, second);
       if (step == 1) after_first = {allocations, Buffer::count()};
     }
     const std::pair<int64_t, int64_t> at_end{allocations, Buffer::count()};

@@ -2,8 +2,8 @@
 #include <gtest/gtest.h>
 
 #include "model/decoder.h"
-#include "support/job.h"
 #include "runtime/reference.h"
+#include "support/job.h"
 
 namespace propane::runtime {
 namespace {
@@ -41,7 +41,9 @@ TEST(Gradient, Linear) {
 
 TEST(Gradient, RmsNorm) {
   for (const int64_t width : {12, 4}) {
-    expect_op([&](const Scope& s, Value x) { return emit(RmsNorm{0.1F}, {x, weight(s, {width}, Role::kGain)}); });
+    expect_op([&](const Scope& s, Value x) {
+      return emit(RmsNorm{0.1F}, {x, weight(s, {width}, Role::kGain)});
+    });
   }
 }
 
@@ -58,7 +60,9 @@ TEST(Gradient, Attention) {
 }
 
 TEST(Gradient, ShortConv) {
-  expect_op([](const Scope& s, Value x) { return emit(ShortConv{}, {x, weight(s, {3, 12}, Role::kFilter)}); });
+  expect_op([](const Scope& s, Value x) {
+    return emit(ShortConv{}, {x, weight(s, {3, 12}, Role::kFilter)});
+  });
 }
 
 TEST(Gradient, Mul) {
@@ -74,8 +78,9 @@ TEST(Gradient, Gelu) {
 }
 
 TEST(Gradient, CenterAndBias) {
-  expect_op(
-      [](const Scope& s, Value x) { return emit(Center{}, {emit(Bias{}, {x, weight(s, {12}, Role::kBias)})}); });
+  expect_op([](const Scope& s, Value x) {
+    return emit(Center{}, {emit(Bias{}, {x, weight(s, {12}, Role::kBias)})});
+  });
 }
 
 TEST(Gradient, AddAndScaleOfAValueUsedThrice) {

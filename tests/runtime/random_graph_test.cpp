@@ -2,9 +2,9 @@
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 
-#include "support/job.h"
-#include "runtime/reference.h"
 #include "graph/print.h"
+#include "runtime/reference.h"
+#include "support/job.h"
 
 namespace propane::runtime {
 namespace {
@@ -29,15 +29,17 @@ Value random_op(const Scope& s, Value x, Value other) {
     case 2: return emit(Rope{6, 100}, {linear(s, x, 6 * between(2, 4))});
     case 3: {
       const int64_t dim = between(3, 9), keys = dim * between(1, 3);
-      return emit(Attention{dim, {5 * between(0, 2)}}, {linear(s / "q", x, keys * between(3, 4)),
-                                   linear(s / "k", x, keys), linear(s / "v", other, keys)});
+      return emit(Attention{dim, {5 * between(0, 2)}},
+                  {linear(s / "q", x, keys * between(3, 4)), linear(s / "k", x, keys),
+                   linear(s / "v", other, keys)});
     }
     case 4: return emit(Scale{0.5F}, {emit(SwiGlu{}, {x, like_x()})});
     case 5: return emit(Scale{0.7F}, {x + like_x()});
     case 6: return emit(Concat{}, {other, x});
     case 7: return emit(Gelu{}, {x});
     case 8:
-      return emit(Bias{}, {emit(Center{}, {x}), weight(s, {width}, Role::kBias, between(0, 1) == 0)});
+      return emit(Bias{},
+                  {emit(Center{}, {x}), weight(s, {width}, Role::kBias, between(0, 1) == 0)});
     case 9: return emit(Linear{}, {x, weight(s, {between(8, 40), width}, Role::kProjection, true)});
     case 10: return emit(Scale{0.5F}, {x * like_x()});
     case 11: return emit(ShortConv{}, {x, weight(s, {between(2, 4), width}, Role::kFilter)});

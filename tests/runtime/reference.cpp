@@ -68,13 +68,16 @@ struct Evaluator {
   }
   Grids operator()(const AddChannels& op) const {
     return {{in[1].rows, in[1].cols, [&](int64_t r, int64_t c) {
-      return in[1](r, c) + sum(0, in[0].cols, [&](int64_t i) { return op.channels[i] == c ? in[0](r, i) : 0; });
-    }}};
+               return in[1](r, c) + sum(0, in[0].cols, [&](int64_t i) {
+                        return op.channels[i] == c ? in[0](r, i) : 0;
+                      });
+             }}};
   }
   Grids operator()(const ShortConv&) const {
     const int64_t taps = in[1].rows;
     return each([&](int64_t r, int64_t c) {
-      return sum(0, std::min(taps, r % seq + 1), [&](int64_t back) { return in[1](taps - 1 - back, c) * in[0](r - back, c); });
+      return sum(0, std::min(taps, r % seq + 1),
+                 [&](int64_t back) { return in[1](taps - 1 - back, c) * in[0](r - back, c); });
     });
   }
   Grids operator()(const Mul&) const {

@@ -12,9 +12,9 @@
 #include "model/decoder.h"
 #include "model/presets.h"
 #include "model/weights.h"
+#include "support/files.h"
 #include "support/job.h"
 #include "train/optimizer.h"
-#include "support/files.h"
 
 namespace propane::runtime {
 namespace {
@@ -80,15 +80,16 @@ TEST(Scaling, AForwardPassThatLeavesFp16IsAnError) {
   }
 }
 
-// As in the real Gemma 3, the gains of the norms that end the branches take the residual stream far past
-// fp16, and only from the second layer on.
+// As in the real Gemma 3, the gains of the norms that end the branches take the residual stream far
+// past fp16, and only from the second layer on.
 TEST(Scaling, AResidualStreamOfMillionsIsRescaledExactly) {
   const model::Config config = awkward_config(model::Architecture::kGemma3);
   for (const auto& lora : {std::optional<model::Lora>(), {lora_on_all(config)}}) {
     Job job(model::build_decoder(config, lora), 2, 32);
     const TensorSet& base = lora ? job.frozen : job.weights;
     for (const graph::Parameter& p : base.parameters()) {
-      if (p.role != graph::Role::kGain || !p.ends_branch || p.name.starts_with("model.layers.0")) continue;
+      if (p.role != graph::Role::kGain || !p.ends_branch || p.name.starts_with("model.layers.0"))
+        continue;
       for (float& gain : base[p]) gain *= 4e5F;
     }
     const Outcome want = job.run(job.options());
@@ -140,7 +141,8 @@ class SlowScaling : public testing::Test {
       const double loss = job.step(session).loss;
       if (step > steps - 20) last += loss / 20;
       const float rate = 1e-3F * std::min(1.0F, static_cast<float>(step) / 20);
-      propane::train::apply({step, rate, 0.1F, 1}, session.finish_step().norm, session, first, second);
+      propane::train::apply({step, rate, 0.1F, 1}, session.finish_step().norm, session, first,
+                            second);
     }
     return last;
   }

@@ -7,8 +7,8 @@
 #include "model/decoder.h"
 #include "model/presets.h"
 #include "support/job.h"
-#include "train/optimizer.h"
 #include "support/messages.h"
+#include "train/optimizer.h"
 
 namespace propane::runtime {
 namespace {
@@ -58,9 +58,11 @@ TEST_P(EnginePlan, RunsGpt2AndAdapters) {
 TEST_P(EnginePlan, RunsWindowsAndConvolutions) {
   for (const auto family : {model::Architecture::kGemma3, model::Architecture::kLfm2}) {
     const model::Config config = awkward_config(family);
-    Job job(model::build_decoder(config), 3, 37), adapted(model::build_decoder(config, lora_on_all(config)), 2, 37);
+    Job job(model::build_decoder(config), 3, 37),
+        adapted(model::build_decoder(config, lora_on_all(config)), 2, 37);
     expect_close(job.run(job.options(GetParam(), "m1")), job.run(job.options()), 0.002, 0.02);
-    expect_close(adapted.run(device::bake(adapted.model, adapted.options(GetParam()), 90)), adapted.run(adapted.options()), 0.002, 0.02);
+    expect_close(adapted.run(device::bake(adapted.model, adapted.options(GetParam()), 90)),
+                 adapted.run(adapted.options()), 0.002, 0.02);
   }
 }
 
@@ -93,7 +95,8 @@ TEST_P(EnginePlan, UpdatesReachTheEngineWithoutCompiling) {
   Session session = job.open(job.options(GetParam()), engine.get());
   TensorSet first(job.model.parameters()), second(job.model.parameters());
   const double before = job.step(session).loss;
-  train::apply({.learning_rate = 0.01F, .weight_decay = 0.1F, .clip = 1}, session.finish_step().norm, session, first, second);
+  train::apply({.learning_rate = 0.01F, .weight_decay = 0.1F, .clip = 1},
+               session.finish_step().norm, session, first, second);
 
   const Outcome after = job.step(session),
                 afresh = job.run(job.options(GetParam()), Numerics::kWide);
@@ -106,7 +109,9 @@ TEST_P(EnginePlan, UpdatesReachTheEngineWithoutCompiling) {
 TEST(Session, BlocksMayHaveDifferentPlans) {
   Job job(model::build_decoder(awkward_config()), 2, 20);
   const Outcome want = job.run(job.options());
-  for (const auto& [layer, head] : {std::pair{Plan::kHost, Plan::kFused}, {Plan::kFused, Plan::kHost}, {Plan::kClassic, Plan::kFused}}) {
+  for (const auto& [layer, head] : {std::pair{Plan::kHost, Plan::kFused},
+                                    {Plan::kFused, Plan::kHost},
+                                    {Plan::kClassic, Plan::kFused}}) {
     compiler::Decisions options = job.options(Plan::kFused);
     options.layers = layer;
     options.head = head;

@@ -8,10 +8,10 @@
 #include "base/json.h"
 #include "compiler/summary.h"
 #include "model/decoder.h"
-#include "support/job.h"
-#include "train/optimizer.h"
 #include "runtime/trace_file.h"
 #include "support/files.h"
+#include "support/job.h"
+#include "train/optimizer.h"
 
 namespace propane::runtime {
 namespace {
@@ -27,7 +27,8 @@ class TimedStep : public testing::TestWithParam<Plan> {
     session.begin_step(session.initial_loss_scale());
     session.accumulate(job.batch());
     session.accumulate(job.batch());
-    train::apply({.step = 7, .learning_rate = 1e-3F}, session.finish_step().norm, session, first, second);
+    train::apply({.step = 7, .learning_rate = 1e-3F}, session.finish_step().norm, session, first,
+                 second);
   }
 
   [[nodiscard]] std::vector<Span> all(std::initializer_list<Activity> wanted) const {

@@ -66,7 +66,8 @@ graph::Model model_around(int64_t dim, const std::function<Value(const Scope&, V
   graph::Model model;
   model.call(model.define(kEmbedding, [&](const Scope& s, Value ids) {
     // The rows are scaled to the size that Job gives the other activations.
-    const Value rows = emit(graph::Embedding{}, {weight(s / "table", {23, dim}, Role::kTokenTable), ids});
+    const Value rows =
+        emit(graph::Embedding{}, {weight(s / "table", {23, dim}, Role::kTokenTable), ids});
     return emit(graph::Scale{std::sqrt(static_cast<float>(dim))}, {rows});
   }));
   model.call(model.define(kLayer, body));
@@ -86,7 +87,8 @@ Job::Job(graph::Model built, int64_t row_count, int64_t length, uint64_t seed)
   for (const TensorSet* set : {&frozen, &weights}) {
     for (const graph::Parameter& parameter : set->parameters()) {
       const float mean = parameter.role == Role::kGain ? 1 : 0;
-      const int64_t terms = parameter.role == Role::kFilter ? parameter.shape.rows() : parameter.shape.cols();
+      const int64_t terms =
+          parameter.role == Role::kFilter ? parameter.shape.rows() : parameter.shape.cols();
       const float spread = parameter.decays() ? 1 / std::sqrt(static_cast<float>(terms)) : 0.3F;
       for (float& w : (*set)[parameter]) w = mean + spread * rng.normal();
     }
@@ -108,14 +110,19 @@ ReadFrozen Job::reader() const {
   };
 }
 
-WeightStore& Job::store(DType frozen_dtype) { return stores.emplace_back(model, weights, Frozen{frozen_dtype, reader()}); }
+WeightStore& Job::store(DType frozen_dtype) {
+  return stores.emplace_back(model, weights, Frozen{frozen_dtype, reader()});
+}
 
-Session Job::open(const compiler::Decisions& with, engine::Engine* engine) { return {compile(model, with), store(), engine}; }
+Session Job::open(const compiler::Decisions& with, engine::Engine* engine) {
+  return {compile(model, with), store(), engine};
+}
 
 TensorSet gradients_of(const Session& session) {
   TensorSet copy(session.weights().model().parameters());
   const auto factor = static_cast<float>(session.gradient_factor());
-  std::ranges::transform(session.gradients(), copy.all().begin(), [&](float x) { return x * factor; });
+  std::ranges::transform(session.gradients(), copy.all().begin(),
+                         [&](float x) { return x * factor; });
   return copy;
 }
 

@@ -25,7 +25,8 @@ model::Lora lora_on_all(const model::Config& config);
 // An embedding of `dim`, one call of `body`, and a classifier over 23 words.
 graph::Model model_around(
     int64_t dim, const std::function<graph::Value(const graph::Scope&, graph::Value)>& body);
-graph::Value weight(const graph::Scope& scope, const Shape& shape, graph::Role role, bool frozen = false);
+graph::Value weight(const graph::Scope& scope, const Shape& shape, graph::Role role,
+                    bool frozen = false);
 graph::Value linear(const graph::Scope& scope, graph::Value x, int64_t outputs);
 
 struct Outcome {
@@ -40,7 +41,7 @@ struct Job {
 
   [[nodiscard]] Batch batch() const { return {tokens, targets}; }
   [[nodiscard]] compiler::Decisions options(compiler::Plan plan = compiler::Plan::kHost,
-                                          std::string_view chip = "m4") const;
+                                            std::string_view chip = "m4") const;
   [[nodiscard]] ReadFrozen reader() const;  // Of `frozen`.
   // A store of the weights as they are now, which lives as long as the job.
   WeightStore& store(DType frozen_dtype = DType::kF32);

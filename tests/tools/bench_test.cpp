@@ -5,7 +5,7 @@
 
 #include "base/json.h"
 #include "base/rng.h"
-#include "compiler/pipeline.h"
+#include "device/planner.h"
 #include "engine/emu/emulator.h"
 #include "model/decoder.h"
 #include "model/presets.h"
@@ -22,6 +22,10 @@ namespace {
 using testing::HasSubstr;
 
 const target::Chip& m4() { return target::find_chip("m4"); }
+
+compiler::Schedule fused_schedule(const graph::Model& model, const compiler::Request& request) {
+  return device::plan(model, request, {&m4(), compiler::Plan::kFused}).schedule;
+}
 
 TEST(Chain, TheCheckTellsRoundingFromMistakesAtFullDepth) {
   const auto emulator = engine::make_emulator(m4(), engine::Numerics::kFaithful);
@@ -82,10 +86,11 @@ TEST(TrainBench, KeepsTheStepIfOnlyThePeakFails) {
   runtime::TensorSet weights(model.parameters());
   Rng rng(3);
   for (float& weight : weights.all()) weight = 0.05F * rng.normal();
-  TrainBench bench(model, weights, config.vocab_size, {.seq = 16}, {});
+  runtime::WeightStore store(model, weights);
+  const compiler::Request request{.seq = 16};
+  const TrainBench bench(store, request);
   const auto emulator = engine::make_emulator(m4(), engine::Numerics::kWide);
-  runtime::Session session(
-      model, weights, {.plan = compiler::Plan::kFused, .seq = 16, .chip = &m4()}, emulator.get());
+  runtime::Session session(fused_schedule(model, request), store, emulator.get());
   IdleEngine for_chains;
   const Report report =
       bench.run(session, {.kind = Subject::Kind::kAne, .chip = &m4(), .engine = &for_chains},
@@ -122,9 +127,8 @@ TEST(Report, ATimeIsMeasuredOnlyOnARealDevice) {
 TEST(ScheduleCounts, HostWorkHidesOnlyBehindACallThatIsUnderWay) {
   using enum runtime::Activity;
   const compiler::Schedule schedule =
-      compiler::compile(model::build_decoder(*model::find_preset("tiny")),
-                        {.plan = compiler::Plan::kFused, .seq = 64, .chip = &m4()});
-  const ScheduleCounts counts(schedule, 1, m4());
+      fused_schedule(model::build_decoder(*model::find_preset("tiny")), {.seq = 64});
+  const ScheduleCounts counts(schedule);
   const double call_ms = counts.predicted_ms("layer_forward") / 4;
   ASSERT_TRUE(call_ms > 0.01 && call_ms < 1);
   const auto span = [](runtime::Activity activity, int64_t microseconds, int64_t number = 0) {
@@ -146,14 +150,14 @@ TEST(Generate, ADecoderOfOtherWeightsHasNoFigures) {
   const model::Config config = *model::find_preset("tiny");
   const graph::Model model = model::build_decoder(config, model::Lora{});
   const runtime::TensorSet none(model.parameters());
-  const GenerateBench bench(model, config.vocab_size, DType::kF32, model::random_weights(config, 1),
-                            5, 7);
+  runtime::WeightStore right(model, none, {.read = model::random_weights(config, 1)});
+  const GenerateBench bench(right, 5, 7);
   for (const uint64_t seed : {1, 2}) {
+    runtime::WeightStore weights(model, none, {.read = model::random_weights(config, seed)});
     // Even the room that int8 gets does not hide it.
-    const compiler::Decisions options{.chip = &m4(), .baking = {.quantize = Quantize::kW8}};
-    runtime::Decoder decoder(model, none, {.capacity = 12, .compiler = options},
-                             model::random_weights(config, seed));
-    EXPECT_EQ(bench.run(decoder, options, {.chip = &m4()}, 1).failures(), seed == 1 ? 0 : 2);
+    generate::Decoder decoder(
+        weights, {.capacity = 12, .request = {.int8 = {Quantize::kW8}}, .target = {&m4()}});
+    EXPECT_EQ(bench.run(decoder, {.chip = &m4()}, 1).failures(), seed == 1 ? 0 : 2);
   }
 }
 

@@ -9,7 +9,7 @@
 #include <map>
 #include <set>
 
-#include "compiler/pipeline.h"
+#include "device/planner.h"
 #include "mil/parser.h"
 #include "mil/values.h"
 #include "model/decoder.h"
@@ -76,12 +76,10 @@ TEST(Doctor, CoversEveryFormThatTheCompilerEmits) {
   std::set<std::string> emitted;
   for (const auto architecture : {model::Architecture::kLlama, model::Architecture::kQwen3}) {
     config.architecture = architecture;
-    for (size_t plan = 0; plan < compiler::kPlanNames.size(); ++plan) {
-      const compiler::Decisions options{.plan = static_cast<compiler::Plan>(plan),
-                                      .rows = 2,
-                                      .seq = 64,
-                                      .chip = &target::find_chip("m4")};
-      for (const auto& program : compile(model::build_decoder(config), options).programs) {
+    for (const compiler::Plan plan : compiler::kEnginePlans) {
+      const device::Planned planned = device::plan(
+          model::build_decoder(config), {.rows = 2, .seq = 64}, {&target::find_chip("m4"), plan});
+      for (const auto& program : planned.schedule.programs) {
         emitted.merge(forms_in(program.files.text));
       }
     }

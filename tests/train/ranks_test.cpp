@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "device/planner.h"
 #include "engine/emu/emulator.h"
 #include "model/decoder.h"
 #include "model/weights.h"
@@ -19,21 +20,22 @@ namespace {
 using compiler::Plan;
 
 // Takes each bucket away when it is said to be final, as a sum would change it, and looks for
-// later writes. Returns the share of the buckets that were final before the pass's last tenth.
+// later writes. Returns the share of the buckets that were final before the steps' last tenth.
 double check_buckets(const model::Config& config, Plan plan, int64_t seq, bool recompute = false) {
   const graph::Model model = model::build_decoder(config);
   runtime::TensorSet weights(model.parameters());
   model::read_all(model.parameters(), model::random_weights(config, 1), weights.all());
   const target::Chip& chip = target::find_chip("m4");
   const auto engine = engine::make_emulator(chip, engine::Numerics::kWide);
-  runtime::Session session(model, weights,
-                           {.plan = plan, .seq = seq, .chip = &chip, .recompute = recompute},
-                           plan == Plan::kHost ? nullptr : engine.get());
-  std::vector<int32_t> ids(2 * seq + 1);  // Two passes.
+  runtime::WeightStore store(model, weights);
+  runtime::Session session(
+      device::plan(model, {.seq = seq, .recompute = recompute}, {&chip, plan}).schedule, store,
+      plan == Plan::kHost ? nullptr : engine.get());
+  std::vector<int32_t> ids(2 * seq + 1);  // Two micro-batches.
   for (size_t i = 0; i < ids.size(); ++i) ids[i] = static_cast<int32_t>(i * 37 % config.vocab_size);
   const runtime::Batch batch{std::span(ids).first(2 * seq), std::span(ids).last(2 * seq)};
 
-  const std::span<float> gradients = session.workspace().gradients();
+  const std::span<float> gradients = session.gradients();
   session.begin_step(256);
   session.accumulate(batch);
   const std::vector<float> want(gradients.begin(), gradients.end());

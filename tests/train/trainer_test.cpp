@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "base/rng.h"
+#include "device/planner.h"
 #include "engine/emu/emulator.h"
 #include "model/decoder.h"
 #include "model/weights.h"
@@ -95,10 +96,10 @@ struct Rig {
   explicit Rig(compiler::Plan plan) {
     model::read_all(model.parameters(), model::random_weights(test::small_config(), 1),
                     state.weights.all());
-    const compiler::Decisions options{
-        .plan = plan, .rows = 2, .seq = kSeq, .chip = &target::find_chip("m4")};
+    const device::Target target{&target::find_chip("m4"), plan};
     const bool on_host = plan == compiler::Plan::kHost;
-    session.emplace(model, state.weights, options, on_host ? nullptr : &engine);
+    session.emplace(device::plan(model, {.rows = 2, .seq = kSeq}, target).schedule, weights,
+                    on_host ? nullptr : &engine);
     if (!on_host) state.progress.loss_scale = LossScale{session->initial_loss_scale()};
     engine.runs = 0;
     job.save = [this](const State& now) {
@@ -127,6 +128,7 @@ struct Rig {
   graph::Model model = model::build_decoder(test::small_config());
   State state{model.parameters()};
   FaultyEngine engine;
+  runtime::WeightStore weights{model, state.weights};
   std::optional<runtime::Session> session;
   Job job{.settings = {.batch_size = 2, .accum = 2, .eval_every = 2},
           .steps = 3,
@@ -196,7 +198,7 @@ TEST(Trainer, AModelThatOutgrowsTheEngineIsSaved) {
   Rig rig(compiler::Plan::kFused);
   rig.hooks.on_step = [&](const StepRecord&) {
     for (float& weight : rig.state.weights.all()) weight *= 1000;
-    rig.session->refresh();
+    rig.weights.refresh();
   };
   EXPECT_TRUE(refuses([&] { rig.run(); }, "the run is saved at step 1"));
   EXPECT_EQ(rig.saves.size(), 1);
@@ -235,7 +237,7 @@ TEST(Trainer, ALowScaleGrows) {
 TEST(Trainer, ALossThatIsNotFiniteIsNeitherAppliedNorSaved) {
   Rig rig(compiler::Plan::kHost);
   rig.state.weights.all().back() = NAN;
-  rig.session->refresh();
+  rig.weights.refresh();
   const std::string before = rig.tensors();
   EXPECT_TRUE(refuses([&] { rig.run(); }, "step 1: the loss is not finite"));
   EXPECT_TRUE(rig.tensors() == before);
