@@ -12,7 +12,7 @@
 
 namespace propane::compiler {
 
-// Which of a block's nodes go to the engine, and how.
+// A plan says which of a block's nodes go to the engine, and how.
 struct Plan {
   std::string_view name = "host";
   bool on_engine = false;
@@ -45,7 +45,7 @@ inline constexpr std::array kEnginePlans = {Plan::kFused, Plan::kClassic, Plan::
 
 constexpr std::string_view name_of(const Plan& plan) { return plan.name; }
 
-// What runs at once, padding included. A larger batch takes several.
+// A micro-batch runs at once, padding included. A larger batch takes several.
 struct MicroBatch {
   int64_t rows = 1;
   int64_t seq = 1;

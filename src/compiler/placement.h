@@ -7,7 +7,7 @@ namespace propane::compiler {
 
 bool belongs_on_engine(const graph::Graph& graph, const graph::Node& node,
                        const Decisions& decisions);
-// Whether the engine's programs hold this value as a constant.
+// Says whether the engine's programs hold this value as a constant.
 bool is_baked(const graph::Graph& graph, graph::ValueId id, const Decisions& decisions);
 // The most outputs that this projection may have.
 int64_t most_outputs(const graph::Graph& graph, const graph::Node& linear,

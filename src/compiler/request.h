@@ -12,7 +12,7 @@ enum class Goal {
   kGradients,  // The loss and its gradients.
   kLoss,
   kLogits,
-  kCache,  // Only what the tokens that follow need.
+  kCache,  // It computes only what the tokens that follow need.
 };
 
 struct Request {

@@ -75,8 +75,8 @@ struct EngineProgram {
 
 struct BufferPlan {
   size_t size_bytes = 0;
-  bool holds_logits = false;  // Or their gradient.
-  size_t offset_bytes = 0;    // In the arena.
+  bool holds_logits = false;  // Their gradient counts too.
+  size_t offset_bytes = 0;    // It counts from the start of the arena.
 };
 
 enum class Holds {
@@ -101,7 +101,7 @@ struct SurfacePlan {
 // Some weights in the form in which a matmul reads them. Equal ones serve every schedule.
 struct WorkingCopy {
   bool frozen = false;
-  int64_t offset = 0;  // In the vector of trained or of frozen parameters.
+  int64_t offset = 0;  // It indexes the vector of trained or of frozen parameters.
   int64_t rows = 0;
   int64_t cols = 0;
   bool on_engine = false;
@@ -133,7 +133,7 @@ struct MonitorPlan {
 
 struct GradientWrite {
   size_t step = 0;
-  int64_t begin = 0, end = 0;  // In the parameter vector.
+  int64_t begin = 0, end = 0;  // They index the parameter vector.
   bool from_engine = false;
 };
 
@@ -161,7 +161,7 @@ struct Schedule {
   [[nodiscard]] View view_of(int surface) const;
   [[nodiscard]] std::vector<View> reads(const Step& step) const;
   [[nodiscard]] std::vector<View> writes(const Step& step) const;
-  [[nodiscard]] std::vector<View> views_of(const Step& step) const;  // Both of those.
+  [[nodiscard]] std::vector<View> views_of(const Step& step) const;
 };
 
 // A line for each step.

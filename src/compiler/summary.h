@@ -11,7 +11,7 @@ namespace propane::compiler {
 // The counts are for the whole batch that was requested, forward and backward.
 struct Summary {
   int64_t micro_batches = 0;
-  std::vector<int64_t> calls;  // For each of the schedule's programs.
+  std::vector<int64_t> calls;  // Each of the schedule's programs has a count.
   int64_t dispatches = 0;
   double engine_flop_share = 0;
   int64_t host_copy_bytes = 0;  // Copies that only stage data or change its layout, as fp16.
@@ -23,7 +23,7 @@ struct Summary {
 
 Summary summarize(const Schedule& schedule);
 
-// For one call of each of the schedule's programs.
+// Gives the cost of one call of each of the schedule's programs.
 std::vector<target::Cost> predict_programs(const Schedule& schedule);
 // The engine's time for the whole batch.
 double predict_ms(const Schedule& schedule);

@@ -124,7 +124,7 @@ class Probe {
     return y;
   }
 
-  // What each token's error is held against. The part of a result that all tokens share says
+  // Each token's error is held against this. The part of a result that all tokens share says
   // nothing, and a median leaves it out whatever a few outliers do. Logits count as they are.
   void measure_signals() {
     signals_.assign(tokens_, is_classifier_ ? static_cast<double>(outputs_) : 1e-30);
@@ -157,7 +157,7 @@ class Probe {
     return made;
   }
 
-  // The root mean square over the tokens. With no ranges, only the weights are rounded.
+  // Returns the root mean square over the tokens. With no ranges, only the weights are rounded.
   [[nodiscard]] double error_with(const Floats& ranges) const {
     Floats x = x_, w = w_;
     const Floats scales = input_scales(ranges);
@@ -191,7 +191,7 @@ class Probe {
   int64_t depth_, tokens_, outputs_ = 0;
   bool is_classifier_;
   Floats x_, w_, exact_;                       // A row for each token, output and token.
-  Floats w_peaks_, fitted_peaks_, all_peaks_;  // For each input channel.
+  Floats w_peaks_, fitted_peaks_, all_peaks_;  // Each input channel has one.
   std::vector<double> signals_;
 };
 

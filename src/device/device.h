@@ -20,15 +20,15 @@ struct DeviceOptions {
   std::string chip = "m4";
   compiler::Plan plan = compiler::Plan::kFused;
   engine::Numerics numerics = engine::Numerics::kFaithful;
-  std::optional<Precision> precision;  // Empty for this CPU's default.
+  std::optional<Precision> precision;  // The default depends on the CPU.
   bool scaling = true;
   bool recompute = false;
   bool bake = true;  // Frozen weights are baked where that is predicted to be faster.
   Quantize quantize = Quantize::kNone;
-  std::filesystem::path calibration;  // Empty for text that the model writes itself.
+  std::filesystem::path calibration;  // Without it, the model writes its own text.
 };
 
-// What does the work, once `auto` is settled.
+// The backend does the work, once `auto` is settled.
 enum class Backend { kCpu, kEmu, kAne, kStandIn };
 std::string_view name_of(Backend backend);
 
@@ -47,7 +47,7 @@ class Device {
   [[nodiscard]] Backend backend(const runtime::Session& session) const {
     return session.uses_engine() ? backend_ : Backend::kCpu;
   }
-  // For people: "cpu (bf16, 2 threads)".
+  // Describes it for people: "cpu (bf16, 2 threads)".
   [[nodiscard]] std::string describe(Backend backend) const;
   [[nodiscard]] engine::Engine* engine() const { return engine_.get(); }  // It may be null.
   [[nodiscard]] const Target& target() const { return target_; }

@@ -26,8 +26,8 @@ struct Verdict {
 };
 
 struct Tolerance {
-  double loss = 0;  // For the root mean square of the tokens' errors, in nats.
-  // For each gradient, each layer's part of the cache, and the logits, as a share of its length.
+  double loss = 0;  // It bounds the root mean square of the tokens' errors, in nats.
+  // It bounds the relative error of each gradient, each layer's cache, and the logits.
   double relative = 0;
   // A trained model's gains, biases and LoRA's A can have gradients that nearly vanish, so by
   // default they are left out. Or all may be taken together, as one vector.
@@ -46,10 +46,10 @@ struct Sample {
 // It keeps next to no memory, so make it before what it is to judge.
 class HostCheck {
  public:
-  // For a session that meets this request, whose rows may be longer than the sample's.
+  // This checks a session that meets this request, whose rows may be longer than the sample's.
   HostCheck(runtime::WeightStore& weights, const compiler::Request& request, Sample sample,
             Tolerance tolerance);
-  // For an executable that follows these decisions. It uses the cache's slots from `position` on.
+  // This checks an executable with these decisions, in the cache's slots from `position` on.
   HostCheck(runtime::WeightStore& weights, const compiler::Decisions& decisions,
             runtime::KvCache& cache, int64_t position, Tolerance tolerance);
 
@@ -62,7 +62,7 @@ class HostCheck {
  private:
   struct Results {
     std::vector<float> losses;
-    std::vector<std::pair<std::string, std::vector<float>>> others;  // With their names.
+    std::vector<std::pair<std::string, std::vector<float>>> others;
     Verdict verdict;  // It has not passed if some are missing.
   };
 

@@ -11,7 +11,7 @@
 
 namespace propane::device {
 
-// What a model is to run on. It need not be this machine.
+// The target of a plan need not be this machine.
 struct Target {
   const target::Chip* chip = nullptr;
   compiler::Plan plan = compiler::Plan::kHost;  // The first plan to try.

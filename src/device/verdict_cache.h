@@ -16,10 +16,10 @@ class VerdictCache {
   VerdictCache(std::filesystem::path folder, std::string machine)
       : folder_(std::move(folder)), machine_(std::move(machine)) {}
 
-  // Under $XDG_CACHE_HOME, else where the system keeps a user's caches.
+  // It is under $XDG_CACHE_HOME, or else where the system keeps a user's caches.
   static std::filesystem::path default_folder();
 
-  // For programs whose verdict depends on these weights too.
+  // Use this for programs whose verdict depends on these weights too.
   [[nodiscard]] VerdictCache with(const runtime::WeightStore& weights) const;
 
   // The remembered verdict on a schedule's programs, or else that of `judge`, which is remembered

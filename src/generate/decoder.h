@@ -23,7 +23,7 @@ struct Sides {
 };
 
 struct DecoderOptions {
-  int64_t capacity = 0;  // In tokens.
+  int64_t capacity = 0;  // It counts tokens.
   Sides sides;
   compiler::Request request;  // It gives the precision, the scaling and int8.
   device::Target target{.memory_bytes = usable_memory_bytes()};
@@ -34,7 +34,7 @@ struct DecoderOptions {
   Notify notify = ignore_notice;
 };
 
-// How many executables the engine may come to hold for such a decoder.
+// Says how many executables the engine may come to hold for such a decoder.
 int64_t engine_executables(Sides sides, int64_t capacity);
 
 class Decoder {
@@ -72,7 +72,7 @@ class Decoder {
   DecoderOptions options_;
   device::GenerationPlan plan_;
   runtime::KvCache cache_;
-  std::map<std::pair<Side, int64_t>, runtime::Executable> executables_;  // By side and length.
+  std::map<std::pair<Side, int64_t>, runtime::Executable> executables_;
   int64_t position_ = 0;
 };
 

@@ -16,20 +16,20 @@ struct Settings {
   int64_t top_k = 0;
   double top_p = 1;
   double min_p = 0;
-  double repetition_penalty = 1;  // For the tokens that the model sees, the prompt's too.
+  double repetition_penalty = 1;  // It applies to all tokens that the model sees, the prompt's too.
   int64_t seed = 0;
   int64_t context = 0;  // The most tokens that the model sees; 0 for all.
 
-  // What a decoder must hold to continue such a prompt.
+  // Says how many tokens a decoder must hold to continue such a prompt.
   [[nodiscard]] int64_t capacity_for(int64_t prompt_tokens) const;
 };
 
 struct Continuation {
   std::vector<int32_t> ids;
-  int64_t reused_tokens = 0;  // Of the prompt, which were in the cache already.
+  int64_t reused_tokens = 0;  // So many of the prompt's tokens were in the cache already.
   // Neither counts compiling, or the time in `on_token`.
-  double prompt_seconds = 0;  // Up to the first id.
-  double seconds = 0;         // In all.
+  double prompt_seconds = 0;  // It ends at the first id.
+  double seconds = 0;         // It includes the prompt.
 };
 
 // Gets each id, and returns whether to go on.

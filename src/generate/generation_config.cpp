@@ -8,7 +8,7 @@ namespace {
 
 constexpr int64_t kMostTokens = 1 << 30;
 
-// transformers' defaults. Its older versions wrote them all into the files that they saved.
+// These are transformers' defaults. Its older versions wrote them all into the files they saved.
 constexpr int64_t kTransformersTopK = 50;
 constexpr int64_t kTransformersMaxLength = 20;
 

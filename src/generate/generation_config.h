@@ -13,7 +13,7 @@ namespace propane::generate {
 inline constexpr double kMostTemperature = 1e6;
 inline constexpr double kLeastPenalty = 1e-3, kMostPenalty = 1e3;
 
-// What the user asked for. Whatever is unset is the model's to decide, or else propane's.
+// Whatever the user leaves unset is the model's to decide, or else propane's.
 struct Request {
   std::optional<int64_t> max_tokens;
   std::optional<double> temperature;
@@ -30,7 +30,7 @@ struct Decoding {
   std::vector<std::string> stops;
   int64_t max_length = 0;  // The model's limit on a prompt and its continuation; 0 for none.
 
-  // How many tokens may follow a prompt.
+  // Says how many tokens may follow a prompt.
   [[nodiscard]] int64_t max_tokens_after(int64_t prompt_tokens) const;
 };
 
@@ -40,7 +40,7 @@ struct Decoding {
 Decoding choose_decoding(const Request& request, const Json& file, int64_t default_max_tokens,
                          std::string_view remedy = "remove it");
 
-// Whether choose_decoding reads a field of this name.
+// Says whether choose_decoding reads a field of this name.
 bool is_decoding_field(std::string_view name);
 
 }  // namespace propane::generate

@@ -26,7 +26,7 @@ class Sampler {
 
   // Both throw Error if a logit is not finite.
   int32_t pick(std::span<const float> logits);
-  // What pick() draws from, in no order. Valid until the next call.
+  // Returns what pick() draws from, in no order. It is valid until the next call.
   std::span<const Candidate> candidates(std::span<const float> logits);
 
  private:

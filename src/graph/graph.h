@@ -56,7 +56,7 @@ class Graph {
  public:
   // Appends a node, after checking its types.
   Values add(Op op, const Values& inputs);
-  Values add(Op op);  // Not a default argument: libc++ needs Value to be complete for that.
+  Values add(Op op);  // A default argument would need Value to be complete under libc++.
   // The origin of the nodes that are added from now on.
   void set_origin(Origin origin) { origin_ = origin; }
 
@@ -69,7 +69,7 @@ class Graph {
   [[nodiscard]] const std::vector<int>& readers(ValueId id) const { return values_[id].readers; }
   [[nodiscard]] const Node& maker(ValueId id) const { return nodes_[producer(id)]; }
   [[nodiscard]] bool any_reader(ValueId id, const std::function<bool(const Node&)>& test) const;
-  // Null unless the value is a weight.
+  // Returns null unless the value is a weight.
   [[nodiscard]] const Parameter* weight(ValueId id) const;
 
   // These are for the passes that annotate a finished graph.

@@ -42,7 +42,7 @@ struct Call {
   std::vector<Parameter> weights;  // The model's parameters, in the order of the block's weights.
 };
 
-// From token ids to logits: an embedding, layers of one or more kinds, and a head.
+// A model takes token ids to logits through an embedding, layers of one or more kinds, and a head.
 class Model {
  public:
   // In the embedding, `body` gets the token ids. Elsewhere it gets the residual stream.

@@ -23,7 +23,7 @@ struct Backward {
   const Values &in, &out, &d_out;
 };
 
-// Which keys a query sees: its own, and those before it in its row.
+// A query sees its own key, and those before it in its row.
 struct Mask {
   int64_t window = 0;  // The most keys that it sees, or 0 for all.
 
@@ -44,7 +44,7 @@ struct Input {
   [[nodiscard]] std::string attributes() const;
 };
 
-// One parameter, some rows of one, or several stacked. It has the name and role of the first.
+// A weight is a parameter, some of its rows, or several stacked, with the first's name and role.
 struct Weight {
   static constexpr Traits kTraits{"weight", Category::kSource, kWideResult};
   Parameter parameter;

@@ -22,16 +22,16 @@ enum class Role {
 };
 
 struct Parameter {
-  std::string name;  // As in a Hugging Face folder: "model.layers.0.mlp.up_proj.weight".
+  std::string name;  // It is Hugging Face's: "model.layers.0.mlp.up_proj.weight".
   Shape shape;
-  int64_t offset = 0;  // In elements.
+  int64_t offset = 0;  // It counts elements.
   bool frozen = false;
   Role role = Role::kProjection;
   // Scaling the parameters that end a branch scales what the branch adds to the residual stream.
   bool ends_branch = false;
   // A few channels of its inputs are large in every token, so rounding errors do not average out.
   bool has_outliers = false;
-  // Its owner, "model.layers.0.mlp.up_proj", which a weight shares with its bias and its adapters.
+  // A weight shares its owner, "model.layers.0.mlp.up_proj", with its bias and its adapters.
   std::string module;
 
   [[nodiscard]] bool decays() const { return role != Role::kGain && role != Role::kBias; }

@@ -13,12 +13,12 @@ namespace propane::quant {
 // The engine's int8 has a scale for each row of a matrix.
 struct EngineFormat {
   Quantize mode = Quantize::kNone;
-  std::vector<float> ranges;    // Under kW8A8, the magnitude that each input is measured against.
+  std::vector<float> ranges;    // Under kW8A8, each input is measured against one of these.
   std::vector<float> feedback;  // GPTQ's error feedback. With none, weights round to the nearest.
   bool operator==(const EngineFormat&) const = default;
 };
 
-// What calibration chose for one projection, or for several that read the same input.
+// Calibration chooses this for one projection, or for several that read the same input.
 struct Calibrated {
   std::vector<graph::Parameter> weights;
   EngineFormat format;
@@ -26,7 +26,7 @@ struct Calibrated {
 
 struct Int8 {
   Quantize mode = Quantize::kNone;
-  std::vector<Calibrated> calibration;  // In running order.
+  std::vector<Calibrated> calibration;  // They are in running order.
 
   // A weight that was not calibrated keeps its inputs in fp16.
   [[nodiscard]] EngineFormat format_on_engine(const graph::Parameter& weight) const;

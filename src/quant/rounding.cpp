@@ -78,19 +78,19 @@ Floats fit_feedback(Floats inputs, int64_t tokens, std::span<const float> scales
   for (int64_t t = 0; t < tokens; ++t) {
     const std::span<float> token = std::span(inputs).subspan(t * depth, depth);
     for (size_t c = 0; c < scales.size(); ++c) token[c] *= scales[c];
-    normalize(token);  // Or a token with outliers would be all that counts.
+    normalize(token);  // Otherwise a token with outliers would be all that counts.
     for (int64_t c = 0; c < depth; ++c) diagonal[c] += token[c] * token[c];
   }
   const Floats u = principal_directions(inputs, tokens);
   for (int64_t i = 0; i < std::ssize(u); ++i)
     diagonal[i % depth] = std::max(diagonal[i % depth] - u[i] * u[i], 0.0F);
-  // For the inputs that the sample lacks.
+  // This allows for the inputs that the sample lacks.
   const double damping =
       std::accumulate(diagonal.begin(), diagonal.end(), 1e-3 * static_cast<double>(tokens)) /
       static_cast<double>(depth);
 
   Floats feedback(2 * kRank * depth);
-  std::array<std::array<double, kRank>, kRank> cost{};  // Of r, given the weights still to come.
+  std::array<std::array<double, kRank>, kRank> cost{};  // It is r's, given the later weights.
   for (int64_t k = 0; k < kRank; ++k) cost[k][k] = 1;
   for (int64_t c = depth - 1; c >= 0; --c) {
     float* own = &feedback[2 * kRank * c];

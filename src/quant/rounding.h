@@ -9,13 +9,13 @@
 
 namespace propane::quant {
 
-// With ties away from zero. -128 is left out, so that the scale is symmetric.
+// Ties go away from zero. -128 is left out, so that the scale is symmetric.
 inline float nearest_int8(float x) {
   const float within = x < 127 ? std::max(x, -127.0F) : 127;
   return static_cast<float>(static_cast<int>(within + std::copysign(0.5F, within)));
 }
 
-// What input channels with these EngineFormat::ranges are multiplied by, as fp16 holds it.
+// Returns the factors, as fp16 holds them, for input channels with these EngineFormat::ranges.
 std::vector<float> input_scales(std::span<const float> ranges);
 
 // EngineFormat::feedback for a projection with these inputs, a row for each of so many tokens.

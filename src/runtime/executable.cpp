@@ -67,7 +67,7 @@ Executable::Executable(compiler::Schedule schedule, WeightStore& weights, engine
 void Executable::bind_steps() {
   RopeTables rope_tables;
   std::vector<EngineQueue::Call> calls;
-  std::map<const engine::Surface*, size_t> free_after;  // So many calls.
+  std::map<const engine::Surface*, size_t> free_after;  // Each value counts calls.
   for (const compiler::Step& step : schedule_.steps) {
     size_t& before = calls_before_.emplace_back(0);
     const auto* call = std::get_if<compiler::EngineCall>(&step.work);

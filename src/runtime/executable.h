@@ -13,14 +13,14 @@
 
 namespace propane::runtime {
 
-// One micro-batch. Rows that it lacks, and the end of each row, are padding.
+// A feed is one micro-batch. Rows that it lacks, and the end of each row, are padding.
 struct Feed {
   std::span<const int32_t> tokens;   // Rows of `seq`, each id within the vocabulary.
-  std::span<const int32_t> targets;  // Or graph::kNoTarget.
+  std::span<const int32_t> targets;  // A token without one has graph::kNoTarget.
   int64_t seq = 1;
   int32_t padding = 0;
-  int64_t position = 0;  // Where the first token stands in the cache.
-  // The gradient of each token's loss. With none, the backward steps are skipped.
+  int64_t position = 0;  // The first token stands here in the cache.
+  // This is the gradient of each token's loss. With none, the backward steps are skipped.
   std::optional<float> loss_weight;
   bool adds_gradients = false;  // Otherwise they replace those of the last run.
   EngineCalls calls = EngineCalls::kRun;
@@ -37,8 +37,8 @@ class Executable {
   Executable(const Executable&) = delete;  // Its tasks refer to its members.
   Executable& operator=(const Executable&) = delete;
 
-  // False if a forward value left the engine's range, which spoils the results. The engine is idle
-  // again when this returns or throws.
+  // Returns false if a forward value left the engine's range, which spoils the results. The engine
+  // is idle when this returns or throws.
   [[nodiscard]] bool run(const Feed& feed, const OnProgress& on_progress = {});
 
   // Each token's loss, or the logits, from the latest run.
@@ -63,7 +63,7 @@ class Executable {
   std::vector<std::unique_ptr<engine::Program>> programs_;
   std::unique_ptr<EngineQueue> queue_;
   std::vector<Task> tasks_;
-  std::vector<size_t> calls_before_;  // For each step, the engine calls that must be done.
+  std::vector<size_t> calls_before_;  // Each step waits for so many engine calls.
   std::vector<float> written_bounds_;
 };
 

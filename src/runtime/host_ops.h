@@ -11,11 +11,11 @@
 
 namespace propane::runtime {
 
-// What changes from one run of a schedule to the next.
+// This changes from one run of a schedule to the next.
 struct RunState {
   bool adds_gradients = false;  // Otherwise this is a step's first micro-batch, and replaces them.
-  int64_t position = 0;         // Where the first token stands in the cache.
-  int64_t tokens = 0;           // How many of them are not padding.
+  int64_t position = 0;         // The first token stands here in the cache.
+  int64_t tokens = 0;           // So many tokens are not padding.
 
   [[nodiscard]] kernels::Write write_for(const compiler::View& view) const {
     const bool adds =

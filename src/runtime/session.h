@@ -12,7 +12,7 @@ namespace propane::runtime {
 // Any number of rows of the requested length, each id within the vocabulary.
 struct Batch {
   std::span<const int32_t> tokens;
-  std::span<const int32_t> targets;  // Or graph::kNoTarget.
+  std::span<const int32_t> targets;  // A token without one has graph::kNoTarget.
   std::span<float> losses;           // Unless it is empty, it gets each token's loss.
 };
 
@@ -48,7 +48,7 @@ struct Summed {
 // Some rows of one parameter, for an optimizer to update.
 struct Slice {
   const graph::Parameter& parameter;
-  int64_t offset;  // In the parameter vector.
+  int64_t offset;  // It indexes the parameter vector.
   // It has the slice's rows and columns. Unless its data is null, it is a working copy, and must
   // get `copy_factor` times the new weights.
   kernels::Matrix copy;
@@ -84,7 +84,7 @@ class Session {
   [[nodiscard]] bool uses_engine() const { return executable_.uses_engine(); }
   [[nodiscard]] const compiler::Schedule& schedule() const { return executable_.schedule(); }
   [[nodiscard]] Timeline& timeline() { return executable_.timeline(); }
-  // For timing: the latest step's micro-batches again, with every engine call left out. It spoils
+  // Runs the latest step's micro-batches again with no engine call, to time the host. It spoils
   // the losses and the gradient.
   void replay_host_work(const Batch& batch);
 

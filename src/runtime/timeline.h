@@ -20,7 +20,7 @@ struct Times {
   double host_ms = 0;       // Working on micro-batches.
   double wait_ms = 0;       // Waiting for the engine.
   double optimizer_ms = 0;  // The gradient's norm, and the update.
-  double engine_ms = 0;     // In engine calls, on their own thread.
+  double engine_ms = 0;     // Engine calls run on their own thread.
   double overlap_ms = 0;    // The part of host_ms in which the engine was busy too.
 
   Times operator-(const Times& earlier) const {
@@ -93,7 +93,7 @@ class Timeline {
   // Between these, the host waits for the first `calls` engine calls of the micro-batch.
   void begin_wait(size_t calls);
   void end_wait() { enter(interrupted_); }
-  // From the engine's thread, in order.
+  // The engine's thread calls this, in order.
   void add_call(Span::Clock::time_point begin, Span::Clock::time_point end);
 
  private:

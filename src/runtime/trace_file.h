@@ -38,7 +38,7 @@ class TraceFile {
   Notify notify_;
   int64_t max_bytes_;
   int fd_ = -1;
-  int64_t size_bytes_ = 0;  // Up to the closing brackets.
+  int64_t size_bytes_ = 0;  // It leaves out the closing brackets.
   int64_t last_step_ = 0;
   std::string text_;
   Span::Clock::time_point origin_ = Span::Clock::now();

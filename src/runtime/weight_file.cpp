@@ -101,7 +101,7 @@ class Baker {
   std::span<std::byte> file_;
   std::vector<BakedBlob> blobs_;
   std::vector<float> input_scales_;
-  std::vector<float> scales_, output_scales_;  // For the rows at hand.
+  std::vector<float> scales_, output_scales_;  // They belong to the rows at hand.
   float largest_ = 0;
 };
 

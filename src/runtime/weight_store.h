@@ -29,7 +29,7 @@ struct WorkingCopy {
   std::unique_ptr<engine::Surface> surface;
   float largest = 0;  // The largest magnitude of its weights, if it is on the engine.
 
-  [[nodiscard]] Mapped map() const;  // For writing.
+  [[nodiscard]] Mapped map() const;  // It may be written to.
 };
 
 class WeightStore {

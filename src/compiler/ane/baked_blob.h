@@ -15,7 +15,7 @@ struct BakedMatrix {
   int64_t offset = 0;
   int64_t rows = 0;
   int64_t cols = 0;
-  bool transposed = false;  // For an input's gradient; only in fp16.
+  bool transposed = false;  // An input's gradient needs this, and only fp16 has it.
   float prescale = 1;
   quant::EngineFormat format;
   bool operator==(const BakedMatrix&) const = default;
@@ -27,19 +27,19 @@ struct BakedBlob {
     kIntegers,  // The window, in int8.
     kScales,    // The scale of each of the window's rows.
     kBound,     // The weight_bound of the whole matrix.
-    // For kW8A8, the factors before and after the product: one for each column, or each row.
+    // These are kW8A8's factors: one for each column before the product, and each row after it.
     kInputScales,
     kOutputScales,
   };
   struct Window {
-    int64_t row = 0, rows = 0, col = 0, cols = 0;  // Before any transposition.
+    int64_t row = 0, rows = 0, col = 0, cols = 0;  // They count before transposing.
     bool operator==(const Window&) const = default;
   };
 
   Kind kind = Kind::kHalves;
   int matrix = 0;  // Among the program's.
   Window window;
-  uint64_t record_offset = 0;  // In the weight file.
+  uint64_t record_offset = 0;  // It counts from the start of the weight file.
 
   [[nodiscard]] std::string_view dtype() const { return kind == Kind::kIntegers ? "int8" : "fp16"; }
   [[nodiscard]] int64_t size_bytes() const {

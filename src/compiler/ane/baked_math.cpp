@@ -30,7 +30,8 @@ Tensor convolve(Tensor x, int matrix, const BakedMatrix& w) {
       const BakedBlob::Window window{row, std::min(output_step, outputs - row), col,
                                      std::min(depth_step, depth - col)};
       Tensor part = slice(x, 1, col, window.cols);
-      // After the slice: the engine multiplies in int8 only straight from a `dequantize`.
+      // The slice comes first, since the engine multiplies in int8 only straight from a
+      // `dequantize`.
       if (w.format.mode == Quantize::kW8A8) part = through_int8(part, 1.0F / 127);
       const Tensor piece = conv(part, filters(*x.builder, matrix, w, window));
       sum = sum ? *sum + piece : piece;

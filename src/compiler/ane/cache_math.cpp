@@ -36,7 +36,7 @@ Tensor attend_beside_cache(const CacheOperands& in, graph::Mask mask, bool scali
     return product;
   };
 
-  // Scaled first: a pretrained model's unscaled scores can pass the ceiling.
+  // The scale comes first, since a pretrained model's unscaled scores can overflow.
   const Tensor q = fold(in.q * (1 / std::sqrt(static_cast<float>(head_dim))));
   Tensor past = watched(contract(q, false, slice(in.cache, 1, 0, key_heads), true)) + in.mask;
   Tensor own = apply_mask(watched(contract(q, false, fold(in.k), true)), mask);

@@ -152,7 +152,7 @@ class Lowering {
     return node_->origin.backward && !result().gradient ? unread_ : monitor_;
   }
 
-  // What takes the product of the first two inputs to the result's prescale.
+  // This factor takes the product of the first two inputs to the result's prescale.
   [[nodiscard]] float product_factor() const {
     return result().prescale / (input(0).prescale * input(1).prescale);
   }

@@ -15,18 +15,18 @@ Shape engine_shape(const graph::Type& type, MicroBatch batch);
 struct Port {
   enum class Kind {
     kValue,
-    kMask,    // What `softmax` adds to its scores.
+    kMask,    // `softmax` adds it to its scores.
     kBounds,  // A row of weight_bound for each of Ports::bounded.
   };
   Kind kind;
   graph::ValueId value;
   Shape shape;
   graph::Softmax softmax;
-  int64_t row = 0;  // Its place in the packed input.
+  int64_t row = 0;  // It starts at this row of the packed input.
   int64_t col = 0;
 };
 
-// What a program must be given, and what it gives besides the region's outputs.
+// This lists a program's inputs, and what it gives besides the region's outputs.
 struct Ports {
   std::vector<Port> inputs;
   std::optional<Shape> packed;  // If so, the program's only input, which holds all the others.

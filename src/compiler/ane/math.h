@@ -24,7 +24,7 @@ class OverflowMonitor {
   std::optional<Tensor> worst_;
 };
 
-// What each token of x is divided by, so that no sum overflows against a weight of this `bound`.
+// Returns each token's divisor, with which no sum overflows against a weight of this `bound`.
 Tensor token_scale(Tensor x, Tensor bound, OverflowMonitor& monitor);
 
 // A matmul whose long contraction is cut into pieces that the engine runs at full speed.
@@ -61,8 +61,8 @@ Tensor rope(Tensor x, const graph::Rope& op, MicroBatch batch);
 // RoPE by the result of graph::RopeFactors.
 Tensor rotate(Tensor x, Tensor factors);
 
-// To and from [1, key heads * rows, seq * group, head_dim]. The query heads that share a key head
-// become more rows of one matmul, so keys and values are never repeated.
+// These go to and from [1, key heads * rows, seq * group, head_dim]. The query heads that share a
+// key head become more rows of one matmul, so keys and values are never repeated.
 Tensor fold_heads(Tensor x, int64_t key_heads, int64_t head_dim, MicroBatch batch);
 Tensor unfold_heads(Tensor x, MicroBatch batch);
 

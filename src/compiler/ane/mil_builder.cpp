@@ -28,7 +28,7 @@ void add_baked(const BakedBlob& blob, const Shape& shape, mil::Operation& to, Pr
   }
   const BakedBlob steps{
       BakedBlob::Kind::kScales, blob.matrix, {blob.window.row, blob.window.rows, 0, 1}};
-  // As attributes: the engine refuses them as arguments.
+  // They are attributes, since the engine refuses them as arguments.
   to.attributes.push_back({"axis", mil::scalar_value("int32", 0)});
   to.attributes.push_back({"quantized_data", append(blob, shape, files)});
   to.attributes.push_back({"scale", append(steps, {shape[0]}, files)});
@@ -132,7 +132,7 @@ ProgramFiles MilBuilder::finish(std::vector<Tensor> outputs) {
 
   mil::Function function;
   mil::WeightWriter weights;
-  std::vector<std::pair<size_t, const Node*>> to_bake;  // With their places among the operations.
+  std::vector<std::pair<size_t, const Node*>> to_bake;  // Each has its op's index.
   for (int id = 0; id < std::ssize(nodes_); ++id) {
     if (!live_[id]) continue;
     const Node& node = nodes_[id];

@@ -21,7 +21,7 @@ struct ProgramFiles {
   std::vector<BakedMatrix> matrices;
   std::vector<BakedBlob> blobs;  // The rest of the file, in order.
 
-  std::shared_ptr<const mil::Program> tree;  // What `text` was printed from.
+  std::shared_ptr<const mil::Program> tree;  // `text` was printed from it.
 
   // 0 if the text needs no weight file.
   [[nodiscard]] uint64_t weight_file_bytes() const;
@@ -72,17 +72,17 @@ class MilBuilder {
   std::optional<Tensor> rebaked(Tensor t, const Shape& shape);
 
   [[nodiscard]] const Shape& shape(Tensor t) const { return nodes_[t.id].type.shape; }
-  // What `t` was made from if `op` made it, else null.
+  // Returns what `t` was made from if `op` made it, or else null.
   [[nodiscard]] const Tensor* source(Tensor t, std::string_view op) const;
 
   // Leaves out what the outputs do not need, inputs too: a dead op can fail the engine's compiler.
   ProgramFiles finish(std::vector<Tensor> outputs);
-  // After finish.
+  // Call it after finish.
   [[nodiscard]] bool was_used(Tensor t) const { return live_[t.id]; }
 
  private:
   struct Node {
-    std::string op;  // Empty for an input.
+    std::string op;  // An input has none.
     mil::Type type;
     std::vector<Argument> arguments;
     mil::Value value;
@@ -110,7 +110,7 @@ inline Tensor operator/(Tensor x, Tensor y) { return binary("real_div", x, y); }
 
 Tensor unary(const std::string& op, Tensor x);
 Tensor reduce(const std::string& op, Tensor x, int axis);  // Keeps the axis.
-Tensor softmax(Tensor x);                                  // Of the last axis.
+Tensor softmax(Tensor x);                                  // It works along the last axis.
 Tensor reshape(Tensor x, const Shape& shape);
 Tensor transpose(Tensor x);  // The last two axes.
 Tensor slice(Tensor x, const std::vector<int64_t>& begin, const Shape& size);

@@ -17,7 +17,7 @@ inline constexpr float kTokenScaleBeforeSum = 0x1p-8F;
 inline constexpr float kTokenScaleAfterSum = 0x1p-6F;
 inline constexpr float kTokenScaleFloor = 0x1p-6F;
 
-// What the host gives a program for a weight whose largest magnitude is `largest`.
+// The host gives a program this for a weight whose largest magnitude is `largest`.
 inline float weight_bound(float largest) {
   return std::max(largest * kPrescale, 1.0F) * kTokenScaleAfterSum;
 }

@@ -8,7 +8,7 @@ namespace propane::compiler {
 
 void list_gradient_writes(Unit& unit) {
   Schedule& schedule = unit.schedule;
-  std::map<int64_t, int64_t> written;  // From the start of a stretch to its end.
+  std::map<int64_t, int64_t> written;  // It maps the start of a range to its end.
   for (size_t i = 0; i < schedule.steps.size(); ++i) {
     const auto note = [&](View& view, bool from_engine) {
       if (view.space != Space::kGradients) return;

@@ -12,7 +12,7 @@ namespace propane::compiler {
 // The index of a host node, or a region.
 using Stage = std::variant<int, Region>;
 
-// What the passes work on: first the graph, then its stages, and last the schedule.
+// The passes work first on the graph, then on its stages, and last on the schedule.
 struct Unit {
   const Decisions& decisions;
   graph::Graph graph;

@@ -10,7 +10,7 @@
 namespace propane::compiler {
 namespace {
 
-// From the first step that touches something to the last.
+// A life runs from the first step that touches something to the last.
 struct Life {
   size_t first = std::numeric_limits<size_t>::max();
   size_t last = 0;
@@ -26,8 +26,8 @@ std::vector<size_t> by_birth(const std::vector<Life>& lives) {
 
 // The input buffer that a call reads for the last time as it writes the same places of its result.
 // Writing there saves fetching other lines into the cache.
-std::optional<size_t> spent_by(const Schedule& schedule, const std::vector<Life>& lives,
-                               size_t buffer) {
+std::optional<size_t> dead_input(const Schedule& schedule, const std::vector<Life>& lives,
+                                 size_t buffer) {
   const size_t now = lives[buffer].first;
   const auto* call =
       now < schedule.steps.size() ? std::get_if<HostCall>(&schedule.steps[now].work) : nullptr;
@@ -41,7 +41,7 @@ std::optional<size_t> spent_by(const Schedule& schedule, const std::vector<Life>
     }
     return found;
   };
-  // Only for the first result, or two could take the same input.
+  // Only the first result may, or two could take the same input.
   if (places({call->out[0]}, buffer).empty()) return {};
   for (size_t i = call->in.size(); i-- > 0;) {  // The later ones were made later.
     if (call->in[i].space != Space::kArena) continue;
@@ -57,7 +57,7 @@ std::optional<size_t> spent_by(const Schedule& schedule, const std::vector<Life>
 
 // First fit, which tends to reuse what was just freed and is still in the cache.
 void place_buffers(Schedule& schedule, const std::vector<Life>& lives) {
-  std::map<size_t, size_t> alive;  // From an offset to the buffer there.
+  std::map<size_t, size_t> alive;  // It maps an offset to the buffer there.
   const auto padded = [&](size_t i) {
     return static_cast<size_t>(round_up(static_cast<int64_t>(schedule.buffers[i].size_bytes), 64));
   };
@@ -70,8 +70,8 @@ void place_buffers(Schedule& schedule, const std::vector<Life>& lives) {
       if (offset + padded(i) <= start) break;
       offset = start + padded(other);
     }
-    if (const auto spent = spent_by(schedule, lives, i))
-      offset = schedule.buffers[*spent].offset_bytes;
+    if (const auto dead = dead_input(schedule, lives, i))
+      offset = schedule.buffers[*dead].offset_bytes;
     alive[offset] = i;
     schedule.buffers[i].offset_bytes = offset;
     schedule.arena_bytes = std::max(schedule.arena_bytes, offset + padded(i));

@@ -145,7 +145,7 @@ class StepWriter {
     }
   }
 
-  // One channel of a tiled value, as a column, and the factor that it carries where it lies.
+  // Returns one channel of a tiled value as a column, and the factor that it carries there.
   std::pair<View, float> channel(std::span<const ValueId> tiles, int64_t index) {
     for (; index >= graph_.type(tiles[0]).channels(); tiles = tiles.subspan(1)) {
       index -= graph_.type(tiles[0]).channels();
