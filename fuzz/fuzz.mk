@@ -1,11 +1,14 @@
 # Builds and runs the fuzzers: `make fuzz`. What they learn and any failing input stay in $(OUT).
 CLANG ?= $(if $(filter Darwin,$(shell uname)),$(shell brew --prefix llvm@19)/bin/clang++,clang++-19)
-FLAGS := -std=c++20 -O1 -gline-tables-only -Isrc $(shell pkg-config --cflags fmt) \
+PACKAGES := fmt libpcre2-8 libutf8proc libxxhash nlohmann_json
+FLAGS := -std=c++20 -O1 -gline-tables-only -Isrc $(shell pkg-config --cflags $(PACKAGES)) \
   -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
 
-SOURCES := $(wildcard src/mil/*.cpp src/target/*.cpp src/target/*/*.cpp) \
-  src/base/error.cpp src/base/mapped_file.cpp src/base/read_double.cpp src/base/shape.cpp \
-  src/base/release_pages.cpp src/base/text_input.cpp
+# Each fuzzer takes what it needs from one archive of the readers.
+FUZZERS := $(patsubst fuzz/%.cpp,$(OUT)/%,$(wildcard fuzz/*.cpp))
+SOURCES := $(wildcard $(patsubst %,src/%/*.cpp,base mil target target/* graph model model/* formats text/bpe)) \
+  $(patsubst %,src/%.cpp,base/parallel/threads base/parallel/workers text/tokenizer text/utf8 \
+    data/token_cache data/token_file data/tokens train/checkpoint)
 OBJECTS := $(SOURCES:%.cpp=$(OUT)/%.o)
 RUN := -timeout=5 -artifact_prefix=$(OUT)/ -verbosity=0 -print_funcs=0 -print_final_stats=1
 
@@ -30,28 +33,20 @@ $(OUT)/seed/weight.bin:
 $(OUT)/words: src/mil/signatures.cpp src/mil/values.cpp
 	@grep -ho '"[a-z0-9_ ]*"' $^ | tr -s '" ' '\n' | sort -u | sed '/^$$/d; s/.*/"&"/' >$@
 
-$(OUT)/mil_text $(OUT)/weight_file: $(OUT)/%: $(OUT)/fuzz/%.o $(OBJECTS)
-	@$(CLANG) $(FLAGS) $^ $(shell pkg-config --libs fmt) -o $@
-
-CHECKPOINT_SOURCES := fuzz/checkpoint.cpp src/train/checkpoint.cpp src/base/checksum.cpp \
-  src/formats/safetensors.cpp src/formats/elements.cpp src/model/config_json.cpp \
-  src/model/config_fields.cpp src/model/rope_json.cpp src/base/edit_distance.cpp src/base/read_double.cpp \
-  src/formats/stored_weights.cpp src/model/weights.cpp \
-  src/base/parallel/threads.cpp src/base/parallel/workers.cpp \
-  $(patsubst %,src/base/%.cpp,atomic_file buffer dtype error json json_writer text_input mapped_file release_pages shape)
-
 .PHONY: run-checkpoint
 run: run-checkpoint
 run-checkpoint: $(OUT)/checkpoint
 	@mkdir -p $(OUT)/corpus/checkpoint
 	$< $(RUN) -max_total_time=$(FUZZ_SECONDS) -max_len=2048 -len_control=0 $(OUT)/corpus/checkpoint
 
-$(OUT)/checkpoint: $(CHECKPOINT_SOURCES:%.cpp=$(OUT)/%.o)
-	@$(CLANG) $(FLAGS) $^ $(shell pkg-config --libs fmt libxxhash) -o $@
+include fuzz/models.mk fuzz/text.mk
 
--include $(CHECKPOINT_SOURCES:%.cpp=$(OUT)/%.d)
+$(FUZZERS): $(OUT)/%: $(OUT)/fuzz/%.o $(OUT)/readers.a
+	@$(CLANG) $(FLAGS) $^ $(shell pkg-config --libs $(PACKAGES)) -o $@
 
-include fuzz/models.mk
+$(OUT)/readers.a: $(OBJECTS)
+	@rm -f $@
+	@ar qcs $@ $^
 
 $(OUT)/%.o: %.cpp
 	@mkdir -p $(@D)
@@ -59,4 +54,3 @@ $(OUT)/%.o: %.cpp
 	@$(CLANG) $(FLAGS) -MMD -c $< -o $@
 
 -include $(OBJECTS:.o=.d) $(wildcard $(OUT)/fuzz/*.d)
-include fuzz/text.mk

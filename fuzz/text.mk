@@ -1,12 +1,4 @@
 # The fuzzers of src/text and src/data, for fuzz.mk.
-TEXT_PACKAGES := fmt libpcre2-8 libutf8proc libxxhash
-TEXT_SOURCES := $(wildcard src/text/bpe/*.cpp) \
-  src/text/tokenizer.cpp src/text/utf8.cpp $(patsubst %,src/data/%.cpp,token_cache token_file tokens) \
-  $(patsubst %,src/base/%.cpp,atomic_file checksum error json json_writer text_input mapped_file release_pages thread_priority) \
-  src/base/parallel/threads.cpp src/base/parallel/workers.cpp
-TEXT_OBJECTS := $(TEXT_SOURCES:%.cpp=$(OUT)/%.o)
-FLAGS += $(shell pkg-config --cflags $(TEXT_PACKAGES) nlohmann_json)
-
 .PHONY: run-text
 run: run-text
 
@@ -26,8 +18,3 @@ run-text: $(OUT)/tokenizer $(OUT)/token_file $(OUT)/tokenizer_words
 $(OUT)/tokenizer_words: src/text/bpe/spec.cpp
 	@mkdir -p $(@D)
 	@grep -ho '"[A-Za-z_]\{1,\}"' $^ | sort -u >$@
-
-$(OUT)/tokenizer $(OUT)/token_file: $(OUT)/%: $(OUT)/fuzz/%.o $(TEXT_OBJECTS)
-	@$(CLANG) $(FLAGS) $^ $(shell pkg-config --libs $(TEXT_PACKAGES)) -o $@
-
--include $(TEXT_OBJECTS:.o=.d)
