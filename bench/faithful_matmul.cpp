@@ -48,7 +48,7 @@ void matmul(benchmark::State& state, Arithmetic arithmetic, float deviation) {
   state.counters["share_of_gemm"] = best_gemm / best;
 }
 
-// A projection of stories110m over 256 tokens.
+// The shape is that of a projection of stories110m over 256 tokens.
 void shape(benchmark::internal::Benchmark* b) {
   b->Args({2048, 768, 256})->UseManualTime()->Unit(benchmark::kMillisecond);
 }

@@ -22,7 +22,7 @@ typedef enum propane_status {
   PROPANE_ERROR_INVALID = 1,  // An argument is wrong, or there is no such engine here.
   PROPANE_ERROR_DEVICE = 2,   // The engine refused the program, or failed.
   PROPANE_ERROR_MEMORY = 3,
-  PROPANE_ERROR_INTERNAL = 4  // A bug in propane.
+  PROPANE_ERROR_INTERNAL = 4  // This is a bug in propane.
 } propane_status;
 
 typedef struct propane_engine propane_engine;
@@ -31,7 +31,7 @@ typedef struct propane_weights propane_weights;
 typedef struct propane_findings propane_findings;
 
 typedef struct propane_weight_file {
-  const char* path;  // As the program's BLOBFILE spells it: "@model_path/weights/wq.bin".
+  const char* path;  // It is spelt as in BLOBFILE: "@model_path/weights/wq.bin".
   const void* data;
   size_t size_bytes;
 } propane_weight_file;
@@ -43,7 +43,7 @@ typedef struct propane_port {
   const int64_t* shape;
   size_t rank;
   size_t elements;
-  size_t size_bytes;  // Dense: the padding of the engine's rows is added and removed for you.
+  size_t size_bytes;  // The size is dense: the engine's row padding is added and removed for you.
 } propane_port;
 
 typedef struct propane_finding {
@@ -52,14 +52,14 @@ typedef struct propane_finding {
   int line;
   const char* message;
   const char* rewrite;
-  const char* chips;  // Where it was seen: "M1-M3".
-  const char* grade;  // Of the evidence, as `propane mil check` prints it.
+  const char* chips;  // The rule was seen on these chips: "M1-M3".
+  const char* grade;  // This grades the evidence, as `propane mil check` prints it.
 } propane_finding;
 
 // NOLINTEND(modernize-use-using)
 
 PROPANE_EXPORT const char* propane_version(void);
-// Why this thread's last failed call failed, or "". It lasts until the thread's next failure.
+// Returns why this thread's last failed call failed, or "". The text lasts until its next failure.
 PROPANE_EXPORT const char* propane_last_error(void);
 
 // Engines.
@@ -68,7 +68,7 @@ PROPANE_EXPORT const char* propane_last_error(void);
 // ("faithful" or "wide"; NULL for the first). "ane" follows the machine's own chip.
 PROPANE_EXPORT propane_status propane_engine_open(const char* device, const char* chip,
                                                   const char* numerics, propane_engine** engine);
-// The programs that it has compiled, freed ones included.
+// Counts the programs that the engine has compiled, freed ones included.
 PROPANE_EXPORT uint64_t propane_engine_compile_count(const propane_engine* engine);
 PROPANE_EXPORT void propane_engine_free(propane_engine* engine);
 
@@ -78,7 +78,7 @@ PROPANE_EXPORT void propane_engine_free(propane_engine* engine);
 PROPANE_EXPORT propane_status propane_compile(propane_engine* engine, const char* mil_text,
                                               const void* weights, size_t size_bytes,
                                               propane_program** program);
-// For a program with weight files of other names. The engine gets them joined into one.
+// Compiles a program whose weight files have other names. The engine gets them joined into one.
 PROPANE_EXPORT propane_status propane_compile_files(propane_engine* engine, const char* mil_text,
                                                     const propane_weight_file* files, size_t count,
                                                     propane_program** program);
@@ -106,7 +106,7 @@ PROPANE_EXPORT propane_status propane_read_floats(propane_program* program, cons
 // Weight files. Each `offset` is the one to give BLOBFILE; the first in a file is 64.
 
 PROPANE_EXPORT propane_status propane_weights_new(propane_weights** weights);
-// Elements that are already of `dtype`: "fp16", "int8" and so on.
+// Adds elements that are already of `dtype`: "fp16", "int8" and so on.
 PROPANE_EXPORT propane_status propane_weights_add(propane_weights* weights, const char* dtype,
                                                   const void* data, size_t size_bytes,
                                                   uint64_t* offset);
@@ -121,12 +121,12 @@ PROPANE_EXPORT propane_status propane_weights_add_quantized(propane_weights* wei
                                                             const float* values, size_t rows,
                                                             size_t cols, uint64_t* offset,
                                                             uint64_t* scales_offset);
-// The file so far. The pointer lasts until the next addition.
+// Returns the file so far. The pointer lasts until the next addition.
 PROPANE_EXPORT const void* propane_weights_data(const propane_weights* weights);
 PROPANE_EXPORT size_t propane_weights_size(const propane_weights* weights);
 PROPANE_EXPORT void propane_weights_free(propane_weights* weights);
 
-// The checker: `propane mil check`. It fails only on text that does not parse, or an unknown chip.
+// These do `propane mil check`, which fails only on text that does not parse or an unknown chip.
 
 PROPANE_EXPORT propane_status propane_check(const char* mil_text, const char* chip,
                                             propane_findings** findings);

@@ -1,4 +1,4 @@
-// Marks what libpropane exports. All else in it is hidden.
+// Marks what libpropane exports. Every other symbol is hidden.
 #pragma once
 
 #define PROPANE_EXPORT __attribute__((visibility("default")))

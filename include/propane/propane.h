@@ -23,7 +23,7 @@ inline namespace v1 {
 class PROPANE_EXPORT Exception : public std::runtime_error {
  public:
   enum class Kind {
-    kInvalid,  // An option or a file. The message gives the cause and the remedy.
+    kInvalid,  // An option or a file is wrong. The message gives the cause and the remedy.
     kDevice,   // The engine refused a program, or failed.
   };
 
@@ -56,7 +56,7 @@ struct PROPANE_EXPORT Option {
   std::string value;
 };
 
-// Of two with one name the later holds, except that "stop" repeats.
+// If two options have one name, the later holds, except that "stop" repeats.
 using Options = std::vector<Option>;
 
 // Gets one sentence about something that is not a failure, such as a fall-back to the CPU.
@@ -64,16 +64,16 @@ using OnNotice = std::function<void(const std::string&)>;
 using ShouldStop = std::function<bool()>;
 
 struct Step {
-  int64_t step = 0;   // From 1.
-  int64_t steps = 0;  // Of the whole run.
+  int64_t step = 0;   // The first step is 1.
+  int64_t steps = 0;  // The whole run has this many.
   double loss = 0;
   double learning_rate = 0;
-  double grad_norm = 0;  // Before clipping.
+  double grad_norm = 0;  // The norm is taken before clipping.
   double step_ms = 0;
-  double tokens_per_s = 0;            // On "emu", the emulator's.
-  std::optional<double> val_loss;     // If this step was validated.
-  std::optional<double> loss_scale;   // On an engine.
-  std::optional<std::string> sample;  // Under "sample-every", without the prompt.
+  double tokens_per_s = 0;            // On "emu", this is the emulator's speed.
+  std::optional<double> val_loss;     // It is set if this step was validated.
+  std::optional<double> loss_scale;   // It is set only on an engine.
+  std::optional<std::string> sample;  // "sample-every" sets it. It leaves out the prompt.
 };
 
 // To stop, by either means or by throwing from on_step, saves a checkpoint that "resume" continues.
@@ -81,18 +81,18 @@ struct Step {
 struct TrainCallbacks {
   std::function<bool(const Step&)> on_step = {};  // Returns whether to go on.
   OnNotice on_notice = {};
-  ShouldStop should_stop = {};  // Polled between batches, and with each notice of set-up.
+  ShouldStop should_stop = {};  // It is polled between batches, and with each notice of set-up.
 };
 
 struct TrainResult {
-  int64_t steps = 0;  // Done, those before resuming included.
+  int64_t steps = 0;  // This counts the steps done, including those before resuming.
   std::optional<double> loss;
   std::optional<double> val_loss;
   std::string device;  // "cpu", "emu" or "ane"; in propane's own tests, also "stand-in".
   bool stopped = false;
 };
 
-// `propane train`. Needs "model", "data" and "out".
+// Runs `propane train`. It needs "model", "data" and "out".
 PROPANE_EXPORT TrainResult train(const Options& options, const TrainCallbacks& callbacks = {});
 
 struct EvaluateCallbacks {
@@ -102,12 +102,12 @@ struct EvaluateCallbacks {
 };
 
 struct EvaluateResult {
-  double loss = 0;  // The mean over the tokens, in nats.
+  double loss = 0;  // This is the mean over the tokens, in nats.
   int64_t tokens = 0;
   std::string device;
 };
 
-// `propane eval`. Needs "model" and "data".
+// Runs `propane eval`. It needs "model" and "data".
 PROPANE_EXPORT EvaluateResult evaluate(const Options& options,
                                        const EvaluateCallbacks& callbacks = {});
 
@@ -115,18 +115,18 @@ struct GenerateCallbacks {
   // Gets the new text as it is made, in whole characters. Returns whether to go on.
   std::function<bool(const std::string&)> on_text = {};
   OnNotice on_notice = {};
-  ShouldStop should_stop = {};  // Polled after each token, and with each notice of set-up.
+  ShouldStop should_stop = {};  // It is polled after each token, and with each notice of set-up.
 };
 
 struct GenerateResult {
-  std::string text;  // Without the prompt, or what ended it.
+  std::string text;  // It includes neither the prompt nor what ended the text.
   std::vector<int32_t> ids;
   std::vector<int32_t> prompt_ids;
   std::string finish;  // "length", "end" (the model's), "stop" (the option) or "interrupted".
   std::string device;
 };
 
-// `propane generate`. Needs "model".
+// Runs `propane generate`. It needs "model".
 PROPANE_EXPORT GenerateResult generate(const Options& options,
                                        const GenerateCallbacks& callbacks = {});
 

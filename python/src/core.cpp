@@ -64,7 +64,7 @@ class Job {
   template <class Callback>
   bool call(const Callback& callback) {
     const nb::gil_scoped_acquire acquire;
-    // First, or it would cut the callback short: a step that was taken is reported.
+    // Signals are checked first, or one would cut short the callback that reports a finished step.
     if (PyErr_CheckSignals() != 0) keep(std::make_exception_ptr(nb::python_error()));
     try {
       if (!done_) done_ = !callback();

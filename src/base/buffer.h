@@ -10,13 +10,13 @@ namespace propane {
 
 using Bytes = std::span<const std::byte>;
 
-// Zeroed and page-aligned. Pages cost nothing until they are touched.
+// The memory is zeroed and page-aligned. Pages cost nothing until they are touched.
 class Buffer {
  public:
   Buffer() = default;
   explicit Buffer(size_t size_bytes);  // Throws Error if the system refuses.
 
-  // How many this process has made.
+  // Returns how many buffers this process has made.
   static int64_t count();
 
   [[nodiscard]] std::byte* data() const { return data_.get(); }
@@ -34,7 +34,7 @@ class Buffer {
   std::unique_ptr<std::byte, Unmap> data_;
 };
 
-// The machine's memory, or less where a container or `ulimit` allows less.
+// Returns the machine's memory, or less where a container or `ulimit` allows less.
 uint64_t usable_memory_bytes();
 
 }  // namespace propane

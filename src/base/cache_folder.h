@@ -6,8 +6,8 @@
 
 namespace propane {
 
-// `name`, in propane's part of $XDG_CACHE_HOME or else of the system's cache folder. It may not
-// exist yet. Empty if the user has no home.
+// Returns the path of `name` in propane's part of $XDG_CACHE_HOME, or else of the system's cache
+// folder. The folder may not exist yet. The path is empty if the user has no home.
 std::filesystem::path cache_folder(std::string_view name);
 
 }  // namespace propane

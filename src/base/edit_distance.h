@@ -6,7 +6,7 @@
 
 namespace propane {
 
-// The fewest insertions, deletions and replacements of a byte that turn `a` into `b`.
+// Counts the fewest insertions, deletions and replacements of a byte that turn `a` into `b`.
 size_t edit_distance(std::string_view a, std::string_view b);
 
 }  // namespace propane

@@ -13,7 +13,7 @@
 
 namespace propane {
 
-// Something the user can fix. The message names the file or flag, the cause and the remedy.
+// The user can fix an Error. Its message names the file or flag, the cause and the remedy.
 class Error : public std::runtime_error {
  public:
   template <class... Args>
@@ -34,7 +34,7 @@ class DeviceError : public std::runtime_error {
 
 }  // namespace propane
 
-// Our own broken invariants. Takes a format string and its arguments.
+// Reports a broken invariant of our own. It takes a format string and its arguments.
 #define PROPANE_BUG(...) ::propane::report_bug(__FILE__, __LINE__, ::fmt::format(__VA_ARGS__))
 #define PROPANE_CHECK(condition, ...) \
   ((condition) ? static_cast<void>(0) : PROPANE_BUG(__VA_ARGS__))

@@ -25,7 +25,7 @@ bool is_open_file(int fd, const fs::path& path) {
          open.st_ino == named.st_ino;
 }
 
-// The path that leads to an open file now, or an empty one.
+// Returns the path that leads to an open file now, or an empty one.
 fs::path find_open_file(int fd, const fs::path& old_path) {
   if (is_open_file(fd, old_path)) return old_path;
 #ifdef __APPLE__

@@ -18,10 +18,10 @@ class FolderLock {
   FolderLock(const FolderLock&) = delete;
   FolderLock& operator=(const FolderLock&) = delete;
 
-  // Where the folder is now, though it may have been renamed. Throws Error if it was deleted.
+  // Returns the folder's present path, which a rename changes. Throws Error if it was deleted.
   [[nodiscard]] std::filesystem::path folder() const;
 
-  // Empty if the file system has no locks.
+  // Returns nothing if the file system has no locks.
   static std::optional<bool> is_held(const std::filesystem::path& folder);
 
  private:

@@ -40,7 +40,7 @@ class Json {
   [[nodiscard]] std::vector<Json> items() const;
   [[nodiscard]] std::vector<std::string> keys() const;
 
-  // On one line, with sorted keys.
+  // Returns the value on one line, with sorted keys.
   [[nodiscard]] std::string dump() const;
   // Throws "<file>: <field> is <value>, <complaint>; <remedy>".
   [[noreturn]] void refuse(std::string_view complaint, std::string_view remedy = {}) const;

@@ -19,8 +19,8 @@ class MappedFile {
     return {reinterpret_cast<const char*>(data_.get()), size_};
   }
 
-  // Whether the file has been written to since it was mapped, which changes bytes() too. A file
-  // that was removed, or replaced by a rename, has not.
+  // Tells whether the file has been written to since it was mapped, which changes bytes() too. A
+  // file that was removed, or replaced by a rename, has not.
   [[nodiscard]] bool has_changed() const;
 
  private:

@@ -8,7 +8,7 @@ namespace propane {
 // Set it before anything is planned: kernels size their scratch memory by it. 0 is every core.
 void set_thread_count(int threads);
 int thread_count();
-// For a thread that others wait on: macOS may otherwise move it to the efficiency cores.
+// Call this on a thread that others wait on: macOS may otherwise move it to the efficiency cores.
 void prefer_fast_cores();
 
 namespace detail {

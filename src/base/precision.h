@@ -10,7 +10,6 @@ namespace propane {
 // kInt16 keeps everything in fp32, and rounds a matmul's operands as it reads them.
 enum class Precision { kF32, kBF16, kInt16 };
 
-// The type in which the operands are kept.
 constexpr DType operand_type(Precision precision) {
   return precision == Precision::kBF16 ? DType::kBF16 : DType::kF32;
 }

@@ -9,8 +9,8 @@ namespace propane {
 
 enum class Quantize {
   kNone,
-  kW8,    // The projections' weights, with a scale for each output channel.
-  kW8A8,  // Their inputs too.
+  kW8,    // The projections' weights are int8, with a scale for each output channel.
+  kW8A8,  // The projections' inputs are int8 too.
 };
 
 inline constexpr std::array<std::string_view, 3> kQuantizeNames = {"none", "w8", "w8a8"};

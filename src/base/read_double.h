@@ -3,7 +3,7 @@
 
 namespace propane {
 
-// strtod with a point for the decimal mark. libc++ has no from_chars for doubles.
+// Acts as strtod with a point for the decimal mark. libc++ has no from_chars for doubles.
 double read_double(const char* text, char** end);
 
 }  // namespace propane

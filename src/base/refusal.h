@@ -62,7 +62,7 @@ class Refusal : public Error {
       : Error("{}", cause), remedies(std::move(ways)), subject(std::move(asked)) {}
 
   std::vector<Remedy> remedies;   // Any one of them will do.
-  std::optional<Remedy> subject;  // The setting that was refused, if one is to blame.
+  std::optional<Remedy> subject;  // This is the setting that was refused, if one is to blame.
 };
 
 // Throws `error` with `message` in place of its own, and keeps its remedies if it has any.

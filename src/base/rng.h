@@ -14,9 +14,9 @@ class Rng {
   explicit Rng(uint64_t seed, uint64_t stream = 0) : state_(mix(mix(seed) + stream)) {}
 
   uint64_t next() { return mix(state_ += 0x9E3779B97F4A7C15); }
-  // In [0, bound). The bias, bound / 2^64, is far below anything measurable.
+  // The result is in [0, bound). The bias, bound / 2^64, is far below anything measurable.
   uint64_t below(uint64_t bound) { return next() % bound; }
-  // In [0, 1).
+  // The result is in [0, 1).
   double uniform() { return static_cast<double>(next() >> 11) * 0x1p-53; }
   float normal() {
     const uint64_t bits = next();

@@ -14,7 +14,7 @@ constexpr int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, mul
 
 class Shape {
  public:
-  Shape() = default;  // A scalar.
+  Shape() = default;
   Shape(std::initializer_list<int64_t> dims) : dims_(dims) {}
   explicit Shape(std::vector<int64_t> dims) : dims_(std::move(dims)) {}
 
@@ -26,7 +26,7 @@ class Shape {
 
   // Saturates at INT64_MAX, so a size read from a file can be compared with a limit.
   [[nodiscard]] int64_t elements() const;
-  // The tensor seen as a matrix: the last axis, and all the others.
+  // These view the tensor as a matrix: the last axis gives the columns, and the others the rows.
   [[nodiscard]] int64_t cols() const { return dims_.empty() ? 1 : dims_.back(); }
   [[nodiscard]] int64_t rows() const;
 

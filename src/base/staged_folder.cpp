@@ -56,7 +56,7 @@ StagedFolder::StagedFolder(fs::path folder, std::vector<std::string> names,
                            const std::vector<fs::path>& inputs, bool overwrite)
     : folder_(std::move(folder)), names_(std::move(names)) {
   check(folder_, names_, inputs, overwrite);
-  // On the file system that the output will be on, so that a rename moves it.
+  // Staging is on the output's file system, so that a rename moves the files.
   const fs::path above = nearest_existing(folder_);
   remove_abandoned(above);
   std::string root = above / fmt::format("{}XXXXXX", kPrefix);

@@ -26,9 +26,9 @@ class StagedFolder {
   static void check(const std::filesystem::path& folder, const std::vector<std::string>& names,
                     const std::vector<std::filesystem::path>& inputs, bool overwrite);
 
-  // An empty folder to write in.
+  // Returns an empty folder to write in.
   [[nodiscard]] std::filesystem::path path() const;
-  // Moves its files into place, and returns their paths.
+  // Moves the staged files into place, and returns their paths.
   std::vector<std::filesystem::path> commit();
 
  private:
@@ -42,18 +42,18 @@ class StagedFolder {
 void check_not_an_input(const std::filesystem::path& target,
                         const std::vector<std::filesystem::path>& inputs);
 
-// Absolute, with no links, and no separator at the end.
+// Returns an absolute path with no links, and no separator at the end.
 std::filesystem::path resolved(const std::filesystem::path& path);
-// Both must be resolved.
+// Both paths must be resolved.
 bool is_within(const std::filesystem::path& path, const std::filesystem::path& folder);
 
-// `folder`, or the first above it that exists.
+// Returns `folder` if it exists, or else its nearest ancestor that does.
 std::filesystem::path nearest_existing(const std::filesystem::path& folder);
 
 // Throws a Refusal that names `setting` unless `folder` can be written in, or else made.
 void check_writable_folder(const std::filesystem::path& folder, Setting setting = Setting::kOutput);
 
-// The name of the one file that `out` gives. Throws Error if it gives a folder.
+// Returns the name of the one file that `out` gives. Throws Error if it gives a folder.
 std::string output_file_name(const std::filesystem::path& out);
 
 }  // namespace propane

@@ -114,7 +114,7 @@ const Command* parse(const Command& root, int argc, const char* const* argv) {
   CLI::App top(root.summary, root.name);
   top.set_version_flag("--version", "propane " PROPANE_VERSION);
   declare(root, top, words);
-  // It waits, because a flag is often missing only for having been misspelt.
+  // The complaint waits, because a flag is often missing only for having been misspelt.
   std::string complaint;
   try {
     top.parse(Words(words.rbegin(), words.rend()));  // It reads from the back.

@@ -15,10 +15,10 @@ constexpr int64_t kDefaultReplyTokens = 512;
 
 struct ChatOptions : GenerationOptions {
   std::optional<std::string> system;
-  std::string chat_template;  // A file; empty for the tokenizer's own.
+  std::string chat_template;  // An empty path selects the tokenizer's own template.
 };
 
-// The conversation is as it was, and can go on.
+// A refused message leaves the conversation as it was, so the chat can go on.
 class RefusedMessage : public Error {
  public:
   using Error::Error;
@@ -165,7 +165,7 @@ GenerateResult Conversation::reply(const std::string& message, const GenerationH
   return result;
 }
 
-// The finished turns, for --json. They are printed once, however the chat ends.
+// Collects the finished turns for --json. They are printed once, however the chat ends.
 class Transcript {
  public:
   explicit Transcript(DeviceNames devices) : devices_(std::move(devices)) {}

@@ -198,7 +198,7 @@ void Command::set_by_name(const std::vector<std::pair<std::string, std::string>>
 }
 
 void Command::execute(const std::function<void()>& work) const {
-  // In the library, the count holds for one call.
+  // In the library, the thread count holds for one call.
   const struct Restore {
     int before = thread_count();
     ~Restore() {

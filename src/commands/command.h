@@ -22,7 +22,7 @@ class Console;
 
 enum ExitStatus { kDone = 0, kFindings = 1, kUserError = 2, kFailure = 3, kInterrupted = 130 };
 
-// What a training run keeps of a flag. Each class adds to the one before it.
+// Says what a training run keeps of a flag. Each class adds to the one before it.
 enum class Resume {
   kForgotten,   // The flag belongs to one call or one machine.
   kInherited,   // If it was given, propane-run.json lists it, and --resume takes it from there.
@@ -33,7 +33,7 @@ enum class Resume {
 
 struct Flag {
   std::string names;       // "--steps,--iters", or "FILE" for a positional argument.
-  std::string value_name;  // Empty for a switch.
+  std::string value_name;  // It is empty for a switch.
   std::string help;
   std::string default_text;
   std::function<void(const std::string&)> set;  // It gets a value as typed, and throws Error.
@@ -41,7 +41,7 @@ struct Flag {
   Resume resume = Resume::kInherited;
   bool is_required = false;
   bool repeats = false;
-  bool ranks_agree = false;  // Even though the checkpoint does not hold it.
+  bool ranks_agree = false;  // The ranks must agree on it even if no checkpoint holds it.
   // While this is false, another flag has replaced this one or turned it off, so a run neither
   // stores nor inherits it.
   std::function<bool()> applies = [] { return true; };
@@ -64,7 +64,7 @@ struct Range {
   T high = std::numeric_limits<T>::max();
 };
 
-// Values as they were typed, by Flag::key().
+// Holds the values as they were typed, by Flag::key().
 using Given = std::map<std::string, std::string>;
 
 // Each flag refers to a member of the options, and shows that member's first value as its default:
@@ -78,7 +78,7 @@ struct Command {
   std::string example;
   std::deque<Flag> flags;
   std::vector<Command> commands;
-  std::function<ExitStatus(Console&)> run;  // Empty if it only gathers `commands`.
+  std::function<ExitStatus(Console&)> run;  // It is empty if this only gathers `commands`.
   Given* given = nullptr;                   // Unless it is null, give() records each value there.
   std::shared_ptr<std::optional<int64_t>> threads = std::make_shared<std::optional<int64_t>>();
 
@@ -129,9 +129,9 @@ struct Command {
   void execute(const std::function<void()>& work) const;
 };
 
-// A flag's value as it would be typed.
+// Returns a flag's value as it would be typed.
 std::string as_typed(const JsonValue& value);
-// "did you mean --steps? Otherwise ", or nothing if no name is near `word`.
+// Returns "did you mean --steps? Otherwise ", or nothing if no name is near `word`.
 std::string suggest(const std::string& word, const std::vector<std::string>& known);
 
 }  // namespace propane::commands

@@ -11,9 +11,9 @@ namespace propane::commands {
 
 JsonValue json_of(const target::Cost& cost);
 
-// "m4", or "m2 (at the rates of m2-pro)".
+// Returns "m4", or "m2 (at the rates of m2-pro)".
 std::string describe_rates(const target::Chip& chip);
-// "12.6 MB", "805 MFLOP".
+// Returns, for example, "12.6 MB" or "805 MFLOP".
 std::string with_prefix(double amount, std::string_view unit);
 
 }  // namespace propane::commands

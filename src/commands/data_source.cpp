@@ -186,7 +186,7 @@ void DataSource::choose_separator(const data::Paths& files) {
   documents_ = data::split_into_documents(tokenizer, separator, std::move(frame));
 }
 
-// The token that parts the first documents, if any does. llama2.c's data has only a BOS there.
+// Finds the token between the first documents, if any. llama2.c's data has only a BOS there.
 std::vector<int32_t> DataSource::document_break(const data::Tokens& tokens) const {
   if (tokenizer_.spec() == nullptr) return {};
   std::vector<int32_t> start(std::min(tokens.size() - 1, kTokensSearched));

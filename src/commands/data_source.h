@@ -19,7 +19,7 @@ struct TrainingData {
   data::Windows train;
   std::optional<data::Windows> validation;
   std::string fingerprint;
-  std::vector<int32_t> taught;  // The ids that end its replies, rows or documents.
+  std::vector<int32_t> taught;  // These ids end the replies, rows or documents.
 };
 
 // Its members throw Error. Each `seq` is the length that the user gave, if any.
@@ -30,14 +30,14 @@ class DataSource {
              const ModelSource* model, Notify notify);
 
   TrainingData for_training(std::optional<int64_t> seq, double val_fraction);
-  // All of a file. Of a folder, the first that it has of validation, test and training data.
+  // Takes all of a file, or the first that a folder has of validation, test and training data.
   data::Windows for_evaluation(std::optional<int64_t> seq);
-  // The rows of a file as they would be trained on, with the line of each.
+  // Visits the rows of a file as they would be trained on, with the line of each.
   void visit_rows(std::optional<int64_t> seq,
                   const std::function<void(int64_t, data::Example&)>& visit);
 
   [[nodiscard]] bool has_rows() const { return files_.format == data::DataFormat::kRows; }
-  // Every file that is read, or held out.
+  // Lists every file that is read or held out.
   [[nodiscard]] data::Paths paths() const;
   // Puts the chat template that was given in place of the tokenizer's own.
   void replace_template(formats::Files& files) const;
@@ -69,7 +69,7 @@ class DataSource {
   Notify notify_;
   data::DataFiles files_;
   std::optional<std::string> given_template_;
-  std::unique_ptr<text::Tokenizer> documents_;  // Null unless a separator parts the text.
+  std::unique_ptr<text::Tokenizer> documents_;  // It is null unless a separator splits the text.
 };
 
 }  // namespace propane::commands

@@ -1,4 +1,4 @@
-// What `--device`, `--quantize` and `--calibration` come to. Each function may throw Error.
+// Resolves `--device`, `--quantize` and `--calibration`. Each function may throw Error.
 #pragma once
 
 #include "data/windows.h"
@@ -18,16 +18,16 @@ struct ModelSource;
 void check_int8_flags(Quantize mode, const std::filesystem::path& calibration, bool bake);
 Device open_device(const DeviceOptions& options, const Notify& notify);
 
-// The tokens of `--calibration`, or none if it is not given. A token file needs no tokenizer.
+// Reads the tokens of `--calibration`, if it is given. A token file needs no tokenizer.
 std::vector<int32_t> read_calibration(const std::filesystem::path& file,
                                       const std::function<const text::Tokenizer&()>& tokenizer,
                                       const ModelSource& source);
-// Calibrates `mode` if the target has an engine, and tells the user what its chip will not gain by.
+// Calibrates `mode` if the target has an engine, and tells the user if its chip gains nothing.
 quant::Int8 calibrate_int8(runtime::WeightStore& weights, Quantize mode,
                            const device::Target& target, std::span<const int32_t> tokens,
                            const Notify& notify);
 
-// The tokens by which Device::open checks an engine. Short rows are joined, without their padding.
+// Device::open checks an engine on these tokens. Short rows are joined, without their padding.
 std::vector<int32_t> first_tokens(const data::Windows& data);
 
 }  // namespace propane::commands

@@ -38,7 +38,7 @@ std::vector<int64_t> stated_ends(const ModelSource& model, const TokenizerSource
   return ids.empty() ? model.config.special_tokens.eos : ids;
 }
 
-// Whether `--tokenizer` takes the place of one that came with the model.
+// Tells whether `--tokenizer` takes the place of one that came with the model.
 bool is_replaced(const ModelSource& model, const TokenizerSource& tokenizer) {
   std::error_code absent;
   return tokenizer.is_named() && exists(model.tokenizer_path()) &&

@@ -14,7 +14,7 @@
 namespace propane::commands {
 namespace {
 
-constexpr int64_t kTokensPerBatch = 1024;  // Enough to keep matmuls efficient.
+constexpr int64_t kTokensPerBatch = 1024;  // This is enough to keep matmuls efficient.
 
 ExitStatus run(const EvalOptions& options, Console& console) {
   exit_on_signal();

@@ -20,7 +20,7 @@ struct EvalResult {
   double loss = 0;
   int64_t tokens = 0;
   std::string device;
-  std::optional<quant::Share> int8;  // On an engine.
+  std::optional<quant::Share> int8;  // It is set only on an engine.
 };
 
 void add_eval_flags(Command& command, EvalOptions& options);

@@ -26,7 +26,7 @@ enum class Format { kHf, kGguf, kLlama2c };
 
 struct ExportOptions : OutputOptions {
   Format format = Format::kHf;
-  std::optional<GgmlType> dtype;  // Empty for fp16 in GGUF, and fp32 elsewhere.
+  std::optional<GgmlType> dtype;  // The default is fp16 in GGUF, and fp32 elsewhere.
 };
 
 TokenizerSource find_tokenizer(const ExportOptions& options, ModelSource& source,
@@ -113,7 +113,7 @@ class Export {
                                    GgmlType type) const {
     StagedFolder::check(folder, names, inputs(), options_.overwrite);
     check_disk_space(folder, type);
-    source_.download_weights();  // While Ctrl-C still ends the program at once.
+    source_.download_weights();  // Ctrl-C still ends the program at once here.
     defer_signals();
     return {folder, std::move(names), inputs(), options_.overwrite};
   }

@@ -16,17 +16,16 @@ namespace propane::commands {
 
 inline constexpr int64_t kDefaultNewTokens = 256;
 
-// What `generate` and `chat` share.
 struct GenerationOptions : LoadOptions {
   std::string model;
   std::string tokenizer;
   generate::Request request;
-  bool generation_config = true;  // Whether the model's own settings are the defaults.
-  int64_t context = 0;            // The most tokens that the model sees; 0 for its own limit.
+  bool generation_config = true;  // If true, the model's own settings are the defaults.
+  int64_t context = 0;            // The model sees at most this many tokens; 0 means its own limit.
 };
 
 struct GenerateOptions : GenerationOptions {
-  std::string prompt;  // Empty stands for the BOS, or else a line end.
+  std::string prompt;  // An empty prompt stands for the BOS, or else a line end.
 };
 
 struct GenerationHooks {
@@ -41,7 +40,7 @@ std::string_view name_of(Finish finish);
 
 struct GenerateResult : generate::Continuation {
   std::vector<int32_t> prompt_ids;
-  std::string text;  // Without what ended it, which `ids` does have.
+  std::string text;  // The text leaves out what ended it, but `ids` does not.
   Finish finish = Finish::kLength;
   DeviceNames devices;
 };
@@ -57,7 +56,7 @@ void print_json(JsonValue json, const DeviceNames& devices);
 GenerateResult generate_text(const GenerateOptions& options, const Notify& notify = ignore_notice,
                              const GenerationHooks& hooks = {});
 
-// The options, over the model's generation_config.json, or its config.json if it has none.
+// Lays the options over the model's generation_config.json, or its config.json if it has none.
 generate::Decoding choose_decoding(const GenerationOptions& options, const ModelSource& source,
                                    int64_t default_max_tokens);
 

@@ -19,8 +19,8 @@ class LiveSampler {
               const TokenizerSource& tokenizer, const train::Hooks& hooks,
               std::span<const int32_t> taught = {});
 
-  // On the CPU, with the same random numbers each time. Whatever it allocates is freed again. Empty
-  // if the run is being stopped, or after a failure, which is only a notice.
+  // Samples on the CPU, with the same random numbers each time, and frees whatever it allocates.
+  // Returns nothing if the run is being stopped, or after a failure, which is only a notice.
   [[nodiscard]] std::optional<train::Sample> sample(const runtime::Session& session) const;
 
  private:

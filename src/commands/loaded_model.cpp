@@ -46,7 +46,7 @@ Device open_for_phases(const LoadOptions& options, const Notify& notify) {
   }
 }
 
-// The phases that name an engine, and with `or_auto` those that `auto` sends to the Neural Engine.
+// Returns the phases that name an engine and, with `or_auto`, those that `auto` sends to the ANE.
 generate::Sides on_engine(const LoadOptions& options, bool or_auto) {
   const bool emulated = choose_device(options).kind == DeviceKind::kEmu;
   const auto side = [&](std::optional<DeviceKind> asked) {
@@ -60,7 +60,7 @@ generate::Sides on_engine(const LoadOptions& options, bool or_auto) {
 std::optional<formats::Adapter> read_adapter(fs::path folder, const ModelSource& source,
                                              int64_t seed, const Notify& notify) {
   if (folder.empty()) return std::nullopt;
-  if (exists(folder / "adapter" / formats::kAdapterConfigFile)) folder /= "adapter";  // A run's.
+  if (exists(folder / "adapter" / formats::kAdapterConfigFile)) folder /= "adapter";
   if (!exists(folder / formats::kAdapterConfigFile)) {
     throw Error(
         "--adapter {}: {}; give a folder that peft or mlx-lm saved, or a run with --lora-rank",

@@ -19,7 +19,7 @@ struct LoadOptions {
   // Each takes the place of device.kind for its phase.
   std::optional<DeviceKind> prefill_device;
   std::optional<DeviceKind> decode_device;
-  std::filesystem::path adapter;  // Or empty.
+  std::filesystem::path adapter;  // It may be empty.
 };
 
 // Each is the name of a Backend.
@@ -30,7 +30,7 @@ struct DeviceNames {
 
 class LoadedModel {
  public:
-  // For sequences of up to `capacity` tokens. `seed` is of random weights. Throws Error.
+  // A sequence holds up to `capacity` tokens. `seed` seeds random weights. Throws Error.
   LoadedModel(const ModelSource& source, const LoadOptions& options, int64_t capacity, int64_t seed,
               const Notify& notify, std::span<const int32_t> calibration = {});
   LoadedModel(const LoadedModel&) = delete;  // The decoder refers to the other members.
@@ -41,14 +41,14 @@ class LoadedModel {
 
   [[nodiscard]] generate::Decoder& decoder() const { return *decoder_; }
   [[nodiscard]] const Device& device() const { return device_; }
-  // As they are now: the CPU may have taken over.
+  // Names the devices now in use, since the CPU may have taken over.
   [[nodiscard]] DeviceNames devices() const;
 
  private:
   Device device_;
   std::optional<formats::Adapter> adapter_;
   graph::Model model_;
-  runtime::TensorSet trained_;  // The adapter, if there is one.
+  runtime::TensorSet trained_;  // This holds the adapter, if there is one.
   runtime::WeightStore weights_;
   std::unique_ptr<generate::Decoder> decoder_;
 };

@@ -15,7 +15,7 @@ namespace propane::commands {
 namespace {
 
 struct Options : OutputOptions {
-  std::filesystem::path file;  // A text, or a token file.
+  std::filesystem::path file;  // It holds text or tokens.
 };
 
 // Writes [tokens, vocabulary] in fp32 as a .npy file. Nothing is left behind on failure.
@@ -43,7 +43,7 @@ ExitStatus run(const Options& options, Console& console) {
   };
   const std::string name = output_file_name(options.out);
   StagedFolder::check(options.out.parent_path(), {name}, inputs(), options.overwrite);
-  source.download_weights();  // While Ctrl-C still ends the program at once.
+  source.download_weights();  // Ctrl-C still ends the program at once here.
   defer_signals();
   StagedFolder staged(options.out.parent_path(), {name}, inputs(), options.overwrite);
   const LoadedModel model(source, {.device = {.kind = DeviceKind::kCpu}}, tokens.size(),

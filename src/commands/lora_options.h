@@ -11,11 +11,11 @@
 namespace propane::commands {
 
 struct LoraOptions {
-  int64_t rank = 0;                  // 0 trains every weight.
-  std::optional<double> alpha;       // Empty for twice the rank.
-  std::vector<std::string> targets;  // Empty for every projection.
+  int64_t rank = 0;                  // A rank of 0 trains every weight.
+  std::optional<double> alpha;       // The default is twice the rank.
+  std::vector<std::string> targets;  // An empty list selects every projection.
 
-  // Empty if every weight is trained. The targets come in the model's order. Throws Error.
+  // Returns nothing if every weight is trained. Targets come in the model's order. Throws Error.
   [[nodiscard]] std::optional<model::Lora> resolve(const model::Config& config) const;
 };
 

@@ -21,11 +21,11 @@ namespace {
 namespace fs = std::filesystem;
 using Kind = mil::ElementType::Kind;
 
-// A few minutes' work. The largest published probe, a product of two 8192 x 8192, is a quarter.
+// This takes a few minutes. The largest published probe, an 8192 x 8192 product, is a quarter.
 constexpr double kMaxOperations = 4.5e12;
 
 struct Options {
-  fs::path program;                 // A model.mil, or its folder.
+  fs::path program;                 // This is a model.mil, or its folder.
   std::vector<std::string> inputs;  // Each is NAME=PATH.
   fs::path out;
   std::string chip = "m4";

@@ -30,7 +30,6 @@ constexpr int64_t kDefaultSequenceLength = 256;
       name, fmt::join(model::preset_names(), ", "));
 }
 
-// What a command knows besides the model's name.
 struct Context {
   ModelSource::Need need = ModelSource::Need::kTokenizer;
   bool resumes = false;
@@ -112,7 +111,7 @@ ModelSource find_source(const std::string& name, const Notify& notify, const Con
           .stored = std::make_shared<formats::StoredWeights>(std::move(model.weights))};
 }
 
-// An adapter's folder, after the run that holds it, since a run keeps its tokenizer at the top.
+// Lists an adapter's folder after the run that holds it, as a run keeps its tokenizer at the top.
 std::vector<fs::path> folders_of(const fs::path& adapter) {
   if (adapter.empty()) return {};
   const fs::path above = adapter / "..";

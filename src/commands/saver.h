@@ -11,7 +11,7 @@
 
 namespace propane::commands {
 
-// The model under a run's adapters.
+// This is the frozen model under a run's adapters.
 struct Base {
   formats::AdapterConfig adapter;
   std::vector<graph::Parameter> parameters;

@@ -12,18 +12,16 @@ namespace propane::commands {
 inline constexpr int64_t kMaxSequence = 1 << 20;
 inline constexpr Range<int64_t> kBatchSizes = {1, 1 << 16};
 
-// How the data is read.
 struct DataOptions {
   bool mask_prompt = false;
-  std::string chat_template;  // A file, "none", or empty for the tokenizer's own.
-  std::string separator;      // Between the documents of plain text, or empty.
-  bool as_version1 = false;   // For resuming a run of the first release: see data/version1.h.
+  std::string chat_template;  // It names a file, or "none". If empty, the tokenizer's is used.
+  std::string separator;      // If it is not empty, it separates the documents of plain text.
+  bool as_version1 = false;   // This resumes a run of the first release: see data/version1.h.
 };
 
-// What the commands that write files from a model share.
 struct OutputOptions {
   std::string model;
-  std::string tokenizer;  // Empty for the model's own.
+  std::string tokenizer;  // The default is the model's own.
   std::filesystem::path out;
   int64_t seed = 0;
   bool overwrite = false;
@@ -46,16 +44,16 @@ void add_plan(Command& command, compiler::Plan& plan, bool& bake);
 void add_quantize(Command& command, Quantize& quantize, std::filesystem::path& calibration);
 // Adds the flags of a device that do not depend on a model.
 void add_hardware(Command& command, DeviceOptions& device);
-// Adds those of add_hardware, add_plan and add_quantize.
+// Adds the flags of add_hardware, add_plan and add_quantize.
 void add_device(Command& command, DeviceOptions& device);
 // Adds --prefill-device and --decode-device.
 void add_phase_devices(Command& command, std::optional<DeviceKind>& prefill,
                        std::optional<DeviceKind>& decode);
 
-// Whether a device of this name is software that stands for an engine.
+// Tells whether a device of this name is software that stands for an engine.
 inline bool is_emulated(std::string_view device) { return device == "emu" || device == "stand-in"; }
 
-// For a flag whose text a model reads. Throws Error unless it is UTF-8.
+// Checks the text of a flag that a model reads. Throws Error unless it is UTF-8.
 std::string checked_text(std::string text);
 Flag& add_prompt(Command& command, std::string name, std::string& prompt, std::string help);
 

@@ -15,12 +15,12 @@ namespace propane::commands {
 namespace {
 
 struct Options {
-  std::string model;  // Either this or the next may be empty.
+  std::string model;  // Either the model or the tokenizer may be empty.
   std::string tokenizer;
   std::filesystem::path file;
   bool rows = false;
   DataOptions reading;
-  std::optional<int64_t> seq_len;  // Empty to cut nothing.
+  std::optional<int64_t> seq_len;  // Without a length, nothing is cut.
 };
 
 std::string row_as_json(int64_t line, const data::Example& row) {

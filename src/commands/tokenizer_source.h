@@ -20,7 +20,7 @@ class TokenizerSource {
  public:
   enum class Rules {
     kCurrent,
-    // For resuming a run that an earlier release stored. No file but tokenizer.json decides the
+    // This resumes a run that an earlier release stored. No file but tokenizer.json decides the
     // ids, any model without a tokenizer reads bytes, and a preset keeps its vocabulary.
     kTokenizerJsonAlone,
   };
@@ -32,36 +32,35 @@ class TokenizerSource {
 
   // Gives a preset the vocabulary of the tokenizer that was named. Other models stay as they are.
   void resize_preset(ModelSource& model) const;
-  // For a model whose data came as ids, which need not be bytes. If bytes were only assumed, there
-  // is no tokenizer from here on.
+  // Call this for a model whose data came as ids, which need not be bytes. If bytes were only
+  // assumed, there is no tokenizer from here on.
   void forget_assumed_bytes();
 
   // Token files need no tokenizer, so the lack of one that propane can run is refused only here.
   [[nodiscard]] const text::Tokenizer& get() const;
-  // What tokenizer.json says, or null if there is no tokenizer that propane can run.
+  // Returns what tokenizer.json says, or null if there is no tokenizer that propane can run.
   [[nodiscard]] const text::BpeSpec* spec() const { return spec_ ? &*spec_ : nullptr; }
-  // The chat template and the special tokens that the files give.
   [[nodiscard]] text::ChatSettings chat_settings() const {
     return text::ChatSettings::read(files_, path_.parent_path().string());
   }
-  // The id of the token that the files give a role, such as "eos_token".
+  // Returns the id of the token that the files give a role, such as "eos_token".
   [[nodiscard]] std::optional<int32_t> named_token(const std::string& role) const;
 
-  // The ids that training gives the same text, without an EOS. They are never empty: with no text,
-  // the model's BOS stands alone, or else a line end.
+  // Returns the ids that training gives the same text, without an EOS. They are never empty: with
+  // no text, the model's BOS stands alone, or else a line end.
   [[nodiscard]] std::vector<int32_t> encode_prompt(const std::string& prompt,
                                                    const model::SpecialTokens& special) const;
 
-  // Whether there is a tokenizer at all, though propane may not be able to run it.
+  // Tells whether there is a tokenizer at all, though propane may not be able to run it.
   [[nodiscard]] bool exists() const;
   [[nodiscard]] bool is_bytes() const { return is_bytes_; }
-  [[nodiscard]] bool is_named() const { return is_named_; }  // By `--tokenizer`.
+  [[nodiscard]] bool is_named() const { return is_named_; }  // `--tokenizer` named it.
   [[nodiscard]] Rules rules() const { return rules_; }
-  // The files to save, from which transformers gets the same ids, and generation_config.json.
+  // Returns generation_config.json and the files to save, which give transformers the same ids.
   [[nodiscard]] const formats::Files& files() const { return files_; }
-  [[nodiscard]] const std::filesystem::path& path() const { return path_; }  // Or empty.
-  [[nodiscard]] std::string name() const;                                    // For messages.
-  // For a checkpoint: "bytes", "none", or a checksum of whatever decides the ids.
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }  // It may be empty.
+  [[nodiscard]] std::string name() const;  // Messages use this name.
+  // A checkpoint stores this: "bytes", "none", or a checksum of whatever decides the ids.
   [[nodiscard]] std::string fingerprint() const;
 
  private:
@@ -76,12 +75,12 @@ class TokenizerSource {
   bool assumes_bytes_ = false;
   mutable bool owes_notice_ = false;  // It is due only if a text is read.
   std::string model_name_;
-  std::filesystem::path path_;  // Of tokenizer.json, whether or not it is there.
+  std::filesystem::path path_;  // This names tokenizer.json, whether or not it exists.
   formats::Files files_;
-  int64_t size_ = 0;  // One more than the largest id.
+  int64_t size_ = 0;  // This is one more than the largest id.
   std::optional<text::BpeSpec> spec_;
   std::unique_ptr<text::Tokenizer> tokenizer_;
-  std::exception_ptr refusal_;  // Why propane cannot run tokenizer.json.
+  std::exception_ptr refusal_;  // This says why propane cannot run tokenizer.json.
 };
 
 }  // namespace propane::commands

@@ -66,8 +66,8 @@ void start_trace(const TrainOptions& options, const Device& device, runtime::Ses
   session.timeline().listen([file](std::span<const runtime::Span> spans) { file->add(spans); });
 }
 
-// The mean length in UTF-8 of the targets that a validation scores, by which losses under different
-// tokenizers can be compared. A special token stands for no text.
+// Returns the mean length in UTF-8 of the targets that a validation scores, by which losses under
+// different tokenizers can be compared. A special token stands for no text.
 std::optional<double> val_bytes_per_token(const train::Job& job, const TokenizerSource& tokenizer) {
   if (!job.validation || tokenizer.spec() == nullptr) return std::nullopt;
   std::vector<int64_t> lengths(tokenizer.get().size());

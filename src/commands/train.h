@@ -12,9 +12,8 @@
 
 namespace propane::commands {
 
-// For settings.sample_every.
 struct SampleOptions {
-  std::string prompt;  // Empty stands for the BOS, or else a line end.
+  std::string prompt;  // An empty prompt stands for the BOS, or else a line end.
   int64_t tokens = 128;
   double temperature = 0.8;
 
@@ -23,35 +22,35 @@ struct SampleOptions {
 
 struct TrainOptions {
   std::string model;
-  std::string tokenizer;  // Empty for the model's own.
+  std::string tokenizer;  // The default is the model's own.
   std::filesystem::path data;
   DataOptions reading;
   std::filesystem::path out;
-  std::filesystem::path trace;  // Empty for none.
+  std::filesystem::path trace;  // An empty path turns tracing off.
   DeviceOptions device;
   LoraOptions lora;
   train::Settings settings;
   SampleOptions sample;
-  std::optional<int64_t> steps;  // Or epochs, or else one of the defaults below.
+  std::optional<int64_t> steps;  // Without it, epochs or a default below sets the length.
   std::optional<double> epochs;
   std::optional<int64_t> seq_len;
   double val_fraction = 0.1;
   double residual_scale = 1;
-  std::optional<double> loss_scale;  // To start from.
+  std::optional<double> loss_scale;  // This is the initial scale.
   bool resume = false;
   bool overwrite = false;
-  Given given;  // With those that a resumed run has inherited.
+  Given given;  // It includes the flags that a resumed run has inherited.
 };
 
 inline constexpr int64_t kDefaultSteps = 1000;
 inline constexpr double kFineTuningEpochs = 3;  // With more, a model learns its data by heart.
-// For every weight of a trained model: larger steps undo what it knows.
+// Full fine-tuning takes small steps, because larger ones undo what the model knows.
 inline constexpr double kFineTuningLearningRate = 2e-5;
 
 struct TrainStart {
   std::string model;
   std::string data;
-  std::string device;      // For people.
+  std::string device;      // This is a description for people to read.
   int64_t parameters = 0;  // This counts only those that are trained.
   int64_t frozen_parameters = 0;
   double learning_rate = 0;
@@ -73,19 +72,19 @@ struct TrainHooks : train::Hooks {
 struct TrainResult {
   train::Progress progress;
   std::string device;
-  bool stopped = false;  // By should_stop. The run is saved either way.
+  bool stopped = false;  // should_stop ended the run. The run is saved either way.
 };
 
 // Throws Error or DeviceError.
 TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks = {});
-// One rank's part of a run. Only rank 0 touches `out` or calls on_folder_ready, and a failure on
-// any rank is thrown on all.
+// Runs one rank's part of a run. Only rank 0 touches `out` or calls on_folder_ready, and a failure
+// on any rank is thrown on all.
 TrainResult train_model(const TrainOptions& options, const TrainHooks& hooks, train::Ranks& ranks);
 
 // The rest is in train_options.cpp, and follows from this table.
 void add_train_flags(Command& command, TrainOptions& options);
 
-// The flags of the run in `out`, whose newest checkpoint has that header, as a line of JSON.
+// Reads, as a line of JSON, the flags of the run in `out`, whose newest checkpoint has `header`.
 std::string read_stored_flags(const std::filesystem::path& out, const std::string& header);
 // Sets the flags that were left out. Throws Error.
 void inherit_flags(const std::string& stored, TrainOptions& options);
@@ -95,9 +94,9 @@ void inherit_flags(const std::string& stored, TrainOptions& options);
 // `fingerprints` has those of "model", "tokenizer" and "data".
 train::Recipe make_recipe(TrainOptions options, model::Config config, JsonValue fingerprints,
                           int64_t rows_per_step);
-// The "settings" of propane-run.json.
+// Returns the "settings" of propane-run.json.
 Given list_settings(TrainOptions options, const std::string& device);
-// What all ranks must have in common. Files count by what they hold, so their paths may differ.
+// Lists what all ranks must share. Files count by what they hold, so their paths may differ.
 JsonValue list_shared_facts(TrainOptions options, const train::Recipe& recipe);
 
 }  // namespace propane::commands

@@ -65,7 +65,7 @@ ExitStatus follow(const Options& options, train::Ranks& ranks) {
 }
 
 ExitStatus run(const Options& options, Console& output) {
-  exit_on_signal(Screen::step_aside);  // First, so that MPI's threads block the signals too.
+  exit_on_signal(Screen::step_aside);  // This is first, so MPI's threads block the signals too.
   train::Ranks ranks = train::Ranks::join();
   if (!ranks.leads()) return follow(options, ranks);
   Console console(/*plain=*/true);

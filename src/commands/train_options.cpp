@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t kMaxSteps = 1'000'000'000'000;
 // The fixed values of a run hold this key, unless it reads data as the first release did.
 constexpr const char* kRulesKey = "rules";
-// It changes whenever what the ranks send each other does.
+// Raise this whenever the messages between the ranks change.
 constexpr int kProtocol = 2;
 
 Command table_of(TrainOptions& options) {

@@ -1,4 +1,4 @@
-// From a tokenizer to what GGUF and llama2.c keep of it.
+// Converts a tokenizer to the vocabulary that GGUF and llama2.c store.
 #pragma once
 
 #include "commands/tokenizer_source.h"

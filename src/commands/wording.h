@@ -11,7 +11,7 @@ namespace propane::commands {
 // other keeps its message.
 std::string message_of(const std::exception& error);
 
-// Runs `work`, and throws those two kinds of error as an Error with that message.
+// Runs `work`, and throws a Refusal or a file system's error as an Error with that message.
 void with_wording(const std::function<void()>& work);
 
 }  // namespace propane::commands

@@ -9,13 +9,13 @@
 namespace propane::monitor {
 namespace {
 
-// The finest round values of which there are at most `most`.
+// Returns the finest round values of which there are at most `most`.
 std::vector<double> log_ticks(double low, double high, int most) {
   const std::vector<std::vector<double>> ladders = {
       {1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8}, {1, 1.5, 2, 3, 5, 7}, {1, 2, 5}, {1, 3}, {1}};
   for (int attempt = 0;; ++attempt) {
     const int last = static_cast<int>(ladders.size()) - 1;
-    const int stride = 1 + std::max(attempt - last, 0);  // In decades.
+    const int stride = 1 + std::max(attempt - last, 0);  // It counts decades.
     std::vector<double> values;
     for (int power = std::floor(std::log10(low)); std::pow(10, power) <= high; power += stride) {
       for (const double digits : ladders[std::min(attempt, last)]) {

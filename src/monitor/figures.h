@@ -16,7 +16,7 @@ std::string bytes_text(double bytes);       // "2.34 GB"
 std::string ms_text(double ms);             // "20.1 ms", "1.50 s"
 std::string duration_text(double seconds);  // "3m05s"
 
-// Where a recent step's time went.
+// Says where a recent step's time went.
 struct StepPart {
   enum Kind { kEngine, kHost, kOptimizer } kind;
   std::string_view name;  // The emulator's time is never called the engine's.
@@ -33,7 +33,7 @@ class Scale {
   [[nodiscard]] double position(double value) const;
   [[nodiscard]] double value(double position) const;
   [[nodiscard]] bool is_log() const { return is_log_; }
-  // About `count` round values within the range.
+  // Returns about `count` round values within the range.
   [[nodiscard]] std::vector<double> ticks(int count) const;
 
  private:

@@ -31,7 +31,7 @@ constexpr std::array<std::pair<std::string_view, Series History::*>, 13> kFields
     {"engine_watts", &History::engine_watts},
 }};
 
-// Empty where `read` finds the JSON wanting.
+// Returns nothing if `read` refuses the JSON.
 template <class Read>
 auto attempt(const Read& read) -> std::optional<decltype(read())> {
   try {

@@ -17,10 +17,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int64_t kBytesAtOnce = 1 << 21;  // So also the longest line.
-constexpr size_t kTailBytes = 1024;        // Holds some timing, which no two runs share.
+constexpr int64_t kBytesAtOnce = 1 << 21;  // This also limits the length of a line.
+constexpr size_t kTailBytes = 1024;        // They hold some timing, which no two runs share.
 
-// Not mapped: a file that is cut short under a mapping ends the reader with SIGBUS.
+// It reads, because a file that is cut short under a mapping would end the reader with SIGBUS.
 std::optional<std::string> read_part(const fs::path& path, int64_t offset,
                                      std::vector<std::string>& problems) {
   std::error_code error;

@@ -16,14 +16,14 @@ struct RunView {
   std::string name;
   train::RunInfo info{.state = train::RunState::kWaiting};
   History history;
-  std::vector<std::string> problems;  // With the files, a sentence each.
+  std::vector<std::string> problems;  // Each is a sentence about the files.
 
   [[nodiscard]] bool is_emulated() const {
     return info.device == "emu" || info.device == "stand-in";
   }
-  // A validation loss in a unit that does not depend on the tokenizer, if the run recorded enough.
+  // Converts a validation loss to a unit that no tokenizer affects, if the run recorded enough.
   [[nodiscard]] std::optional<double> bits_per_byte(double val_loss) const;
-  // The latest figures, with null for those that the run lacks.
+  // Returns the latest figures, with null for those that the run lacks.
   [[nodiscard]] nlohmann::ordered_json as_json() const;
 };
 
@@ -49,7 +49,7 @@ class RunReader {
   bool has_log_ = false;
   bool ends_mid_line_ = false;
   int64_t offset_ = 0;
-  std::string tail_;  // The bytes before `offset_`. If they change, the log has been rewritten.
+  std::string tail_;  // If these bytes before `offset_` change, the log has been rewritten.
 };
 
 }  // namespace propane::monitor

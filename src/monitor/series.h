@@ -38,14 +38,14 @@ class Series {
 
   [[nodiscard]] bool empty() const { return count_ == 0; }
   [[nodiscard]] std::span<const Stretch> stretches() const { return stretches_; }
-  // Merged further, to at most `count`.
+  // Merges the stretches further, to at most `count`.
   [[nodiscard]] std::vector<Stretch> thinned(size_t count) const;
 
   // These give zeros if it is empty.
   [[nodiscard]] Stretch whole() const;
   [[nodiscard]] Point last() const { return last_; }
   [[nodiscard]] Point lowest() const { return lowest_; }
-  // The median of the last few points, which a pause in the run does not move.
+  // Returns the median of the last few points, which a pause in the run does not move.
   [[nodiscard]] double recent() const;
 
  private:

@@ -19,7 +19,7 @@
 #include "target/check.h"
 
 struct propane_engine {
-  std::shared_ptr<propane::engine::Engine> engine;  // With its programs.
+  std::shared_ptr<propane::engine::Engine> engine;  // Its programs share it.
   std::atomic<uint64_t> compile_count = 0;
 };
 
@@ -81,7 +81,7 @@ std::unique_ptr<propane_program> compile_joined(propane_engine* on, std::string_
     program = mil::parse(text);
     weights = mil::join_weights(program, by_path);
   } catch (const Error& error) {
-    throw DeviceError("{}", error.what());  // As an engine would.
+    throw DeviceError("{}", error.what());  // An engine would throw this too.
   }
   return compile(on, mil::print(program), weights);
 }

@@ -11,7 +11,7 @@ namespace propane::entry {
 // Reads the environment as the program does, once. Throws Error.
 void prepare_process();
 
-// In a catch block: keeps the exception's message for propane_last_error.
+// Call this in a catch block. It keeps the exception's message for propane_last_error.
 propane_status report_failure(const char* function) noexcept;
 
 template <class Work>
@@ -31,7 +31,7 @@ T* required(T* pointer, std::string_view name) {
   return pointer;
 }
 
-// For a call that makes a handle. `make` returns it as a unique_ptr.
+// Wraps a call that makes a handle. `make` returns it as a unique_ptr.
 template <class Handle, class Make>
 propane_status make_handle(const char* function, Handle** handle, const Make& make) noexcept {
   if (handle != nullptr) *handle = nullptr;

@@ -34,7 +34,7 @@ class LoadedProgram {
   Side bind(const std::vector<engine::Port>& ports);
   [[nodiscard]] size_t find_result(std::string_view output) const;
 
-  std::shared_ptr<engine::Engine> engine_;  // First, so that it is the last to go.
+  std::shared_ptr<engine::Engine> engine_;  // It is first, so that it is destroyed last.
   std::vector<std::unique_ptr<engine::Surface>> owned_;
   std::unique_ptr<engine::Program> program_;
   Side in_, out_;

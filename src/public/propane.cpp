@@ -8,14 +8,14 @@
 #include "commands/generate.h"
 #include "commands/train.h"
 #include "public/entry.h"
-// Last: clang will not open the namespaces `train` and `generate` once it has seen the functions.
+// This is last: clang will not open the namespaces `train` and `generate` after the functions.
 #include "propane/propane.h"
 
 namespace propane {
 inline namespace v1 {
 namespace {
 
-// Thrown through work that has nothing to save.
+// This is thrown through work that has nothing to save.
 struct Abandoned {};
 
 // Holds what a callback throws until the work has come to an orderly stop.
@@ -122,7 +122,7 @@ TrainResult train(const Options& options, const TrainCallbacks& callbacks) {
   hooks.should_stop = [&] { return relay.poll(callbacks.should_stop); };
   hooks.on_start = [&](const commands::TrainStart& start) {
     steps = start.steps;
-    if (hooks.should_stop()) throw Abandoned{};  // Before "overwrite" has removed anything.
+    if (hooks.should_stop()) throw Abandoned{};  // "overwrite" has removed nothing yet.
     relay.end_set_up();
   };
   hooks.on_step = [&](const train::StepRecord& record) {

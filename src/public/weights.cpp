@@ -16,7 +16,7 @@ struct propane_weights : propane::mil::WeightWriter {};
 namespace propane::entry {
 namespace {
 
-// Before any product of the two, which might wrap around.
+// Call this before any product of the two, which might wrap around.
 void check_extent(size_t count, size_t size, size_t element_bytes) {
   if (count == 0 || size == 0) throw Error("the array is empty; give at least one element");
   if (count > usable_memory_bytes() / element_bytes / size) {

@@ -13,15 +13,15 @@ namespace propane::tools {
 // Another run of this same program. It is started afresh: Apple's frameworks do not survive a fork.
 class ChildProcess {
  public:
-  explicit ChildProcess(std::vector<std::string> arguments);  // Throws Error.
-  ~ChildProcess();                                            // Kills it, if it still runs.
+  explicit ChildProcess(std::vector<std::string> arguments);  // It throws Error.
+  ~ChildProcess();  // It kills the child if it still runs.
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
 
-  // The next line of its standard output. Nothing once it has ended, or has been killed for saying
-  // nothing for all of `patience`.
+  // Returns the next line of the child's standard output, or nothing once the child has ended or
+  // has been killed for staying silent for all of `patience`.
   std::optional<std::string> read_line(std::chrono::seconds patience);
-  // After read_line() has given nothing: "was killed by signal 11 (Segmentation fault)".
+  // Once read_line() gives nothing, this says why: "was killed by signal 11 (Segmentation fault)".
   [[nodiscard]] const std::string& ending() const { return ending_; }
 
  private:

@@ -13,11 +13,11 @@ namespace {
 // The engine's limit may be on the programs that a process compiles, and not on those it has
 // loaded.
 constexpr size_t kTasksPerChild = 48;
-constexpr int kMostCrashes = 3;  // In a row. A system that is that unwell is better left alone.
-// Frameworks print too.
+constexpr int kMostCrashes = 3;  // After so many in a row, the system is better left alone.
+// Answers are marked, because frameworks print too.
 constexpr std::string_view kAnswerMark = "propane-answer ";
 
-// Nothing if the child has ended.
+// Returns nothing if the child has ended.
 std::optional<Json> read_answer(ChildProcess& child, std::chrono::seconds patience) {
   while (const std::optional<std::string> line = child.read_line(patience)) {
     const size_t mark = line->find(kAnswerMark);
@@ -45,7 +45,7 @@ void run_in_children(const ChildSweep& sweep,
       on_answer({json, json ? "" : "its process " + child.ending()});
       if (!json) break;
     }
-    read_answer(child, patience);  // Lets it finish.
+    read_answer(child, patience);  // This lets the child finish.
   }
   for (; done < sweep.tasks; ++done) {
     on_answer({.trouble = fmt::format("not tried after {} crashes in a row", kMostCrashes),

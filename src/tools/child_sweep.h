@@ -14,23 +14,23 @@
 namespace propane::tools {
 
 struct ChildAnswer {
-  std::optional<Json> json;  // What the child gave to answer_parent().
-  std::string trouble;       // Why there is none.
+  std::optional<Json> json;  // The child gave this to answer_parent().
+  std::string trouble;       // If there is no answer, this says why.
   bool was_tried = true;
 };
 
 struct ChildSweep {
   size_t tasks = 0;
-  // Make this program answer for the tasks from `begin` up to `end`, in order.
+  // The arguments make this program answer for the tasks from `begin` up to `end`, in order.
   std::function<std::vector<std::string>(size_t begin, size_t end)> arguments;
-  std::chrono::seconds patience{};  // For one task.
+  std::chrono::seconds patience{};  // One task may take this long.
 };
 
 // Calls `on_answer` once for each task, in order.
 void run_in_children(const ChildSweep& sweep,
                      const std::function<void(const ChildAnswer&)>& on_answer);
 
-// The child's side.
+// A child calls this to answer for one task.
 void answer_parent(const JsonValue& answer);
 
 }  // namespace propane::tools

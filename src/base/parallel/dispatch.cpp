@@ -8,7 +8,7 @@
 namespace propane {
 
 void detail::run_workers(size_t workers, Work work, void* context) {
-  dispatch_apply_f(workers, DISPATCH_APPLY_AUTO, context, work);  // At the caller's priority.
+  dispatch_apply_f(workers, DISPATCH_APPLY_AUTO, context, work);  // It keeps the caller's priority.
 }
 
 }  // namespace propane

@@ -24,8 +24,8 @@ void detail::run_ranges(int64_t count, int64_t grain, RangeBody body, const void
     for (int64_t i = 0; i < ranges; ++i) run(i);
     return;
   }
-  // Static: a thread meets the same rows from kernel to kernel, and finds them in its cache.
-  // It also has all the scratch memory that it will need after one step.
+  // The schedule is static, so a thread finds the same rows in its cache from kernel to kernel. It
+  // also has all the scratch memory that it will need after one step.
 #pragma omp parallel for schedule(static)
   for (int64_t i = 0; i < ranges; ++i) run(i);
 }

@@ -9,7 +9,7 @@
 namespace propane {
 namespace {
 
-// Helps one calling thread.
+// A team helps one calling thread.
 class Team {
  public:
   ~Team() {

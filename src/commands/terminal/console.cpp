@@ -64,7 +64,7 @@ void Console::progress(std::string_view unit, int64_t done, int64_t total, std::
     print(words);
     return;
   }
-  // A line that wraps could not be drawn over.
+  // A line that wraps could not be redrawn.
   const int64_t room = terminal_columns() - 1;
   const int64_t width = room >= 79 ? 20 : std::max<int64_t>(room - 59, 0);
   const int64_t filled = width * done / total;

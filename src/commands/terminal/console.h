@@ -22,7 +22,7 @@ class Console {
   // Control characters are spelt out.
   void print(std::string_view line);
   [[nodiscard]] Notify notifier();
-  // A bar on a terminal, and now and then a plain line in a pipe. With `keep`, always a line.
+  // Draws a bar on a terminal, and an occasional line in a pipe. `keep` always prints a line.
   void progress(std::string_view unit, int64_t done, int64_t total, std::string_view figures,
                 bool keep = false);
   void clear();
@@ -41,10 +41,10 @@ class Console {
   Clock::time_point shown_time_;
 };
 
-// Whether `fd` is a terminal that can be drawn on.
+// Tells whether `fd` is a terminal that can be drawn on.
 bool is_capable_terminal(int fd);
 
-// A training run's sample, as one line.
+// Formats a training run's sample as one line.
 std::string sample_line(int64_t step, std::string_view text);
 
 // Writes whole characters to standard output; main() reports a failure. Control characters are

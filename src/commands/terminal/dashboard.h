@@ -33,7 +33,7 @@ class Dashboard {
   // below may then be called.
   void refresh_in_background();
   [[nodiscard]] bool is_visible() const { return screen_.is_ours(); }
-  // Goes to the ordinary screen, where it lasts, and for a while to the frame.
+  // Prints `line` on the ordinary screen, where it stays, and shows it in the frame for a while.
   void note(const std::string& line);
 
  private:

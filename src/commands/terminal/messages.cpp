@@ -18,7 +18,7 @@
 namespace propane::commands {
 namespace {
 
-constexpr size_t kMaxMessageBytes = size_t{1} << 24;  // Far past any context.
+constexpr size_t kMaxMessageBytes = size_t{1} << 24;  // This is far past any context.
 constexpr int kLinesRecalled = 1000;
 
 // libedit drops every character that the locale lacks, so it runs in UTF-8 whatever the user's is.
@@ -52,7 +52,7 @@ class Messages::Editor {
     history(history_.get(), &event, H_SETSIZE, kLinesRecalled);
     el_set(editor_.get(), EL_HIST, history, history_.get());
     el_set(editor_.get(), EL_EDITOR, "emacs");
-    el_set(editor_.get(), EL_SIGNAL, 1);                         // For Ctrl-Z and a resized window.
+    el_set(editor_.get(), EL_SIGNAL, 1);  // It handles Ctrl-Z and a resized window.
     el_set(editor_.get(), EL_BIND, "^I", "ed-insert", nullptr);  // Pasted text may hold tabs.
   }
 

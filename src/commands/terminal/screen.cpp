@@ -15,13 +15,13 @@
 namespace propane::commands {
 namespace {
 
-// The alternate screen, with no cursor.
+// This enters the alternate screen and hides the cursor.
 constexpr std::string_view kEnter = "\x1b[?1049h\x1b[?25l";
 constexpr std::string_view kLeave = "\x1b[?25h\x1b[?1049l";
-// Shown all at once, where a terminal can; and with no wrapping, should the window have shrunk.
+// A frame is shown at once where a terminal can, and does not wrap if the window has shrunk.
 constexpr std::string_view kBeginFrame = "\x1b[?2026h\x1b[?7l";
 constexpr std::string_view kEndFrame = "\x1b[H\x1b[?7h\x1b[?2026l";
-constexpr int kMostCells = 1000;  // Each way.
+constexpr int kMostCells = 1000;  // The limit holds for rows and for columns.
 
 // The thread that takes signals needs these too.
 std::mutex terminal;
@@ -52,7 +52,7 @@ std::string setting(const char* name) {
   return value != nullptr ? value : "";
 }
 
-// By name: the terminal is often on another machine, whose locale is not installed on this one.
+// Only the name is checked: the terminal is often on another machine, whose locale is not here.
 bool locale_is_utf8() {
   for (const char* name : {"LC_ALL", "LC_CTYPE", "LANG"}) {
     std::string locale = setting(name);

@@ -9,7 +9,7 @@
 
 namespace propane::commands {
 
-// One at a time. Every member may be called from any thread.
+// Only one may exist at a time. Every member may be called from any thread.
 class Screen {
  public:
   struct Size {
@@ -24,12 +24,12 @@ class Screen {
   // Runs `action` with the terminal as it was found. The next frame takes it again.
   static void step_aside(const std::function<void()>& action);
 
-  // False for a job in the background, which must not take over the terminal.
+  // Returns false for a job in the background, which must not take over the terminal.
   [[nodiscard]] bool is_ours() const;
   [[nodiscard]] Size size() const;
   [[nodiscard]] monitor::Look look() const { return look_; }
 
-  // Prints `lasting` on the ordinary screen, and then shows `frame`, unless it is empty or the
+  // Prints `persistent` on the ordinary screen, and then shows `frame`, unless it is empty or the
   // terminal is not ours.
   void show(const std::string& lasting, const std::vector<monitor::Line>& frame) const;
 

@@ -47,8 +47,8 @@ void await_signals(sigset_t signals, StepAside step_aside) {
 
 }  // namespace
 
-// A thread waits for them, and there is no handler: stepping aside takes locks and writes to the
-// terminal, which a handler could not safely do.
+// A thread waits for the signals, and there is no handler: stepping aside takes locks and writes to
+// the terminal, which a handler could not safely do.
 void exit_on_signal(StepAside step_aside) {
   sigset_t signals;
   sigemptyset(&signals);
@@ -56,7 +56,7 @@ void exit_on_signal(StepAside step_aside) {
   sigaddset(&signals, SIGTERM);
   struct sigaction hangup{};
   sigaction(SIGHUP, nullptr, &hangup);
-  if (hangup.sa_handler != SIG_IGN) sigaddset(&signals, SIGHUP);  // As under nohup.
+  if (hangup.sa_handler != SIG_IGN) sigaddset(&signals, SIGHUP);  // nohup ignores it.
   if (step_aside != nullptr) {
     sigaddset(&signals, SIGTSTP);
     sigaddset(&signals, SIGQUIT);

@@ -9,10 +9,10 @@ namespace propane::commands {
 // Runs an action that ends or suspends the program, with the terminal put back as it was found.
 using StepAside = void (*)(const std::function<void()>& action);
 
-// From now on they end the program at once, with kInterrupted. Call it before any thread starts.
-// With `step_aside`, Ctrl-Z and Ctrl-\ go through it too.
+// From now on the signals end the program at once, with kInterrupted. Call it before any thread
+// starts. With `step_aside`, Ctrl-Z and Ctrl-\ go through it too.
 void exit_on_signal(StepAside step_aside = nullptr);
-// From now on they only make stop_requested() true.
+// From now on the signals only make stop_requested() true.
 void defer_signals();
 bool stop_requested();
 
@@ -28,7 +28,7 @@ class BeforeSignalExit {
   BeforeSignalExit& operator=(const BeforeSignalExit&) = delete;
 };
 
-// While one lives, the first Ctrl-C only makes caught() true. After exit_on_signal().
+// While one lives, the first Ctrl-C only makes caught() true. Call exit_on_signal() first.
 class CatchInterrupt {
  public:
   CatchInterrupt();

@@ -13,7 +13,7 @@ using Stretch = Series::Stretch;
 
 constexpr int kLabelWidth = 7;
 
-// Two dots across a cell and four down. Positions run from 0 to 1, rightwards and upwards.
+// A cell is two dots across and four down. Positions run from 0 to 1, rightwards and upwards.
 class Dots {
  public:
   Dots(int columns, int rows)

@@ -11,11 +11,11 @@ namespace propane::monitor {
 inline constexpr int kLeastChartWidth = 24;
 inline constexpr int kLeastChartHeight = 5;
 
-// The losses in Braille dots: exactly `height` lines, with the legend and the axes. The history
-// must have some loss.
+// Draws the losses in Braille dots, on exactly `height` lines, with the legend and the axes. The
+// history must have some loss.
 std::vector<Line> draw_chart(const History& history, int width, int height);
 
-// The whole series as bars from zero, on one line.
+// Draws the whole series as bars from zero, on one line.
 Line draw_sparkline(const Series& series, int width);
 
 }  // namespace propane::monitor

@@ -21,7 +21,7 @@ constexpr int kPanelWidth = 26;
 constexpr int kGap = 3;
 constexpr int kTallestChart = 30;
 
-// Told apart by their glyphs too, for a terminal with no colour.
+// The parts differ in their glyphs too, for a terminal with no colour.
 constexpr std::array kPartGlyphs = {U'█', U'▒', U'░'};
 constexpr std::array kPartInks = {Ink::kMagenta, Ink::kCyan, Ink::kGreen};
 
@@ -68,7 +68,7 @@ Line progress(const RunView& run, int width) {
   if (run.info.state == RunState::kRunning) add(h.seconds_left(steps), " left");
   add(h.seconds_spent(), " spent");
 
-  // In coarse steps, so that the bar does not shake as the words change.
+  // The width moves in coarse steps, so that the bar does not shake as the words change.
   const int bar = width - std::max((words.width() + 11) / 10 * 10, 40);
   if (steps == 0 || bar < 8) return words;
   const double share = std::min(static_cast<double>(h.step) / static_cast<double>(steps), 1.0);
@@ -84,7 +84,7 @@ struct Figure {
   int group;
 };
 
-// The most needed first.
+// The most needed figures come first.
 std::vector<Figure> figures_of(const RunView& run) {
   const History& h = run.history;
   std::vector<Figure> figures;
@@ -127,7 +127,7 @@ Line time_bar(const RunView& run) {
   return bar;
 }
 
-// In a column. The gaps between groups go first, and then the last figures.
+// Lays the figures out in a column. The gaps between groups go first, and then the last figures.
 Lines panel(const RunView& run, int height) {
   std::vector<Figure> figures = figures_of(run);
   if (std::ssize(figures) > height) figures.resize(height);
@@ -152,7 +152,7 @@ Lines panel(const RunView& run, int height) {
   return lines;
 }
 
-// As many to a line as fit.
+// Puts as many figures on a line as fit.
 Lines flow(const RunView& run, int width) {
   Lines lines;
   for (Figure& figure : figures_of(run)) {
@@ -189,7 +189,7 @@ Lines body(const RunView& run, int width, int height) {
   return lines;
 }
 
-// Always `height` lines, so that the chart keeps its size from one sample to the next.
+// It always has `height` lines, so that the chart keeps its size from one sample to the next.
 Lines sample(const History::StepSample& latest, int width, int height) {
   Line heading = Line().add(U'─', Ink::kDim, 2);
   heading.add(" sample at step " + count_text(static_cast<double>(latest.step)) + " ", Ink::kDim);

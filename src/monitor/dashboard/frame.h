@@ -10,7 +10,7 @@
 
 namespace propane::monitor {
 
-// At most `height` lines of at most `width` columns. What matters least is the first to go.
+// Draws at most `height` lines of at most `width` columns. What matters least is the first to go.
 // `notes` are shown at the foot, the latest last.
 std::vector<Line> draw_frame(const RunView& run, std::span<const std::string> notes, int width,
                              int height);

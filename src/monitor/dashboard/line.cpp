@@ -11,11 +11,11 @@
 namespace propane::monitor {
 namespace {
 
-// The terminal's own palette, so that it suits a light theme and a dark one.
+// These use the terminal's own palette, which suits a light theme and a dark one.
 constexpr std::array kSequences = {"\x1b[0m",    "\x1b[0;2m",  "\x1b[0;1m",  "\x1b[0;36m",
                                    "\x1b[0;33m", "\x1b[0;32m", "\x1b[0;35m", "\x1b[0;31m"};
 
-// Joiners and variation selectors: terminals disagree on the width of what they make.
+// Terminals disagree on the width of what joiners and variation selectors make.
 bool is_unsettled(char32_t code) {
   return utf8proc_category(static_cast<int32_t>(code)) == UTF8PROC_CATEGORY_CF ||
          (code >= 0xFE00 && code <= 0xFE0F);

@@ -10,7 +10,7 @@ namespace propane::monitor {
 
 enum class Ink : uint8_t { kPlain, kDim, kBold, kCyan, kYellow, kGreen, kMagenta, kRed };
 
-// What a terminal can show.
+// Says what a terminal can show.
 struct Look {
   bool colour = true;
   bool unicode = true;  // Otherwise each character gives way to ASCII of the same width.
@@ -21,17 +21,17 @@ class Line {
   Line() = default;
   explicit Line(std::string_view text, Ink ink = Ink::kPlain) { add(text, ink); }
 
-  Line& add(std::string_view text, Ink ink = Ink::kPlain);  // Any bytes.
-  Line& add(char32_t code, Ink ink, int count = 1);         // A glyph of ours, one column wide.
+  Line& add(std::string_view text, Ink ink = Ink::kPlain);  // It takes any bytes.
+  Line& add(char32_t code, Ink ink, int count = 1);         // The glyph must be one column wide.
   Line& add(const Line& more);
   Line& pad(int width);
-  // Ends it with an ellipsis if anything is lost.
+  // Ends the line with an ellipsis if anything is lost.
   Line& cut(int width);
   // Puts `right` against the right edge, and cuts this to make room.
   Line& justify(const Line& right, int width);
 
   [[nodiscard]] int width() const { return width_; }
-  // Between words where it can. `width` must be at least 2.
+  // Breaks between words where it can. `width` must be at least 2.
   [[nodiscard]] std::vector<Line> wrap(int width) const;
   [[nodiscard]] std::string str(Look look) const;
 

@@ -67,7 +67,7 @@ std::string draw_curve(const Axes& axes, const Series& series, const std::string
   svg += R"("/>)";
   const double length = axes.x(points.back().middle()) - axes.x(points.front().middle());
   if (points.size() > 1 && length < kRoomForAMark * static_cast<double>(points.size() - 1)) {
-    // Too close for marks, and perhaps too short to be seen.
+    // The points are too close for marks, and the line may be too short to be seen.
     svg += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="1.5"/>)",
                        axes.x(points.back().middle()), axes.y(points.back().mean));
     return svg;

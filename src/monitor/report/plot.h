@@ -16,10 +16,10 @@ struct PlotStyle {
   bool is_large = false;
 };
 
-// The CSS classes that give the nth run its colour and its dashes.
+// Returns the CSS classes that give the nth run its colour and its dashes.
 std::string classes_of_run(size_t index);
 
-// A <figure>, or nothing if no run has the value. `caveat` goes beside the title.
+// Returns a <figure>, or nothing if no run has the value. `caveat` goes beside the title.
 std::string draw_plot(std::span<const RunView> runs, const PlotStyle& style,
                       const std::string& caveat = "");
 

@@ -7,7 +7,7 @@
 namespace propane::monitor {
 namespace {
 
-// Without a fingerprint, the flag that chose the tokenizer stands for it. Empty if it is unknown.
+// Without a fingerprint, the flag that chose the tokenizer stands for it. It is empty if unknown.
 std::string tokenizer_of(const train::RunInfo& info) {
   if (!info.tokenizer.empty()) return info.tokenizer;
   const auto flag = info.settings.find("tokenizer");

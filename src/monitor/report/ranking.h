@@ -16,7 +16,7 @@ struct Ranking {
     kNone,         // They may differ, and some run has no record of its bytes a token.
   };
   Unit unit = Unit::kLoss;
-  // Each run's lowest validation in that unit. Lower is better.
+  // Holds each run's lowest validation loss in `unit`. Lower is better.
   std::vector<std::optional<double>> scores;
 
   // A run with no rival is not the best.

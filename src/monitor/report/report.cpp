@@ -160,7 +160,7 @@ std::string step_times(Runs runs) {
          rows + "</tbody></table></div>\n";
 }
 
-// Those that differ come first.
+// The settings that differ between the runs come first.
 std::string settings(Runs runs) {
   std::set<std::string> flags;
   std::string heads;
@@ -212,7 +212,7 @@ std::string samples(Runs runs) {
   return cards.empty() ? "" : "<h2>Samples</h2><div class=\"samples\">\n" + cards + "</div>\n";
 }
 
-// The fewest last parts of `path` that none of the other `paths` ends with.
+// Returns the fewest last parts of `path` that none of the other `paths` ends with.
 std::string short_name(const std::string& path, std::span<const std::string> paths) {
   for (size_t slash = path.rfind('/');; slash = path.rfind('/', slash - 1)) {
     const auto is_alike = [&](const std::string& other) {

@@ -19,7 +19,7 @@ std::vector<RunView> read_runs(std::span<const std::string> folders);
 // The page holds no absolute path.
 std::string make_report(std::span<const RunView> given);
 
-// For when the user names no page. Throws Error if another program's page has that name.
+// Use this if the user names no page. Throws Error if another program's page has that name.
 std::filesystem::path default_report_path();
 
 // Throws Error rather than replace anything but a page.

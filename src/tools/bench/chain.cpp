@@ -10,8 +10,8 @@
 namespace propane::tools::bench {
 namespace {
 
-// G H S / G, where H is Hartley's orthogonal matrix, S is random signs, and the gains G give each
-// channel an int8 scale of its own.
+// The matrix is G H S / G, where H is Hartley's orthogonal matrix, S is random signs, and the gains
+// G give each channel an int8 scale of its own.
 std::vector<float> make_weights(int64_t rows, int64_t cols) {
   const int64_t size = std::max(rows, cols);
   Rng rng(1);

@@ -17,15 +17,15 @@ struct Chain {
   int64_t inputs = 0;
   int64_t outputs = 0;
   int64_t width = 64;
-  int64_t height = 1;  // Of a convolution's image.
-  bool baked = true;   // Else the weights are an input.
+  int64_t height = 1;  // This is the height of a convolution's image.
+  bool baked = true;   // If false, the weights are an input.
   Quantize quantize = Quantize::kNone;
 
   [[nodiscard]] int64_t tokens() const { return width * height; }
   [[nodiscard]] double flops() const {
     return 2 * static_cast<double>(depth * inputs * outputs) * static_cast<double>(tokens());
   }
-  // Of each token's result, as a share of its length.
+  // Bounds the error of each token's result, relative to the result's length.
   [[nodiscard]] double tolerance() const;
 };
 
@@ -39,9 +39,9 @@ class ChainData {
 
   explicit ChainData(const Chain& chain);
 
-  [[nodiscard]] const std::vector<float>& weights() const { return weights_; }  // A row an output.
+  [[nodiscard]] const std::vector<float>& weights() const { return weights_; }  // [outputs, inputs]
   [[nodiscard]] std::vector<float> input(int64_t tokens, Layout layout) const;
-  // The worst over the tokens of `output`; infinite if any value is not finite.
+  // Returns the worst error over the tokens of `output`, or infinity if any value is not finite.
   [[nodiscard]] double error(std::span<const float> output, Layout layout) const;
 
  private:
@@ -49,7 +49,7 @@ class ChainData {
   static constexpr int64_t kPatterns = 13;
 
   std::vector<float> weights_;
-  std::vector<std::vector<float>> inputs_, results_;  // Of each pattern.
+  std::vector<std::vector<float>> inputs_, results_;  // Each pattern has one of each.
 };
 
 }  // namespace propane::tools::bench

@@ -19,7 +19,7 @@ struct BenchFlags {
   bool small = false;
 };
 
-// Adds those of add_hardware, --runs and --small.
+// Adds the flags of add_hardware, --runs and --small.
 void add_bench_flags(Command& command, BenchFlags& flags);
 // `backend` is the device's own, or the CPU if its engine has given way.
 Subject subject_of(const device::Device& device, device::Backend backend);

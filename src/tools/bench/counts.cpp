@@ -68,7 +68,7 @@ std::vector<Figure> ScheduleCounts::figures(
 ScheduleCounts::Overlap ScheduleCounts::overlap(std::span<const runtime::Span> spans) const {
   Overlap result;
   double& now = result.projected_ms;
-  std::vector<double> ends;  // Of the calls that have been started.
+  std::vector<double> ends;  // The calls that have been started end at these times.
   int64_t awaited = 0;
   for (const runtime::Span& span : spans) {
     if (span.activity == Activity::kWait) {

@@ -16,19 +16,19 @@ class ScheduleCounts {
   // `schedule` must outlive it.
   explicit ScheduleCounts(const compiler::Schedule& schedule);
 
-  // These are of the whole batch.
+  // These count the whole batch.
   [[nodiscard]] double flops() const;
-  // Of the programs of that name, or of all.
+  // Predicts the time of the programs of that name, or of all programs.
   [[nodiscard]] double predicted_ms(std::optional<std::string_view> program = {}) const;
   // `emulated` is what the emulator counted in `batches` batches, if it ran them.
   [[nodiscard]] std::vector<Figure> figures(
       const std::optional<engine::Emulator::Counters>& emulated, int64_t batches) const;
 
   struct Overlap {
-    double free_ms = 0;       // Host work between starting an engine call and needing its result.
-    double projected_ms = 0;  // The pass, if each engine call took its predicted time.
+    double free_ms = 0;  // The host works this long between starting a call and needing its result.
+    double projected_ms = 0;  // The micro-batch takes this if engine calls run as predicted.
   };
-  // From the spans of one pass.
+  // `spans` are those of one micro-batch.
   [[nodiscard]] Overlap overlap(std::span<const runtime::Span> spans) const;
 
  private:
@@ -39,7 +39,7 @@ class ScheduleCounts {
 
   const compiler::Schedule& schedule_;
   double micro_batches_;
-  // Of one pass.
+  // These are the calls of one micro-batch.
   std::vector<Call> calls_;
   double port_bytes_ = 0;
   double traffic_bytes_ = 0;

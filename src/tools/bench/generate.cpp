@@ -14,8 +14,8 @@ namespace {
 
 using generate::Side;
 
-// How far a token's loss is from `want`, in standard deviations of the logits: about 1 for logits
-// that have nothing to do with the model's.
+// Returns how far a token's loss is from `want`, in standard deviations of the logits: about 1 for
+// logits that have nothing to do with the model's.
 double error_of(std::span<const float> logits, int32_t target, double want) {
   const float most = *std::ranges::max_element(logits);
   double total = 0, sum = 0, squares = 0;

@@ -23,7 +23,7 @@ class GenerateBench {
  private:
   struct Timing {
     double prefill_ms = 0;
-    double decode_ms = 0;  // A token.
+    double decode_ms = 0;  // This is the time for one token.
     double error = 0;
   };
 

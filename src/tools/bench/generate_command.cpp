@@ -34,7 +34,7 @@ ExitStatus run(const Flags& flags, Console& console) {
   const std::vector<int32_t> calibration = commands::read_calibration(
       flags.device.calibration, [&]() -> auto& { return tokenizer.get(); }, source);
 
-  // First, so that the reference's copy of the weights is gone before the decoder makes its own.
+  // This comes first, so that the reference's weights are gone before the decoder copies its own.
   const graph::Model model = model::build_decoder(source.config, model::Lora{});
   const runtime::TensorSet none({});
   runtime::WeightStore store(model, none, source.weights(0));

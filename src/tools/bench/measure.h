@@ -10,7 +10,7 @@
 namespace propane::tools::bench {
 
 struct Measurement {
-  std::string failure;  // Unless it is empty, nothing else holds.
+  std::string failure;  // If it is not empty, the other fields mean nothing.
   double median_ms = 0;
   double best_ms = 0;
   int64_t runs = 0;
@@ -24,8 +24,8 @@ struct Measurement {
   static Measurement parse(const Json& json);
 };
 
-// With no `runs`, as many as half a second takes. An emulator runs at most 64 of the tokens, once:
-// enough to check the program. The prediction is always for all of them.
+// With no `runs`, it runs for half a second. An emulator runs at most 64 of the tokens, once, which
+// is enough to check the program. The prediction is always for all the tokens.
 Measurement measure(const Chain& chain, const Subject& subject, std::optional<int64_t> runs);
 
 }  // namespace propane::tools::bench

@@ -20,7 +20,7 @@ std::vector<Figure> fit_to_show(std::vector<Figure> figures, const Subject& subj
   return figures;
 }
 
-// A row's times, each under its true name, and then its other figures.
+// Lists a row's times, each under its true name, and then its other figures.
 std::vector<Figure> figures_of(const Row& row, const Subject& subject) {
   const bool emulated = subject.is_emulated() && !row.host_only;
   std::vector<Figure> figures = {{"measured_ms", "measured ms", emulated ? std::nullopt : row.ms}};
@@ -47,7 +47,7 @@ void add_figures(JsonValue& object, const std::vector<Figure>& figures) {
   }
 }
 
-// Three significant digits or more, and no exponent.
+// Prints three significant digits or more, and no exponent.
 std::string cell_of(double value) {
   if (is_whole(value) || !std::isfinite(value)) return fmt::format("{:.0f}", value);
   const int decimals = 2 - static_cast<int>(std::floor(std::log10(std::abs(value))));

@@ -13,15 +13,15 @@
 
 namespace propane::tools::bench {
 
-// What a benchmark runs on.
+// Says what a benchmark runs on.
 struct Subject {
   using Kind = device::Backend;
 
   Kind kind = Kind::kCpu;
   std::string description;
-  const target::Chip* chip = nullptr;     // That predictions are for.
-  engine::Engine* engine = nullptr;       // Unless it is the CPU.
-  Precision precision = Precision::kF32;  // Of the CPU's matmuls.
+  const target::Chip* chip = nullptr;     // Predictions are for this chip.
+  engine::Engine* engine = nullptr;       // It is null on the CPU.
+  Precision precision = Precision::kF32;  // The CPU's matmuls use it.
 
   // Its engine is software, whose speed says nothing of a chip's.
   [[nodiscard]] bool is_emulated() const { return kind == Kind::kEmu || kind == Kind::kStandIn; }
@@ -34,8 +34,8 @@ struct Figure {
     kClock,      // Timed with the engine, if there is one: left out if that is emulated.
   };
 
-  std::string key;      // In JSON.
-  std::string heading;  // In the table; empty to leave it to JSON.
+  std::string key;      // JSON names the figure by this.
+  std::string heading;  // If it is empty, the figure is left out of the table.
   std::optional<double> value;
   Source source = Source::kFact;
 };
@@ -56,7 +56,7 @@ struct Report {
   Subject subject;
   JsonValue workload = JsonValue::object();
   std::vector<Row> rows;
-  std::vector<Figure> figures;  // Of the whole.
+  std::vector<Figure> figures;  // These describe the whole benchmark.
 
   [[nodiscard]] int failures() const;
   [[nodiscard]] JsonValue json() const;

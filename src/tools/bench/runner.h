@@ -14,13 +14,13 @@ namespace propane::tools::bench {
 class Runner {
  public:
   virtual ~Runner() = default;
-  // What is timed: no input is staged, and no output read.
+  // Only this is timed. It stages no input and reads no output.
   virtual void run() = 0;
-  // The output's error. It is then wiped, so that a call which does nothing cannot pass.
+  // Returns the output's error, and wipes the output so that a call which does nothing fails.
   virtual double check(const ChainData& data) = 0;
 
   std::optional<double> compile_ms;
-  double weight_bytes = 0;  // Of the matrix, as a run reads it.
+  double weight_bytes = 0;  // A run reads this much of the matrix.
 };
 
 engine::Sketch sketch_of(const Chain& chain, const ChainData& data);

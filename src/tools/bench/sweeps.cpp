@@ -45,7 +45,7 @@ std::vector<Chain> sram_chains(bool on_cpu) {
   return chains;
 }
 
-// The projections of stories110m, and a long contraction.
+// The chains are the projections of stories110m, and a long contraction.
 std::vector<Chain> matmul_chains(bool /*on_cpu*/) {
   constexpr std::pair<int64_t, int64_t> kSizes[] = {
       {768, 768}, {768, 2048}, {2048, 768}, {5376, 768}};
@@ -59,8 +59,8 @@ std::vector<Chain> matmul_chains(bool /*on_cpu*/) {
   return chains;
 }
 
-// maderix/ANE's chains, and one that is bound by its weights, as decoding is. The CPU's int8
-// kernels are for decoding and for reading a prompt.
+// These are maderix/ANE's chains, and one that is bound by its weights, as decoding is. The CPU's
+// int8 kernels are for decoding and for reading a prompt.
 std::vector<Chain> int8_chains(bool on_cpu) {
   const std::vector<Chain> shapes =
       on_cpu ? std::vector{square(kMatmul, 16, 1024, 256), square(kMatmul, 2, 6144, 1)}

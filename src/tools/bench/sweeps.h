@@ -15,7 +15,7 @@
 namespace propane::tools::bench {
 
 struct Sweep {
-  // What its table shows beside the times.
+  // Says what a sweep's table shows beside the times.
   enum class Focus { kArithmetic, kCompiling, kStreaming, kSpeedup };
 
   std::string_view name;
@@ -30,18 +30,18 @@ struct SweepOptions {
   bool small = false;
   std::optional<int64_t> runs;
   std::chrono::seconds patience{300};
-  // With a job after them, these make this program call run_sweep_job() with the same options.
+  // With a job appended, these arguments make this program call run_sweep_job() with these options.
   std::vector<std::string> job_arguments;
   std::function<void(int64_t done, int64_t total)> on_progress = [](int64_t, int64_t) {};
 };
 
 // Every chain runs in a child process.
 Report run_sweep(const Sweep& sweep, const Subject& subject, const SweepOptions& options);
-// The child's side. Throws Error if `job` names no chains.
+// A child process runs this. Throws Error if `job` names no chains.
 void run_sweep_job(const Sweep& sweep, const Subject& subject, const SweepOptions& options,
                    const std::string& job);
 
-// The best rate of two short chains, in this process. Throws DeviceError.
+// Returns the best rate of two short chains, in this process. Throws DeviceError.
 double measure_peak_tflops(const Subject& subject, bool small);
 
 }  // namespace propane::tools::bench

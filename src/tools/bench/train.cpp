@@ -30,7 +30,7 @@ void require_close(std::string_view what, double error, double tolerance) {
                     what, error, tolerance);
 }
 
-// Each run's times, by name.
+// Collects each run's times, by name.
 class Samples {
  public:
   explicit Samples(runtime::Timeline& timeline) : timeline_(timeline) {}
@@ -89,7 +89,7 @@ Samples time_host_alone(Session& session, const runtime::Batch& batch, const Sch
   return samples;
 }
 
-// The engine's programs, the host's ops and the optimizer's sweeps, each the longest first.
+// Lists the engine's programs, the host's ops and the optimizer's sweeps, each the longest first.
 std::vector<Row> rows_by_kind(std::span<const runtime::Kind> kinds, const Samples& steps,
                               const Samples& alone, const ScheduleCounts& counts) {
   std::vector<Row> rows;

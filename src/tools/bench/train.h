@@ -10,9 +10,9 @@
 namespace propane::tools::bench {
 
 struct TrainBenchOptions {
-  std::optional<int64_t> runs;  // Empty for 10, or 1 of whatever is emulated.
-  bool small = false;           // Of the chains that find the peak.
-  // Shown where the session itself has no engine.
+  std::optional<int64_t> runs;  // The default is 10, or 1 on an emulated engine.
+  bool small = false;           // It shrinks the chains that find the peak.
+  // It is shown where the session itself has no engine.
   std::optional<double> predicted_engine_ms;
 };
 
@@ -22,7 +22,7 @@ class TrainBench {
   // session that is to be timed, so that the two are never in memory together.
   TrainBench(runtime::WeightStore& weights, const compiler::Request& request);
 
-  // Once. `session` is on the same weights, which stay as they are. A device's failure is a row.
+  // Call it once. `session` is on the same weights, which do not change. A device failure is a row.
   Report run(runtime::Session& session, const Subject& subject,
              const TrainBenchOptions& options) const;
 

@@ -20,7 +20,7 @@ struct Flags : BenchFlags {
   commands::LoraOptions lora;
 };
 
-// Empty if the chip would refuse the model, which is no reason not to time the CPU.
+// Returns nothing if the chip would refuse the model, which is no reason not to time the CPU.
 std::optional<double> predict_engine_ms(const Flags& flags, const graph::Model& model,
                                         const compiler::Request& request,
                                         const target::Chip& chip) {

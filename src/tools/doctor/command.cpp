@@ -21,7 +21,7 @@ struct Flags {
   std::string job;
 };
 
-constexpr size_t kShortPart = 5;  // Checks. A longer part lists only those that did not pass.
+constexpr size_t kShortPart = 5;  // A part with more checks lists only those that did not pass.
 
 void print_machine(const engine::Machine& machine) {
   print_result(fmt::format("{} ({}), {} {} ({})\n", machine.processor, machine.architecture,

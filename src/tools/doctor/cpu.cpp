@@ -55,7 +55,7 @@ bool gemm_agrees(kernels::Gemm::Options options, double bound) {
 }
 
 Outcome check_gemm(const EngineUnderTest& /*tested*/) {
-  // The first bounds fp32 rounding in any order of summation. The second is ten typical errors.
+  // The first bound is fp32 rounding in any order of summation. The second is ten typical errors.
   const bool right = gemm_agrees({}, kK * FLT_EPSILON) && gemm_agrees({.int16 = true}, 2e-4);
   const std::string_view precision = name_of(kernels::default_precision());
   return {right ? Verdict::kOk : Verdict::kDiffers,

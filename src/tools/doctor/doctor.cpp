@@ -45,7 +45,7 @@ PartReport run_part(const Part& part, engine::Route route, const DoctorOptions& 
   return report;
 }
 
-// The user's choice if it works, else any that does.
+// Returns the user's choice if it works, or else any route that does.
 std::optional<engine::Route> working_route(const PartReport& routes, engine::Route preferred) {
   std::optional<engine::Route> found;
   for (size_t i = 0; i < engine::kRoutes.size(); ++i) {

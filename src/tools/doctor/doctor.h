@@ -28,7 +28,7 @@ std::string_view name_of(Verdict verdict);
 struct Outcome {
   Verdict verdict = Verdict::kOk;
   std::string detail;
-  JsonValue data = JsonValue::object();  // What was measured.
+  JsonValue data = JsonValue::object();  // This holds what was measured.
 };
 
 struct CheckReport {
@@ -46,7 +46,7 @@ struct PartReport {
 
 struct DoctorReport {
   engine::Machine machine;
-  std::optional<engine::Route> route;  // The engine's parts took it. Empty if none works.
+  std::optional<engine::Route> route;  // The checks took it. It is empty if no route works.
   std::vector<PartReport> parts;
 
   [[nodiscard]] int findings() const;
@@ -54,9 +54,9 @@ struct DoctorReport {
 };
 
 struct DoctorOptions {
-  std::vector<std::string> parts;  // Empty for all. The routes are always tried.
+  std::vector<std::string> parts;  // An empty list selects all. The routes are always tried.
   std::chrono::seconds patience{120};
-  // With a job after them, these make this program call run_doctor_job().
+  // With a job appended, these arguments make this program call run_doctor_job().
   std::vector<std::string> job_arguments;
   std::function<void(const PartReport&)> on_part;
 };
@@ -65,7 +65,7 @@ std::vector<std::string> doctor_part_names();
 
 // Calls no framework itself: every check runs in a child process.
 DoctorReport run_doctor(const DoctorOptions& options);
-// The child's side: prints a line for each check of `job`. Throws Error if it names none.
+// A child runs this to print a line for each check of `job`. Throws Error if `job` names none.
 void run_doctor_job(const std::string& job);
 
 }  // namespace propane::tools

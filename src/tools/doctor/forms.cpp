@@ -37,7 +37,7 @@ class Catalogue {
   std::vector<Form> forms;
 };
 
-// From 0.5 up: a divisor, or the base of a power.
+// The result is at least 0.5, to serve as a divisor or the base of a power.
 Tensor positive(Tensor x) { return x * x + 0.5F; }
 
 Tensor table(Tensor beside, const Shape& shape, float step) {
@@ -99,7 +99,7 @@ void add_arithmetic(Catalogue& all) {
     };
     all.add(op, kHeads, kHeads, apply);
     all.add(op + " with a scalar", kHeads, [&](Tensor x) { return binary(op, x, 0.75F); });
-    // One output for each way of spreading the second operand.
+    // Each way of broadcasting the second operand has an output.
     std::vector<Shape> shapes = {kHeads};
     for (const int axis : {1, 2, 3}) {
       shapes.push_back(kHeads.with(axis, 1));

@@ -13,7 +13,7 @@ struct Form {
   compiler::ProgramFiles files;
 };
 
-// Written by the compiler's own emitter. They are well behaved on any inputs from -2 to 2.
+// The compiler's own emitter writes the forms. They are well behaved on any inputs from -2 to 2.
 std::vector<Form> op_forms();
 
 // y = x * factor, on one small tensor.

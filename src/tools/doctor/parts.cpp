@@ -20,7 +20,7 @@ namespace {
 using engine::Arrays;
 using Clock = std::chrono::steady_clock;
 
-// Of the largest value. The engine's published errors are below 0.5%; a wrong form's are near 100%.
+// It is relative to the largest value. Published errors are below 0.5%; a wrong form's near 100%.
 constexpr double kFormTolerance = 0.01;
 constexpr size_t kMostDifferencesShown = 64;
 constexpr int kRationPrograms = 130;
@@ -136,7 +136,7 @@ std::vector<Check> probe_checks() {
   return checks;
 }
 
-// The self-check that comes before training, with no verdict remembered.
+// Runs the self-check that comes before training, with no verdict remembered.
 Outcome check_plan(compiler::Plan plan, const EngineUnderTest& tested) {
   const graph::Model model = model::build_decoder(*model::find_preset("tiny"));
   const auto driver = driver_of(tested);
@@ -162,7 +162,7 @@ std::vector<Check> plan_checks() {
   return checks;
 }
 
-// The first program has lost its place by the time that it runs.
+// The first program has been evicted by the time that it runs.
 Outcome check_ration(const EngineUnderTest& tested) {
   const auto driver = driver_of(tested);
   std::vector<std::unique_ptr<engine::Program>> programs;

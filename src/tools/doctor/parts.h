@@ -11,7 +11,7 @@ namespace propane::tools {
 
 struct EngineUnderTest {
   engine::Route route;
-  const target::Chip* chip;  // Null where there is no engine.
+  const target::Chip* chip;  // It is null where there is no engine.
 };
 
 struct Check {
