@@ -12,13 +12,13 @@
 
 namespace propane::engine {
 
-// By port name. Each is dense and row-major, and is converted to or from its port's element type.
+// The keys are port names. Arrays are dense, row-major, and converted to or from the port's type.
 using Arrays = std::map<std::string, std::vector<float>>;
 
-// The least and the greatest value of a type of integers or bools.
+// Returns the least and the greatest value of a type of integers or bools.
 std::pair<double, double> integer_range(const TensorType& type);
 
-// One such array. An integer type must be able to hold every value.
+// Writes one dense array to a surface. An integer type must be able to hold every value.
 void write_floats(const TensorType& type, const float* values, Surface& surface);
 void read_floats(const TensorType& type, Surface& surface, float* values);
 
@@ -40,7 +40,7 @@ class BoundProgram {
 
 // These throw as BoundProgram does.
 Arrays run_on_arrays(Engine& engine, Program& program, const Arrays& inputs);
-// Compiles, runs and unloads.
+// Compiles the program, runs it and unloads it.
 Arrays run_on_arrays(Engine& engine, std::string_view mil_text, const Arrays& inputs,
                      Bytes weight_file = {});
 

@@ -14,11 +14,11 @@
 namespace propane::engine {
 
 struct TensorType {
-  std::string dtype = "fp16";  // MIL's name.
+  std::string dtype = "fp16";  // This is MIL's name for the type.
   Shape shape;
 
   [[nodiscard]] size_t element_bytes() const;
-  // From one innermost row to the next: the engine pads each to 64 bytes.
+  // Returns the stride between innermost rows. The engine pads each row to 64 bytes.
   [[nodiscard]] size_t row_bytes() const;
   [[nodiscard]] size_t size_bytes() const { return row_bytes() * shape.rows(); }
   bool operator==(const TensorType&) const = default;
@@ -62,15 +62,15 @@ struct Port {
 
 class Program {
  public:
-  virtual ~Program() = default;  // Unloads.
-  // Sorted by name, as the engine binds them, whatever order the text declares them in.
+  virtual ~Program() = default;  // This unloads the program.
+  // Ports are sorted by name, as the engine binds them, whatever their order in the text.
   [[nodiscard]] virtual const std::vector<Port>& inputs() const = 0;
   [[nodiscard]] virtual const std::vector<Port>& outputs() const = 0;
   // Blocks until done; throws DeviceError on failure. No surface may be mapped.
   virtual void run(std::span<Surface* const> in, std::span<Surface* const> out) = 0;
 };
 
-// Must outlive its programs and surfaces.
+// An engine must outlive its programs and surfaces.
 class Engine {
  public:
   virtual ~Engine() = default;

@@ -11,18 +11,18 @@ namespace propane::engine {
 
 struct Probe {
   std::string name;      // "accumulator-floor"
-  std::string question;  // What it finds out, as a phrase.
+  std::string question;  // This says what the probe finds out, as a phrase.
   Sketch program;        // `run(engine)` gives the answer.
-  // How far two answers may lie apart, times the larger of 1 and their size. It is 0 but for
+  // Two answers may differ by this much, times the larger of 1 and their size. It is 0 except for
   // functions whose tables or order of summing are not published.
   float tolerance = 0;
 
-  // The index of each element on which they disagree. The sign of zero counts; NaN never agrees.
+  // Returns the indices at which the answers differ. The sign of zero counts; NaN never agrees.
   [[nodiscard]] std::vector<size_t> differences(const std::vector<float>& answer,
                                                 const std::vector<float>& expected) const;
 };
 
-// Every chip should accept each. They are the same on every machine.
+// Every chip should accept each probe. The probes are the same on every machine.
 std::vector<Probe> numeric_probes();
 
 }  // namespace propane::engine

@@ -19,16 +19,16 @@ class Sketch {
   using Arguments = std::vector<std::pair<std::string, mil::Operand>>;
 
   std::string input(const Shape& shape, std::vector<float> values, std::string dtype = "fp16");
-  // An fp16 constant in the weight file.
+  // Adds an fp16 constant in the weight file.
   std::string weights(const Shape& shape, const std::vector<float>& values);
-  // Weights stored as int8, with a scale for each index of the first axis.
+  // Adds weights stored as int8, with a scale for each index of the first axis.
   std::string int8_weights(const Shape& shape, const std::vector<int8_t>& codes,
                            const std::vector<float>& scales);
   // Arguments of one name become one variadic argument.
   std::string op(std::string name, const Shape& result, const Arguments& arguments,
                  std::string dtype = "fp16");
 
-  // Ops with many arguments. A convolution is padded to keep its size.
+  // These add the ops that have many arguments. A convolution is padded to keep its size.
   std::string matmul(const Shape& result, const std::string& x, const std::string& y,
                      bool transpose_x = false, bool transpose_y = false);
   std::string conv(const Shape& result, const std::string& x, const std::string& weight,
@@ -40,7 +40,7 @@ class Sketch {
   [[nodiscard]] std::string text() const;
   [[nodiscard]] Bytes weight_file() const { return weights_.bytes(); }
   [[nodiscard]] const Arrays& inputs() const { return inputs_; }
-  // Compiles, runs and unloads.
+  // Compiles the program, runs it and unloads it.
   std::vector<float> run(Engine& engine) const;
 
  private:

@@ -11,8 +11,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace propane::kernels::HWY_NAMESPACE {
 
-// In place: the softmax of the elements from `hidden` up to `visible`, and zeros around it. The row
-// holds whole vectors.
+// Takes the softmax of the elements from `hidden` up to `visible` in place, and zeroes the rest.
+// The row holds whole vectors.
 inline void softmax_row(float* row, int64_t hidden, int64_t visible, int64_t length) {
   std::fill_n(row, hidden, -FLT_MAX);
   const int64_t whole = (visible + kLanes - 1) / kLanes * kLanes;

@@ -10,14 +10,14 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/attention.cpp"
 #include <hwy/foreach_target.h>
-// Must follow foreach_target.h.
+// This must follow foreach_target.h.
 #include "kernels/attention-inl.h"
 #include "kernels/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace propane::kernels::HWY_NAMESPACE {
 
-constexpr int64_t kBlock = 48;  // Queries at a time: whole tiles, and whole vectors.
+constexpr int64_t kBlock = 48;  // A block of queries is whole tiles and whole vectors.
 
 // One key head of one sequence with the query heads that share it, staged in fp32.
 class Head {

@@ -11,7 +11,7 @@ struct AttentionInputs {
   int64_t window = 0;  // A query sees its own key and the window - 1 before it; 0 for all.
 };
 
-// The first key that a query at `position` sees.
+// Returns the first key that a query at `position` sees.
 constexpr int64_t first_visible(int64_t position, int64_t window) {
   return window == 0 || position < window ? 0 : position - window + 1;
 }
@@ -21,8 +21,8 @@ void attention(const AttentionInputs& in, int64_t seq, const Matrix& y);
 void attention_grad(const AttentionInputs& in, int64_t seq, const Matrix& dy, const Matrix& dq,
                     const Matrix& dk, const Matrix& dv);
 
-// For scores that were made elsewhere. Row r is a query at position (r / group) % cols. p is fp32,
-// and its width a multiple of 16.
+// Takes scores that were made elsewhere. Row r is a query at position (r / group) % cols. p is
+// fp32, and its width a multiple of 16.
 void causal_softmax(const Matrix& scores, int64_t group, int64_t window, const Matrix& p);
 void softmax_grad(const Matrix& p, const Matrix& dp, const Matrix& d_scores);
 

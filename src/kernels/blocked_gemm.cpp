@@ -17,15 +17,15 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/blocked_gemm.cpp"
 #include <hwy/foreach_target.h>
-// Must follow foreach_target.h.
+// This must follow foreach_target.h.
 #include "kernels/int16-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace propane::kernels::HWY_NAMESPACE {
 
-constexpr int64_t kBlockFloats = 1 << 17;  // Of a, which stays in the second cache.
+constexpr int64_t kBlockFloats = 1 << 17;  // So much of a stays in the L2 cache.
 
-// The rows and columns of an operand as the product sees it, whichever way it is stored.
+// Takes rows and columns of an operand as the product sees it, whichever way it is stored.
 Matrix part(const Matrix& m, bool transposed, int64_t row, int64_t rows, int64_t col,
             int64_t cols) {
   return transposed ? m.row_range(col, cols).col_range(row, rows)
@@ -64,7 +64,7 @@ class FloatProduct {
   int64_t stride_;
 };
 
-// On this thread, `step` of the contraction at a time. c is fp32.
+// Multiplies on this thread, taking `step` of the contraction at a time. c is fp32.
 template <class Product>
 void multiply_block(const Matrix& a, const Matrix& b, const Matrix& c, Gemm::Options options,
                     int64_t step) {
@@ -90,13 +90,13 @@ void multiply_block(const Matrix& a, const Matrix& b, const Matrix& c, Gemm::Opt
 }
 
 struct Grid {
-  int64_t rows, cols;  // Of a block of c.
+  int64_t rows, cols;  // This is the size of a block of c.
 };
 
 // Every block packs its own operands, so few are best, but each thread needs an equal share.
 Grid choose_grid(int64_t m, int64_t n, int64_t depth, int64_t row_floats, bool packs_a) {
-  constexpr int64_t kLeastWork = 1 << 18;  // Multiply-adds that are worth waking a thread for.
-  constexpr double kPackCost = 16;         // Of an element, in multiply-adds.
+  constexpr int64_t kLeastWork = 1 << 18;  // Fewer multiply-adds are not worth waking a thread.
+  constexpr double kPackCost = 16;         // Packing an element costs this many multiply-adds.
   const int64_t threads = std::clamp<int64_t>(m * n * depth / kLeastWork, 1, thread_count());
   const int64_t fewest = ceil_div(m * row_floats, kBlockFloats);
   Grid best{};

@@ -12,13 +12,12 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cached_attention.cpp"
 #include <hwy/foreach_target.h>
-// Must follow foreach_target.h.
+// This must follow foreach_target.h.
 #include "kernels/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace propane::kernels::HWY_NAMESPACE {
 
-// The rows of one key head.
 struct Head {
   Head(const Matrix& cache, int64_t capacity, int64_t index)
       : keys(cache.row_range(index * capacity, capacity)),
@@ -53,12 +52,12 @@ HWY_INLINE void sum_four(V a, V b, V c, V d, float* to) {
 #endif
 }
 
-// One token: a vector holds channels. Its keys are taken in stretches, so that even a few key heads
+// For one token, a vector holds channels. Keys are taken in stretches, so that even a few key heads
 // keep every thread busy, and each key is fetched once for all the queries that share it.
 constexpr int64_t kStretch = 128;
 
-// What a query makes of one stretch: its largest score, the sum of the exponentials, and the values
-// mixed by those.
+// Holds a query's result for one stretch: its largest score, the sum of the exponentials, and the
+// values mixed by those.
 struct Partial {
   static int64_t size(int64_t dim) { return round_up(round_up(dim, kLanes) + 2, 16); }
   Partial(float* all, int64_t index, int64_t dim)
@@ -132,7 +131,7 @@ void attend_token(const Matrix& q, const Matrix& cache, int64_t capacity, int64_
   const int64_t stretches = ceil_div(seen, kStretch);
   thread_local Scratch scratch;
   float* queries = scratch.get(heads * (wide + ceil_div(capacity, kStretch) * Partial::size(dim)));
-  float* partials = queries + heads * wide;  // By stretch, then by query head.
+  float* partials = queries + heads * wide;  // [stretch, query head]
   const V scale = splat(1 / std::sqrt(static_cast<float>(dim)));
   for (int64_t h = 0; h < heads; ++h) {
     each_vector(dim, [&](int64_t i, int64_t n) HWY_ATTR {
@@ -158,7 +157,7 @@ void attend_token(const Matrix& q, const Matrix& cache, int64_t capacity, int64_
     float most = -FLT_MAX, total = 0;
     for (int64_t s = 0; s < stretches; ++s) most = std::max(most, *of(s).most);
     for (int64_t s = 0; s < stretches; ++s) {
-      *of(s).most = std::exp(*of(s).most - most);  // From here on, the stretch's weight.
+      *of(s).most = std::exp(*of(s).most - most);  // This is now the stretch's weight.
       total += *of(s).most * *of(s).total;
     }
     each_vector(dim, [&](int64_t i, int64_t n) HWY_ATTR {
@@ -171,9 +170,9 @@ void attend_token(const Matrix& q, const Matrix& cache, int64_t capacity, int64_
   }
 }
 
-// Many queries: a vector holds queries, so that no sum crosses lanes.
+// For many queries, a vector holds queries, so that no sum crosses lanes.
 constexpr int64_t kQueries = 2 * kLanes;
-constexpr int64_t kTile = 64;  // Keys at a time, which stay in the first-level cache.
+constexpr int64_t kTile = 64;  // This many keys stay in the L1 cache.
 
 // out[i] += the sum over j of a[i * a_i + j * a_j] * b[j], where rows of out and b are kQueries
 // wide. It goes on to a multiple of four rows.
@@ -208,8 +207,8 @@ HWY_INLINE void copy_row(Row from, Row to, int64_t length) {
   each_vector(length, [&](int64_t i, int64_t n) HWY_ATTR { to.store(from.load(i, n), i, n); });
 }
 
-// The queries of one key head from `first` on, counted token by token. The softmax is kept up to
-// date a tile of keys at a time (Milakov and Gimelshein, 2018).
+// Attends with the queries of one key head from `first` on, counted token by token. The softmax is
+// kept up to date a tile of keys at a time (Milakov and Gimelshein, 2018).
 void attend_many(const Matrix& q, const Head& head, int64_t first_col, int64_t group, int64_t first,
                  int64_t position, int64_t window, const Matrix& y) {
   const int64_t dim = head.keys.cols, wide = round_up(dim, 4);

@@ -8,14 +8,14 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/column_loss.cpp"
 #include <hwy/foreach_target.h>
-// Must follow foreach_target.h.
+// This must follow foreach_target.h.
 #include "kernels/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace propane::kernels::HWY_NAMESPACE {
 
 void fold_rows(const Matrix& tile, float* largest, float* sums) {
-  constexpr int64_t kRows = 16;  // Stay in the first cache for their second reading.
+  constexpr int64_t kRows = 16;  // They stay in the L1 cache for their second reading.
   const Row mosts(largest), totals(sums);
   for (int64_t first = 0; first < tile.rows; first += kRows) {
     const Row logits(tile, first);
@@ -64,7 +64,7 @@ HWY_EXPORT(write_one);
 
 namespace {
 
-constexpr int64_t kParts = 16;  // Fixed, so that the loss does not depend on the number of threads.
+constexpr int64_t kParts = 16;  // It is fixed, so the loss does not depend on the thread count.
 
 // Calls body(row, token) for each target that is in the tile.
 template <class Body>

@@ -18,10 +18,10 @@ class ColumnLoss {
 
  private:
   int64_t tokens_;
-  // For each of a fixed number of parts and each token: the largest logit, and the sum of
-  // exp(logit - largest).
+  // For each of a fixed number of parts and each token, these hold the largest logit, and the sum
+  // of exp(logit - largest).
   std::vector<float> largest_, sums_;
-  std::vector<float> hits_;  // The targets' logits.
+  std::vector<float> hits_;  // These are the targets' logits.
 };
 
 // d_tile = weights * factor * (softmax - one_hot(targets)) for this tile's words, with one weight a

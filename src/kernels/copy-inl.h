@@ -12,7 +12,7 @@ HWY_BEFORE_NAMESPACE();
 namespace propane::kernels::HWY_NAMESPACE {
 
 #if HWY_TARGET != HWY_SCALAR
-// Four floats from every fourth row. Shuffles stay within 128 bits, so the loads do the rest.
+// Loads four floats from every fourth row. Shuffles stay within 128 bits, so the loads do the rest.
 template <class D>
 HWY_INLINE hn::Vec<D> load_quads(D d, const float* from, int64_t stride) {
   if constexpr (hn::MaxLanes(D()) == 4) {
@@ -84,7 +84,7 @@ inline HWY_FLATTEN void copy_block(const Matrix& from, const Matrix& to, float f
       });
     }
   };
-  // Spelt out for the usual case, whose loop then tests no type.
+  // The usual case is spelt out, so that its loop tests no type.
   if (from.dtype == DType::kF32 && to.dtype == DType::kF32) {
     copy(Row(static_cast<float*>(from.data)), Row(static_cast<float*>(to.data)));
   } else {

@@ -5,7 +5,7 @@
 
 namespace propane::kernels {
 
-// One target, loss and log-sum-exp a row.
+// Each row has one target, one loss and one log-sum-exp.
 void cross_entropy(const Matrix& logits, const int32_t* targets, float* losses, float* log_sums);
 
 // d_logits = weights * (softmax(logits) - one_hot(targets)), with one weight a row. d_logits may be

@@ -9,7 +9,7 @@ namespace propane::kernels {
 void add(const Matrix& a, const Matrix& b, const Matrix& sum);
 void multiply(const Matrix& a, const Matrix& b, const Matrix& y);
 
-// In its tanh form.
+// This is the tanh form.
 void gelu(const Matrix& x, const Matrix& y);
 void gelu_grad(const Matrix& x, const Matrix& dy, const Matrix& dx);
 

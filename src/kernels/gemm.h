@@ -8,7 +8,7 @@
 
 namespace propane::kernels {
 
-// int16 if this CPU multiplies it faster than fp32. Never bf16, which loses too much of a gradient.
+// Picks int16 if this CPU multiplies it faster than fp32. bf16 would lose too much of a gradient.
 Precision default_precision();
 
 // c = a b or c += a b, on all cores, with fp32 sums. Either a and c are fp32 and b is of any float
@@ -26,7 +26,7 @@ class Gemm {
   // Reads the types, sizes and strides of the matrices, not their data.
   Gemm(const Matrix& a, const Matrix& b, const Matrix& c, Options options);
 
-  // Not from inside parallel_for, and one call at a time.
+  // Do not call it from inside parallel_for, or from two threads at once.
   void run(const void* a, const void* b, void* c) const { plan_->run(a, b, c); }
 
   class Plan {

@@ -17,8 +17,8 @@ HWY_BEFORE_NAMESPACE();
 namespace propane::kernels::HWY_NAMESPACE {
 
 inline constexpr float kLineLength = 32760;
-inline constexpr int64_t kMostLine = 512;  // Elements.
-// Where a sum of squares starts: it then outweighs all that underflows, and is never denormal.
+inline constexpr int64_t kMostLine = 512;  // This counts elements.
+// A sum of squares starts here, so that it outweighs all that underflows and is never denormal.
 inline constexpr float kLeastSquares = kMostLine * FLT_MIN;
 
 // Elements k and k + kLanes make a pair, which needs no shuffle whichever way the line runs.
@@ -103,7 +103,7 @@ inline void round_cols(const Matrix& from, float* to, float* units) {
 #pragma GCC unroll 4
     for (int64_t v = 0; v < kTileVectors; ++v)
       scales[v] = scales_for(scales[v], units + v * kLanes);
-    // Backwards, since the last rows are the likeliest to be in the cache still.
+    // It goes backwards, since the last rows are the likeliest to be still in the cache.
     for (int64_t pair = pairs_in(depth) - 1; pair >= 0; --pair) {
       const int64_t k = pair + (pair & -kLanes);
 #pragma GCC unroll 4
@@ -125,7 +125,7 @@ inline void round_cols(const Matrix& from, float* to, float* units) {
   });
 }
 
-// The operands of c = a b for one block of the contraction: all of a, and kTileCols columns of b.
+// Holds c = a b's operands for one block of the contraction: all of a, and kTileCols columns of b.
 // Pairs are transposed in whole squares only, since arithmetic on them as floats could change them.
 class PairProduct {
  public:
@@ -160,7 +160,7 @@ class PairProduct {
     }
   }
 
-  // After set_a.
+  // Call set_a first.
   void set_b(const Matrix& b, bool transposed) const {
     if (!transposed) return round_cols(b, b_, b_units_);
     for (int64_t col = 0; col < b.rows; col += kLanes) {

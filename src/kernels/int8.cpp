@@ -18,7 +18,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/int8.cpp"
 #include <hwy/foreach_target.h>
-// Must follow foreach_target.h.
+// This must follow foreach_target.h.
 #include "kernels/int8_dot-inl.h"
 #include "kernels/simd-inl.h"
 
@@ -32,11 +32,11 @@ using int8_layout::kPanelRows;
 
 constexpr int64_t kQuadBytes = 4 * kPanelRows;  // Four columns of a panel.
 
-// Of activations.
+// Holds a block of activations.
 struct Block {
   int8_t values[kBlockCols];
   float scale;
-  int32_t start;  // Of each sum: see kWeightBias.
+  int32_t start;  // Each sum starts at this: see kWeightBias.
 };
 
 struct Panel {
@@ -68,7 +68,7 @@ struct Panel {
 HWY_BEFORE_NAMESPACE();
 namespace propane::kernels::HWY_NAMESPACE {
 
-// Of up to kBlockCols values from `col` on, times `factor`. Returns the sum of what it wrote.
+// Rounds up to kBlockCols values from `col` on, times `factor`. Returns the sum of what it wrote.
 HWY_INLINE int32_t round_block(Row row, int64_t col, int64_t count, float factor, int8_t* to) {
   const hn::Rebind<int8_t, Floats> bytes;
   std::memset(to, 0, kBlockCols);
@@ -81,7 +81,7 @@ HWY_INLINE int32_t round_block(Row row, int64_t col, int64_t count, float factor
   return static_cast<int32_t>(sum_of(hn::ConvertTo(kD, sum)));
 }
 
-// NaN if a value is not finite, so that the product shows it.
+// Returns NaN if a value is not finite, so that the product shows it.
 HWY_INLINE float scale_for(Row row, int64_t col, int64_t count) {
   V peak = splat(0), poison = peak;
   each_vector(count, [&](int64_t i, int64_t n) HWY_ATTR {
@@ -114,13 +114,13 @@ void quantize_activations(const Matrix& x, int64_t r, Block* block) {
   for (int64_t col = 0; col < x.cols; col += kBlockCols, ++block) {
     const int64_t count = std::min(kBlockCols, x.cols - col);
     block->scale = scale_for(row, col, count);
-    // Wide, since a NaN rounds to any integer. Its scale then spoils the result, as it should.
+    // The sum is wide, since a NaN rounds to any integer. Its scale then rightly spoils the result.
     const int64_t sum = round_block(row, col, count, inverse_of(block->scale), block->values);
     block->start = static_cast<int32_t>(-kWeightBias * sum);
   }
 }
 
-// `kTokens` rows of y from `token` on, in the kLanes columns from each of `firsts` on.
+// Computes `kTokens` rows of y from `token` on, in the kLanes columns from each of `firsts` on.
 template <int kTokens, int kVectors>
 HWY_INLINE void multiply_tile(const Block* x, const Int8Matrix& w, const Matrix& y, int64_t token,
                               const int64_t (&firsts)[kVectors]) {
@@ -180,7 +180,7 @@ HWY_INLINE void multiply_tile(const Block* x, const Int8Matrix& w, const Matrix&
   }
 }
 
-// The columns of y that the panels [begin, end) give.
+// Computes the columns of y that the panels [begin, end) give.
 void multiply_panels(const Block* x, const Int8Matrix& w, const Matrix& y, int64_t begin,
                      int64_t end) {
   // Many tokens share each load, with as many sums as the registers hold.
@@ -226,7 +226,7 @@ void quantize_rows(const Matrix& from, const Int8Matrix& to, int64_t first_row) 
 }
 
 void multiply_int8(const Matrix& x, const Int8Matrix& w, const Matrix& y) {
-  constexpr int64_t kTokensAtOnce = 132;  // Whole tiles, whose blocks stay in the cache.
+  constexpr int64_t kTokensAtOnce = 132;  // The blocks of these whole tiles stay in the cache.
   thread_local Scratch scratch;
   const int64_t blocks = ceil_div(w.cols, kBlockCols);
   auto* quantized = scratch.get<Block>(std::min(kTokensAtOnce, x.rows) * blocks);

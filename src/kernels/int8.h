@@ -8,7 +8,7 @@
 
 namespace propane::kernels {
 
-// int8_layout::size_bytes(rows, cols) of someone else's memory, which starts out as zeros.
+// It borrows int8_layout::size_bytes(rows, cols) of memory, which starts out as zeros.
 struct Int8Matrix {
   std::byte* data = nullptr;
   int64_t rows = 0;

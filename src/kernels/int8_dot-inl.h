@@ -32,7 +32,7 @@ class WeightQuads {
   HWY_INLINE explicit WeightQuads(const int8_t* w)
       : biased_(_mm512_xor_si512(_mm512_loadu_si512(w), _mm512_set1_epi8(-128))) {}
   HWY_INLINE Ints add_dots(const int8_t* x, Ints sums) const {
-    // Not the intrinsic: Highway 1.0 tests for this instruction, but enables its 256-bit twin.
+    // We avoid the intrinsic: Highway 1.0 tests for this instruction, but enables its 256-bit twin.
     asm("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(biased_), "v"(splat_quad(x).raw));
     return sums;
   }
@@ -90,7 +90,7 @@ class WeightQuads {
   HWY_INLINE explicit WeightQuads(const int8_t* w) : weights_(vld1q_s8(w)) {}
   HWY_INLINE Ints add_dots(const int8_t* x, Ints sums) const {
     const int8x16_t quad = vreinterpretq_s8_s32(splat_quad(x).raw);
-#ifdef __ARM_FEATURE_DOTPROD  // On every Apple chip.
+#ifdef __ARM_FEATURE_DOTPROD  // Every Apple chip has it.
     return Ints(vdotq_s32(sums.raw, weights_, quad));
 #else
     const int16x8_t pairs = vpaddq_s16(vmull_s8(vget_low_s8(weights_), vget_low_s8(quad)),

@@ -14,7 +14,7 @@ struct Matrix {
   DType dtype = DType::kF32;
   int64_t rows = 0;
   int64_t cols = 0;
-  int64_t stride = 0;  // Elements from one row to the next.
+  int64_t stride = 0;  // Rows lie this many elements apart.
 
   static Matrix of(std::span<float> values, int64_t row_count = 1) {
     const int64_t width = static_cast<int64_t>(values.size()) / row_count;

@@ -8,7 +8,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/norm.cpp"
 #include <hwy/foreach_target.h>
-// Must follow foreach_target.h.
+// This must follow foreach_target.h.
 #include "kernels/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -87,7 +87,7 @@ void rms_norm(const Matrix& x, const Matrix& gain, float epsilon, const Matrix& 
 
 void rms_norm_grad(const Matrix& x, const Matrix& gain, float epsilon, const Matrix& dy,
                    const Matrix& dx, const Matrix& d_gain, Write write) {
-  // A fixed number of partial sums, so that d_gain does not depend on the number of threads.
+  // The number of partial sums is fixed, so that d_gain does not depend on the number of threads.
   constexpr int64_t kParts = 16;
   thread_local Scratch scratch;
   const int64_t grain = ceil_div(x.rows, kParts), stride = round_up(gain.cols, 16);

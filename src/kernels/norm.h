@@ -8,7 +8,7 @@ namespace propane::kernels {
 // Subtracts each row's mean.
 void center(const Matrix& x, const Matrix& y);
 
-// Into one row, adding in the order of the rows.
+// Adds the rows, in order, into one row.
 void sum_rows(const Matrix& x, const Matrix& sum, Write write);
 
 // The gain is one row; if it is narrower than x, each run of that width is normed alone.

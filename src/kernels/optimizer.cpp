@@ -9,7 +9,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/optimizer.cpp"
 #include <hwy/foreach_target.h>
-// Must follow foreach_target.h.
+// This must follow foreach_target.h.
 #include "kernels/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -67,7 +67,7 @@ HWY_EXPORT(measure_run);
 HWY_EXPORT(adamw_rows);
 
 Magnitudes measure(std::span<const float> values) {
-  constexpr int64_t kRun = 4096;  // Stays in the first cache for its second reading.
+  constexpr int64_t kRun = 4096;  // A run stays in the L1 cache for its second reading.
   const auto count = static_cast<int64_t>(values.size());
   thread_local Scratch scratch;
   const std::span parts(scratch.get<Magnitudes>(ceil_div(count, kRun)), ceil_div(count, kRun));

@@ -18,7 +18,7 @@ class RopeTable {
 
  private:
   int64_t pairs_;
-  std::vector<float> turns_;  // For each position, the cosines and then the sines.
+  std::vector<float> turns_;  // Each position has its cosines and then its sines.
 };
 
 }  // namespace propane::kernels

@@ -7,7 +7,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/short_conv.cpp"
 #include <hwy/foreach_target.h>
-// Must follow foreach_target.h.
+// This must follow foreach_target.h.
 #include "kernels/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -63,7 +63,7 @@ void short_conv(const Matrix& x, const Matrix& w, int64_t seq, const Matrix& his
 
 void short_conv_grad(const Matrix& x, const Matrix& w, int64_t seq, const Matrix& dy,
                      const Matrix& dx, const Matrix& dw, Write dw_write) {
-  // A fixed number of partial sums, so that dw does not depend on the number of threads.
+  // The number of partial sums is fixed, so that dw does not depend on the number of threads.
   constexpr int64_t kParts = 16;
   thread_local Scratch scratch;
   const int64_t grain = ceil_div(x.rows, kParts), size = w.rows * w.cols;

@@ -68,7 +68,7 @@ class Row {
     if (dtype == DType::kF32) {
       hn::StoreU(v, kD, static_cast<float*>(data) + i);
     } else if (dtype == DType::kBF16) {
-      // Rounded here, because Highway 1.0 truncates.
+      // We round here, because Highway 1.0 truncates.
       const auto bits = hn::BitCast(kInts, v);
       const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(kInts, 1));
       const auto high = hn::ShiftRight<16>(hn::Add(bits, hn::Add(odd, hn::Set(kInts, 0x7FFF))));
@@ -111,7 +111,7 @@ HWY_INLINE HWY_FLATTEN void each_vector(int64_t length, const Body& body) {
   if (i < length) body(i, length - i);
 }
 
-// `v` in the first `count` lanes and `rest` in the others.
+// Returns `v` in the first `count` lanes and `rest` in the others.
 HWY_INLINE V first_lanes(V v, int64_t count, V rest) {
   return count == kLanes ? v : hn::IfThenElse(hn::FirstN(kD, count), v, rest);
 }
@@ -132,7 +132,7 @@ HWY_INLINE float dot(Row a, Row b, int64_t length) {
   return sum_of(hn::Add(hn::Add(s0, s1), hn::Add(s2, s3)));
 }
 
-// Of one or more elements.
+// The row must not be empty.
 HWY_INLINE float largest(Row row, int64_t length) {
   V most = splat(-FLT_MAX);
   each_vector(length, [&](int64_t i, int64_t n)
@@ -140,12 +140,12 @@ HWY_INLINE float largest(Row row, int64_t length) {
   return max_of(most);
 }
 
-// e^x to about one unit in the last place, for x up to 88; exactly 0 below -87.
+// Returns e^x to about one unit in the last place for x up to 88, and exactly 0 below -87.
 HWY_INLINE V exp_of(V x) {
   const V held = hn::Min(hn::Max(x, splat(-87.0F)), splat(88.0F));
   const auto power = hn::NearestInt(hn::Mul(held, splat(1.44269504F)));
   const V n = hn::ConvertTo(kD, power);
-  // ln 2 in two parts, the first short enough that its product with n is exact.
+  // ln 2 is split in two, with a first part so short that its product with n is exact.
   const V r = hn::NegMulAdd(n, splat(-2.12194440e-4F), hn::NegMulAdd(n, splat(0.693359375F), held));
   V series = splat(1.0F / 5040);
   series = hn::MulAdd(series, r, splat(1.0F / 720));

@@ -45,7 +45,7 @@ class Prefetcher {
   int64_t width_ = 0, stride_ = 0, left_ = 0, offset_ = 0;
 };
 
-// sum + a b. Left to itself, GCC moves and spills the sums where there are only 16 registers.
+// Returns sum + a b. Left alone, GCC moves and spills the sums where there are only 16 registers.
 HWY_INLINE V add_product(V sum, V a, V b) {
 #if HWY_TARGET == HWY_AVX2
   __m256 bits = sum.raw;
@@ -56,10 +56,10 @@ HWY_INLINE V add_product(V sum, V a, V b) {
 #endif
 }
 
-// The same for lanes that hold an int32 and two pairs of int16.
+// Does the same for lanes that hold an int32 and two pairs of int16.
 HWY_INLINE V add_pair_products(V sum, V a, V b) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL
-  // Not the intrinsic: Highway 1.0 tests for this instruction, but enables its 256-bit twin.
+  // We avoid the intrinsic: Highway 1.0 tests for this instruction, but enables its 256-bit twin.
   __m512 bits = sum.raw;
   asm volatile("vpdpwssd %2, %1, %0" : "+v"(bits) : "v"(a.raw), "v"(b.raw));
   return V{bits};
@@ -92,8 +92,8 @@ struct Strip {
   int64_t rows, cols, depth;
   bool accumulate = false;
   bool cold_c = false;  // It is not in the cache.
-  // For pairs: what 1 stands for in each row of a and each column of b, to the end of the last
-  // tile.
+  // For pairs, these give what 1 stands for in each row of a and each column of b, to the end of
+  // the last tile.
   const float* a_units = nullptr;
   const float* b_units = nullptr;
 };
@@ -144,7 +144,7 @@ HWY_NOINLINE void multiply_tiles(const Strip& p, Prefetcher& ahead) {
       }
       b += count * kTileCols;
       at += count * a_step;
-      asm("" : "+r"(at), "+r"(b));  // Or GCC makes more pointers than there are registers.
+      asm("" : "+r"(at), "+r"(b));  // Otherwise GCC runs out of registers for its pointers.
     };
     constexpr std::integral_constant<int64_t, kUnroll> kSeveral;
     int64_t turns = depth / kUnroll;
@@ -236,7 +236,7 @@ class Panel {
     }
   }
 
-  // The panel without its first rows and columns. `col` is a multiple of kTileCols.
+  // Returns the panel without its first rows and columns. `col` is a multiple of kTileCols.
   [[nodiscard]] Panel from(int64_t row, int64_t col) const {
     return {strip(col) + row * kTileCols, most_rows_};
   }
@@ -261,8 +261,8 @@ class Panel {
   int64_t most_rows_ = 0;
 };
 
-// A stride for rows of so many floats. Rows a multiple of 1 KiB apart would fall in few sets of
-// the cache.
+// Returns a stride for rows of so many floats. Rows a multiple of 1 KiB apart would fall in few
+// sets of the cache.
 constexpr int64_t spread(int64_t cols) { return round_up(cols, 32) + 16; }
 
 }  // namespace propane::kernels::HWY_NAMESPACE

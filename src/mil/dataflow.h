@@ -9,7 +9,7 @@
 
 namespace propane::mil {
 
-// `const`, or one of the constexpr_* ops that expand compressed weights.
+// Tells whether `op` is `const`, or one of the constexpr_* ops that expand compressed weights.
 bool defines_constant(const Operation& op);
 
 template <class Visit>
@@ -19,7 +19,7 @@ void for_each_operand(const Operation& op, const Visit& visit) {
   }
 }
 
-// Each value written in the op itself, as an operand or an attribute.
+// Visits each value written in the op itself, as an operand or an attribute.
 template <class Visit>
 void for_each_value(const Operation& op, const Visit& visit) {
   for_each_operand(op, [&](const Operand& operand) {
@@ -33,12 +33,12 @@ class Dataflow {
   // `function` must outlive this. It need not be valid.
   explicit Dataflow(const Function& function);
 
-  // Known when the program is compiled: a constant, or computed from constants alone.
+  // Tells whether the operand is a constant, or is computed from constants alone.
   [[nodiscard]] bool is_constant(const Operand& operand) const;
   [[nodiscard]] bool is_constant(const Operation& op) const;
-  // Whether an output or a state depends on it.
+  // An op is live if an output or a state depends on it.
   [[nodiscard]] bool is_live(const Operation& op) const { return live_.contains(&op); }
-  // How often ops read it.
+  // Counts how often ops read the variable.
   [[nodiscard]] int uses(std::string_view name) const;
 
  private:

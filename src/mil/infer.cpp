@@ -53,7 +53,7 @@ void require_one_dtype(const Type& a, const Type& b) {
   require(a.dtype == b.dtype, "one operand is {} and another is {}", a.dtype, b.dtype);
 }
 
-// A method for each kind of op.
+// Each kind of op has a method.
 class Rules {
  public:
   Rules(const Operation& op, const Scope& scope) : op_(op), scope_(scope) {}
@@ -351,7 +351,7 @@ class Rules {
     return find_argument(op_, "values")->operands;
   }
 
-  // Within 32 bits, so that the product of two cannot overflow.
+  // The values are within 32 bits, so that the product of two cannot overflow.
   [[nodiscard]] Dims integers(std::string_view name) const {
     Dims numbers = known(scope_.integers(op_, name));
     for (const int64_t number : numbers)

@@ -12,7 +12,7 @@ namespace propane::mil {
 // computed at run time, or the op is not among those that a transformer or a convolution needs.
 struct Inference {
   std::vector<Type> results;
-  std::string problem;  // Why no result could fit these arguments.
+  std::string problem;  // This says why no result could fit the arguments.
 };
 
 Inference infer(const Operation& op, const Scope& scope);

@@ -1,4 +1,4 @@
-// From a program with several weight files to one that the engine takes.
+// Joins a program's weight files into the one file that the engine takes.
 #pragma once
 
 #include <cstddef>

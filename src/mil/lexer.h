@@ -12,10 +12,10 @@ struct Token {
   enum class Kind { kWord, kNumber, kString, kSymbol, kEnd };
 
   Kind kind = Kind::kEnd;
-  std::string_view text;  // A string's includes its quotes.
+  std::string_view text;  // A string's text includes its quotes.
   Location location;
 
-  // For a message: quoted, and cut short if it is long.
+  // Quotes the token for a message, and cuts it short if it is long.
   [[nodiscard]] std::string describe() const;
 };
 
@@ -24,7 +24,7 @@ class Lexer {
   Lexer(std::string_view text, std::string_view source_name);
 
   Token next();
-  // The value of a kNumber token.
+  // The token must be a kNumber.
   [[nodiscard]] double value_of(const Token& token) const;
   [[noreturn]] void fail(Location location, std::string_view cause) const;
 

@@ -95,7 +95,7 @@ class Parser {
     return {std::move(declared), std::string(word("a variable's name").text), first.location};
   }
 
-  // "name =", where none of `earlier` has that name.
+  // Reads "name =", where none of `earlier` has that name.
   template <class T>
   std::string label(const std::vector<T>& earlier, std::string_view what) {
     const Token name = word(what);
@@ -225,7 +225,7 @@ class Parser {
     return blob;
   }
 
-  // "name = dtype("
+  // Reads "name = dtype(".
   void open_field(std::string_view name, const std::string& wanted) {
     expect(name);
     expect("=");

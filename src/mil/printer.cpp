@@ -9,7 +9,7 @@
 namespace propane::mil {
 namespace {
 
-// As printf's %a, whose output depends on the C library and the locale.
+// Stands in for printf's %a, whose output depends on the C library and the locale.
 std::string hex_float(double value) {
   if (std::isnan(value)) return "nan";
   const std::string sign = std::signbit(value) ? "-" : "";

@@ -9,7 +9,7 @@ namespace propane::mil {
 
 // Floats come out in hex, rounded to their type unless that would make them zero or infinite.
 std::string print(const Program& program);
-// As version 1.3 spells it.
+// Spells the type as version 1.3 does.
 std::string print(const Type& type);
 
 }  // namespace propane::mil

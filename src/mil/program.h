@@ -10,22 +10,22 @@
 
 namespace propane::mil {
 
-// From 1; 0 in a tree that was built rather than parsed. Equality of trees ignores it.
+// It counts from 1, and is 0 in a tree that was not parsed. Equality of trees ignores it.
 struct Location {
   int line = 0;
   int column = 0;
   bool operator==(const Location& /*other*/) const { return true; }
 };
 
-inline constexpr int64_t kUnknownDim = -1;  // Written "?".
+inline constexpr int64_t kUnknownDim = -1;  // It is written "?".
 
 struct Type {
   enum class Kind { kTensor, kState, kList, kTuple, kDict };
 
   Kind kind = Kind::kTensor;
-  std::string dtype;          // Of a tensor: "fp16", "int32", "bool", "string", ...
-  Shape shape;                // Of a tensor (rank 0 is a scalar), or a list's length.
-  std::vector<Type> members;  // Of the other kinds.
+  std::string dtype;          // A tensor has one: "fp16", "int32", "bool", "string", ...
+  Shape shape;                // This is a tensor's shape (rank 0 is a scalar), or a list's length.
+  std::vector<Type> members;  // The other kinds have these.
   bool operator==(const Type&) const = default;
 };
 
@@ -41,7 +41,7 @@ struct Literal {
   enum class Kind { kNumber, kBool, kString, kList, kTuple, kDict, kPair };
 
   Kind kind = Kind::kNumber;
-  double number = 0;  // 0 or 1 for a bool.
+  double number = 0;  // A bool is 0 or 1.
   std::string text;
   std::vector<Literal> items;
   bool operator==(const Literal& other) const;  // One nan equals another.
@@ -59,7 +59,7 @@ using Operand = std::variant<std::string, Value>;
 struct Argument {
   std::string name;
   std::vector<Operand> operands;
-  bool variadic = false;  // Written in brackets: values = (a, b).
+  bool variadic = false;  // It is written in brackets: values = (a, b).
   bool operator==(const Argument&) const = default;
 };
 
@@ -99,7 +99,7 @@ struct Function {
 };
 
 struct Program {
-  std::string version = "1.3";  // Or "1.0".
+  std::string version = "1.3";  // It may also be "1.0".
   std::vector<Attribute> attributes;
   std::vector<Function> functions;
   bool operator==(const Program&) const = default;

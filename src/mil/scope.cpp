@@ -32,7 +32,7 @@ bool is_short(const Literal& literal, int64_t& budget) {
                              [&](const Literal& item) { return is_short(item, budget); });
 }
 
-// Enough for a pair of numbers for each axis, or for the size of each of `op`'s results.
+// The budget allows for a pair of numbers for each axis, or for the size of each of `op`'s results.
 bool is_short(const Value* value, const Operation& op) {
   int64_t budget = 65 + std::ssize(op.results);
   return literal_of(value) != nullptr && is_short(*literal_of(value), budget);

@@ -7,7 +7,7 @@ namespace {
 
 using enum Family;
 
-// As coremltools 9.0 defines them; tests/peers/test_mil.py compares the two.
+// These follow coremltools 9.0; tests/peers/test_mil.py compares the two.
 constexpr Signature kSignatures[] = {
     {"abs acos asin atan atanh ceil cos cosh erf exp exp2 floor identity logical_not relu relu6 "
      "round sigmoid sign silu sin sinh softplus softsign sqrt square tan tanh",

@@ -22,10 +22,10 @@ struct Words {
   }
 };
 
-// How an op's result follows from its arguments, where many ops share the way.
+// Says how an op's result follows from its arguments, where many ops share the rule.
 enum class Family { kUnary, kBinary, kComparison, kReduction, kOther };
 
-// What is required is so in every opset from ios15 to ios18; what is optional exists in some.
+// Every opset from ios15 to ios18 needs the required arguments. The optional ones exist in some.
 struct Signature {
   Words ops;
   Family family;
@@ -33,7 +33,7 @@ struct Signature {
   Words optional;
 };
 
-// Null if MIL has no such op.
+// Returns null if MIL has no such op.
 const Signature* find_signature(std::string_view op);
 Family family_of(std::string_view op);
 

@@ -7,7 +7,7 @@
 namespace propane::mil {
 namespace {
 
-// As Python slices a list; an end that is absent runs to the edge.
+// Slices as Python slices a list: an end that is absent runs to the edge.
 AxisSlice python_slice(std::optional<int64_t> begin, std::optional<int64_t> end, int64_t stride,
                        int64_t length) {
   const int64_t low = stride > 0 ? 0 : -1;

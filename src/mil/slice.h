@@ -10,13 +10,13 @@
 namespace propane::mil {
 
 struct AxisSlice {
-  int64_t begin;  // From 0.
+  int64_t begin;  // It counts from 0.
   int64_t size;
   bool squeezed = false;
 };
 
-// One for each axis of x. Empty for another op, if an argument is not a constant of x's rank, if
-// a stride is 0, or if a size of x is "?". slice_by_size's may lie outside x.
+// Returns a slice for each axis of x, or nothing for another op, an argument that is not a constant
+// of x's rank, a stride of 0, or a size of x that is "?". slice_by_size's may lie outside x.
 std::optional<std::vector<AxisSlice>> read_slice(const Operation& op, const Scope& scope);
 
 }  // namespace propane::mil

@@ -24,11 +24,11 @@ class WeightWriter {
   // `dtype` is MIL's name for it. Returns the offset to give BLOBFILE. Packed elements of
   // under 8 bits may leave `padding_bits` of the last byte unused.
   uint64_t add(std::string_view dtype, Bytes data, int padding_bits = 0);
-  // For a caller that will write the data in place, straight after the record.
+  // The caller then writes the data in place, straight after the record.
   uint64_t add_zeros(std::string_view dtype, size_t size_bytes, int padding_bits = 0);
-  // Where the next record goes in a file of this size.
+  // Returns where the next record goes in a file of this size.
   static uint64_t next_offset(uint64_t size_bytes);
-  // The whole file; empty until something is added.
+  // Returns the whole file, which is empty until something is added.
   [[nodiscard]] const std::vector<std::byte>& bytes() const { return bytes_; }
   [[nodiscard]] std::vector<std::byte> take() && { return std::move(bytes_); }
 
@@ -38,7 +38,7 @@ class WeightWriter {
 
 struct Blob {
   std::string_view dtype;
-  Bytes data;  // Points into the file.
+  Bytes data;  // It points into the file.
   int padding_bits = 0;
 };
 

@@ -24,8 +24,8 @@ std::string_view name_of(Grade grade);
 struct Finding {
   std::string_view rule;  // "R2": the table in docs/emulator.md lists them.
   Severity severity;
-  int line;                // 0 in a tree that was built rather than parsed.
-  std::string_view chips;  // Where it was seen: "M1-M3".
+  int line;                // It is 0 in a tree that was built rather than parsed.
+  std::string_view chips;  // It was seen on these chips: "M1-M3".
   Grade grade;
   std::string message;
   std::string_view rewrite;
@@ -34,14 +34,14 @@ struct Finding {
 // Keeps the report on an enormous program quick.
 inline constexpr int kMaxFindingsOfAKind = 1000;
 
-// In the order of their lines. Of each rule's errors, and of its warnings, at most the number
-// above.
+// Returns findings in the order of their lines. Each rule gives at most kMaxFindingsOfAKind errors,
+// and as many warnings.
 std::vector<Finding> check(const mil::Program& program, const Chip& chip);
 
-// Null if there is none.
+// Returns null if there is none.
 const Finding* first_error(std::span<const Finding> findings);
 
-// One line: "model.mil:7: error: <message>; <rewrite> [R2, confirmed, M1-M3]".
+// Returns one line: "model.mil:7: error: <message>; <rewrite> [R2, confirmed, M1-M3]".
 std::string describe(const Finding& finding, std::string_view source_name = "model.mil");
 
 }  // namespace propane::target

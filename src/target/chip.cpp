@@ -8,8 +8,8 @@
 namespace propane::target {
 namespace {
 
-// From sbryngelson/ane-guide; M3's were also measured by 0xCopy/ANE. The variants of a generation
-// share their limits and differ in speed.
+// The limits are from sbryngelson/ane-guide; M3's were also measured by 0xCopy/ANE. The variants of
+// a generation share their limits and differ in speed.
 constexpr Chip make_chip(std::string_view name) {
   const int generation = name[1] - '0';
   return {.name = name,

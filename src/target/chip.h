@@ -7,31 +7,30 @@
 
 namespace propane::target {
 
-// Limits that all chips share.
-inline constexpr int64_t kRowAlignmentBytes = 64;  // Of every innermost row, in and out.
-inline constexpr int kMaxPorts = 16;               // Inputs, or outputs, seen to work.
+// All chips share these limits.
+inline constexpr int64_t kRowAlignmentBytes = 64;  // It holds for the innermost rows of all ports.
+inline constexpr int kMaxPorts = 16;  // This many inputs, or outputs, were seen to work.
 inline constexpr int64_t kFastContraction = 2048;  // A longer matmul runs much slower.
 inline constexpr float kAccumulatorCeiling = 32768.0F;
-// Halfway to 15744, the one length that is known to come out wrong.
+// This is halfway to 15744, the one length that is known to come out wrong.
 inline constexpr int64_t kSafeSoftmaxLength = 8192;
 inline constexpr int kMaxRank = 5;
 inline constexpr int64_t kMaxBatch = 65536;
-inline constexpr int kMaxLoadedPrograms = 119;  // The lowest count at which a load has failed.
+inline constexpr int kMaxLoadedPrograms = 119;        // No load has failed at a lower count.
 inline constexpr float kWidthSliceCeiling = 4094.0F;  // See Chip::width_slice_overflows.
 
 struct Chip {
   std::string_view name;  // "m4", "m4-max"
-  int64_t max_extent;     // Of width, height and depth.
-  int64_t max_channels;   // Not published from M4 on, where it is assumed unchanged.
+  int64_t max_extent;     // It limits width, height and depth.
+  int64_t max_channels;   // It is not published from M4 on, and is assumed unchanged.
   int64_t max_kernel_width;
-  int64_t working_set_bytes;  // The largest operand that stays on the chip.
+  int64_t working_set_bytes;  // An operand up to this size stays on the chip.
   int generation;             // 1 to 5
   // A slice at a width offset turns magnitudes above kWidthSliceCeiling into infinity.
   bool width_slice_overflows;
-  bool streams_int8;  // int8 weights stay compressed in memory.
-  bool doubles_int8;  // A product of int8 weights and int8 activations runs at nearly twice the
-                      // rate.
-  bool slow_square_weights;  // Of 4096 or 8192 channels.
+  bool streams_int8;         // int8 weights stay compressed in memory.
+  bool doubles_int8;         // int8 weights times int8 activations run at nearly twice the rate.
+  bool slow_square_weights;  // Square weights of 4096 or 8192 channels are slow.
 };
 
 std::span<const Chip> chips();

@@ -10,7 +10,7 @@
 namespace propane::target {
 namespace {
 
-// Chips with no published timings, and the chip of their generation that is most like them.
+// Maps each chip with no published timings to the most similar chip of its generation.
 constexpr std::pair<std::string_view, std::string_view> kRelatives[] = {
     {"m1-pro", "m1"}, {"m1-max", "m1"},       {"m1-ultra", "m1"},
     {"m2", "m2-pro"}, {"m2-max", "m2-pro"},   {"m2-ultra", "m2-pro"},

@@ -14,24 +14,24 @@ enum class Bound { kDispatch, kBandwidth, kCompute };
 std::string_view name_of(Bound bound);
 
 struct Cost {
-  double predicted_ms = 0;         // dispatch_ms, plus the larger of bandwidth_ms and compute_ms.
-  Bound bound = Bound::kDispatch;  // The largest of the three.
+  double predicted_ms = 0;         // It is dispatch_ms + max(bandwidth_ms, compute_ms).
+  Bound bound = Bound::kDispatch;  // This names the largest of the three times.
   double dispatch_ms = 0;
   double bandwidth_ms = 0;
   double compute_ms = 0;
-  double flops = 0;  // Of matmuls and convolutions.
-  double bytes = 0;  // To and from memory.
+  double flops = 0;  // This counts matmuls and convolutions.
+  double bytes = 0;  // This counts traffic to and from memory.
   Work work;
 };
 
-// The chip whose published timings stand for `chip`: itself, or else its nearest relative.
+// Names the chip whose published timings stand for `chip`: itself, or else its nearest relative.
 std::string_view timed_relative(const Chip& chip);
 
-// The rate of fp16 arithmetic that predictions use.
+// Returns the rate of fp16 arithmetic that predictions use.
 double peak_tflops(const Chip& chip);
 
-// For the main function, on surfaces that are already filled. It reads no weight file. Throws
-// Error, starting "<source_name>:<line>:<column>: ", at an undefined name or a size that is "?".
+// Predicts the main function on filled surfaces, and reads no weight file. Throws Error, starting
+// "<source_name>:<line>:<column>: ", at an undefined name or a size that is "?".
 Cost predict(const mil::Program& program, const Chip& chip,
              std::string_view source_name = "model.mil");
 

@@ -17,7 +17,7 @@ struct Product {
   double count;
   double rows;
   double columns;
-  int64_t contraction;  // Leaves out the kernel's taps.
+  int64_t contraction;  // It leaves out the kernel's taps.
   double taps = 1;
 
   [[nodiscard]] double flops() const {
@@ -25,10 +25,10 @@ struct Product {
   }
 };
 
-// Empty for any other op, and for one whose operands are undefined or have too few axes.
+// Returns nothing for any other op, and for one whose operands are undefined or have too few axes.
 std::optional<Product> as_product(const mil::Operation& op, const mil::Scope& scope);
 
-// Whether `chip` streams a constant y of this size at a fraction of its usual rate: rule R39.
+// Tells whether `chip` streams a constant y of this size at a fraction of its usual rate (R39).
 bool has_slow_weight(const Product& product, const Chip& chip);
 
 }  // namespace propane::target

@@ -20,13 +20,13 @@ using mil::Operation;
 
 constexpr double kHalfBytes = 2;
 
-// They change addresses, or are folded into the op before or after them.
+// These ops change addresses, or are folded into the op before or after them.
 constexpr std::string_view kFreeOps[] = {
     "cast",     "concat",   "dequantize", "expand_dims",    "flatten2d",
     "identity", "quantize", "reshape",    "slice_by_index", "slice_by_size",
     "split",    "squeeze",  "stack",
 };
-// Two passes for statistics, and one to apply them.
+// These ops sweep their input twice for statistics, and once to apply them.
 constexpr std::string_view kThreePassOps[] = {"softmax", "layer_norm", "instance_norm"};
 
 double elements(const mil::Type& type) { return static_cast<double>(type.shape.elements()); }
@@ -73,7 +73,7 @@ class Counter {
  private:
   // A constant as it lies in memory.
   struct Stored {
-    const mil::Value* source = nullptr;  // Its largest part.
+    const mil::Value* source = nullptr;  // This is its largest part.
     double bytes = 0;
     bool is_int8 = false;
   };
@@ -131,7 +131,7 @@ class Counter {
     work_.vector_elements += 3 * scores;
   }
 
-  // The largest power of two of rows that fits the working set.
+  // Returns the largest power of two of rows that fits the working set.
   [[nodiscard]] double tile_rows(double contraction) const {
     const double rows =
         static_cast<double>(chip_.working_set_bytes) / (kHalfBytes * std::max(contraction, 1.0));
@@ -181,7 +181,7 @@ class Counter {
     return found == stored_.end() ? Stored{} : found->second;
   }
 
-  // Its bytes, or 0 if an earlier op has fetched it.
+  // Returns the constant's bytes, or 0 if an earlier op has fetched it.
   double first_read(const Stored& constant) {
     if (constant.source == nullptr) return 0;
     if (!seen_values_.insert(constant.source).second) return 0;

@@ -12,10 +12,10 @@ namespace propane::target {
 struct Work {
   double fp16_flops = 0;
   double int8_flops = 0;
-  double vector_elements = 0;    // Through elementwise ops, reductions and transposes.
-  double weight_bytes = 0;       // Constants.
-  double slow_weight_bytes = 0;  // Constants of the sizes in rule R39.
-  double surface_bytes = 0;      // Inputs, outputs, and whatever is read again; input weights too.
+  double vector_elements = 0;    // Elementwise ops, reductions and transposes process these.
+  double weight_bytes = 0;       // This counts constants.
+  double slow_weight_bytes = 0;  // This counts constants of the sizes in rule R39.
+  double surface_bytes = 0;  // This counts ports, input weights too, and whatever is read again.
 };
 
 // Throws as predict() does.

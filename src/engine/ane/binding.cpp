@@ -12,7 +12,7 @@
 namespace propane::engine::ane {
 namespace {
 
-// MIL's name, and the framework's.
+// Each pair holds MIL's name and the framework's.
 constexpr std::array<std::pair<std::string_view, std::string_view>, 7> kTypeNames = {{
     {"fp16", "Float16"},
     {"fp32", "Float32"},
@@ -23,8 +23,8 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 7> kTypeName
     {"int32", "Int32"},
 }};
 
-// The keys of an axis's size and stride, innermost first. The framework places the axes of a tensor
-// of up to four as (batch, channel, height, width), and the second of five as depth.
+// These are the keys of an axis's size and stride, innermost first. The framework places the axes
+// of a tensor of up to four as (batch, channel, height, width), and the second of five as depth.
 constexpr std::array<std::pair<const char*, const char*>, 4> kOuterAxes = {{
     {"Height", "RowStride"},
     {"Channels", "PlaneStride"},

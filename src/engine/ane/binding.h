@@ -11,7 +11,7 @@ namespace propane::engine::ane {
 
 enum class Direction { kInput, kOutput };
 
-// Each port's index in a request, found by its symbol. Throws DeviceError if the model's
+// Returns each port's index in a request, found by its symbol. Throws DeviceError if the model's
 // `attributes` give a port another type or layout than TensorType does. Needs a Pool.
 std::vector<int64_t> bind_ports(Id attributes, Direction direction, const std::vector<Port>& ports);
 

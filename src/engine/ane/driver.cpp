@@ -23,16 +23,16 @@ constexpr const char* kDeviceInfo = "_ANEDeviceInfo";
 struct Process {
   std::mutex mutex;
   Ration ration;
-  // By route and hash: programs that are alike share one place in the ration.
+  // The key is the route and the hash, so identical programs count once against the budget.
   std::map<std::string, std::weak_ptr<Executable>> executables;
 };
 
 Process& process() {
-  static auto* const kProcess = new Process;  // Never destroyed: a static Program may outlast it.
+  static auto* const kProcess = new Process;  // It leaks: a static Program may outlast it.
   return *kProcess;
 }
 
-// The right to call the framework, with the pool that the calls need.
+// Holds the lock on the framework, and the autorelease pool that the calls need.
 struct Turn {
   std::scoped_lock<std::mutex> lock{process().mutex};
   Pool pool;

@@ -20,13 +20,13 @@ inline constexpr std::array kRoutes = {Route::kInMemory, Route::kClient};
 
 std::string_view name_of(Route route);  // "in-memory", "client"
 
-// What $PROPANE_ANE_ROUTE names, else the in-memory route. Throws Error for any other word.
+// Returns the route that $PROPANE_ANE_ROUTE names, or else kInMemory. Throws Error for a bad name.
 Route default_route();
 
-// How long a failed compile holds up the next: $PROPANE_ANE_BACK_OFF seconds, or 15. Throws Error.
+// A failed compile delays the next by $PROPANE_ANE_BACK_OFF seconds, or 15. This may throw Error.
 std::chrono::milliseconds back_off();
 
-// Whether the system keeps a compilation, on its disk, once the program is gone.
+// Says whether the system keeps a compilation, on its disk, once the program is gone.
 enum class Cache { kKeep, kPurge };
 
 // Throws Error with the reason where there is no engine, or the framework lacks a method that
@@ -35,8 +35,8 @@ enum class Cache { kKeep, kPurge };
 std::unique_ptr<Engine> make_driver(Route route, const target::Chip& chip,
                                     Cache cache = Cache::kKeep);
 
-// Names and values of whatever the framework will say of the hardware. Throws Error if there is no
-// framework.
+// Returns the names and values of whatever the framework will say of the hardware. Throws Error if
+// there is no framework.
 std::vector<std::pair<std::string, std::string>> describe_engine();
 
 // Waits out the back-off after a failed compile, for the sake of a process that will follow.

@@ -63,7 +63,7 @@ void check_surfaces(const std::vector<Port>& ports, std::span<Surface* const> su
   }
 }
 
-// The surfaces, and their indices. Both in the order of the indices, as every source passes them.
+// Returns the surfaces and their indices, both in index order, as every source passes them.
 std::pair<Id, Id> request_arrays(const RequestApi& api, std::span<Surface* const> surfaces,
                                  const std::vector<int64_t>& indices) {
   std::vector<Id> objects(surfaces.size()), numbers(surfaces.size());
@@ -113,14 +113,14 @@ void Executable::forget(const Surface* surface) {
 }
 
 void Executable::load(bool compiled_before) {
-  requests_.clear();  // No source shows one outliving a load.
+  requests_.clear();  // No source shows a request outliving a load.
   ration_.load(*model_, compiled_before);
   try {
     Id attributes = model_->attributes();
     input_indices_ = bind_ports(attributes, Direction::kInput, inputs_);
     output_indices_ = bind_ports(attributes, Direction::kOutput, outputs_);
   } catch (...) {
-    ration_.unload(*model_);  // Or the next run would take it for checked.
+    ration_.unload(*model_);  // Otherwise the next run would assume that it was checked.
     throw;
   }
 }

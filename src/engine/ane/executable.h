@@ -12,7 +12,7 @@
 
 namespace propane::engine::ane {
 
-// Its calls need a Pool, and must take turns with all others that use the ration.
+// Its calls need a Pool, and must take turns with all others that use the program budget.
 class Executable {
  public:
   // Throws Error unless the framework has all that this class calls.
@@ -40,7 +40,7 @@ class Executable {
   Cache cache_;
   std::vector<Port> inputs_, outputs_;
   std::vector<int64_t> input_indices_, output_indices_;
-  // By their inputs, then their outputs. A step repeats the last one's, so it makes none.
+  // The key is the inputs, then the outputs, so a step reuses the requests of the step before.
   std::map<std::vector<const Surface*>, Owned> requests_;
   std::vector<const Surface*> key_;
 };

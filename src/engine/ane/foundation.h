@@ -20,7 +20,7 @@ void probe_foundation();
 
 Id make_string(const std::string& text);
 Id make_number(int64_t value);
-Id make_data(Bytes bytes);  // A copy.
+Id make_data(Bytes bytes);  // It copies the bytes.
 Id make_array(std::span<const Id> items);
 Id make_dictionary(std::initializer_list<std::pair<std::string, Id>> entries = {});
 Id make_folder_url(const std::filesystem::path& folder);
@@ -34,10 +34,10 @@ Id value_at(Id dictionary, const std::string& key);
 std::string description_of(Id object);
 std::filesystem::path temporary_folder();
 
-// A call that answered NO.
+// Describes a call that answered NO.
 struct Failure {
   int64_t code = 0;
-  std::string text;  // The whole description: the useful status is only there.
+  std::string text;  // The useful status appears only in this full description.
 
   [[nodiscard]] bool mentions(const char* words) const {
     return text.find(words) != std::string::npos;

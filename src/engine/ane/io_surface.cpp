@@ -28,7 +28,7 @@ const Functions& functions() {
 
 uint32_t lock_flags(Access access) { return access == Access::kRead ? 1 : 0; }  // 1: read only.
 
-// One row of bytes: the program decides the layout, and IOSurface adds no padding of its own.
+// The surface is one row of bytes, so the program decides the layout and IOSurface adds no padding.
 void* create(size_t size_bytes) {
   const Pool pool;
   Id size = make_number(static_cast<int64_t>(size_bytes));

@@ -13,15 +13,15 @@ class IoSurface : public Surface {
  public:
   // Throws Error unless the system has all that this class calls.
   static void probe();
-  // What is allocated for a tensor: whole pages, and never less than any source has needed.
+  // Returns a tensor's allocation: whole pages, and never less than any source has needed.
   static size_t capacity_bytes(const TensorType& type);
 
   explicit IoSurface(TensorType type);  // Throws DeviceError.
 
   [[nodiscard]] size_t size_bytes() const override { return type_.size_bytes(); }
   [[nodiscard]] const TensorType& type() const { return type_; }
-  [[nodiscard]] void* handle() const { return handle_.get(); }  // An IOSurfaceRef.
-  // Throws DeviceError unless the host has let go of it.
+  [[nodiscard]] void* handle() const { return handle_.get(); }  // It is an IOSurfaceRef.
+  // Throws DeviceError unless the host has unlocked the surface.
   void require_unlocked() const;
 
  private:

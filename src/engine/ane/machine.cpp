@@ -35,7 +35,7 @@ Machine describe_system(const utsname& kernel) {
 
 #else
 
-// The value on the first line that starts with `key`, as in `key : value` or `key="value"`.
+// Returns the value on the first line that starts with `key`, as in `key : value` or `key="value"`.
 std::string find_field(const char* path, std::string_view key) {
   std::ifstream file(path);
   for (std::string line; std::getline(file, line);) {
@@ -52,7 +52,7 @@ Machine describe_system(const utsname& kernel) {
   return {.processor = find_field("/proc/cpuinfo", "model name"),
           .architecture = kernel.machine,
           .os = kernel.sysname,
-          // Without the suffix, which whoever built the kernel chose.
+          // The suffix is left out, because whoever built the kernel chose it.
           .os_version = std::string(release.substr(0, release.find_first_not_of("0123456789."))),
           .os_build = find_field("/etc/os-release", "PRETTY_NAME")};
 }

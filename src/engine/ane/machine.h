@@ -18,15 +18,15 @@ struct Machine {
   // The test framework at $PROPANE_ANE_STANDIN takes the place of Apple's, and plays an M4. Any
   // report of what an engine did must say so.
   bool stand_in = false;
-  const target::Chip* chip = nullptr;  // Null unless the processor has a Neural Engine.
+  const target::Chip* chip = nullptr;  // It is null unless the processor has a Neural Engine.
 };
 
 Machine describe_machine();
 
-// The nearest chip in our table, for a name like "Apple M4 Max"; null if it is no Apple chip.
+// Finds the nearest chip in our table to a name like "Apple M4 Max", or null if it is not Apple's.
 const target::Chip* chip_of_processor(std::string_view processor);
 
-// Null unless $PROPANE_ANE_STANDIN is set.
+// Returns null unless $PROPANE_ANE_STANDIN is set.
 const char* stand_in_path();
 
 }  // namespace propane::engine

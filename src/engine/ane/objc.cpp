@@ -19,7 +19,7 @@ constexpr std::array kAppleLibraries = {
     "/System/Library/PrivateFrameworks/AppleNeuralEngine.framework/AppleNeuralEngine",
 };
 
-// Never closed: a runtime cannot forget its classes.
+// The libraries are never closed, because a runtime cannot forget its classes.
 std::vector<void*> open_libraries() {
   std::vector<const char*> paths(kAppleLibraries.begin(), kAppleLibraries.end());
   if (stand_in_path() != nullptr) paths = {stand_in_path()};
@@ -60,7 +60,7 @@ struct Runtime {
   void (*pop_pool)(void*) = Function{"objc_autoreleasePoolPop"};
   Id (*retain)(Id) = Function{"objc_retain"};
   void (*release)(Id) = Function{"objc_release"};
-  // Apple's runtime has one entry point for all methods. GCC's, under the stand-in, has each's own.
+  // Apple's runtime has one entry point for all methods. GCC's, under the stand-in, has one each.
   void* send = look_up("objc_msgSend");
   void* (*find_entry)(Id, void*) = send != nullptr
                                        ? nullptr
@@ -72,7 +72,7 @@ const Runtime& runtime() {
   return kRuntime;
 }
 
-// An encoded type, reduced to the letters of type_code().
+// Reduces an encoded type to the letters of type_code().
 char code_of(std::string_view encoding) {
   const size_t start = encoding.find_first_not_of("rnNoORV");  // Qualifiers, such as const.
   switch (const char code = start == std::string_view::npos ? '?' : encoding[start]) {
@@ -118,7 +118,7 @@ Pool::Pool() : token_(runtime().push_pool()) {}
 Pool::~Pool() { runtime().pop_pool(token_); }
 
 void Release::operator()(Id object) const {
-  const Pool pool;  // For what a dying object lets go of.
+  const Pool pool;  // A dying object may autorelease others.
   runtime().release(object);
 }
 

@@ -44,7 +44,7 @@ using Owned = std::unique_ptr<Object, Release>;
 // Makes `object` outlive its pool. Throws DeviceError, naming `what`, if it is nil.
 Owned retain(Id object, const char* what);
 
-// The letter of T in a method's type encoding; one letter stands for every kind of C pointer.
+// Returns T's letter in a method's type encoding. One letter stands for every kind of C pointer.
 template <class T>
 constexpr char type_code() {
   if constexpr (std::is_void_v<T>) {
@@ -71,7 +71,7 @@ class Selector {
   template <class Result, class... Args>
   Result send(Id receiver, Args... args) const {
     try {
-      // The exact prototype: on arm64 a variadic call would pass the arguments elsewhere.
+      // The prototype must be exact: on arm64 a variadic call would pass the arguments elsewhere.
       const auto call = reinterpret_cast<Result (*)(Id, void*, Args...)>(entry_point(receiver));
       return call(receiver, selector_, args...);
     } catch (...) {  // Only this catches an NSException.
@@ -110,7 +110,7 @@ class ClassMethod<Result(Args...)> : Selector {
   Result operator()(Args... args) const { return send<Result>(class_, args...); }
 };
 
-// For a method that we can do without.
+// Looks up a method that we can do without.
 template <class AnyMethod>
 std::optional<AnyMethod> if_present(const char* class_name, const char* name) {
   try {

@@ -68,7 +68,7 @@ std::optional<Functions> load(const char* stand_in) {
   return whole ? std::optional(f) : std::nullopt;
 }
 
-// 0 for a unit that we do not know.
+// Returns 0 for a unit that we do not know.
 double joules_in(const std::string& unit) {
   if (unit.starts_with("mJ")) return 1e-3;
   if (unit.starts_with("uJ")) return 1e-6;

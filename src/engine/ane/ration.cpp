@@ -37,7 +37,7 @@ void Ration::unload(Model& model) noexcept {
 
 void Ration::compile(Model& model) {
   Status status = compile_in_turn(model);
-  // Any program's crash of the compiler, in any process, fails all that are being compiled.
+  // When any process crashes the compiler, every program that is being compiled fails.
   if (status && status->mentions("ANECompilerService")) status = compile_in_turn(model);
   if (status) throw DeviceError("the Neural Engine refused a program: {}", status->text);
 }
@@ -64,7 +64,7 @@ Status Ration::load_in_room(Model& model) {
     status = model.load();
   }
   if (!status) return std::nullopt;
-  std::this_thread::sleep_for(100ms);  // A load can fail in passing (maderix/ANE, tmc/apple).
+  std::this_thread::sleep_for(100ms);  // Loads can fail briefly (maderix/ANE, tmc/apple).
   return model.load();
 }
 

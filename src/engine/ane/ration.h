@@ -1,4 +1,4 @@
-// What the engine gives a process only so much of: loaded programs, and failed compiles.
+// Keeps a process within the engine's limits on loaded programs and failed compiles.
 #pragma once
 
 #include <chrono>
@@ -9,16 +9,16 @@
 
 namespace propane::engine::ane {
 
-// One for the process. Its calls need a Pool, and must take turns.
+// A process has one budget. Its calls need a Pool, and must take turns.
 class Ration {
  public:
-  // Well under target::kMaxLoadedPrograms.
+  // This is well under target::kMaxLoadedPrograms.
   static constexpr size_t kMostLoaded = 96;
 
   // Compiles `model` if it must, and loads it in place of the least recently used if there is no
   // room. Throws DeviceError.
   void load(Model& model, bool compiled_before);
-  // Marks `model` as just used. False if it has lost its place, and must be loaded again.
+  // Marks `model` as just used. Returns false if it was evicted and must be loaded again.
   bool touch(Model& model);
   void unload(Model& model) noexcept;
 
@@ -31,7 +31,7 @@ class Ration {
   Status compile_in_turn(Model& model);
   Status load_in_room(Model& model);
 
-  std::vector<Model*> loaded_;  // The least recently used first.
+  std::vector<Model*> loaded_;  // The least recently used comes first.
   std::chrono::steady_clock::time_point compiler_ready_;
 };
 

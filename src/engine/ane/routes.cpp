@@ -8,7 +8,7 @@ namespace {
 
 constexpr unsigned kQos = 21;  // QOS_CLASS_DEFAULT
 
-// As maderix/ANE, mechramc/Orion and 0xCopy/ANE call it. Options may be empty, but never nil.
+// This follows maderix/ANE, mechramc/Orion and 0xCopy/ANE. Options may be empty, but never nil.
 class InMemoryModel final : public Model {
  public:
   struct Api {
@@ -75,7 +75,7 @@ class InMemoryModel final : public Model {
   StagingFolder folder_;
 };
 
-// As incoai/splash calls it. Here the quality of service follows the options.
+// This follows incoai/splash. Here the quality of service comes after the options.
 class ClientModel final : public Model {
  public:
   struct Api {

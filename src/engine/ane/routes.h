@@ -14,20 +14,20 @@ namespace propane::engine::ane {
 struct Source {
   std::string_view mil_text;
   Bytes weight_file;
-  std::string hash;  // Of both.
+  std::string hash;  // It covers the text and the weights.
 };
 
 // A staged program. Every call needs a Pool, and throws DeviceError if the framework raises.
 class Model {
  public:
   virtual ~Model() = default;
-  // Whether the system says that it kept a compilation. Only a load proves it.
+  // Tells whether the system says that it kept a compilation. Only a load proves it.
   virtual bool is_cached() = 0;
   virtual Status compile() = 0;
   virtual void purge() = 0;  // Makes the system forget the compilation.
   virtual Status load() = 0;
   virtual Status unload() = 0;
-  virtual Id attributes() = 0;  // Once it is loaded.
+  virtual Id attributes() = 0;  // The model must be loaded.
   virtual Status evaluate(Id request) = 0;
 };
 

@@ -61,7 +61,7 @@ void StagingFolder::leave() noexcept {
   close(fd_);
 }
 
-// By way of a name that is ours alone, since another process may be reading or writing the file.
+// It writes under a private name first, since another process may be reading or writing the file.
 void StagingFolder::stage(const std::filesystem::path& name, Bytes bytes) const {
   const std::filesystem::path ours = path_ / fmt::format("staging-{}", getpid());
   write_file(ours, bytes);

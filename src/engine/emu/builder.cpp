@@ -230,7 +230,7 @@ Tensor Builder::reduce(Reduction op, const Tensor& x, const std::vector<int64_t>
 
 Tensor Builder::softmax(const Tensor& x) {
   Tensor out = allocate("fp16", x.shape);
-  // Not traced: sending unlikely entries to 0 is what it is for.
+  // This is not traced, because softmax is meant to send unlikely entries to 0.
   add_step(out, {x}, false, [rows = x.shape.rows(), length = x.shape.cols()](const Frame& f) {
     emu::softmax(f.arithmetic, rows, length, f.in[0], f.out);
   });

@@ -11,7 +11,7 @@
 
 namespace propane::engine::emu {
 
-// Dense and row-major, whatever its dtype: see kernels/arithmetic.h.
+// A tensor is dense and row-major, whatever its dtype: see kernels/arithmetic.h.
 struct Tensor {
   std::string dtype;
   Shape shape;
@@ -22,7 +22,7 @@ struct Tensor {
   [[nodiscard]] Tensor reshaped(Shape new_shape) const;
 };
 
-// NumPy's rule. Throws Error.
+// Applies NumPy's rule. Throws Error.
 Shape broadcast(const Shape& a, const Shape& b);
 
 // These throw Error for a tensor that is empty or too large for memory, or that no surface holds.
@@ -54,10 +54,10 @@ class Builder {
   Tensor unary(Unary op, const Tensor& x);
   Tensor binary(Binary op, const Tensor& x, const Tensor& y);
   Tensor select(const Tensor& condition, const Tensor& a, const Tensor& b);
-  // `axes` is sorted. They stay, with size 1.
+  // `axes` is sorted. The axes stay, with size 1.
   Tensor reduce(Reduction op, const Tensor& x, const std::vector<int64_t>& axes);
-  Tensor softmax(const Tensor& x);  // Over the last axis.
-  // [..., m, k] x [..., k, n], broadcasting the leading axes.
+  Tensor softmax(const Tensor& x);  // It works on the last axis.
+  // Multiplies [..., m, k] x [..., k, n], broadcasting the leading axes.
   Tensor matmul(const Tensor& x, const Tensor& y, bool truncates = false);
 
   [[nodiscard]] const Arithmetic& arithmetic() const { return plan_.arithmetic; }
@@ -70,7 +70,7 @@ class Builder {
   uint64_t constant_bytes_ = 0;
 };
 
-// What one program may take, leaving room for its inputs and outputs.
+// Returns what one program may take, leaving room for its inputs and outputs.
 uint64_t memory_limit_bytes();
 
 }  // namespace propane::engine::emu

@@ -33,7 +33,6 @@ class EmulatedSurface final : public Surface {
   std::atomic<int> mappings_ = 0;
 };
 
-// What an engine's programs share.
 struct Device {
   mutable std::mutex mutex;
   Buffer scratch;

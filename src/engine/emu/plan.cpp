@@ -7,7 +7,7 @@
 namespace propane::engine::emu {
 namespace {
 
-// Best fit, with neighbouring gaps merged.
+// Allocates by best fit, and merges neighbouring gaps.
 class Arena {
  public:
   int64_t take(int64_t size) {

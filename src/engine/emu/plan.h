@@ -14,7 +14,7 @@ namespace propane::engine::emu {
 // Sizes and offsets count fp32 elements.
 struct Block {
   int64_t elements;
-  int64_t start = 0;  // In the scratch memory.
+  int64_t start = 0;  // This is an offset into the scratch memory.
 };
 
 struct Region {
@@ -23,17 +23,16 @@ struct Region {
   int64_t elements;
 };
 
-// What a kernel is called with.
 struct Frame {
   Arithmetic arithmetic;
   const float* const* in;
   float* out;
-  std::byte* const* surfaces;  // The inputs, then the outputs.
+  std::byte* const* surfaces;  // The inputs come first, then the outputs.
 };
 
 using Kernel = std::function<void(const Frame&)>;
 
-// The op that a step is part of.
+// Names the op that a step is part of.
 struct Origin {
   std::string value;
   std::string op;

@@ -7,8 +7,8 @@
 
 namespace propane::engine::emu {
 
-// A little over Emulator::Counters::scratch_bytes. It reads only the declared types, so it needs no
-// weights, and the program may be too large to load.
+// Returns a little over Emulator::Counters::scratch_bytes. It reads only the declared types, so it
+// needs no weights, and the program may be too large to load.
 uint64_t estimate_scratch_bytes(const mil::Function& function);
 
 }  // namespace propane::engine::emu

@@ -11,15 +11,15 @@ struct RangeFault {
   enum class Kind { kOverflow, kUnderflow };
 
   Kind kind;
-  std::string value;  // The variable that the op defines.
+  std::string value;  // The op defines this variable.
   std::string op;
   int line;
-  int64_t count = 0;     // Of the elements that it happened to,
-  int64_t elements = 0;  // out of so many.
-  double unrounded = 0;  // What the first of them would have been in fp32.
+  int64_t count = 0;     // This many elements had the fault.
+  int64_t elements = 0;  // The tensor has this many in all.
+  double unrounded = 0;  // The first faulty element would have had this value in fp32.
 };
 
-// In the order of the program's ops, and at most one of each kind an op.
+// Faults come in the order of the program's ops, with at most one of each kind for an op.
 using Trace = std::vector<RangeFault>;
 
 // Sorts the elements of one tensor into those that overflowed, underflowed or were kept.
@@ -27,7 +27,7 @@ class RangeTally {
  public:
   RangeTally(std::string value, std::string op, int line);
 
-  // An infinite result has overflowed if `was_finite`. One under half its due has underflowed.
+  // An infinite result overflowed if `was_finite`. One under half of `unrounded` underflowed.
   void add(float result, double unrounded, bool was_finite);
   void report(Trace& trace) const;
 

@@ -61,7 +61,7 @@ Matrix pointed(Matrix m, const void* data) {
   return m;
 }
 
-// bf16 on a CPU without it: a product of two bf16 numbers is exact in fp32.
+// This runs bf16 on a CPU without it: a product of two bf16 numbers is exact in fp32.
 class Widened final : public Gemm::Plan {
  public:
   Widened(const Matrix& a, const Matrix& b, const Matrix& c, Gemm::Options options)
@@ -88,8 +88,8 @@ class Widened final : public Gemm::Plan {
   std::shared_ptr<Gemm::Plan> inner_;
 };
 
-// A narrow b by an fp32 a. b is widened some rows at a time, which are still in the cache when the
-// library reads them.
+// Multiplies an fp32 a by a narrow b. b is widened some rows at a time, which are still in the
+// cache when the library reads them.
 class Streamed final : public Gemm::Plan {
  public:
   Streamed(const Matrix& a, const Matrix& b, const Matrix& c, Gemm::Options options)

@@ -61,14 +61,14 @@ class Primitive final : public Gemm::Plan {
   }
 
   void run(const void* a, const void* b, void* c) override {
-    // One for all of a thread's plans, so that it stays in the cache from one GEMM to the next.
+    // All of a thread's plans share it, so that it stays in the cache from one GEMM to the next.
     thread_local Scratch scratch;
     operands_[0].set_data_handle(const_cast<void*>(a));
     operands_[1].set_data_handle(const_cast<void*>(b));
     operands_[2].set_data_handle(c);
     operands_[3].set_data_handle(scratch.get<std::byte>(scratch_bytes_));
     if (!std::exchange(has_run_, true)) require_room_for_code();
-    // The C call: the C++ one builds a hash map of its arguments every time.
+    // We use the C call, as the C++ one builds a hash map of its arguments every time.
     const std::array<dnnl_exec_arg_t, 4> arguments = {{{DNNL_ARG_SRC, operands_[0].get()},
                                                        {DNNL_ARG_WEIGHTS, operands_[1].get()},
                                                        {DNNL_ARG_DST, operands_[2].get()},

@@ -28,7 +28,7 @@ constexpr Rule kNanTest{"R35", Grade::kReported, "M1", "test for infinity before
 constexpr Rule kLongSoftmax{"R46", Grade::kReported, "M3 Ultra",
                             "spell out `reduce_max`, `sub`, `exp`, `reduce_sum` and `real_div`"};
 
-// The largest magnitude in each fp16 constant that is written in the text.
+// Holds the largest magnitude in each fp16 constant that is written in the text.
 using Peaks = std::unordered_map<const mil::Value*, double>;
 
 void check_literal(const Context& context, const Operation& op, const mil::Value& value,
@@ -65,7 +65,7 @@ void check_product(const Context& context, const Operation& op, const Product& p
   }
 }
 
-// Where on the last axis the op starts to read: the first odd place, or else the last place.
+// Returns where on the last axis the op starts to read: the first odd place, or else the last.
 int64_t width_offset(const Context& context, const Operation& op) {
   if (const auto axes = mil::read_slice(op, context.scope))
     return axes->empty() ? 0 : axes->back().begin;

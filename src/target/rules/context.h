@@ -21,7 +21,7 @@ struct Rule {
   std::string_view rewrite;
 };
 
-// Of a location, or of anything that has one.
+// A Line converts from a location, or from anything that has one.
 struct Line {
   int number;
 
@@ -62,14 +62,14 @@ class Context {
     report(Severity::kWarning, rule, line, message, std::forward<Args>(args)...);
   }
 
-  // Of the op's argument; a scalar's if there is none.
+  // Returns the shape of the op's argument, or a scalar's if there is none.
   [[nodiscard]] const Shape& shape(const mil::Operation& op, std::string_view name) const;
-  // Of one of its axes; 0 if there is none.
+  // Returns the length of one of the argument's axes, or 0 if there is none.
   [[nodiscard]] int64_t length(const mil::Operation& op, std::string_view name, int64_t axis) const;
-  // Null if the argument is missing, is written in place or names an input.
+  // Returns null if the argument is missing, is written in place or names an input.
   [[nodiscard]] const mil::Operation* producer(const mil::Operation& op,
                                                std::string_view name) const;
-  // The inputs, and the results of ops that are not constant.
+  // Lists the inputs, and the results of ops that are not constant.
   [[nodiscard]] std::vector<const mil::Variable*> run_time_values() const;
 
   const mil::Function& function;
@@ -87,7 +87,7 @@ constexpr Severity error_if(bool refused) {
 
 void check_function_names(const mil::Program& program, Findings& findings);
 
-// One a file.
+// Each of these has a file of its own.
 void check_language(const Context& context);
 void check_sizes(const Context& context);
 void check_ops(const Context& context);

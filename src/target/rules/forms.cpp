@@ -147,7 +147,7 @@ void check_form(const Context& context, const Operation& op) {
   check_compression(context, op);
 }
 
-// A warning, as only one large program is known to fail, and others of this kind run.
+// This is a warning, as only one large program is known to fail, and others of this kind run.
 void check_index_slices(const Context& context) {
   const auto& ops = context.function.operations;
   const auto has = [&](std::string_view name) {

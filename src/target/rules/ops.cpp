@@ -22,7 +22,7 @@ struct Status {
   }
 };
 
-constexpr mil::Words kAll = "all";  // Later generations too.
+constexpr mil::Words kAll = "all";  // This includes later generations.
 constexpr mil::Words kBeforeM3 = "1 2";
 constexpr mil::Words kAllButM3 = "1 2 4 5";
 constexpr std::string_view kRefused = "is refused";

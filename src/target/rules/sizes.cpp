@@ -85,7 +85,7 @@ void check_conv(const Context& context, const mil::Operation& op) {
 }
 
 void check_padding(const Context& context, const mil::Operation& op) {
-  // A pair for each of the last axes, of which the channels are the third from the end.
+  // Each of the last axes has a pair of amounts. The channels are the third axis from the end.
   const auto amounts = context.scope.integers(op, "pad").value_or(std::vector<int64_t>());
   if (amounts.size() >= 6 && (amounts.end()[-6] != 0 || amounts.end()[-5] != 0))
     context.error(kChannelPad, op, "`pad` adds channels");

@@ -16,7 +16,7 @@ constexpr Rule kContraction{"R41", Grade::kConfirmed, "M3-M5",
                             "split it into parts of 2048 or fewer, and add the results"};
 
 void check_widths(const Context& context) {
-  constexpr int64_t kLongWidth = 1024;  // Assumed: the published case is 15731.
+  constexpr int64_t kLongWidth = 1024;  // This is assumed: the published case is 15731.
   std::unordered_set<int64_t> reported;
   for (const mil::Variable* variable : context.run_time_values()) {
     const int64_t width = variable->type.shape.cols();

@@ -9,7 +9,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/emu/kernels/boundary.cpp"
 #include <hwy/foreach_target.h>
-// Must follow foreach_target.h.
+// This must follow foreach_target.h.
 #include "engine/emu/kernels/rounding-inl.h"
 
 HWY_BEFORE_NAMESPACE();

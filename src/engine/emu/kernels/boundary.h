@@ -17,7 +17,7 @@ struct Rows {
   size_t stride_bytes;
 };
 
-// Of a surface, where a bool is a byte. Throws Error if no surface holds the type.
+// Describes a surface's rows, where a bool is a byte. Throws Error if no surface holds the type.
 Rows rows_of(const TensorType& type);
 
 // NaN comes in as +infinity, and -0 as +0.

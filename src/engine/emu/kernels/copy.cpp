@@ -5,7 +5,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/emu/kernels/copy.cpp"
 #include <hwy/foreach_target.h>
-// Must follow foreach_target.h.
+// This must follow foreach_target.h.
 #include <hwy/highway.h>
 
 HWY_BEFORE_NAMESPACE();
@@ -64,7 +64,7 @@ void Copy::run(const float* from, float* to) const {
   from += from_offset_;
   to += to_offset_;
   if (transposition_) {
-    // Few enough rows to stay in the first-level cache even if they all map to one set.
+    // So few rows stay in the first-level cache even if they all map to one set.
     constexpr int64_t kBand = 8;
     const Transposition& t = *transposition_;
     const int64_t bands = ceil_div(t.rows.size, kBand);

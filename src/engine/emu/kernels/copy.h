@@ -7,7 +7,7 @@
 
 namespace propane::engine::emu {
 
-// Which elements of a tensor a copy reads or writes.
+// Selects the elements of a tensor that a copy reads or writes.
 struct View {
   int64_t offset = 0;
   Strides strides;

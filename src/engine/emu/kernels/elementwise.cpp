@@ -9,7 +9,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/emu/kernels/elementwise.cpp"
 #include <hwy/foreach_target.h>
-// Must follow foreach_target.h.
+// This must follow foreach_target.h.
 #include <hwy/contrib/math/math-inl.h>
 
 #include "engine/emu/kernels/rounding-inl.h"
@@ -155,7 +155,7 @@ HWY_NOINLINE void zip(const Arithmetic& arithmetic, const Walk& walk, const floa
 void apply_binary(Binary op, const Arithmetic& arithmetic, const Walk& walk, const float* xs,
                   const float* ys, float* out, int64_t begin, int64_t end) {
   const auto map = [&](const auto& f) { zip(arithmetic, walk, xs, ys, out, begin, end, f); };
-  // One loop for all six: what to give when x is less than, equal to and greater than y.
+  // One loop serves all six. It takes the results for x less than, equal to and greater than y.
   const auto compare = [&](float less, float equal, float greater) {
     map([=](V x, V y) HWY_ATTR {
       return hn::IfThenElse(hn::Lt(x, y), splat(less),

@@ -16,9 +16,9 @@ enum class Unary {
   kCeil,
   kRound,
   kSqrt,
-  kWidthSlice,  // What a slice at a width offset does to its elements on M1 and M2.
-  kOddSlice,    // The same at an odd offset on M3: five bits are kept, which is 2 to 3% off.
-  // Through tables.
+  kWidthSlice,  // A slice at a width offset does this to its elements on M1 and M2.
+  kOddSlice,    // On M3 a slice at an odd offset keeps five bits, which is 2 to 3% off.
+  // The rest go through lookup tables.
   kRsqrt,
   kExp,
   kExp2,

@@ -9,7 +9,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/emu/kernels/mac.cpp"
 #include <hwy/foreach_target.h>
-// Must follow foreach_target.h.
+// This must follow foreach_target.h.
 #include "engine/emu/kernels/mac_terms-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -20,15 +20,15 @@ namespace propane::engine::emu::HWY_NAMESPACE {
 inline constexpr int64_t kRows = 64, kCols = 128, kDepth = 128;
 inline constexpr int64_t kTileRows = 4, kTileVectors = 2, kTileCols = kTileVectors * kLanes;
 
-// What a few rows of a, or columns of b, can contribute at most.
+// Bounds what a few rows of a, or columns of b, can contribute.
 struct Bound {
   float peak = 0;
   float norm = 0;
 };
 
 struct Left {
-  HWY_ALIGN float value[kRows][kDepth];  // In units of 2^-16.
-  HWY_ALIGN float least[kRows][kDepth];  // The least |b| whose product with it is kept.
+  HWY_ALIGN float value[kRows][kDepth];  // The unit is 2^-16.
+  HWY_ALIGN float least[kRows][kDepth];  // A product is kept if |b| is at least this.
   Bound bounds[kRows / kTileRows];
 };
 
@@ -85,7 +85,7 @@ void pack_right(const float* b, int64_t stride, int64_t depth, int64_t cols, Rig
   right.bound = {max_of(peak), max_of(hn::Sqrt(most_squares))};
 }
 
-// Unrolled by the compiler, so that arrays of vectors can stay in registers.
+// The compiler unrolls this, so that arrays of vectors can stay in registers.
 template <int64_t kCount, class Body>
 HWY_INLINE void unrolled(const Body& body) {
 #pragma GCC unroll 8
@@ -114,7 +114,7 @@ HWY_NOINLINE HWY_FLATTEN void accumulate(const Left& left, int64_t row, const Ri
         unrolled<kSums>([&](int64_t i)
                             HWY_ATTR { sums[i] = terms(i).accumulate(sums[i], product(i, k)); });
       } else {
-        // Side by side, because each group is one long chain of dependent instructions.
+        // The groups run side by side, because each is one long chain of dependent instructions.
         decltype(product(0, 0)) groups[kSums];
         unrolled<kSums>([&](int64_t i) HWY_ATTR { groups[i] = product(i, k); });
         unrolled<kGroup - 1>([&](int64_t lane) HWY_ATTR {

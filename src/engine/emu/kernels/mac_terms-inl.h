@@ -16,16 +16,16 @@ namespace propane::engine::emu::HWY_NAMESPACE {
 
 inline constexpr float kCeilingUnits = 0x1p31F;
 inline constexpr float kSmallUnits = 0x1p22F;
-inline constexpr int kLostGap = 12;  // Between exponents, in a group of four.
+inline constexpr int kLostGap = 12;  // This is a gap between exponents, in a group of four.
 
-// Step 1 as one comparison: a b is kept if |b| is at least this. Never 0, so b = 0 is dropped.
+// Step 1 keeps a b if |b| is at least this result. It is never 0, so b = 0 is dropped.
 HWY_INLINE V least_partner(V a) {
   const V binade = hn::Max(binade_of(a), splat(0x1p-14F));
   const V least = from_bits(hn::Sub(hn::Set(kI, (2 * 127 - 16) << 23), bits_of(binade)));
   return hn::IfThenElse(hn::Gt(least, splat(0x1p-14F)), least, splat(0x1p-24F));
 }
 
-// Toward zero. Highway's own conversion spends three more instructions on saturating.
+// Rounds toward zero. Highway's own conversion spends three more instructions on saturating.
 HWY_INLINE I truncate(V v) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
   return I{_mm512_cvttps_epi32(v.raw)};
@@ -36,8 +36,8 @@ HWY_INLINE I truncate(V v) {
 #endif
 }
 
-// For products below kSmallUnits, and sums that cannot overflow. One fused multiply-add rounds a
-// product: beside kShift, fp32's spacing is 1.
+// This form takes products below kSmallUnits, and sums that cannot overflow. One fused multiply-add
+// rounds a product: beside kShift, fp32's spacing is 1.
 template <int kGroup>
 class SmallTerms {
  public:
@@ -62,7 +62,7 @@ class SmallTerms {
     return hn::Add(sum, kGroup == 1 ? bits_of(term) : truncate(term));
   }
 
-  // What `count` products leave in a sum besides themselves, modulo 2^32.
+  // Returns what `count` products leave in a sum besides themselves, modulo 2^32.
   static HWY_INLINE I bias(int64_t count) {
     const uint32_t each = kGroup == 1 ? std::bit_cast<uint32_t>(kShift) : 0;
     return hn::Set(kI, static_cast<int32_t>(each * static_cast<uint32_t>(count)));
@@ -72,7 +72,7 @@ class SmallTerms {
   static constexpr float kShift = 0x1.8p23F;
 };
 
-// For any products. If it watches, `fault` takes a number of the sign of a lane's first overflow.
+// This form takes any products. With kWatches, `fault` gets the sign of a lane's first overflow.
 template <bool kWatches>
 class AnyTerms {
  public:
@@ -118,7 +118,7 @@ class AnyTerms {
   int32_t* fault_;
 };
 
-// In place of the rule: a sum holds the bits of an fp32 number.
+// This form replaces the rule: a sum holds the bits of an fp32 number.
 struct WideTerms {
   struct Factors {
     V a, b;

@@ -6,7 +6,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/emu/kernels/reduce.cpp"
 #include <hwy/foreach_target.h>
-// Must follow foreach_target.h.
+// This must follow foreach_target.h.
 #include "engine/emu/kernels/rounding-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -24,7 +24,7 @@ class Fold {
     if (op_ == Reduction::kMin) return hn::Min(total, x);
     return hn::Add(total, op_ == Reduction::kSumOfMagnitudes ? hn::Abs(x) : x);
   }
-  // In every lane.
+  // Returns the result in every lane.
   [[nodiscard]] HWY_INLINE V of_run(const float* x, int64_t length) const {
     V total = start();
     each_vector(length, [&](int64_t i, int64_t n) HWY_ATTR {
@@ -57,7 +57,7 @@ void reduce_range(Reduction op, const Arithmetic& arithmetic, const Around& shap
     width = std::min(end - at, shape.inner - col);
     const float* first = x + (at - col) * shape.length + col;
     const Row totals(out + at);
-    // Row by row: a column at a time would touch a new cache line for every vector.
+    // It goes row by row, as a column at a time would touch a new cache line for every vector.
     for (int64_t r = 0; r < shape.length; ++r) {
       const Row row(first + r * shape.inner);
       each_vector(width, [&](int64_t i, int64_t n) HWY_ATTR {

@@ -16,11 +16,11 @@ struct Around {
   int64_t inner;
 };
 
-// To [outer, inner].
+// The result is [outer, inner].
 void reduce(Reduction op, const Arithmetic& arithmetic, const Around& shape, const float* x,
             float* out);
 
-// Over each of `rows` runs of `length`.
+// Works on each of `rows` runs of `length`.
 void softmax(const Arithmetic& arithmetic, int64_t rows, int64_t length, const float* x,
              float* out);
 

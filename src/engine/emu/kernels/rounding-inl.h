@@ -27,10 +27,10 @@ HWY_INLINE V splat_bits(int32_t bits) { return from_bits(hn::Set(kI, bits)); }
 HWY_INLINE V clamp(V v, float low, float high) {
   return hn::Min(hn::Max(v, splat(low)), splat(high));
 }
-// The largest power of two that is at most |v|.
+// Returns the largest power of two that is at most |v|.
 HWY_INLINE V binade_of(V v) { return hn::And(v, splat_bits(0x7F800000)); }
 
-// The nearest fp16 number. NaN and -0 both become +0.
+// Rounds to the nearest fp16 number. NaN and -0 both become +0.
 class Rounder {
  public:
   HWY_INLINE explicit Rounder(const Arithmetic& arithmetic)
@@ -44,7 +44,7 @@ class Rounder {
     // Beside this number, fp32 has the spacing that fp16 has at `size`.
     const V shift = hn::Mul(hn::Max(binade_of(size), splat(0x1p-14F)), splat(0x1p13F));
     const V rounded = hn::CopySignToAbs(hn::Sub(hn::Add(size, shift), shift), x);
-    // There and back: 2^16 overflows, and the added zero takes the sign off -0.
+    // Scaling up and back makes 2^16 overflow, and the added zero takes the sign off -0.
     const V high = hn::Mul(rounded, splat(0x1p112F));
     return hn::IfThenElseZero(is_number, hn::MulAdd(high, splat(0x1p-112F), hn::Zero(kD)));
   }

@@ -39,7 +39,7 @@ Table reaching_one_at(float high, Table table) {
   return table;
 }
 
-// Zero far to the left, and x far to the right.
+// A ramp is zero far to the left, and x far to the right.
 Table ramp(Function f, float reach, double at_zero) {
   Table table = reaching_zero_at(-1.5F * reach, sample(f, -reach, reach, at_zero));
   table.high = std::numeric_limits<float>::infinity();

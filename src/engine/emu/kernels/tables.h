@@ -6,11 +6,11 @@
 
 namespace propane::engine::emu {
 
-// Straight lines between evenly spaced fp16 knots, then a straight tail at each end, then flat.
+// A table is linear between evenly spaced fp16 knots. Each end has a linear tail, then is flat.
 struct Table {
   static constexpr int kKnots = 33;
 
-  float first;  // Where the end knots stand.
+  float first;  // The end knots stand at `first` and `last`.
   float last;
   float low;  // Inputs are clamped to [low, high].
   float high;
@@ -21,8 +21,8 @@ struct Table {
 
 struct Tables {
   Table sigmoid, gelu, silu, softplus;
-  Table tanh, erf;  // Of |x|.
-  // Of the part of x that its exponent does not settle.
+  Table tanh, erf;  // These take |x|.
+  // These take the part of x that its exponent does not settle.
   Table exp2, log2, rsqrt;
 };
 

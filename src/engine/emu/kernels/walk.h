@@ -10,18 +10,18 @@
 
 namespace propane::engine::emu {
 
-// Enough work to be worth waking a thread for.
+// This is enough work to be worth waking a thread for.
 inline constexpr int64_t kElementsPerTask = 8192;
 
-using Strides = std::vector<int64_t>;  // In elements, one an axis.
+using Strides = std::vector<int64_t>;  // Each axis has one, counted in elements.
 
 Strides dense_strides(const Shape& shape);
-// For reading a dense `shape` as if it had been broadcast to `to`.
+// These strides read a dense `shape` as if it had been broadcast to `to`.
 Strides broadcast_strides(const Shape& shape, const Shape& to);
 
 class Walk {
  public:
-  using Offsets = std::array<int64_t, 3>;  // One a tensor.
+  using Offsets = std::array<int64_t, 3>;  // Each tensor has one.
   struct Axis {
     int64_t size;
     Offsets strides;
@@ -31,7 +31,7 @@ class Walk {
   Walk(const Shape& shape, const std::vector<Strides>& strides);
   explicit Walk(const std::vector<Axis>& axes);
 
-  [[nodiscard]] const std::vector<Axis>& axes() const { return axes_; }  // Never empty.
+  [[nodiscard]] const std::vector<Axis>& axes() const { return axes_; }  // It is never empty.
   [[nodiscard]] int64_t elements() const { return elements_; }
   [[nodiscard]] const Offsets& run_strides() const { return axes_.back().strides; }
   [[nodiscard]] Offsets offsets_of(int64_t element) const;

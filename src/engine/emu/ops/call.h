@@ -13,7 +13,6 @@
 
 namespace propane::engine::emu {
 
-// What all the ops of a function share.
 struct Context {
   Builder& builder;
   const mil::Scope& scope;
@@ -34,9 +33,9 @@ class Call {
   [[nodiscard]] Tensor tensor(std::string_view name) const;
   [[nodiscard]] Tensor tensor(std::string_view name, std::string_view dtype) const;
   [[nodiscard]] Tensor fp16(std::string_view name) const { return tensor(name, "fp16"); }
-  // A float of one element, as an fp16 scalar.
+  // Reads a float of one element, as an fp16 scalar.
   [[nodiscard]] Tensor scalar(std::string_view name, std::optional<double> fallback = {}) const;
-  // One or more, of one dtype and rank.
+  // Reads one or more tensors of one dtype and rank.
   [[nodiscard]] std::vector<Tensor> tensors(std::string_view name) const;
 
   [[nodiscard]] const mil::Value& value(std::string_view name) const;
@@ -44,7 +43,7 @@ class Call {
   [[nodiscard]] std::string_view word(std::string_view name,
                                       std::initializer_list<std::string_view> choices,
                                       std::optional<std::string_view> fallback = {}) const;
-  [[nodiscard]] bool flag(std::string_view name) const;  // False if it is missing.
+  [[nodiscard]] bool flag(std::string_view name) const;  // A missing flag is false.
   [[nodiscard]] int64_t integer(std::string_view name, std::optional<int64_t> fallback = {}) const;
   [[nodiscard]] std::vector<int64_t> integers(std::string_view name) const;
   [[nodiscard]] std::vector<int64_t> integers(std::string_view name, size_t count,
@@ -52,9 +51,9 @@ class Call {
   // These count from 0, however they were written.
   [[nodiscard]] int axis(std::string_view name, int rank,
                          std::optional<int64_t> fallback = {}) const;
-  // Distinct, and in the order written.
+  // The axes are distinct, and in the order written.
   [[nodiscard]] std::vector<int64_t> axes(std::string_view name, int rank) const;
-  // Sorted; all of them if the argument is missing.
+  // Returns sorted axes, or all of them if the argument is missing.
   [[nodiscard]] std::vector<int64_t> axis_set(std::string_view name, int rank) const;
 
   [[nodiscard]] const mil::Operation& operation() const { return op_; }

@@ -14,7 +14,7 @@ std::vector<double> read_numbers(const mil::Value& value, const WeightFiles& wei
 // Its elements are rounded to fp16: nothing wider reaches the engine's arithmetic.
 Tensor constant_tensor(Builder& build, const mil::Value& value, const WeightFiles& weights);
 
-// Element `index` of unsigned numbers packed `bits` to each, lowest bit first.
+// Returns element `index` of unsigned numbers packed `bits` to each, lowest bit first.
 uint32_t unpack(Bytes packed, int bits, int64_t index);
 
 }  // namespace propane::engine::emu

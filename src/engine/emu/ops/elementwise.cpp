@@ -45,7 +45,7 @@ Results clip(const Call& c) {
 
 Results gelu(const Call& c) {
   const Tensor x = c.fp16("x");
-  // The first two differ by a tenth of the table's error.
+  // The first two modes differ by a tenth of the table's error.
   const auto mode =
       c.word("mode", {"EXACT", "TANH_APPROXIMATION", "SIGMOID_APPROXIMATION"}, "EXACT");
   if (mode != "SIGMOID_APPROXIMATION") return {c.build.unary(Unary::kGelu, x)};

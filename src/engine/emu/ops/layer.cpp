@@ -57,7 +57,7 @@ Results linear(const Call& c) {
   return {with_parameter(c, y, Binary::kAdd, "bias", outputs, outputs)};
 }
 
-// Before and after each of x's four axes.
+// Returns the padding before and after each of x's four axes.
 std::vector<int64_t> conv_padding(const Call& c, const Shape& x, const std::vector<int64_t>& reach,
                                   const std::vector<int64_t>& strides) {
   const auto kind = c.word("pad_type", {"valid", "custom", "same", "same_lower"}, "valid");
@@ -78,7 +78,7 @@ std::vector<int64_t> conv_padding(const Call& c, const Shape& x, const std::vect
   return amounts;
 }
 
-// Each group's weights times a matrix that has a column for each window.
+// Multiplies each group's weights by a matrix that has a column for each window.
 Results conv(const Call& c) {
   const Tensor x = of_rank(c, "x", 4, 4), weight = of_rank(c, "weight", 4, 4);
   const Shape& w = weight.shape;

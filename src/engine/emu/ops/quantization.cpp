@@ -31,7 +31,7 @@ Results cast(const Call& c) {
   return {c.build.binary(Binary::kNotEqual, half, c.build.scalar(0)).as("bool")};
 }
 
-// A scale or zero point: one number, or one for each index of `axis`.
+// A scale or zero point is one number, or one for each index of `axis`.
 Tensor along_axis(const Call& c, std::string_view name, const Tensor& p, const Shape& x) {
   if (p.shape.elements() == 1) return p.reshaped({});
   const int axis = c.axis("axis", x.rank());
@@ -67,7 +67,7 @@ Results dequantize(const Call& c, std::string_view name) {
   return {c.build.binary(Binary::kMul, x, along_axis(c, "scale", c.fp16("scale"), x.shape))};
 }
 
-// One palette for the whole tensor. Before iOS 18 the indices come packed in bytes, with a `shape`.
+// The tensor has one palette. Before iOS 18 the indices come packed in bytes, with a `shape`.
 Results lut_to_dense(const Call& c) {
   const mil::Value &lut = c.value("lut"), &packed = c.value("indices");
   const std::vector<double> palette = read_numbers(lut, c.context.weights);

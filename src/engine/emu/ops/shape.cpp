@@ -10,7 +10,6 @@
 namespace propane::engine::emu {
 namespace {
 
-// Which elements of one axis a slice takes.
 struct Cut {
   int64_t first;
   int64_t count;

@@ -130,7 +130,7 @@ class Translator {
            {.make = [this, value] { return constant_tensor(builder_, *value, options_.weights); }});
   }
 
-  // After every read of an input, because an output may share an input's surface.
+  // This comes after every read of an input, because an output may share an input's surface.
   void add_outputs() {
     std::vector<std::string> names = function_.outputs;
     std::ranges::sort(names);

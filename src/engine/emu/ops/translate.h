@@ -1,4 +1,4 @@
-// A MIL program to a plan, with every declared type checked against its op's rule.
+// Translates a MIL program to a plan, and checks every declared type against its op's rule.
 #pragma once
 
 #include "engine/emu/emulator.h"
