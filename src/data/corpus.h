@@ -12,7 +12,7 @@
 namespace propane::data {
 
 struct Part {
-  std::string source;  // For messages.
+  std::string source;  // Messages name the part by this.
   Tokens tokens;
 };
 
@@ -20,7 +20,7 @@ struct Part {
 Part read_texts(const std::string& source, const Paths& files, const text::Tokenizer& tokenizer,
                 const Notify& notify = ignore_notice);
 
-// Whether `part` stands anywhere in that text.
+// Tells whether `part` occurs anywhere in the files' text.
 bool texts_contain(const Paths& files, std::string_view part);
 
 // Throws Error unless each id is below `vocab_size`.

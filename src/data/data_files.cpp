@@ -22,7 +22,7 @@ constexpr auto kExtensions = std::to_array<std::string_view>(
     {".bin", ".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".jl", ".txt", ".text", ".raw",
      ".tokens", "", ".parquet", ".arrow", ".gz"});
 
-// The words of the datasets library, and a few more that people use.
+// These are the words of the datasets library, and a few more that people use.
 constexpr auto kSplitWords = std::to_array<std::pair<std::string_view, Split>>({
     {"train", &DataFiles::train},
     {"training", &DataFiles::train},
@@ -46,7 +46,7 @@ size_t rank_of(const fs::path& file) {
   return std::ranges::find(kExtensions, extension_of(file)) - kExtensions.begin();
 }
 
-// The last word of the path that names a split, or null.
+// Returns the split that the path names last, or null.
 Split split_of(const fs::path& relative) {
   if (rank_of(relative) == kExtensions.size()) return nullptr;
   std::string name = ascii_lower(relative.string());
@@ -84,7 +84,7 @@ DataFormat format_of(const fs::path& file) {
   return starts_as_json(start) || starts_as_table(start) ? DataFormat::kRows : DataFormat::kText;
 }
 
-// What data sets keep beside their rows.
+// Recognizes the files that data sets keep beside their rows.
 bool is_about_data(const fs::path& file) {
   return is_among(ascii_lower(file.stem().string()),
                   {"readme", "license", "dataset_info", "dataset_infos", "dataset_dict"});

@@ -20,7 +20,7 @@ struct DataFiles {
 // Takes a file, or a folder whose files' names may give their splits. Throws Error.
 DataFiles find_data_files(const std::filesystem::path& path);
 
-// The files of a folder and its subfolders in order of path, less those that are hidden.
+// Lists the files under a folder and its subfolders in order of path, except hidden ones.
 Paths files_under(const std::filesystem::path& folder);
 
 }  // namespace propane::data

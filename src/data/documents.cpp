@@ -41,7 +41,7 @@ class DocumentTokenizer : public text::Tokenizer {
     PROPANE_BUG("the tokens of documents have no offsets");
   }
 
-  // From the start, since a separator such as "---" can overlap itself.
+  // The search begins at the start, since a separator such as "---" can overlap itself.
   [[nodiscard]] size_t next_cut(std::string_view text, size_t from) const override {
     size_t cut = 0;
     while (cut <= from) {

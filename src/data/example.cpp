@@ -81,7 +81,7 @@ jinja::Rendering render_with_calls(text::Chat& chat, const text::ChatTemplate& c
 // This character is for private use, and so in no template.
 constexpr std::string_view kProbe = "\uE000";
 
-// What `write` puts after the probe, or nothing if the template takes no such chat.
+// Returns what `write` puts after the probe, or nothing if the template takes no such chat.
 std::optional<std::string> text_after_probe(const std::function<std::string()>& write) {
   try {
     const std::string whole = write();

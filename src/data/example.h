@@ -14,14 +14,14 @@ namespace propane::data {
 
 struct Example {
   Row::Kind kind = Row::Kind::kDocument;  // A pair has become a chat or a text.
-  std::string text;  // As it was tokenized: without a BOS or EOS that was added as an id.
+  std::string text;  // This is the tokenized text, without a BOS or EOS that was added as an id.
   std::vector<int32_t> ids;
-  std::vector<bool> is_target;  // Never the first, which nothing predicts.
+  std::vector<bool> is_target;  // The first token is never a target, as nothing predicts it.
   bool goes_on = false;         // It has no prompt, so it may be spread over several windows.
 };
 
-// What the template writes after a chat's last reply, less white space at both ends. Empty if it
-// takes no chat of one request and one reply.
+// Returns what the template writes after a chat's last reply, trimmed of white space, or nothing if
+// the template takes no chat of one request and one reply.
 std::optional<std::string> text_after_reply(const text::ChatTemplate& chat_template);
 
 struct ExampleOptions {
@@ -42,7 +42,6 @@ class ExampleMaker {
   [[nodiscard]] const ExampleOptions& options() const { return options_; }
 
  private:
-  // The template, and what it writes around a reply.
   struct ReplyFormat {
     text::ChatTemplate chat_template;
     std::string before_reply;
@@ -60,7 +59,7 @@ class ExampleMaker {
 
   const text::Tokenizer& tokenizer_;
   ExampleOptions options_;
-  // Made on first use, because rows of plain text must not depend on a template that is refused.
+  // The format is made on first use, so that plain text does not depend on a refused template.
   mutable std::mutex mutex_;
   mutable std::optional<ReplyFormat> reply_format_;
 };

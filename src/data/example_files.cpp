@@ -69,7 +69,7 @@ void for_each_row(const std::filesystem::path& file, const ExampleMaker& maker,
   flush();
 }
 
-// Rows of one file that share a fate.
+// Counts the rows of one file that were treated alike.
 struct Tally {
   int64_t count = 0;
   int64_t first_line = 0;

@@ -12,11 +12,11 @@
 
 namespace propane::data {
 
-// How many inputs an example may have. Documents have no limit, as they go on in further windows.
+// Limits an example's inputs. Documents have no limit, as they go on in further windows.
 struct LengthLimit {
   int64_t inputs = std::numeric_limits<int64_t>::max();
   bool cuts = false;  // A longer example is cut if the user chose the limit, and else refused.
-  std::string_view name = "a length of";  // What a notice calls the limit.
+  std::string_view name = "a length of";  // A notice calls the limit this.
 };
 
 struct ExampleCounts {

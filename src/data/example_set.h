@@ -16,9 +16,9 @@ class ExampleSet {
   const Tokens& finish();
 
   [[nodiscard]] int64_t size() const { return std::ssize(examples_); }
-  // The shortest length that gives each prompt its whole reply, and documents enough context.
+  // Returns the shortest length that fits each prompt's whole reply, and enough of a document.
   [[nodiscard]] int64_t fitting_seq(int64_t document_seq) const;
-  // The windows of the examples whose mark is `wanted`. A longer example goes on in further ones.
+  // Returns the windows of the examples whose mark is `wanted`. A long example takes several.
   [[nodiscard]] Windows windows(int64_t seq, const std::vector<bool>& marks, bool wanted) const;
   [[nodiscard]] Windows windows(int64_t seq) const {
     return windows(seq, std::vector<bool>(examples_.size()), false);

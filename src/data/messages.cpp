@@ -88,7 +88,7 @@ Message read_message(const Value& message, const std::string& name) {
     refuse_kind(role == fields.end() ? Value() : role->second, name + ".role", "a string");
   }
   role->second = Value::string(resolve(kRoles, role->second.text()));
-  if (role->second.text() == "function_call") {  // ShareGPT's role for an assistant that calls.
+  if (role->second.text() == "function_call") {  // ShareGPT gives a tool call this role.
     role->second = Value::string("assistant");
     calls =
         as_tool_calls(parse_embedded_json(read_content(std::exchange(content, {}), name)), name);

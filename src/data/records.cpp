@@ -15,7 +15,7 @@ namespace {
 
 using jinja::Value;
 
-constexpr int64_t kMaxValues = 1'000'000;  // In a row.
+constexpr int64_t kMaxValues = 1'000'000;  // The limit is for one row.
 
 // An input iterator that lets its owner see how far nlohmann has read.
 struct Cursor {
@@ -38,7 +38,7 @@ struct Cursor {
 // Builds a value from nlohmann's events.
 class ValueBuilder {
  public:
-  // Reads the value that starts `text`, and leaves what follows it. False if it is not valid.
+  // Reads the value that starts `text`, and leaves what follows it. Returns whether it is valid.
   bool parse(std::string_view text) {
     open_.clear();
     at_ = text.data();
@@ -91,8 +91,8 @@ class ValueBuilder {
   }
 
   Value result;
-  std::string cause;            // Why parse() failed.
-  std::set<const char*> nulls;  // The places of the zeros that stand for null.
+  std::string cause;            // This says why parse() failed.
+  std::set<const char*> nulls;  // The zeros at these places stand for null.
 
  private:
   struct Open {

@@ -15,7 +15,7 @@ namespace jinja = text::jinja;
 // Gets the line on which a record starts, and an object with its fields in the file's order.
 using RecordSink = std::function<void(int64_t, jinja::Value)>;
 
-// Whether a text opens as a JSON object does, or as an array of them.
+// Tells whether a text opens as a JSON object does, or as an array of them.
 bool starts_as_json(std::string_view text);
 
 // Throws Error, with the file and the line.

@@ -14,7 +14,6 @@ namespace {
 using jinja::Value;
 using Holds = Value::Kind;
 
-// What a field means for training.
 enum class Use {
   kIds,
   kLabels,
@@ -40,8 +39,8 @@ struct Known {
   Use use;
 };
 
-// Every field that bears on training, in any of the common forms. The parts of a prompt are joined
-// in this order, and of several replies the first counts. All other fields are notes about a row.
+// These fields bear on training, in any of the common forms. The parts of a prompt are joined in
+// this order, and of several replies the first counts. All other fields are notes about a row.
 constexpr auto kKnown = std::to_array<Known>({
     {"input_ids", Use::kIds},
     {"labels", Use::kLabels},
@@ -106,7 +105,7 @@ struct Field {
   }
 };
 
-// The fields of a record that bear on training, in the table's order.
+// Holds the fields of a record that bear on training, in the table's order.
 class Fields {
  public:
   explicit Fields(const Value::Fields& record) {

@@ -12,9 +12,9 @@ namespace jinja = text::jinja;
 
 struct Row {
   enum class Kind {
-    kDocument,  // `completion` alone.
-    kPair,      // `prompt` and `completion`, which make a chat if there is a template.
-    kText,      // The same two, already written out, so that no template applies.
+    kDocument,  // It has only `completion`.
+    kPair,      // `prompt` and `completion` make a chat if there is a template.
+    kText,      // `prompt` and `completion` are already written out, so no template applies.
     kChat,
     kTokens,
   };
@@ -22,20 +22,20 @@ struct Row {
   Kind kind = Kind::kDocument;
   std::string prompt;
   std::string completion;
-  std::string joint;  // What stands between a pair's two parts if there is no template.
+  std::string joint;  // This joins a pair's two parts if there is no template.
   text::Chat chat;
   std::vector<int32_t> ids;
-  // For each message or id, whether it may be a target. Empty where the row does not say.
+  // Says whether each message or id may be a target. It is empty if the row does not say.
   std::vector<bool> is_learned;
   // The replies before this message belong to the prompt.
   size_t first_reply = 0;
 };
 
-// For messages that say what a row needs.
+// Error messages use this to say what a row needs.
 inline constexpr std::string_view kForms =
     R"("text", or "messages", or a prompt and a reply such as "prompt" and "completion")";
 
-// Whether fields with these names make a row.
+// Tells whether fields with these names make a row.
 bool names_a_form(const std::vector<std::string>& names);
 
 // Throws Error, with no file or line, for a record that would not be trained on as it is meant.

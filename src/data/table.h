@@ -8,7 +8,7 @@
 
 namespace propane::data {
 
-// Whether one of a text's first lines is a header that names a prompt and a reply.
+// Tells whether one of a text's first lines is a header that names a prompt and a reply.
 bool starts_as_table(std::string_view text);
 
 // Gives each row below the header as an object of strings, without its empty cells. Lines must end

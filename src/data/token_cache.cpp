@@ -42,7 +42,7 @@ class WriteLock {
   int fd_;
 };
 
-// Removed with its files, whose mappings live on.
+// The folder is removed with its files, but their mappings live on.
 class TemporaryFolder {
  public:
   TemporaryFolder() {
@@ -74,7 +74,7 @@ bool make_writable_folder(const fs::path& folder) {
 // A file's modification time is that of its last use. A run that has mapped a file keeps its pages
 // after the file is removed. Failures are ignored, since the folder may be shared or read-only.
 void note_use_and_evict(const fs::path& used, uintmax_t max_bytes) {
-  constexpr std::chrono::hours kAlwaysKept(1);  // So that a run does not evict its own files.
+  constexpr std::chrono::hours kAlwaysKept(1);  // A run must not evict its own files.
   constexpr std::chrono::days kLongestUnused(30);
   std::error_code error;
   const fs::file_time_type now = fs::file_time_type::clock::now();

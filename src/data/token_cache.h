@@ -17,21 +17,21 @@ namespace propane::data {
 using TextSource = std::function<void(const TextSink&)>;
 
 struct TokenCache {
-  // If it cannot be written, the ids go to a temporary file.
+  // If the folder cannot be written, the ids go to a temporary file.
   std::filesystem::path folder = cache_folder("tokens");
-  // How much is encoded at a time. A text no longer than this is not worth a file.
+  // This much is encoded at a time. A text no longer than this is not worth a file.
   size_t batch_bytes = size_t{4} << 20;
   Notify notify = ignore_notice;
-  // Beyond this, the files that were used longest ago are removed.
+  // Beyond this size, the least recently used files are removed.
   uintmax_t max_bytes = 10'000'000'000;
 
-  // The ids of tokenizer.encode(the whole text). Throws Error, naming `source`.
+  // Returns the ids of tokenizer.encode(the whole text). Throws Error, naming `source`.
   [[nodiscard]] Tokens encode(const std::string& source, const TextSource& text,
                               const text::Tokenizer& tokenizer) const;
 };
 
-// A file of the cache: the ids, then their XXH3-64 with `key` as its seed. Nothing if it is missing
-// or damaged.
+// Reads a file of the cache: the ids, then their XXH3-64 with `key` as its seed. Returns nothing if
+// the file is missing or damaged.
 std::optional<Tokens> read_cached_tokens(const std::filesystem::path& path, uint64_t key,
                                          size_t id_bytes);
 

@@ -16,7 +16,7 @@ class Tokens {
  public:
   Tokens() = default;
   explicit Tokens(std::vector<int32_t> ids);
-  // Little-endian ids of 2 or 4 bytes, aligned, which `owner` keeps alive.
+  // `ids` are aligned little-endian ids of 2 or 4 bytes, which `owner` keeps alive.
   Tokens(std::shared_ptr<const void> owner, Bytes ids, size_t id_bytes)
       : owner_(std::move(owner)), ids_(ids), id_bytes_(id_bytes) {}
 

@@ -8,7 +8,7 @@
 namespace propane::data::version1 {
 
 DataFiles find_data_files(const std::filesystem::path& path);
-// The last `held` of `count` rows.
+// Marks the last `held` of `count` rows.
 std::vector<bool> hold_out(int64_t count, int64_t held);
 // The record must be one that the first release accepted.
 Row read_row(const jinja::Value& record);

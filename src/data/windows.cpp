@@ -8,11 +8,11 @@
 namespace propane::data {
 namespace {
 
-// Apart from the streams that make weights, which count up from 0.
+// This keeps clear of the streams that make weights, which count up from 0.
 constexpr uint64_t kFirstStream = uint64_t{1} << 62;
 
-// A permutation of [0, count) that needs no table: a Feistel network on the next even number of
-// bits, applied again until it lands inside (Black and Rogaway's cycle walking, 2002).
+// Permutes [0, count) without a table, by a Feistel network on the next even number of bits,
+// applied again until it lands inside (Black and Rogaway's cycle walking, 2002).
 uint64_t permute(uint64_t index, uint64_t count, uint64_t key) {
   constexpr int kRounds = 8;
   const int half = (static_cast<int>(std::bit_width(count)) + 1) / 2;

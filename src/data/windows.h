@@ -10,7 +10,7 @@ namespace propane::data {
 
 inline constexpr int32_t kNoTarget = -1;
 
-// Where one example lies among the tokens of all.
+// Says where one example lies among the tokens of all examples.
 struct Extent {
   int64_t first = 0;
   int64_t size = 0;
@@ -27,7 +27,7 @@ class Windows {
   [[nodiscard]] int64_t size() const { return count_; }
   [[nodiscard]] int64_t seq() const { return seq_; }
   [[nodiscard]] int64_t token_count() const;
-  // The index of number `i` among `count` windows that are evenly spread over all.
+  // Returns the index of number `i` among `count` windows that are evenly spread over all.
   [[nodiscard]] int64_t spread(int64_t i, int64_t count) const {
     const double stride = static_cast<double>(count_) / static_cast<double>(count);
     return static_cast<int64_t>(static_cast<double>(i) * stride);
@@ -41,7 +41,7 @@ class Windows {
   Tokens tokens_;
   int64_t seq_;
   std::vector<bool> is_target_;
-  std::vector<Extent> examples_;  // Empty for even windows.
+  std::vector<Extent> examples_;  // It is empty for even windows.
   int64_t count_;
 };
 
@@ -52,9 +52,9 @@ struct Draw {
   bool operator==(const Draw&) const = default;
 };
 
-// The window for a run's row number `row`. Every epoch takes each window once: in order without a
-// seed, and otherwise in an order of its own, with new cuts from the second epoch on. Checkpoints
-// rely on this being a pure function that never changes.
+// Returns the window for a run's row number `row`. Every epoch takes each window once: in order
+// without a seed, and otherwise in an order of its own, with new cuts from the second epoch on.
+// Checkpoints rely on this being a pure function that never changes.
 Draw draw(const Windows& windows, std::optional<uint64_t> seed, int64_t row);
 
 }  // namespace propane::data

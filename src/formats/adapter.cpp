@@ -22,7 +22,7 @@ std::string print_adapter_config(const AdapterConfig& config) {
       {"base_model_name_or_path", config.base},
       {"revision", config.revision},
       {"r", lora.rank},
-      {"lora_alpha", JsonValue::parse(fmt::format("{}", lora.alpha))},  // Whole where it can be.
+      {"lora_alpha", JsonValue::parse(fmt::format("{}", lora.alpha))},  // It stays whole if it can.
       {"lora_dropout", 0.0},
       {"target_modules", lora.targets},
       {"bias", "none"},

@@ -19,19 +19,19 @@ inline constexpr std::string_view kAdapterWeightsFile = "adapter_model.safetenso
 inline constexpr std::string_view kAdapterConfigFile = "adapter_config.json";
 inline constexpr std::array kAdapterFiles = {kAdapterWeightsFile, kAdapterConfigFile};
 
-// What peft puts before a module's name, and after it for the rows of its trained tokens.
+// peft puts the first before a module's name, and the second after it for trained tokens' rows.
 inline constexpr const char* kPeftPrefix = "base_model.model.";
 inline constexpr const char* kPeftTokenRows = ".token_adapter.trainable_tokens_delta";
-// In the metadata of the weights' file, where peft ignores it.
+// This key is in the metadata of the weights' file, where peft ignores it.
 inline constexpr const char* kFingerprintKey = "propane_base_fingerprint";
 
 struct AdapterConfig {
   model::Lora lora;
-  bool is_base_transposed = false;  // A and B lie the same way in every family.
-  std::optional<std::string> base;  // A hub name or a folder, if transformers could load the base.
-  std::optional<std::string> revision;  // Of a base on the hub.
+  bool is_base_transposed = false;      // A and B lie the same way in every family.
+  std::optional<std::string> base;      // It is a hub name or folder, if transformers can load it.
+  std::optional<std::string> revision;  // It is set for a base on the hub.
   std::string fingerprint;
-  // For each of token_tables(), the base's rows of lora.tokens. peft stores whole rows, not deltas.
+  // Holds the base's rows of lora.tokens in each of token_tables(). peft stores rows, not deltas.
   std::map<std::string, std::vector<float>> token_rows;
 };
 

@@ -35,7 +35,7 @@ std::vector<float> transposed(const std::vector<float>& values, int64_t cols) {
 
 }  // namespace
 
-// The adapter's two files, and which of its tensors have been used.
+// Holds the adapter's two files, and tracks which tensors have been used.
 class Adapter::Reader {
  public:
   explicit Reader(const fs::path& folder)

@@ -22,9 +22,9 @@ class Adapter {
   Adapter(const std::filesystem::path& folder, const model::Config& config);
 
   [[nodiscard]] const model::Lora& lora() const { return lora_; }
-  // The model that it names as its base, or empty.
+  // Returns the model that the adapter names as its base, or an empty string.
   [[nodiscard]] const std::string& base() const { return base_; }
-  // Empty unless propane trained it.
+  // It is empty unless propane trained the adapter.
   [[nodiscard]] const std::string& fingerprint() const { return fingerprint_; }
   // Writes the parameters() of build_decoder(config, lora()) into `weights`, which are all zero.
   // `base` reads that model's frozen().
@@ -49,8 +49,8 @@ class Adapter {
   model::Lora lora_;
   std::string base_;
   std::string fingerprint_;
-  std::map<std::string, Factor> factors_;        // By parameter.
-  std::map<std::string, TokenRows> token_rows_;  // By table.
+  std::map<std::string, Factor> factors_;        // The key is the parameter.
+  std::map<std::string, TokenRows> token_rows_;  // The key is the table.
 };
 
 }  // namespace propane::formats

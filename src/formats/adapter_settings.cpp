@@ -18,7 +18,7 @@ namespace {
 
 constexpr int64_t kMaxRank = 4096;
 constexpr double kMaxScale = 1e9;
-constexpr int kPeftDefault = 8;  // Of both r and lora_alpha.
+constexpr int kPeftDefault = 8;  // It holds for both r and lora_alpha.
 
 using Names = std::set<std::string_view>;
 
@@ -28,7 +28,7 @@ bool is_set(const Json& field) {
 
 // peft switches each variant of LoRA on by a use_* or *_config field, so later ones are caught too.
 bool changes_lora(const std::string& field) {
-  // All but the first only steer the start, which init_lora_weights names.
+  // All but the first only affect initialization, which init_lora_weights names.
   const Names plain = {"use_rslora",   "eva_config",   "loftq_config",
                        "corda_config", "astra_config", "lora_ga_config"};
   const Names more = {"bias",
@@ -41,7 +41,7 @@ bool changes_lora(const std::string& field) {
          ((field.starts_with("use_") || field.ends_with("_config")) && !plain.contains(field));
 }
 
-// Empty if `key` is not a regular expression, or takes too long. This is how peft matches it.
+// Matches as peft does. Returns nothing if `key` is not a regular expression, or takes too long.
 std::optional<bool> names_module(const std::string& key, const std::string& module) {
   const std::string pattern = "(.*\\.)?(" + key + ")$";
   const auto bytes = [](const std::string& text) {
@@ -88,7 +88,7 @@ void AdapterSettings::check_peft() const {
       json_[field].refuse("which is more than plain LoRA", how_to_merge());
     }
   }
-  // With other starts, such as PiSSA, peft changes the base's weights as it loads the adapter.
+  // With other initializations, such as PiSSA, peft changes the base as it loads the adapter.
   const Names plain = {"true", "\"gaussian\"", "\"eva\"", "\"orthogonal\"", "\"mica\"", "\"nora\""};
   const Json start = json_["init_lora_weights"];
   if (is_set(start) && !plain.contains(ascii_lower(start.dump()))) {

@@ -19,12 +19,12 @@ class AdapterSettings {
 
   [[nodiscard]] bool is_mlx() const;
   [[nodiscard]] const char* how_to_merge() const;
-  // The model that it names as its base, or empty.
+  // Returns the model that the file names as its base, or an empty string.
   [[nodiscard]] std::string base() const;
   // `module` is a projection, such as "model.layers.0.mlp.up_proj".
   [[nodiscard]] int64_t rank(const std::string& module) const;
   [[nodiscard]] double scale(const std::string& module) const;
-  // The tokens whose rows it replaces, by table.
+  // Returns the tokens whose rows the adapter replaces, by table.
   [[nodiscard]] std::map<std::string, std::vector<int32_t>> tokens(
       const model::Config& config) const;
 
@@ -36,7 +36,7 @@ class AdapterSettings {
                                  const char* field) const;
 
   Json json_;
-  std::map<std::string, std::vector<std::string>> pattern_keys_;  // In the file's order.
+  std::map<std::string, std::vector<std::string>> pattern_keys_;  // They keep the file's order.
 };
 
 }  // namespace propane::formats

@@ -12,8 +12,8 @@ namespace {
 
 constexpr uint32_t kAneMagic = 0x424C5A54;
 constexpr size_t kAneHeaderBytes = 96;
-constexpr int32_t kStaticVersion = 2;   // Of train_large.m.
-constexpr int32_t kDynamicVersion = 4;  // Of training_dynamic/train.m.
+constexpr int32_t kStaticVersion = 2;   // train_large.m writes it.
+constexpr int32_t kDynamicVersion = 4;  // training_dynamic/train.m writes it.
 constexpr int64_t kLlama2Vocabulary = 32000;
 // Linear scaling by this turns no position by as much as fp32 can tell.
 constexpr double kNoRotation = 1e18;

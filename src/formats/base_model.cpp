@@ -22,7 +22,7 @@ constexpr size_t kHashDigits = 16;
 
 constexpr int64_t kTypicalRows = 128;
 constexpr int32_t kNeighbours = 8;
-// A share of the typical distance between two rows.
+// This is a fraction of the typical distance between two rows.
 constexpr double kIndistinct = 0.25;
 
 Row read_row(const graph::Parameter& parameter, const model::ReadRows& read, int64_t index) {
@@ -87,7 +87,7 @@ std::pair<std::string, std::optional<std::string>> name_base(const std::filesyst
   return {name, path.filename().string()};
 }
 
-// Three hashes: of the sample as it is, rounded to fp16, and rounded to bf16.
+// It has three hashes: of the sample as it is, rounded to fp16, and rounded to bf16.
 std::string fingerprint_base(std::span<const graph::Parameter> parameters,
                              const model::ReadRows& read) {
   Row sample;

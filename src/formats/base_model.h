@@ -13,8 +13,8 @@
 
 namespace propane::formats {
 
-// The name and revision by which peft finds a Hugging Face folder from any working folder: the
-// hub's if it is in the hub's cache, and otherwise its absolute path.
+// Returns the name and revision by which peft finds a Hugging Face folder from any working folder:
+// the hub's if it is in the hub's cache, and otherwise its absolute path.
 std::pair<std::string, std::optional<std::string>> name_base(const std::filesystem::path& folder);
 
 // It depends on a sample of every tensor's values, and not on the files that hold them.
@@ -23,15 +23,15 @@ std::string fingerprint_base(std::span<const graph::Parameter> parameters,
 // It leaves out gains that files hold with an offset, as rounding those files changes them
 // otherwise.
 std::string fingerprint_base(const model::Config& config, const model::ReadRows& read);
-// Whether two fingerprints are of one model, allowing for one of them to be rounded to 16 bits.
+// Tells whether two fingerprints are of one model, which may have been rounded to 16 bits.
 bool same_base(const std::string& a, const std::string& b);
 
-// The rows of these tokens, end to end, in one of model::token_tables().
+// Reads the rows of these tokens, end to end, in one of model::token_tables().
 std::vector<float> read_token_rows(const model::Config& config, const model::ReadRows& read,
                                    const std::string& table, std::span<const int32_t> tokens);
 
-// Those of `candidates` that the model never learned, in ascending order. LoRA on the projections
-// cannot tell such a token from others, so its rows must be trained too.
+// Returns the `candidates` that the model never learned, in ascending order. LoRA on the
+// projections cannot tell such a token from others, so its rows must be trained too.
 std::vector<int32_t> untrained_tokens(const model::Config& config, const model::ReadRows& read,
                                       std::span<const int32_t> candidates);
 

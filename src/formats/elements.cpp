@@ -15,7 +15,7 @@ void widen(const std::byte* data, DType dtype, std::span<float> values, int64_t 
     for (size_t i = 0; i < values.size(); ++i) values[i] = from_f16(bits_at(i));
   } else if (dtype == DType::kBF16) {
     for (size_t i = 0; i < values.size(); ++i) {
-      values[i] = std::bit_cast<float>(uint32_t{bits_at(i)} << 16);  // from_bf16, but inline.
+      values[i] = std::bit_cast<float>(uint32_t{bits_at(i)} << 16);  // This inlines from_bf16.
     }
   } else if (stride == 1) {
     std::memcpy(values.data(), data, values.size_bytes());

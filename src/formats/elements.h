@@ -31,7 +31,7 @@ void append(std::string& bytes, T value) {
   bytes.append(reinterpret_cast<const char*>(&value), sizeof(T));
 }
 
-// From every `stride`th element of `data`.
+// Reads every `stride`th element of `data`.
 void widen(const std::byte* data, DType dtype, std::span<float> values, int64_t stride = 1);
 
 // Throws an Error that names the tensor if a finite value is too large for `dtype`.

@@ -15,10 +15,9 @@ struct FlatModel {
   StoredWeights weights;
 };
 
-// A stretch of the file.
 struct FlatPart {
   graph::Parameter parameter;
-  bool skipped = false;  // It only has the parameter's size.
+  bool skipped = false;  // A skipped part has only the parameter's size.
   bool is_interleaved = false;
 };
 
@@ -34,7 +33,7 @@ class LlamaParameters {
   std::map<std::string, graph::Parameter> by_module_;
 };
 
-// What is wrong with the sizes, such as "0 layers"; empty if they can be a Llama's.
+// Returns what is wrong with the sizes, such as "0 layers", or "" if they can be a Llama's.
 std::string find_absurd_size(const model::Config& config);
 
 // Throws Error unless the header and `parts` fill the file exactly.

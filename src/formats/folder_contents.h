@@ -7,8 +7,8 @@
 
 namespace propane::formats {
 
-// The names that write_hf_folder may write, the weights first, and then those in `folder` that
-// other tools write: shards, pickles, further templates, and an adapter that transformers applies.
+// Lists the names that write_hf_folder may write, the weights first, and then other tools' files in
+// `folder`: shards, pickles, further templates, and an adapter that transformers applies.
 std::vector<std::string> model_file_names(const std::filesystem::path& folder);
 
 }  // namespace propane::formats

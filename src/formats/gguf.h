@@ -7,12 +7,12 @@
 
 namespace propane::formats {
 
-// With ggml's numbers.
+// The numbers are ggml's.
 enum class GgmlType : uint32_t { kF32 = 0, kF16 = 1, kQ8_0 = 8, kBF16 = 30 };
 
-inline constexpr int64_t kQ8Block = 32;  // Weights of one row that share a scale.
+inline constexpr int64_t kQ8Block = 32;  // This many weights of a row share a scale.
 
-DType dtype_of(GgmlType type);  // Of any but q8_0.
+DType dtype_of(GgmlType type);  // The type must not be q8_0.
 
 // Passes on whole rows of a tensor. Throws an Error that names it if `type` cannot hold them.
 void encode_rows(std::span<const float> values, GgmlType type, std::string_view tensor,
@@ -26,7 +26,7 @@ class GgufHeader {
   // Returns how many zero bytes must follow the tensor's data.
   size_t add_tensor(std::string_view name, const Shape& shape, GgmlType type);
 
-  // All that comes before the first tensor's data.
+  // Returns all that comes before the first tensor's data.
   [[nodiscard]] std::string bytes() const;
 
  private:

@@ -91,7 +91,7 @@ std::vector<fs::path> find_weights(const fs::path& folder) {
               (folder / kConfigFile).string());
 }
 
-// The tensors of a folder that no parameter has claimed yet.
+// Tracks the tensors of a folder that no parameter has claimed yet.
 class Unclaimed {
  public:
   explicit Unclaimed(const std::vector<WeightFile>& files) : files_(files) {
@@ -236,7 +236,7 @@ void write_hf_folder(const fs::path& folder, const model::Config& config,
       narrow(piece, dtype, parameter.name, [&](Bytes bytes) { file.write(bytes); });
     });
   }
-  // Only now, so that a failure above leaves the folder as it was.
+  // These are written only now, so that a failure above leaves the folder as it was.
   for (const auto& [name, contents] : tokenizer) {
     make_folder((folder / name).parent_path());
     write_file(folder / name, contents);

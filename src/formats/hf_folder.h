@@ -17,7 +17,7 @@ inline constexpr std::string_view kShardIndexFile = "model.safetensors.index.jso
 inline constexpr std::string_view kGenerationFile = "generation_config.json";
 inline constexpr std::string_view kTemplatesFolder = "additional_chat_templates";
 
-// Contents by their paths within the folder.
+// Maps each path within the folder to the file's contents.
 using Files = std::map<std::string, std::string>;
 
 // Maps the folder's weights, in one file or in shards. Throws Error unless they are exactly
@@ -29,7 +29,7 @@ StoredWeights open_hf_weights(const std::filesystem::path& folder, const model::
 // mark.
 Files read_tokenizer_files(const std::filesystem::path& folder);
 
-// Every name that write_hf_folder may write, the weights first, but for kTemplatesFolder's.
+// Lists the names that write_hf_folder may write, the weights first, except in kTemplatesFolder.
 std::span<const std::string_view> hf_file_names();
 
 // Streams `parameters` from `read`, and folds config.residual_scale into them. Each file is

@@ -12,7 +12,7 @@ namespace propane::formats {
 namespace {
 
 constexpr uint32_t kLlama2cMagic = 0x616B3432;
-// dim, hidden, layers, heads, key and value heads, vocabulary, positions.
+// The sizes are dim, hidden, layers, heads, key and value heads, vocabulary and positions.
 using Llama2cSizes = std::array<int32_t, 7>;
 constexpr size_t kVersion1HeaderBytes = 256;
 constexpr size_t kVersion1SizesOffset = 8;

@@ -104,7 +104,7 @@ std::vector<std::vector<std::string_view>> merges_of(const std::vector<Token>& p
   return merges;
 }
 
-// The stages of Llama 2's tokenizer.
+// These are the stages of Llama 2's tokenizer.
 constexpr std::string_view kSentencePieceStages = R"({
   "version": "1.0",
   "normalizer": {"type": "Sequence", "normalizers": [

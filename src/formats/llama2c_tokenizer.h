@@ -9,20 +9,20 @@
 
 namespace propane::formats {
 
-// As the files of a Hugging Face folder; none for byte_tokenizer_bin(). Throws Error if it is
-// damaged, or does not have `vocab_size` pieces.
+// Returns the files of a Hugging Face folder, or none for byte_tokenizer_bin(). Throws Error if it
+// is damaged, or does not have `vocab_size` pieces.
 Files convert_tokenizer_bin(Bytes file, const std::string& source,
                             std::optional<int64_t> vocab_size = std::nullopt);
 
-// The tokenizer that lies beside a model's file, if one does.
+// Finds the tokenizer that lies beside a model's file, if one does.
 std::optional<std::filesystem::path> find_tokenizer_bin(const std::filesystem::path& model,
                                                         int64_t vocab_size);
-// "a/b.tokenizer.bin" for "a/b.bin".
+// Returns "a/b.tokenizer.bin" for "a/b.bin".
 std::filesystem::path tokenizer_bin_for(std::filesystem::path model);
 
 // Throws Error unless run.c can use the vocabulary.
 std::string print_tokenizer_bin(const Vocabulary& vocabulary);
-// The nearest that run.c comes to a tokenizer in which a byte's id is its value.
+// Returns the nearest that run.c comes to a tokenizer in which a byte's id is its value.
 std::string byte_tokenizer_bin();
 
 }  // namespace propane::formats

@@ -6,8 +6,8 @@
 
 namespace propane::formats {
 
-// A llama2.c model or a maderix/ANE checkpoint, told apart by content. Throws Error for any other
-// file, and says what it is if it can tell.
+// Opens a llama2.c model or a maderix/ANE checkpoint, told apart by content. Throws Error for any
+// other file, and says what it is if it can tell.
 FlatModel open_model_file(const std::filesystem::path& path, const Notify& notify);
 
 }  // namespace propane::formats

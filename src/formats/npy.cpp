@@ -16,7 +16,7 @@ namespace propane::formats {
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-constexpr size_t kMaxRank = 64;  // NumPy's own limit.
+constexpr size_t kMaxRank = 64;  // This is NumPy's own limit.
 
 struct Element {
   char kind;  // 'b', 'i', 'u' or 'f'
@@ -151,7 +151,7 @@ class HeaderParser {
       const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), size);
       if (error != std::errc() || size < 0 || sizes.size() == kMaxRank) fail();
       rest_.remove_prefix(end - rest_.data());
-      take("L");  // Python 2's long integers.
+      take("L");  // Python 2 wrote long integers so.
       sizes.push_back(size);
     });
     return Shape(std::move(sizes));

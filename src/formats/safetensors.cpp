@@ -16,12 +16,12 @@ namespace propane::formats {
 namespace {
 
 constexpr const char* kRemedy = "download or copy the file again";
-constexpr int64_t kPiece = 1 << 18;  // Elements.
+constexpr int64_t kPiece = 1 << 18;  // This counts elements.
 
 constexpr std::array<std::pair<std::string_view, DType>, 3> kTypeNames = {
     {{"F32", DType::kF32}, {"F16", DType::kF16}, {"BF16", DType::kBF16}}};
 
-// Empty for a type that propane does not read.
+// Returns nothing for a type that propane does not read.
 std::optional<DType> type_named(std::string_view name) {
   for (const auto& [known, dtype] : kTypeNames) {
     if (known == name) return dtype;

@@ -18,7 +18,7 @@ using Metadata = std::map<std::string, std::string>;
 class Safetensors {
  public:
   struct Tensor {
-    std::string dtype;  // As the file spells it: "F32".
+    std::string dtype;  // It is spelt as in the file: "F32".
     Shape shape;
     Bytes data;
   };
@@ -31,7 +31,7 @@ class Safetensors {
   // Throws Error unless the tensor is there, has this shape, and is fp32, fp16 or bf16.
   // NOLINTNEXTLINE(modernize-use-nodiscard): the check alone is of use.
   DType require(const std::string& name, const Shape& shape) const;
-  // Requires it, and widens it to fp32.
+  // Checks the tensor as require() does, and widens it to fp32.
   void read(const std::string& name, const Shape& shape, std::span<float> values) const;
 
  private:
@@ -40,7 +40,7 @@ class Safetensors {
   Metadata metadata_;
 };
 
-// What comes before the data of these tensors, in this order.
+// Returns what comes before the data of these tensors, in this order.
 std::string safetensors_header(std::span<const std::pair<std::string, Shape>> tensors, DType dtype,
                                const Metadata& metadata = {});
 
@@ -50,7 +50,7 @@ struct TensorToWrite {
   std::span<const float> values;
 };
 
-// In fp32.
+// Writes the tensors in fp32.
 void write_safetensors(std::span<const TensorToWrite> tensors, const Sink& sink,
                        const Metadata& metadata = {});
 

@@ -35,28 +35,28 @@ class WeightFile {
   MappedFile file_;
 };
 
-// For each row or column of a parameter, its place in the file. Null where they agree.
+// Gives each row or column of a parameter its place in the file. It is null if the orders agree.
 using Order = std::shared_ptr<const std::vector<int64_t>>;
 
 struct StoredTensor {
-  size_t file = 0;  // In StoredWeights::files.
-  Bytes data;       // Need not be aligned.
+  size_t file = 0;  // This indexes StoredWeights::files.
+  Bytes data;       // It need not be aligned.
   DType dtype = DType::kF32;
   bool transposed = false;
   Order rows;
   Order cols;
-  float factor = 1;  // Multiplies what the file holds.
-  float offset = 0;  // It is added after that.
+  float factor = 1;  // It multiplies what the file holds.
+  float offset = 0;  // It is added after the factor.
 };
 
 struct StoredWeights {
   std::vector<WeightFile> files;
-  std::map<std::string, StoredTensor> tensors;  // By parameter; the sizes have been checked.
+  std::map<std::string, StoredTensor> tensors;  // The key is the parameter. Sizes are checked.
 
-  // The narrowest that holds every weight exactly, but for gains with an offset. Gains are
-  // always kept in fp32.
+  // Returns the narrowest type that holds every weight exactly, except gains with an offset. Gains
+  // are always kept in fp32.
   [[nodiscard]] DType dtype() const;
-  // A model::ReadRows. Throws Error if a weight is not finite.
+  // Acts as a model::ReadRows. Throws Error if a weight is not finite.
   void read(const graph::Parameter& parameter, int64_t first_row, std::span<float> values) const;
 };
 

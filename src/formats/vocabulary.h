@@ -9,32 +9,32 @@
 namespace propane::formats {
 
 struct Vocabulary {
-  // With GGUF's numbers.
+  // The numbers are GGUF's.
   enum Role : int32_t { kNormal = 1, kUnknown, kControl, kUserDefined, kUnused, kByte };
 
   struct Token {
-    std::string text;  // As tokenizer.json spells it.
+    std::string text;  // It is spelt as in tokenizer.json.
     Role role = kNormal;
     float score = 0;  // Of two merges, the one whose result scores higher comes first.
   };
 
-  std::string source;         // The tokenizer's name in messages.
-  std::vector<Token> tokens;  // One for each row of the embedding.
-  bool byte_level = false;    // Or else SentencePiece's kind.
-  // Of a byte-level tokenizer: "left right", and llama.cpp's name for how it splits a text.
+  std::string source;         // Messages call the tokenizer this.
+  std::vector<Token> tokens;  // Each row of the embedding has one.
+  bool byte_level = false;    // If false, it is of SentencePiece's kind.
+  // A byte-level tokenizer has merges, "left right", and llama.cpp's name for how it splits a text.
   std::vector<std::string> merges;
   std::string splitting;
-  bool adds_space = false;  // Before a text.
+  bool adds_space = false;  // It puts a space before a text.
   bool composes = false;    // It puts a text in Unicode's NFC.
 
   std::optional<int64_t> bos, pad, unknown;
-  // The ids that end a generated text. The first is the one that a chat template calls eos_token.
+  // These ids end a generated text. The first is the one that a chat template calls eos_token.
   std::vector<int64_t> ends;
   bool adds_bos = false;
   std::string chat_template;
 };
 
-// What SentencePiece writes for a space.
+// SentencePiece writes this for a space.
 inline constexpr std::string_view kSpaceMark = "\xE2\x96\x81";
 
 }  // namespace propane::formats

@@ -12,8 +12,8 @@
 
 namespace propane::model {
 
-// The largest sizes that a file may claim: far above any published model's, and low enough that no
-// count of elements or bytes overflows.
+// A file may claim sizes up to these. They are far above any published model's, and low enough that
+// no count of elements or bytes overflows.
 inline constexpr int64_t kMaxWidth = 1 << 18;
 inline constexpr int64_t kMaxVocabulary = 1 << 22;
 inline constexpr int64_t kMaxLayers = 1 << 10;
@@ -23,7 +23,7 @@ inline constexpr int64_t kMaxPositions = 1 << 30;
 
 enum class Architecture { kLlama, kQwen2, kQwen3, kGpt2, kMistral, kGemma3, kLfm2 };
 
-// How a layer mixes tokens.
+// Says how a layer mixes tokens.
 enum class LayerType { kFull, kSliding, kConv };
 
 // They do not change what the model computes, but other tools need them back.
@@ -39,7 +39,7 @@ struct Config {
   Architecture architecture = Architecture::kLlama;
   int64_t vocab_size = 0;
   int64_t dim = 0;
-  int64_t hidden = 0;  // The width of the feed-forward network.
+  int64_t hidden = 0;  // This is the width of the feed-forward network.
   int64_t layers = 0;
   int64_t heads = 0;
   int64_t kv_heads = 0;
@@ -49,7 +49,7 @@ struct Config {
   double rope_base = 10000;
   bool tied = true;  // The classifier is the embedding table.
   float init_std = 0.02F;
-  // x + residual_scale * f(x). No config.json holds it: saving folds it into the weights.
+  // A layer adds residual_scale * f(x). No config.json holds it: saving folds it into the weights.
   float residual_scale = 1;
   SpecialTokens special_tokens;
   // GPT-2 reads none of these: it has every bias, and learned positions up to max_positions.
@@ -57,13 +57,13 @@ struct Config {
   bool qkv_bias = false;
   bool output_bias = false;
   bool mlp_bias = false;
-  std::vector<LayerType> layer_types;  // Empty if every layer has full attention.
+  std::vector<LayerType> layer_types;  // It is empty if every layer has full attention.
   int64_t window = 0;            // In a sliding layer, a query sees so many keys, with its own.
   double sliding_rope_base = 0;  // Unless it is 0, sliding layers have this base and no scaling.
   int64_t query_scalar = 0;      // Unless it is 0, scores are divided by its root, not head_dim's.
   int64_t conv_taps = 3;
   bool conv_bias = false;  // It is on a convolution layer's filter and on both its projections.
-  // The rest of the config.json that this was read from, as JSON text by name. A save keeps it.
+  // Holds the other fields of the source config.json, as JSON text by name. A save keeps them.
   std::map<std::string, std::string> other_fields;
 
   [[nodiscard]] LayerType layer_type(int64_t layer) const {

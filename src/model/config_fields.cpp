@@ -51,7 +51,7 @@ void ConfigFields::refuse_strays(std::string_view model_type) const {
     for (const std::string& known : sought_) {
       const size_t apart = edit_distance(name, known);
       if (2 * apart > known.size() || !json_[known].is_absent()) continue;
-      // As a share of the length, so that an abbreviation finds the long name.
+      // The distance is relative to the length, so that an abbreviation finds the long name.
       if (apart * nearest.size() >= distance * known.size()) continue;
       nearest = known;
       distance = apart;

@@ -28,7 +28,7 @@ bool flag_or(const Json& field, bool fallback);
 int64_t size_or(const Json& field, int64_t limit, int64_t fallback);
 float fraction_or(const Json& field, double low, float fallback);
 
-// As a double, 1e-5F would be printed as 9.999999747378752e-06.
+// Widened plainly to a double, 1e-5F would be printed as 9.999999747378752e-06.
 double shortest(float value);
 
 [[noreturn]] void refuse_unimplemented(const Json& field);

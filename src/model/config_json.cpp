@@ -75,7 +75,7 @@ SpecialTokens read_special_tokens(ConfigFields& json, const SpecialTokens& defau
   return tokens;
 }
 
-// The fields that decide what the model computes.
+// Prints the fields that decide what the model computes.
 JsonValue print_mathematics(const Config& config) {
   const Family& family = family_of(config);
   JsonValue json = {{"architectures", std::vector{family.class_name}},

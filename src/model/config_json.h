@@ -10,20 +10,20 @@ namespace propane::model {
 // for mathematics which propane does not have.
 Config parse_config(std::string_view text, const std::string& source);
 
-// For a model that is yet to be made, which has no weights to show up a misspelt size. With
+// Parses the config of a new model, which has no weights to reveal a misspelt size. With
 // `refuses_strays`, a field that was meant to shape it and would not is refused too. Special tokens
 // that the file leaves out stay unset, since transformers' defaults belong to other tokenizers.
 Config parse_new_config(std::string_view text, const std::string& source,
                         bool refuses_strays = true);
 
-// In a form that both versions read. `dtype` is that of the weights beside it.
+// Prints a form that both versions read. `dtype` is that of the weights beside it.
 std::string print_config(const Config& config, DType dtype = DType::kF32);
 
 // Lists the changes that bear on what a model computes, each as "hidden_size was 64 and is now 96".
 // Special tokens and other_fields do not.
 std::vector<std::string> config_differences(const Config& before, const Config& now);
 
-// The names of the fields under which transformers would train the model with dropout.
+// Names the fields under which transformers would train the model with dropout.
 std::vector<std::string> dropout_fields(const Config& config);
 
 }  // namespace propane::model

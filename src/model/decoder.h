@@ -12,10 +12,10 @@ namespace propane::model {
 // have had without.
 graph::Model build_decoder(const Config& config, const std::optional<Lora>& lora = std::nullopt);
 
-// The modules with a row for each token: the embedding, and then the classifier unless it is tied.
+// Names the modules with a row for each token: the embedding, then the classifier unless tied.
 std::vector<std::string> token_tables(const Config& config);
 
-// What LoRA can adapt in a layer: "q_proj", ...
+// Names what LoRA can adapt in a layer: "q_proj", ...
 std::vector<std::string> projection_names(const Config& config);
 
 }  // namespace propane::model

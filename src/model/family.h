@@ -11,15 +11,14 @@
 
 namespace propane::model {
 
-// A model as llama.cpp knows it.
 struct Gguf {
   std::string_view architecture;
   // They follow or replace the sizes that every model has. Keys lack the architecture's name.
   JsonValue fields;
-  std::map<std::string_view, std::string_view> names;  // By module, without its layer's prefix.
-  std::set<std::string_view> interleaved;  // The modules whose RoPE pairs neighbouring channels.
+  std::map<std::string_view, std::string_view> names;  // The key is the module, less its layer.
+  std::set<std::string_view> interleaved;  // RoPE pairs neighbouring channels in these modules.
   bool has_llama3_rope = false, has_window = false;
-  std::string_view lacks;  // A part of this model that llama.cpp would leave out, if there is one.
+  std::string_view lacks;  // llama.cpp would leave out this part of the model, if it is set.
 };
 
 struct Family {
@@ -37,12 +36,12 @@ struct Family {
   Value (*final_norm)(const Scope& s, Value x) = nullptr;
   std::vector<std::string> projections;  // LoRA can adapt these.
   bool tables_have_outliers = false;
-  bool damps_branches = false;  // What ends a branch starts smaller in a deeper model.
+  bool damps_branches = false;  // A branch's last weight starts smaller in a deeper model.
 
   bool transposes_projections = false;  // Hugging Face's files hold them as [inputs, outputs].
-  float gain_offset = 0;                // They hold each gain less this.
-  std::string_view tokenizer_class;     // transformers takes it if the files name none,
-  bool forces_tokenizer_class = false;  // or whatever they name.
+  float gain_offset = 0;                // The files hold each gain minus this.
+  std::string_view tokenizer_class;     // transformers takes this class if the files name none.
+  bool forces_tokenizer_class = false;  // It takes the class whatever the files name.
   Gguf (*gguf)(const Config& config) = nullptr;
 };
 

@@ -8,7 +8,7 @@
 namespace propane::model {
 
 struct Lora {
-  int64_t rank = 0;  // 0 freezes the model and adds nothing.
+  int64_t rank = 0;  // A rank of 0 freezes the model and adds nothing.
   double alpha = 0;
   // They are among projection_names(). Each gains "lora_A.weight" and "lora_B.weight".
   std::vector<std::string> targets;

@@ -5,7 +5,7 @@
 
 namespace propane::model {
 
-// "tiny", "stories15m", "stories110m", "qwen3-0.6b".
+// The names are "tiny", "stories15m", "stories110m" and "qwen3-0.6b".
 std::vector<std::string_view> preset_names();
 std::optional<Config> find_preset(std::string_view name);
 

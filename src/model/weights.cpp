@@ -15,7 +15,7 @@ namespace {
 
 // Each run of this many weights has a random stream of its own, so changing it changes every model.
 constexpr int64_t kRun = 1 << 14;
-constexpr int64_t kPiece = 1 << 18;  // Elements.
+constexpr int64_t kPiece = 1 << 18;  // This counts elements.
 
 }  // namespace
 

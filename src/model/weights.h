@@ -14,12 +14,12 @@ namespace propane::model {
 using ReadRows = std::function<void(const graph::Parameter& parameter, int64_t first_row,
                                     std::span<float> values)>;
 
-// As transformers draws them: gains of 1, biases of 0, and matrices from N(0, init_std^2). They
-// depend on the seed and each parameter's offset, not on the threads or on how they are read.
+// Draws weights as transformers does: gains of 1, biases of 0, and matrices from N(0, init_std^2).
+// They depend on the seed and each parameter's offset, not on the threads or on how they are read.
 ReadRows random_weights(const Config& config, uint64_t seed);
 // Reads parameters that lie end to end in `weights`, which must outlive the result.
 ReadRows rows_of(std::span<const float> weights);
-// The weights of the same model with a residual scale of 1.
+// Returns the weights of the same model with a residual scale of 1.
 ReadRows fold_residual_scale(const Config& config, ReadRows read);
 
 // Hands `use` all of a parameter in order, about a megabyte of whole rows at a time. Each piece
@@ -30,7 +30,7 @@ void read_in_pieces(const graph::Parameter& parameter, const ReadRows& read,
 void read_all(std::span<const graph::Parameter> parameters, const ReadRows& read,
               std::span<float> weights);
 
-// What a parameter is multiplied by to give the same model with a residual scale of 1.
+// A parameter times this factor gives the same model with a residual scale of 1.
 inline float folding_factor(const Config& config, const graph::Parameter& parameter) {
   return parameter.ends_branch ? config.residual_scale : 1;
 }

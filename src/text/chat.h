@@ -10,7 +10,7 @@ namespace propane::text {
 
 struct Chat {
   jinja::Value::Items messages;
-  jinja::Value::Fields variables;  // Such as tools.
+  jinja::Value::Fields variables;  // The tools are one such variable.
 };
 
 // Renders a chat, with or without the generation prompt. Gives nothing if the template refuses it.

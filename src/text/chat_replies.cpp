@@ -26,15 +26,15 @@ std::string_view part_of(std::string_view text, const Span& span) {
   return text.substr(span.begin, span.end - span.begin);
 }
 
-// The length of what both start with, short of a mark or a word of `own` that they only share in
-// part, as "<think>" does with "</think>".
+// Returns the length of what both start with, short of a mark or a word of `own` that they only
+// share in part, as "<think>" does with "</think>".
 size_t shared_start(std::string_view own, std::string_view other) {
   const size_t size = std::ranges::mismatch(own, other).in1 - own.begin();
   return size == own.size() ? size : own.substr(0, size).find_last_of("\n >]:") + 1;
 }
 
-// How much of a turn the generation prompt gives. A thinking model's prompt may open or close a
-// thought that the turn lacks.
+// Returns how much of a turn the generation prompt gives. A thinking model's prompt may open or
+// close a thought that the turn lacks.
 size_t header_length(std::string_view turn, std::string_view prompt) {
   if (const size_t at = turn.find(prompt); at != std::string_view::npos) return at + prompt.size();
   const std::string_view words = jinja::strip_left(turn);
@@ -69,7 +69,7 @@ class Transcript {
 
   // Rendering the chat up to a reply, and then with it, shows where the reply lies. Where the
   // template writes the end of a chat unlike its middle, as Qwen3's does, the reply's turn shows
-  // it. Empty if neither does.
+  // it. The result is empty if neither does.
   [[nodiscard]] Spans find(size_t message) const {
     const std::optional<size_t> begin = find_begin(message);
     if (!begin) return {};
@@ -91,7 +91,7 @@ class Transcript {
     return {{chat_.messages.begin(), chat_.messages.begin() + messages}, chat_.variables};
   }
 
-  // What add_generation_prompt adds to a chat. `prompted` is the chat with it.
+  // Returns what add_generation_prompt adds to a chat. `prompted` is the chat with it.
   [[nodiscard]] std::string generation_prompt(const Chat& chat, const Rendering& prompted) const {
     const size_t end = prompted.passes.empty() ? SIZE_MAX : prompted.passes.back().second.end;
     if (end < prompted.text.size()) return prompted.text.substr(end);
@@ -206,8 +206,8 @@ class Finder {
   }
 
  private:
-  // The messages that bear on how the replies from `first` to `end` are written: the opening of the
-  // chat, their neighbours, and the two ends of the exchanges that they lie in.
+  // Lists the messages that bear on how the replies from `first` to `end` are written: the opening
+  // of the chat, their neighbours, and the two ends of the exchanges that they lie in.
   [[nodiscard]] Indices excerpt_around(size_t first, size_t end) const {
     Indices kept;
     const size_t from = first > 0 ? replies_[first - 1] : 0;

@@ -5,13 +5,13 @@
 
 namespace propane::text {
 
-// Where an assistant's message lies in the text of its chat. It may lie in several pieces.
+// Says where an assistant's message lies in the text of its chat. It may lie in several pieces.
 struct Reply {
   size_t message;
   jinja::Span span;
 };
 
-// In the order of the text. Throws Error, with just the cause, if the template does not show one.
+// Replies come in text order. Throws Error, with just the cause, if the template hides one.
 std::vector<Reply> locate_replies(const Chat& chat, const jinja::Rendering& whole,
                                   const TryRender& render);
 

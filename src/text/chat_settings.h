@@ -8,12 +8,12 @@ namespace propane::text {
 
 inline constexpr const char* kChatTemplateFile = "chat_template.jinja";
 
-// What a tokenizer's files say besides its vocabulary.
+// Holds what a tokenizer's files say besides its vocabulary.
 struct ChatSettings {
-  std::string source;       // The template, or empty.
-  std::string tool_source;  // The one for chats with tools, where that is another.
-  std::string origin;       // For messages.
-  // Such as bos_token. Empty where the files say that there is none.
+  std::string source;       // This is the template, which may be empty.
+  std::string tool_source;  // Chats with tools use this template, if it is set.
+  std::string origin;       // Messages name the template by this.
+  // The keys are such as bos_token. A value is empty if the files say that there is no such token.
   std::map<std::string, std::string> special_tokens;
   std::string tool_origin;
 

@@ -17,7 +17,7 @@ std::vector<Remedy> after(const char* first, std::vector<Remedy> others) {
   return others;
 }
 
-// The first line of `text`, or less if that starts with a mark in brackets.
+// Returns the first line of `text`, or less if that starts with a mark in brackets.
 std::string first_mark(std::string_view text) {
   text = jinja::strip_left(text);
   text = text.substr(0, text.find('\n'));
@@ -136,7 +136,7 @@ void ChatTemplate::check_nothing_dropped(const Chat& chat) const {
 }
 
 std::string ChatTemplate::closing_mark() const {
-  const std::string stand_in = "\uE000";  // For private use, so in no template.
+  const std::string stand_in = "\uE000";  // No template has a private-use character.
   Chat chat;
   for (const char* role : {"user", "assistant", "user"}) {
     const std::string content = chat.messages.empty() ? "?" : stand_in;

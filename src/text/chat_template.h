@@ -19,19 +19,19 @@ class ChatTemplate {
   explicit ChatTemplate(ChatSettings settings, std::vector<Remedy> remedies = {});
 
   [[nodiscard]] bool knows_role(const std::string& role) const;
-  // As transformers' apply_chat_template. Content that is a list of text parts, or is absent,
+  // Acts as transformers' apply_chat_template. Content that is a list of text parts, or is absent,
   // becomes a string if the template cannot take it as it is.
   [[nodiscard]] jinja::Rendering render(const Chat& chat) const;
-  // The same with add_generation_prompt.
+  // Renders the chat with add_generation_prompt.
   [[nodiscard]] std::string prompt(const Chat& chat) const;
-  // Where in `whole`, the chat's rendering, the assistant speaks. A reply starts after the
+  // Finds the assistant's replies in `whole`, the chat's rendering. A reply starts after the
   // template's generation prompt and takes in the mark that ends its turn.
   [[nodiscard]] std::vector<Reply> find_replies(const Chat& chat,
                                                 const jinja::Rendering& whole) const;
   // Throws Error if the template drops the tools, a tool call, or the content of a message.
   void check_nothing_dropped(const Chat& chat) const;
-  // The first mark that the template writes after a reply, such as "<|im_end|>". If it closes no
-  // reply, that is the mark which opens the next turn. It is empty if there is neither.
+  // Returns the first mark that the template writes after a reply, such as "<|im_end|>". If it
+  // closes no reply, that is the mark which opens the next turn. It is empty if there is neither.
   [[nodiscard]] std::string closing_mark() const;
 
  private:

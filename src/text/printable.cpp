@@ -10,7 +10,7 @@ namespace {
 
 bool is_control(char32_t code) { return code < 0x20 || (code >= 0x7F && code < 0xA0); }
 
-// Separators, embeddings and overrides; then isolates and the deprecated shaping controls.
+// The ranges are separators, embeddings and overrides; then isolates and old shaping controls.
 bool rearranges_text(char32_t code) {
   return (code >= 0x2028 && code <= 0x202E) || (code >= 0x2066 && code <= 0x206F);
 }

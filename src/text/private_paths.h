@@ -10,8 +10,8 @@ namespace propane::text {
 // the system's libraries stay whole.
 std::string without_private_paths(std::string_view message);
 
-// The same for a flag's value, which is one path if it starts with a slash, and else stays as it
-// is.
+// Does the same for a flag's value, which counts as one path if it starts with a slash, and
+// otherwise stays as it is.
 std::string without_private_path(std::string_view value);
 
 }  // namespace propane::text

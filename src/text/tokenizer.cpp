@@ -57,7 +57,7 @@ bool describes_bytes(const BpeSpec& spec) {
 
 std::unique_ptr<Tokenizer> make_byte_tokenizer() { return std::make_unique<ByteTokenizer>(); }
 
-// Byte-level BPE with no merges.
+// The files describe byte-level BPE with no merges.
 std::map<std::string, std::string> byte_tokenizer_files() {
   JsonValue vocabulary;
   int id = 0;

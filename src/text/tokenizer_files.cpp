@@ -33,7 +33,7 @@ Json parse_file(const Files& files, const std::filesystem::path& folder, const c
                      (folder / name).string(), kRemedy);
 }
 
-// tokenizer_config.json, overlaid with special_tokens_map.json where transformers reads that.
+// Reads tokenizer_config.json, overlaid with special_tokens_map.json where transformers reads that.
 Json read_settings(const Files& files, const std::filesystem::path& folder) {
   Json config = parse_file(files, folder, kTokenizerConfigFile);
   if (!config[kDecoder].is_absent()) return config;
@@ -71,7 +71,7 @@ AddedToken read_token(const Json& token, bool special) {
   return read_added_token(token, special);
 }
 
-// The tokens that the settings give a role, in the order in which transformers adds them.
+// Lists the tokens that the settings give a role, in the order in which transformers adds them.
 std::vector<AddedToken> named_tokens(const Json& settings) {
   std::vector<Json> named;
   named.reserve(kRoles.size());
@@ -195,7 +195,7 @@ void set_prefix_space(bool adds_space, Edited& stage) {
   for (Edited& step : stage["pretokenizers"]) set_prefix_space(adds_space, step);
 }
 
-// The edits that one folder needs.
+// Makes the edits that one folder needs.
 class Resolver {
  public:
   Resolver(Files& files, const BpeSpec& spec, const PairedClass& paired,
@@ -290,7 +290,7 @@ class Resolver {
   const BpeSpec& spec_;
   const std::filesystem::path& folder_;
   bool is_forced_;
-  std::string class_;  // The class that transformers would load, without "Fast".
+  std::string class_;  // transformers would load this class. The name leaves out "Fast".
   Json settings_;
   Edited config_;
   AddedList added_;

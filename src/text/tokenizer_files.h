@@ -12,7 +12,7 @@ namespace propane::text {
 inline constexpr const char* kTokenizerFile = "tokenizer.json";
 inline constexpr const char* kTokenizerConfigFile = "tokenizer_config.json";
 
-// The class that transformers pairs with the model's architecture, if there is one.
+// transformers pairs this class, if there is one, with the model's architecture.
 struct PairedClass {
   std::string name;
   bool is_forced = false;  // It is taken whatever tokenizer_config.json names.

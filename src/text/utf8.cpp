@@ -19,8 +19,8 @@ Character decode(std::string_view bytes) {
   return {static_cast<char32_t>(code), static_cast<size_t>(std::max<utf8proc_ssize_t>(size, 0))};
 }
 
-// How many of the first bytes could begin a character, which utf8proc does not tell. Whatever can
-// follow them, one of the two extreme continuations can.
+// Returns how many of the first bytes could begin a character, which utf8proc does not tell.
+// Whatever can follow them, one of the two extreme continuations can.
 size_t unfinished_length(std::string_view bytes) {
   size_t length = std::min<size_t>(bytes.size(), 3);
   for (; length > 0; --length) {

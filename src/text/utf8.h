@@ -7,7 +7,7 @@
 
 namespace propane::text {
 
-// The length of the longest start of `bytes` that is valid.
+// Returns the length of the longest valid prefix of `bytes`.
 size_t valid_utf8_prefix(std::string_view bytes);
 
 void append_utf8(std::string& text, char32_t code);
@@ -21,7 +21,7 @@ struct Character {
 };
 Character first_character(std::string_view text);
 Character last_character(std::string_view text);
-// For each byte, where its character starts.
+// Returns, for each byte, where its character starts.
 std::vector<size_t> character_starts(std::string_view text);
 
 // Turns bytes that arrive in pieces into valid text. Each broken sequence becomes one U+FFFD, as in

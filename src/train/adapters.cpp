@@ -19,7 +19,7 @@ struct Factors {
   Matrix token_deltas;  // A table has these in place of the other two.
 };
 
-// By the module that they adapt.
+// The key is the module that the factors adapt.
 std::map<std::string, Factors> find_factors(const runtime::TensorSet& adapters) {
   std::map<std::string, Factors> factors;
   for (const graph::Parameter& parameter : adapters.parameters()) {

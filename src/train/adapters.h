@@ -7,8 +7,8 @@
 
 namespace propane::train {
 
-// As peft does: each A uniform within 1 / sqrt(inputs), and each B zero, so that the model starts
-// out as it was.
+// As in peft, each A is uniform within 1 / sqrt(inputs) and each B is zero, so that the model
+// starts out as it was.
 void initialize_adapters(uint64_t seed, runtime::TensorSet& adapters);
 
 // Reads w + alpha / rank * b a where `base` reads w, and a trained token's row with its delta. It

@@ -96,7 +96,7 @@ void compare(const Json& header, const Recipe& recipe, const std::string& source
   for (const std::string& change : flags("adjustable", recipe.adjustable)) notify(change);
 }
 
-// The header and the tensors of a file that is whole.
+// Returns the header and the tensors of a file that is whole.
 std::pair<std::string_view, Bytes> unwrap(Bytes file, const std::string& source) {
   const auto damaged = [&](const char* cause) {
     return DamagedCheckpoint("{}: is damaged ({})", source, cause);

@@ -15,11 +15,11 @@ namespace propane::train {
 
 inline constexpr uint32_t kCheckpointVersion = 1;
 
-// What a run was started with, by the names of its settings.
+// Records what a run was started with, by the names of its settings.
 struct Recipe {
   model::Config config;
   JsonValue fixed = JsonValue::object();       // A run cannot be resumed with other values.
-  JsonValue adjustable = JsonValue::object();  // It can, with a notice.
+  JsonValue adjustable = JsonValue::object();  // Resuming with other values gets a notice.
   std::string key_prefix;                      // Messages put it before each key.
 };
 
@@ -29,7 +29,7 @@ class DamagedCheckpoint : public Error {
   using Error::Error;
 };
 
-// Atomically. The same arguments give the same bytes.
+// The write is atomic. The same arguments give the same bytes.
 void write_checkpoint(const std::filesystem::path& path, const Recipe& recipe, const State& state);
 
 // Throws DamagedCheckpoint; or Error if the file is of a newer version or another recipe.
@@ -39,7 +39,7 @@ void read_checkpoint(const std::filesystem::path& path, const Recipe& recipe, St
 // Gives the JSON of the header, having checked the whole file. Throws as read_checkpoint does.
 std::string read_checkpoint_header(const std::filesystem::path& path);
 
-// The first two, with no file.
+// These do what write_checkpoint and read_checkpoint do, with no file.
 void print_checkpoint(const Recipe& recipe, const State& state,
                       const std::function<void(Bytes)>& write);
 void parse_checkpoint(Bytes file, const std::string& source, const Recipe& recipe, State& state,

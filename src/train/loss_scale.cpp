@@ -7,7 +7,7 @@ namespace propane::train {
 
 bool LossScale::lower(float range_used) {
   if (value <= kLowest) return false;
-  // Pressure is proportional to the scale, so a finite one tells how far it is to below 1/2.
+  // `range_used` grows with the scale, so a finite value tells which scale takes it below 1/2.
   const bool known = std::isfinite(range_used) && range_used >= 1;
   value = std::max(std::ldexp(value, known ? -2 - std::ilogb(range_used) : -3), kLowest);
   calm_steps = 0;

@@ -1,4 +1,4 @@
-// Keeps the engine's backward pass as far above its floor as its ceiling allows.
+// Scales the loss to keep the engine's gradients far from underflow, without overflow.
 #pragma once
 
 #include <cstdint>
@@ -11,12 +11,12 @@ struct LossScale {
   static constexpr float kHighest = 0x1p30F;
   static constexpr int64_t kCalmStepsToGrow = 16;
 
-  float value = 1;         // A power of two, so that undoing it is exact.
-  int64_t calm_steps = 0;  // Steps in a row that used under a quarter of the range.
+  float value = 1;         // It is a power of two, so that undoing it is exact.
+  int64_t calm_steps = 0;  // This many steps in a row used under a quarter of the range.
 
-  // After an overflow. Returns false if there is no lower scale.
+  // Call this after an overflow. Returns false if there is no lower scale.
   bool lower(float range_used);
-  // After a step that was applied.
+  // Call this after a step that was applied.
   void observe(float range_used);
 
   bool operator==(const LossScale&) const = default;

@@ -15,7 +15,7 @@
 namespace propane::train {
 namespace {
 
-// Empty for a line that is torn, or not ours.
+// Returns nothing for a line that is torn, or not ours.
 std::optional<int64_t> step_of(std::string_view line) {
   try {
     return Json::parse(line, "", "")["step"].integer();
@@ -24,7 +24,7 @@ std::optional<int64_t> step_of(std::string_view line) {
   }
 }
 
-// The last line of `text`, with its line end if it has one.
+// Returns the last line of `text`, with its line end if it has one.
 std::string_view last_line(std::string_view text) {
   return text.substr(text.size() < 2 ? 0 : text.rfind('\n', text.size() - 2) + 1);
 }
@@ -52,7 +52,7 @@ MetricsLog::MetricsLog(std::filesystem::path path, int64_t last_step) : path_(st
 MetricsLog::~MetricsLog() { close(fd_); }
 
 void MetricsLog::append(const StepRecord& record) {
-  fmt::memory_buffer line;  // On the stack: a step allocates nothing.
+  fmt::memory_buffer line;  // It is on the stack, because a step allocates nothing.
   const auto out = std::back_inserter(line);
   fmt::format_to(out, R"({{"step": {}, "loss": {}, "lr": {:.12g}, "grad_norm": {})", record.step,
                  record.loss, record.learning_rate, record.grad_norm);

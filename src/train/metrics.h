@@ -8,29 +8,29 @@
 
 namespace propane::train {
 
-// What the model wrote, with the weights of some step.
+// Holds what the model wrote with the weights of some step.
 struct Sample {
   std::string prompt;
-  std::string text;  // Without the prompt.
+  std::string text;  // It leaves out the prompt.
 };
 
 struct StepRecord {
   int64_t step = 0;
   double loss = 0;
   double learning_rate = 0;
-  double grad_norm = 0;  // Before clipping.
+  double grad_norm = 0;  // The norm is taken before clipping.
   double step_ms = 0;
   double tokens_per_s = 0;
-  // Parts of step_ms. The engine may work while the host does.
+  // These are parts of step_ms. The engine may work while the host does.
   std::optional<double> engine_ms;
   double host_ms = 0;
   double optimizer_ms = 0;
-  std::optional<double> network_ms;  // Waiting for the other ranks' gradients.
-  double pause_ms = 0;               // Since the last record, outside step_ms.
+  std::optional<double> network_ms;  // This is the wait for the other ranks' gradients.
+  double pause_ms = 0;               // This is the time outside step_ms since the last record.
   int64_t peak_memory_bytes = 0;
   std::optional<double> engine_watts;
-  std::optional<double> loss_scale;  // At which the step was applied.
-  int overflows = 0;                 // Attempts thrown away before that.
+  std::optional<double> loss_scale;  // The step was applied at this scale.
+  int overflows = 0;                 // This many attempts at the step were thrown away.
   std::optional<double> val_loss;
   std::optional<Sample> sample;
 };
@@ -45,7 +45,7 @@ class MetricsLog {
   MetricsLog& operator=(const MetricsLog&) = delete;
 
   void append(const StepRecord& record);
-  // For a step whose validation was cut short, and finished after resuming.
+  // Use this for a step whose validation was cut short, and finished after resuming.
   void add_val_loss(int64_t step, double val_loss);
   // Call before a checkpoint, so that no power cut leaves the log behind it.
   void sync() const;

@@ -9,7 +9,7 @@ struct Update {
   int64_t step = 1;  // It counts from 1, for Adam's bias correction.
   float learning_rate = 0;
   float weight_decay = 0;  // Gains and biases take none.
-  float clip = 0;          // The largest global norm, or 0 for any.
+  float clip = 0;          // This limits the global norm; 0 turns clipping off.
   float beta1 = 0.9F;
   float beta2 = 0.95F;
   float epsilon = 1e-8F;

@@ -23,16 +23,16 @@ class Rows {
   Rows(int64_t capacity, int64_t seq)
       : capacity_(capacity), seq_(seq), tokens_(capacity * seq), targets_(capacity * seq) {}
 
-  // Rows `first` on of a run, as data::draw orders them. Valid until the next call.
+  // Returns a run's rows from `first` on, in data::draw's order. They last until the next call.
   runtime::Batch draw(const data::Windows& windows, std::optional<uint64_t> seed, int64_t first);
 
-  // The loss over `count` windows, evenly spread, or over one rank's share of their batches. Empty
-  // if it was stopped.
+  // Returns the loss over `count` windows, evenly spread, or over one rank's share of their
+  // batches. Returns nothing if it was stopped.
   std::optional<runtime::Loss> evaluate(runtime::Session& session, const data::Windows& windows,
                                         int64_t count, const ShouldStop& should_stop, int rank = 0,
                                         int ranks = 1);
 
-  // So far, without padding.
+  // Counts the tokens read so far, without padding.
   [[nodiscard]] int64_t tokens_read() const { return tokens_read_; }
 
  private:

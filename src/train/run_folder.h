@@ -11,7 +11,7 @@
 
 namespace propane::train {
 
-// What to do about a run that is in the folder already.
+// Says what to do about a run that is in the folder already.
 enum class Existing { kRefuse, kResume, kOverwrite };
 
 // Changes nothing on disk before begin(). From then on, a kill at any moment leaves a folder that
@@ -25,9 +25,9 @@ class RunFolder {
   // Throws Error if another process is writing there, or if `existing` forbids what it finds.
   RunFolder(std::filesystem::path path, Existing existing);
 
-  // The files that make up a model in a run's folder, the weights first.
+  // Names the files that make up a model in a run's folder, the weights first.
   static std::vector<std::string> model_names(const std::filesystem::path& folder);
-  // Those, and the other names that a run may write or remove.
+  // Lists the model's names, and the other names that a run may write or remove.
   static std::vector<std::string> entry_names(const std::filesystem::path& folder);
   static bool holds_run(const std::filesystem::path& folder);
 
@@ -52,7 +52,7 @@ class RunFolder {
  private:
   void claim();
   [[nodiscard]] std::filesystem::path checkpoint_path(int64_t step) const;
-  [[nodiscard]] std::vector<int64_t> checkpoint_steps() const;  // Newest first.
+  [[nodiscard]] std::vector<int64_t> checkpoint_steps() const;  // The newest comes first.
 
   std::filesystem::path path_;
   Existing existing_;

@@ -25,15 +25,15 @@ std::string_view name_of(RunState state);
 
 struct RunInfo {
   RunState state = RunState::kRunning;
-  std::string error;  // Why it failed.
+  std::string error;  // This says why the run failed.
   std::string model;
   std::string device;       // "cpu", "emu", "ane" or "stand-in".
   std::string description;  // It describes the device, for people.
   int64_t parameters = 0;   // This counts only those that are trained.
   int64_t steps = 0;        // The whole run has this many.
-  std::string tokenizer;    // A fingerprint: losses compare only between equal ones.
-  std::optional<double> val_bytes_per_token;  // The mean UTF-8 length of a validation target.
-  // By flag, less the dashes, as they would be typed.
+  std::string tokenizer;    // It is a fingerprint: losses compare only between equal ones.
+  std::optional<double> val_bytes_per_token;  // This is a target's mean length in UTF-8.
+  // The keys are flags without their dashes, and the values are as they would be typed.
   std::map<std::string, std::string> settings;
 
   // People upload runs and reports, so this copy keeps only the last part of each absolute path.

@@ -9,11 +9,11 @@
 namespace propane::train {
 
 struct Progress {
-  int64_t step = 0;  // Updates applied.
-  // Of that step.
+  int64_t step = 0;  // This many updates have been applied.
+  // The losses are those of that step.
   std::optional<double> loss;
   std::optional<double> val_loss;
-  std::optional<LossScale> loss_scale;  // Empty where nothing is scaled.
+  std::optional<LossScale> loss_scale;  // It is empty where nothing is scaled.
 
   bool operator==(const Progress&) const = default;
 };

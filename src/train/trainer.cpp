@@ -118,7 +118,7 @@ class Trainer {
     metrics_->append(record);
   }
 
-  // Empty, with nothing changed, if it was stopped.
+  // Returns nothing, and changes nothing, if it was stopped.
   std::optional<StepRecord> take_step() {
     const auto start = Clock::now();
     const runtime::Times before = session_.timeline().times();
@@ -205,7 +205,7 @@ class Trainer {
     return job_.validation && is_due(settings_.eval_every) && !progress_.val_loss;
   }
 
-  // False if it was stopped.
+  // Returns false if it was stopped.
   bool validate() {
     const data::Windows& windows = *job_.validation;
     const int64_t count = settings_.val_windows(windows);
@@ -263,7 +263,7 @@ class Trainer {
   runtime::Session& session_;
   State& state_;
   Progress& progress_;
-  MetricsLog* metrics_;  // Rank 0's.
+  MetricsLog* metrics_;  // Only rank 0 has a log.
   const Hooks& hooks_;
   Ranks alone_;
   Ranks& ranks_;

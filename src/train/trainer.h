@@ -16,20 +16,20 @@ namespace propane::train {
 class Ranks;
 
 struct Settings {
-  int64_t batch_size = 4;  // Of each rank.
+  int64_t batch_size = 4;  // Each rank takes this many rows.
   int64_t accum = 1;
   LearningRateSchedule schedule;
   double weight_decay = 0.1;
-  double clip = 1;  // 0 for none.
+  double clip = 1;  // 0 turns clipping off.
   bool shuffle = true;
   int64_t seed = 0;
-  // 0 for the last step only.
+  // An interval of 0 means only at the last step.
   int64_t save_every = 500;
   int64_t eval_every = 500;
-  int64_t sample_every = 0;      // 0 for never.
-  int64_t val_tokens = 1 << 18;  // The most that one validation reads; 0 for all.
+  int64_t sample_every = 0;      // 0 turns sampling off.
+  int64_t val_tokens = 1 << 18;  // One validation reads at most this many; 0 reads all.
 
-  // How many of those windows a validation reads.
+  // Returns how many of `windows` a validation reads.
   [[nodiscard]] int64_t val_windows(const data::Windows& windows) const {
     if (val_tokens == 0) return windows.size();
     return std::clamp<int64_t>(val_tokens / windows.seq(), 1, windows.size());
@@ -44,14 +44,14 @@ struct Hooks {
 
 struct Job {
   Settings settings;
-  int64_t steps = 0;  // Of the whole run.
+  int64_t steps = 0;  // The whole run has this many.
   data::Windows train;
   std::optional<data::Windows> validation;
   std::function<void(const State&)> save;
-  // From the weights as they are, which it must not change. Empty if it was stopped or has failed.
+  // Samples from the weights, which it must not change. Returns nothing if it is stopped or fails.
   std::function<std::optional<Sample>()> sample;
-  std::function<std::optional<double>()> read_watts;  // Of the engine. May be null.
-  Ranks* ranks = nullptr;                             // Null for this process alone.
+  std::function<std::optional<double>()> read_watts;  // It reads engine power, and may be null.
+  Ranks* ranks = nullptr;                             // It is null if this process trains alone.
   // An error appends these to its advice, to say how the caller's user does each.
   std::string how_to_resume, how_to_restart;
 };
@@ -63,7 +63,7 @@ enum class Outcome { kFinished, kStopped };
 // the loss is scaled if state.progress.loss_scale is set.
 Outcome run(const Job& job, runtime::Session& session, State& state, MetricsLog& metrics,
             const Hooks& hooks);
-// The part of every rank but rank 0: the same steps, with no log, sample or save.
+// Every rank but rank 0 runs this. It takes the same steps, with no log, sample or save.
 Outcome follow(const Job& job, runtime::Session& session, State& state, const Hooks& hooks);
 
 }  // namespace propane::train

@@ -13,7 +13,7 @@ namespace {
 
 constexpr int kMaxRedirects = 20;
 
-// "https://host:443", or empty unless `url` is a web address.
+// Returns, say, "https://host:443", or an empty string unless `url` is a web address.
 std::string origin_of(const std::string& url) {
   const std::unique_ptr<CURLU, void (*)(CURLU*)> parsed(curl_url(), curl_url_cleanup);
   if (curl_url_set(parsed.get(), CURLUPART_URL, url.c_str(), 0) != CURLUE_OK) return "";
@@ -128,7 +128,7 @@ Client::Diagnosis Client::diagnose(const Response& response) const {
                  "check the name or path, and if the model is private, " + log_in);
 }
 
-// By hand, since which hosts libcurl trusts with a header has changed between its versions.
+// We follow redirects, as libcurl's versions differ in which hosts they trust with a header.
 Response Client::follow(const std::string& path, const Request& request) {
   std::string url = settings_.endpoint + path;
   for (int hop = 0; hop <= kMaxRedirects; ++hop) {

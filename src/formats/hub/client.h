@@ -14,12 +14,12 @@ namespace propane::formats::hub {
 
 struct Response {
   int status = 0;
-  std::map<std::string, std::string> headers;  // With names in lower case.
-  std::string failure;                         // Why there was no whole answer, or empty.
+  std::map<std::string, std::string> headers;  // The names are in lower case.
+  std::string failure;                         // If the answer was not whole, this says why.
   bool is_hopeless = false;                    // The failure would happen again.
 
   [[nodiscard]] std::string header(const std::string& name) const;
-  // Whether asking again later may help.
+  // Tells whether asking again later may help.
   [[nodiscard]] bool is_passing_fault() const;
   [[nodiscard]] std::string problem() const;
 };
@@ -40,7 +40,7 @@ class Client {
     std::string cause;
     std::string remedy;
   };
-  // Why a request about a model failed, for the user.
+  // Tells the user why a request about a model failed.
   [[nodiscard]] Diagnosis diagnose(const Response& response) const;
 
   [[nodiscard]] const Settings& settings() const { return settings_; }
@@ -49,14 +49,14 @@ class Client {
   struct Request {
     int timeout_s = 0;
     int64_t offset = 0;
-    const Sink* sink = nullptr;  // Null for a HEAD.
+    const Sink* sink = nullptr;  // It is null for a HEAD.
   };
 
   Response follow(const std::string& path, const Request& request);
   Response send(const std::string& url, const Request& request);
 
   Settings settings_;
-  std::string origin_;          // The endpoint with no password or path.
+  std::string origin_;          // This is the endpoint with no password or path.
   std::shared_ptr<void> curl_;  // Keeps connections open from one request to the next.
 };
 

@@ -95,7 +95,7 @@ void show_progress(const RemoteFile& file, int64_t done, const Notify& notify) {
                      file.size ? fmt::format(" of {:.1f}", megabytes(*file.size)) : ""));
 }
 
-// One request for what `part` lacks.
+// Makes one request for what `part` lacks.
 Response continue_download(Client& client, const RemoteFile& file, GrowingFile& part,
                            const Notify& notify) {
   Clock::time_point shown = Clock::now();

@@ -14,9 +14,9 @@ inline constexpr size_t kSha1Digits = 40;
 inline constexpr size_t kSha256Digits = 64;
 
 struct RemoteFile {
-  std::string name;  // For messages.
-  std::string path;  // After the endpoint.
-  // In hexadecimal: SHA-256 for a large file, and otherwise Git's SHA-1 of the blob.
+  std::string name;  // Messages use this name.
+  std::string path;  // It follows the endpoint.
+  // It is hexadecimal: SHA-256 for a large file, and otherwise Git's SHA-1 of the blob.
   std::string checksum;
   std::optional<int64_t> size;
 };

@@ -25,7 +25,7 @@ constexpr const char* kTokenizer = "tokenizer.json";
 constexpr std::string_view kTemplateFolder = "additional_chat_templates";
 constexpr int kRetryTimeoutSeconds = 60;
 
-// Safe as one part of a path or an address.
+// Tells whether `name` is safe as one part of a path or an address.
 bool is_plain_name(std::string_view name) {
   const auto is_plain = [](char c) {
     return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_' ||
@@ -75,7 +75,7 @@ void link_to_blob(const fs::path& link, const fs::path& blob) {
   std::error_code absent;
   if (equivalent(link, blob, absent)) return;
   replace_entry(link, [&](const fs::path& path) {
-    std::error_code no_links;  // As on exFAT.
+    std::error_code no_links;  // exFAT, for one, has no links.
     create_symlink(blob.lexically_relative(link.parent_path()), path, no_links);
     if (no_links) copy_file(blob, path);
   });

@@ -12,7 +12,7 @@
 
 namespace propane::formats::hub {
 
-// Whether `name` reads as owner/name, and not as a path, right or mistyped.
+// Tells whether `name` reads as owner/name, and not as a path, right or mistyped.
 bool is_repository_name(const std::string& name);
 
 // All files come from one commit: the newest of the main branch, or the one in the cache if the hub
@@ -22,21 +22,21 @@ class Repository {
   Repository(std::string name, Notify notify);
 
   std::filesystem::path fetch_config();
-  // With the chat templates. A model may have no tokenizer at all.
+  // Fetches the chat templates too. A model may have no tokenizer at all.
   std::filesystem::path fetch_tokenizer();
   std::filesystem::path fetch_weights();
 
  private:
-  // Whether `file` is now in the snapshot.
+  // Returns whether `file` is now in the snapshot.
   bool fetch(const std::string& file);
   void require(const std::string& file);
-  // Empty if the hub has no such file, or fails.
+  // Returns nothing if the hub has no such file, or fails.
   std::optional<RemoteFile> look_up(const std::string& file);
   void store(const std::string& file, const RemoteFile& remote);
   Response ask_about(const std::string& file);
   std::vector<std::string> list_templates();
   void fall_back(const Response& response, bool may_ask_again);
-  // Whether the cache has `file`, or the hub's word that there is none.
+  // Tells whether the cache has `file`, or the hub's word that there is none.
   [[nodiscard]] bool is_known(const std::string& file) const;
   [[nodiscard]] std::string address_of(const std::string& file) const;
   [[noreturn]] void refuse(const std::string& file) const;
@@ -51,9 +51,9 @@ class Repository {
   Notify notify_;
   Settings settings_;
   std::filesystem::path folder_;
-  std::string commit_;            // Empty until it is known.
-  std::optional<Client> client_;  // Empty once the cache must do.
-  // Why the hub failed, and the remedy. After that it is asked only about what the cache lacks.
+  std::string commit_;            // It is empty until it is known.
+  std::optional<Client> client_;  // It is empty once only the cache is used.
+  // This says why the hub failed, and the remedy. The hub is then asked only what the cache lacks.
   std::string obstacle_;
 };
 

@@ -15,7 +15,7 @@ constexpr int kMaxRetries = 5;
 constexpr int kLongestBackoffSeconds = 8;
 constexpr unsigned kLongestWaitSeconds = 3600;  // Beyond it, an error serves the user better.
 
-// From `RateLimit: "resolvers";r=0;t=55`, or else from `Retry-After: 55`.
+// Reads `RateLimit: "resolvers";r=0;t=55`, or else `Retry-After: 55`.
 std::optional<unsigned> seconds_asked(const Response& response) {
   unsigned seconds = 0;
   const auto has = [&](const char* header, const char* pattern) {

@@ -13,8 +13,8 @@ class Retries {
   // `name` is that of the file, for the notices.
   Retries(std::string name, Notify notify) : name_(std::move(name)), notify_(std::move(notify)) {}
 
-  // Returns false at once if the fault will not pass, or the retries are spent. It waits for as
-  // long as the server asks; or else for a second, doubled each time if `backs_off`.
+  // Returns false at once if the fault is permanent, or no retries are left. It waits for as long
+  // as the server asks; or else for a second, doubled each time if `backs_off`.
   bool wait_after(const Response& response, bool backs_off = true);
   void start_over() { count_ = 0; }
 

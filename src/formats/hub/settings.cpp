@@ -16,7 +16,7 @@ using Names = std::initializer_list<const char*>;
 constexpr const char* kDefaultEndpoint = "https://huggingface.co";
 constexpr int kDefaultTimeoutSeconds = 10;
 
-// The first that is set and not empty.
+// Returns the first variable that is set and not empty.
 std::string variable(Names names) {
   for (const char* name : names) {
     const char* value = std::getenv(name);
@@ -25,7 +25,7 @@ std::string variable(Names names) {
   return "";
 }
 
-// As Python's os.path.expandvars: $NAME and ${NAME} are replaced if they are set.
+// Acts as Python's os.path.expandvars: $NAME and ${NAME} are replaced if they are set.
 std::string expand_variables(std::string text) {
   constexpr const char* kLetters =
       "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";

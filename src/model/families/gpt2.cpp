@@ -47,7 +47,7 @@ Value add_positions(const Scope& s, Value x, Value ids) {
   return x + emit(graph::Embedding{}, {table, positions});
 }
 
-// It leaves a few channels large in every token.
+// Layer norm leaves a few channels large in every token.
 Value layer_norm(const Scope& s, Value x) {
   return add_bias(s, rms_norm(s, emit(graph::Center{}, {x})));
 }

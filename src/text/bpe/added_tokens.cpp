@@ -15,7 +15,7 @@ bool is_white_space(char32_t code) {
          (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
 }
 
-// Unicode's \w: letters, marks, digits, connectors and the two joiners.
+// This is Unicode's \w: letters, marks, digits, connectors and the two joiners.
 bool is_word_character(char32_t code) {
   const utf8proc_category_t category = utf8proc_category(static_cast<int32_t>(code));
   return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NL) ||

@@ -14,7 +14,7 @@ namespace propane::text {
 class AddedTokenFinder {
  public:
   struct Match {
-    size_t begin;  // With any white space that the token swallows.
+    size_t begin;  // The match includes any white space that the token swallows.
     size_t end;
     int32_t id;
   };
@@ -22,10 +22,10 @@ class AddedTokenFinder {
   // Looks for `token` under the spelling `text`.
   void add(const AddedToken& token, std::string_view text);
 
-  // The leftmost token at or after `from`, and the longest of those that start there.
+  // Returns the leftmost token at or after `from`, and the longest of those that start there.
   [[nodiscard]] std::optional<Match> find(std::string_view text, size_t from) const;
 
-  // Whether a cut between these two characters might change what is found, or what follows it.
+  // Tells whether a cut between these characters might change what is found, or what follows it.
   [[nodiscard]] bool depends_on(char32_t left, char32_t right) const;
 
  private:
@@ -34,7 +34,7 @@ class AddedTokenFinder {
   PairMap children_;
   std::vector<int32_t> token_at_ = {-1};
   std::bitset<256> first_bytes_;
-  PairMap neighbours_;  // Pairs of characters.
+  PairMap neighbours_;  // The keys are pairs of characters.
 };
 
 }  // namespace propane::text

@@ -15,7 +15,7 @@
 namespace propane::text {
 namespace {
 
-constexpr size_t kShareBytes = 1 << 16;  // The least that is worth a thread's while.
+constexpr size_t kShareBytes = 1 << 16;  // A smaller share is not worth a thread.
 
 // "<0x0A>" is a line feed. Any other token is itself.
 std::string fallback_byte(std::string token) {

@@ -6,7 +6,7 @@
 
 namespace propane::text {
 
-// Itself if it is visible in Latin-1, and otherwise the next free character from U+0100 on.
+// A byte that is visible in Latin-1 spells itself. Others take the next character from U+0100 on.
 const std::array<std::string, 256>& byte_spellings() {
   static const auto kSpellings = [] {
     std::array<std::string, 256> spellings;

@@ -10,7 +10,7 @@ namespace propane::text {
 
 const std::array<std::string, 256>& byte_spellings();
 std::string spell_bytes(std::string_view bytes);
-// Nothing if a character of `token` spells no byte.
+// Returns nothing if a character of `token` spells no byte.
 std::optional<std::string> unspell_bytes(std::string_view token);
 
 }  // namespace propane::text

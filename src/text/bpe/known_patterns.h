@@ -14,7 +14,7 @@ inline constexpr std::string_view kQwenPattern =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}|)"
     R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
-// What the Digits pre-tokenizer does.
+// This does what the Digits pre-tokenizer does.
 inline constexpr std::string_view kDigitPattern = R"(\p{N})";
 inline constexpr std::string_view kNumberPattern = R"(\p{N}+)";
 

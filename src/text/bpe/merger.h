@@ -15,11 +15,10 @@ namespace propane::text {
 
 class Merger {
  public:
-  // A token in the making.
   struct Symbol {
     int32_t id;
-    int32_t rank;  // Of the merge with the next symbol.
-    size_t start;  // In the word.
+    int32_t rank;  // This ranks the merge with the next symbol.
+    size_t start;  // This is an offset into the word.
   };
 
   // `spec` must outlive it.
@@ -28,7 +27,7 @@ class Merger {
   // Adds the word's ids to `out`, and their offsets if it is traced. `symbols` is scratch memory.
   void encode(TracedView word, std::vector<Symbol>& symbols, Encoding& out) const;
 
-  // Whether a word may be cut between these two characters and give the same ids.
+  // Tells whether a word may be cut between these two characters and give the same ids.
   [[nodiscard]] bool separates(char32_t left, char32_t right) const;
 
   [[nodiscard]] std::optional<int32_t> find(std::string_view piece) const {
@@ -46,9 +45,9 @@ class Merger {
   PieceIndex ids_;
   PairMap ranks_;
   PairMap characters_;
-  std::array<int32_t, 256> byte_ids_{};  // Byte-level or fallback tokens; else PairMap::kAbsent.
+  std::array<int32_t, 256> byte_ids_{};  // A byte with no token has PairMap::kAbsent.
   bool has_all_bytes_ = false;
-  PairMap joined_;  // The pairs of characters that meet in some merge.
+  PairMap joined_;  // These pairs of characters meet in some merge.
   bool can_separate_;
 };
 

@@ -14,7 +14,7 @@ namespace {
 
 int combining_class(int32_t code) { return utf8proc_get_property(code)->combining_class; }
 
-// Whether it may compose with what comes before it, or change places with that.
+// Tells whether `code` may compose with the character before it, or change places with it.
 bool leans_back(int32_t code) {
   if (code < 0x300) return false;
   const utf8proc_category_t category = utf8proc_category(code);
@@ -23,7 +23,7 @@ bool leans_back(int32_t code) {
   return is_mark || ends_hangul;
 }
 
-// By class, and otherwise in the order given.
+// Sorts by combining class, and otherwise keeps the order given.
 void sort_marks(std::span<int32_t> marks) {
   std::vector<std::tuple<int, size_t, int32_t>> keyed;
   for (const int32_t mark : marks) keyed.emplace_back(combining_class(mark), keyed.size(), mark);
@@ -58,7 +58,7 @@ class UnicodeForm {
   }
 
  private:
-  // Takes a character and those that lean on it. Returns their size.
+  // Takes a character and those that combine with it. Returns their size.
   size_t decompose_cluster(std::string_view text) {
     const auto options =
         static_cast<utf8proc_option_t>(UTF8PROC_DECOMPOSE | (compatible_ ? UTF8PROC_COMPAT : 0));

@@ -8,7 +8,7 @@
 
 namespace propane::text {
 
-// `is_rest`: the text goes on from an earlier one, which has had the prefixes.
+// With `is_rest`, the text continues an earlier one, which has had the prefixes.
 TracedText normalize(std::span<const Normalizer> steps, TracedView text, bool is_rest);
 
 }  // namespace propane::text

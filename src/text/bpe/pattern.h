@@ -19,12 +19,12 @@ class Pattern {
   // `source`, if it is not valid or PCRE2 would read it otherwise.
   Pattern(std::string_view pattern, std::string source);
 
-  // The first match at or after `from`, in valid UTF-8. Throws Error if the search runs away.
+  // Finds the first match at or after `from`, in valid UTF-8. Throws Error if the search runs away.
   [[nodiscard]] std::optional<Match> find(std::string_view text, size_t from) const;
 
  private:
   std::shared_ptr<void> code_;
-  bool is_compiled_ = false;  // To machine code, which some systems forbid.
+  bool is_compiled_ = false;  // Some systems forbid compiling to machine code.
   std::string source_;
 };
 

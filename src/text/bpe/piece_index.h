@@ -31,7 +31,7 @@ class PieceIndex {
   [[nodiscard]] int32_t size() const { return size_; }
 
  private:
-  // Its hash, or the next number that no other piece has taken; and the id under that key.
+  // Returns the piece's hash, or the next that no other piece has taken, and the id under that key.
   [[nodiscard]] std::pair<uint64_t, int32_t> key_of(std::string_view piece) const {
     for (uint64_t key = XXH3_64bits(piece.data(), piece.size());; ++key) {
       const int32_t id = ids_.get(key >> 32, key);

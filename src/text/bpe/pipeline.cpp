@@ -9,9 +9,9 @@
 namespace propane::text {
 namespace {
 
-// A letter or digit, then a blank or punctuation. No known pattern matches across such a pair or
-// looks behind. Nothing composes across it, nor does the letter compose with the one before it,
-// once Hangul's letters and the higher planes are left out.
+// A word end is a letter or digit, then a blank or punctuation. No known pattern matches across
+// such a pair or looks behind. Nothing composes across it, nor does the letter compose with the one
+// before it, once Hangul's letters and the higher planes are left out.
 constexpr std::string_view kWordEnd =
     R"((?![\x{1100}-\x{11FF}\x{10000}-\x{10FFFF}])[\p{L}\p{Nd}](?=[ \t\n\p{P}]))";
 
@@ -20,7 +20,7 @@ bool is_word_pattern(const Splitter& splitter) {
          splitter.pattern == kQwenPattern;
 }
 
-// Whether the two characters at a word end are enough to tell that a cut there is safe.
+// Tells whether the two characters at a word end are enough to tell that a cut there is safe.
 bool allows_cuts(const BpeSpec& spec) {
   const bool by_words = std::any_of(spec.splitters.begin(), spec.splitters.end(), is_word_pattern);
   for (const Normalizer& step : spec.normalizers) {

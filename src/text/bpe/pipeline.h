@@ -17,7 +17,7 @@ class Pipeline {
   // `spec` must outlive it. Throws Error, naming `source`.
   Pipeline(const BpeSpec& spec, const std::string& source);
 
-  // `is_rest`: the text follows a cut.
+  // With `is_rest`, the text follows a cut.
   [[nodiscard]] Encoding encode(TracedView text, bool is_rest) const;
 
   // See Tokenizer::next_cut.
@@ -26,7 +26,7 @@ class Pipeline {
   [[nodiscard]] const Merger& merger() const { return merger_; }
 
  private:
-  // What lies to the left of a piece of text, which decides on its prefixes.
+  // Says what lies to the left of a piece of text, which decides its prefixes.
   enum class Left { kNothing, kBoundary, kSamePiece };
   struct Output {
     Encoding encoding;
@@ -43,9 +43,9 @@ class Pipeline {
   Merger merger_;
   AddedTokenFinder raw_tokens_;
   AddedTokenFinder normalized_tokens_;
-  std::vector<std::optional<Pattern>> patterns_;  // One a splitter.
-  std::optional<Pattern> word_ends_;              // Absent if no cut is known to be safe.
-  bool splits_words_ = false;                     // At every word end.
+  std::vector<std::optional<Pattern>> patterns_;  // Each splitter has one.
+  std::optional<Pattern> word_ends_;              // It is absent if no cut is known to be safe.
+  bool splits_words_ = false;                     // The splitters cut at every word end.
 };
 
 }  // namespace propane::text

@@ -39,7 +39,7 @@ std::string single_character(const Json& field) {
   return text;
 }
 
-// The steps of a stage, with its Sequences flattened.
+// Lists the steps of a stage, with its Sequences flattened.
 std::vector<Json> steps_of(const Json& stage, std::string_view list) {
   if (stage.is_null()) return {};
   if (stage["type"].string() != "Sequence") return {stage};

@@ -21,16 +21,16 @@ struct AddedToken {
   int32_t id;
   std::string text;
   bool special;
-  bool normalized;   // Looked for in the normalized text, and not the raw one.
-  bool single_word;  // Not matched inside a word.
-  bool lstrip;       // Swallows the white space before it.
+  bool normalized;   // It is looked for in the normalized text, and not the raw one.
+  bool single_word;  // It is not matched inside a word.
+  bool lstrip;       // It swallows the white space before it.
   bool rstrip;
 };
 
 struct Normalizer {
   enum Kind { kNfc, kNfd, kNfkc, kNfkd, kPrepend, kReplace } kind;
   std::string from;
-  std::string to;  // Also what kPrepend adds.
+  std::string to;  // kPrepend adds this too.
 };
 
 // A pre-tokenizer. In this order, it turns spaces into `space`, starts each piece with `space` if
@@ -39,7 +39,7 @@ struct Splitter {
   enum Prefix { kNever, kFirstPiece, kEveryPiece };
   std::string space = " ";
   Prefix prefix = kNever;
-  std::string pattern;  // Each match, and each gap between two, is a piece. May be empty.
+  std::string pattern;  // Each match, and each gap between two, is a piece. It may be empty.
   bool split_before_spaces = false;
 };
 
@@ -50,8 +50,8 @@ struct DecoderStep {
 };
 
 struct BpeSpec {
-  std::vector<std::string> pieces;  // By id, as the file spells them. Empty where an id is unused.
-  std::vector<Merge> merges;        // In order of rank.
+  std::vector<std::string> pieces;  // They are by id, as the file spells them; an unused id has "".
+  std::vector<Merge> merges;        // They are in order of rank.
   std::vector<AddedToken> added;    // They may or may not be among the pieces.
   bool byte_level = false;
   bool byte_fallback = false;

@@ -9,7 +9,7 @@ namespace propane::text {
 
 struct TracedView {
   std::string_view text;
-  const size_t* origins = nullptr;  // One a byte, or null where nobody asked for offsets.
+  const size_t* origins = nullptr;  // Each byte has one. It is null if no offsets are wanted.
 
   [[nodiscard]] TracedView slice(size_t begin, size_t end) const {
     return {text.substr(begin, end - begin), origins != nullptr ? origins + begin : nullptr};
@@ -21,18 +21,18 @@ class TracedText {
  public:
   explicit TracedText(TracedView source) : source_(source) {}
 
-  // Bytes of the source, as they are.
+  // Copies bytes of the source as they are.
   void keep(size_t begin, size_t end) {
     text_.append(source_.text, begin, end - begin);
     if (source_.origins == nullptr) return;
     origins_.insert(origins_.end(), source_.origins + begin, source_.origins + end);
   }
-  // New bytes, which stand for the source's byte `at`.
+  // Adds new bytes, which stand for the source's byte `at`.
   void put(std::string_view bytes, size_t at) {
     text_ += bytes;
     if (source_.origins != nullptr) origins_.resize(text_.size(), source_.origins[at]);
   }
-  // The whole source, with `to` for each `from`.
+  // Copies the whole source, with `to` for each `from`.
   void keep_replacing(std::string_view from, std::string_view to) {
     size_t done = 0;
     for (size_t at = 0; (at = source_.text.find(from, done)) != std::string_view::npos;) {

@@ -24,7 +24,7 @@ class Budget {
   static void spend(size_t steps);
   static void allocate(size_t bytes);
   static void release(size_t bytes) noexcept;
-  // For what would otherwise never be freed.
+  // Use this for what would otherwise never be freed.
   static void run_at_end(std::function<void()> action);
 
  private:

@@ -29,12 +29,11 @@ class Given {
 };
 
 struct Builtin {
-  std::string_view names;       // Parted by spaces, as the parameters are.
-  std::string_view parameters;  // Or "*", for one that takes any and reads Given::all.
+  std::string_view names;       // Spaces separate the names, as they do the parameters.
+  std::string_view parameters;  // "*" takes any arguments, to be read from Given::all.
   Value (*run)(const Value& subject, const Given& given);
 };
 
-// A builtin under one of its names.
 struct Callable {
   std::string_view name;
   const Builtin* builtin;
@@ -44,11 +43,10 @@ struct Callable {
   }
 };
 
-// An index of builtins by name.
 class Builtins {
  public:
   Builtins(std::initializer_list<std::span<const Builtin>> tables);
-  [[nodiscard]] const Callable* find(std::string_view name) const;  // Null if there is none.
+  [[nodiscard]] const Callable* find(std::string_view name) const;  // It may return null.
 
  private:
   std::vector<Callable> sorted_;
@@ -62,10 +60,10 @@ std::span<const Builtin> sequence_filters();
 const Callable* find_method(const Value& subject, std::string_view name);
 // Throws Error if there is no such method.
 Value call_method(std::string_view name, const Value& subject, const Arguments& arguments);
-// Whether it is a method such as `append`, which transformers' sandbox hides.
+// Tells whether `name` is a method such as `append`, which transformers' sandbox hides.
 bool changes_its_subject(const Value& subject, std::string_view name);
 
-// A global function such as `range`, or undefined.
+// Returns a global function such as `range`, or undefined.
 Value find_function(std::string_view name);
 
 Value join(const Value::Items& items, std::string_view separator);

@@ -13,11 +13,11 @@ class ExpressionParser {
 
   explicit ExpressionParser(std::vector<Token> tokens) : tokens_(std::move(tokens)) {}
 
-  // One `item`, or a tuple of them if there is a comma.
+  // Reads one `item`, or a tuple of them if there is a comma.
   Node tuple(Rule item);
   Node expression();
   Node disjunction();  // It has no `if`.
-  Node target();       // What `for` or `set` assigns to.
+  Node target();       // It reads what `for` or `set` assigns to.
 
  protected:
   using Kind = Node::Kind;
@@ -45,7 +45,7 @@ class ExpressionParser {
 
   // Calls read() for each item up to and with `closer`.
   void read_items(std::string_view closer, const std::function<void()>& read);
-  Node filter(Node subject);  // From its name on.
+  Node filter(Node subject);  // It reads from the filter's name on.
 
  private:
   [[noreturn]] void refuse_token() const;

@@ -120,7 +120,7 @@ Value or_default(const Value& subject, const Given& given) {
   return is_lacking ? given.get(0, Value::string("")) : subject;
 }
 
-// Of a string, as Python's int and float read it.
+// Returns a string as Python's int and float read it.
 std::string spelling_of(const Value& subject) {
   std::string text(strip_right(strip_left(subject.text())));
   std::erase(text, '_');

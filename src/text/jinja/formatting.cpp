@@ -14,7 +14,7 @@ namespace {
 
 using Is = Value::Kind;
 
-// How to write one value. Both notations come down to this.
+// Says how to write one value. Both notations reduce to this.
 struct Spec {
   std::string_view fill = " ";
   char align = 0;  // With '=', the fill goes between the sign and the digits.
@@ -53,7 +53,7 @@ int64_t take_number(std::string_view& text) {
               Value::string(std::string(pattern)).json());
 }
 
-// Without the sign.
+// The result has no sign.
 std::string digits_of(const Value& value, const Spec& spec) {
   if (spec.type == 0 && !spec.precision) {
     const std::string text = value.is_whole() ? std::to_string(value.whole()) : value.print();
@@ -111,7 +111,7 @@ Spec read_spec(std::string_view& text) {
   return spec;
 }
 
-// A name or a position, and then any of .name and [key].
+// Reads a name or a position, and then any of .name and [key].
 Value read_field(std::string_view& text, const Arguments& arguments, int64_t& next) {
   const auto key_of = [](std::string_view name) {
     std::string_view rest = name;

@@ -10,7 +10,7 @@
 namespace propane::text::jinja {
 namespace {
 
-constexpr size_t kMaxRange = 100'000;  // As in Jinja's sandbox.
+constexpr size_t kMaxRange = 100'000;  // Jinja's sandbox has this limit.
 
 Value count_up(const Value& /*subject*/, const Given& given) {
   const int64_t stop = given[given.has(1) ? 1 : 0].whole();
@@ -26,7 +26,7 @@ Value count_up(const Value& /*subject*/, const Given& given) {
   return Value::list(std::move(numbers));
 }
 
-// As Python's dict(): from a dict or from pairs, and then from the named arguments.
+// Acts as Python's dict(). It reads a dict or pairs, and then the named arguments.
 Value make_dict(const Value& /*subject*/, const Given& given) {
   Value::Fields fields;
   for (const Value& source : given.all.positional) {
@@ -61,7 +61,7 @@ Value make_cycler(const Value& /*subject*/, const Given& given) {
   return Value::object({}, attributes, items);
 }
 
-// One moment for the whole process, so that midnight cannot fall between two renderings of a chat.
+// The whole process uses one moment, so that midnight cannot fall between two renderings.
 Value format_now(const Value& /*subject*/, const Given& given) {
   static const std::tm kNow = [] {
     const char* fixed = std::getenv("SOURCE_DATE_EPOCH");

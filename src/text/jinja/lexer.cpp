@@ -18,7 +18,7 @@ bool is_in_name(char c) {
          (c & 0x80) != 0;
 }
 
-// Whether `inside`, which follows a tag's opening, is just `word`.
+// Tells whether `inside`, which follows a tag's opening, is just `word`.
 bool is_tag_of(std::string_view inside, std::string_view word) {
   inside = strip_left(inside.substr(inside.starts_with('-') || inside.starts_with('+') ? 1 : 0));
   if (!inside.starts_with(word)) return false;

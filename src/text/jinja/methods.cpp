@@ -31,7 +31,7 @@ Value strip(const Value& subject, const Given& given) {
   return Value::string(std::string(rest), subject.form());
 }
 
-// Where the first or last white space character lies.
+// Returns where the first or last white space character lies.
 size_t find_space(std::string_view text, bool from_right) {
   for (size_t i = 0; i < text.size(); ++i) {
     const size_t at = from_right ? text.size() - 1 - i : i;
@@ -108,7 +108,7 @@ Value replace(const Value& subject, const Given& given) {
   return join(pieces, given[1].text());
 }
 
-// The part of the subject that a method's `start` and `end` choose.
+// Returns the part of the subject that a method's `start` and `end` choose.
 std::string_view chosen(const Value& subject, const Given& given) {
   if (!given.has(1) && !given.has(2)) return subject.text();
   return substring(subject.text(), given.whole(1, 0), given.whole(2, INT64_MAX));

@@ -5,12 +5,12 @@
 
 namespace propane::text::jinja {
 
-// Any but `and` and `or`, which do not always look at their right side.
+// Applies any operator but `and` and `or`, which do not always look at their right side.
 Value apply_operator(std::string_view name, const Value& left, const Value& right);
 // int(number)
 Value truncated(const Value& number);
 
-// object.name and object[key]. The first prefers a method to a field, and the second a field.
+// The first is object.name, and prefers a method. The second is object[key], and prefers a field.
 Value attribute_of(const Value& object, std::string_view name);
 Value subscript_of(const Value& object, const Value& key);
 // object[start:stop:step], where each may be None.

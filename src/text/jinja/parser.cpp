@@ -12,7 +12,7 @@ class Parser : public ExpressionParser {
  public:
   using ExpressionParser::ExpressionParser;
 
-  // Up to the tag that has one of `ends`, whose word is then the next token.
+  // Reads up to the tag that has one of `ends`, whose word is then the next token.
   Node block(Words ends) {
     const Nested nested(*this);
     Node body = make(Kind::kBlock);
@@ -38,7 +38,7 @@ class Parser : public ExpressionParser {
     return node;
   }
 
-  // The end of a tag, and the block that it opens.
+  // Reads the end of a tag, and the block that it opens.
   Node body(Words ends) {
     accept(":");
     take(Token::Kind::kClose);
@@ -57,7 +57,7 @@ class Parser : public ExpressionParser {
     return make(Kind::kBlock);
   }
 
-  // Up to the close of its last tag.
+  // Reads up to the close of the statement's last tag.
   Node statement() {
     const std::string& word = take(Token::Kind::kName);
     if (word == "if") return if_statement();
@@ -103,7 +103,7 @@ class Parser : public ExpressionParser {
     return node;
   }
 
-  // The output of a block, through the filters that its tag names.
+  // Reads a block whose output goes through the filters that its tag names.
   Node captured(bool has_filter, std::string_view end) {
     std::vector<Node> filters;
     for (; has_filter; has_filter = accept("|")) filters.push_back(filter(literal({})));

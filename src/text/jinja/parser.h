@@ -9,7 +9,7 @@
 namespace propane::text::jinja {
 
 struct Node {
-  // With what `parts` holds for each.
+  // The comments list what `parts` holds for each kind.
   enum class Kind {
     kLiteral,
     kVariable,
@@ -46,7 +46,7 @@ struct Node {
   std::string name;
   Value value;
   std::vector<Node> parts;
-  int height = 0;  // Bounded, since the tree is walked by recursion.
+  int height = 0;  // It is bounded, since the tree is walked by recursion.
 };
 
 // Throws Error, starting with "line N: ", for syntax that is wrong or that propane does not have.

@@ -14,12 +14,12 @@ namespace {
 using Op = Node::Kind;
 using Is = Value::Kind;
 
-// Of statements and expressions within each other, through macros. A worker's stack may be small.
+// This limits the nesting of statements, expressions and macros, as a worker's stack may be small.
 constexpr int kMaxDepth = 400;
 
 enum class Flow { kOn, kBreak, kContinue };
 
-// The variables of the template, of one pass of a loop, or of one call of a macro.
+// Holds the variables of the template, of one iteration of a loop, or of one call of a macro.
 struct Scope {
   const Scope* outer = nullptr;
   std::vector<std::pair<std::string_view, Value>> variables;
@@ -166,7 +166,7 @@ class Renderer {
     const Value state =
         Value::object(recurse, [&](std::string_view name) { return loop.attribute(name); });
     Value outer_subject = subject_;
-    bool finished_one = false;  // Jinja runs the else unless a pass reached its end.
+    bool finished_one = false;  // Jinja runs the else unless an iteration reached its end.
     Scope scope{&outer};
     while (const std::optional<Value> item = loop.next()) {
       scope.variables.clear();
@@ -234,7 +234,7 @@ class Renderer {
     }
   }
 
-  // For the nodes whose first part is their subject.
+  // Evaluates the nodes whose first part is their subject.
   Value compute(Value subject, const Node& node, const Scope& scope) {
     const auto part = [&](size_t i) { return evaluate(node.parts[i], scope); };
     switch (node.kind) {
@@ -312,8 +312,8 @@ class Renderer {
   }
 
   Rendering out_;
-  size_t generations_ = 0;  // Whether or not they reached the output.
-  Value subject_;           // Of the innermost pass: see Rendering::passes.
+  size_t generations_ = 0;  // This also counts those that did not reach the output.
+  Value subject_;           // It belongs to the innermost iteration: see Rendering::passes.
   Value captured_value_;
   Rendering captured_marks_;
   int line_ = 1;

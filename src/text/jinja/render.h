@@ -17,10 +17,10 @@ struct Span {
 
 struct Rendering {
   std::string text;
-  // What {% generation %} blocks wrote. There are none if the output of one was changed afterwards.
+  // {% generation %} blocks wrote these spans. There are none if one's output was changed later.
   std::vector<Span> generations;
-  // What each pass of a loop wrote, with the dict that it was for: the loop's item, or the first
-  // dict that the pass found with that item as the index.
+  // Holds what each iteration of a loop wrote, with the dict that it was for: the loop's item, or
+  // the first dict that the iteration found with that item as the index.
   std::vector<std::pair<Value, Span>> passes;
 };
 

@@ -30,7 +30,7 @@ Value follow(Value item, const Value& path, const Value& otherwise = Value::none
   return item;
 }
 
-// What Jinja compares items by. It ignores case unless it is told not to.
+// Returns what Jinja compares items by. It ignores case unless it is told not to.
 Value key_of(const Value& item, const Value& path, bool minds_case) {
   if (path.is(Is::kString) && path.text().find(',') != std::string::npos) {
     Items keys = split(path, ",");
@@ -115,7 +115,7 @@ Value sum(const Value& subject, const Given& given) {
   return total;
 }
 
-// The arguments for the filter or test that the argument at `index` names.
+// Returns the arguments for the filter or test that the argument at `index` names.
 Arguments after(const Given& given, size_t index) {
   const Items& all = given.all.positional;
   return {{all.begin() + std::min(index + 1, all.size()), all.end()}, given.all.named};

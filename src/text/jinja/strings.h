@@ -7,21 +7,21 @@
 
 namespace propane::text::jinja {
 
-// The bytes of the character that starts `text`.
+// Counts the bytes of the character that starts `text`.
 size_t character_bytes(std::string_view text);
-// The bytes of the white space character, as Python knows them, that starts `text`; or 0.
+// Returns the size of the white space character, as Python defines it, that starts `text`, or 0.
 size_t space_bytes(std::string_view text);
 int64_t count_characters(std::string_view text);
-// Python's text[start:stop], for bounds that may be negative or out of range.
+// Acts as Python's text[start:stop], for bounds that may be negative or out of range.
 std::string_view substring(std::string_view text, int64_t start, int64_t stop = INT64_MAX);
 
-// Python's lstrip and rstrip: of `characters`, or of white space if that is null.
+// These are Python's lstrip and rstrip. They strip `characters`, or white space if that is null.
 std::string_view strip_left(std::string_view text, const std::string* characters = nullptr);
 std::string_view strip_right(std::string_view text, const std::string* characters = nullptr);
 
 enum class Case { kLower, kUpper, kCapitalize, kTitle };
 std::string change_case(std::string_view text, Case wanted);
-// The two letters of the Unicode category of the character that starts `text`, such as "Lu".
+// Returns the two-letter Unicode category of the character that starts `text`, such as "Lu".
 std::string_view category_of(std::string_view text);
 
 std::string repeat(std::string_view text, int64_t times);

@@ -24,7 +24,7 @@ struct Value::Body {
   std::unique_ptr<std::pair<Call, Attributes>> behavior;
   size_t own_bytes = 0;
   size_t bytes = 0;
-  size_t consumed = 0;  // Of a generator's items.
+  size_t consumed = 0;  // A generator has given this many items.
   int depth = 0;
   bool has_namespace = false;  // It is one, or holds one.
   bool has_object = false;

@@ -34,24 +34,24 @@ class Value {
   // Python's types that differ a little from a plain string or list.
   enum class Form {
     kPlain,
-    kMarkup,  // What `safe` gives. A plain string that is added to it is escaped for HTML.
+    kMarkup,  // `safe` gives this. A plain string that is added to it is escaped for HTML.
     kTuple,
-    kGenerator,  // What most filters give. It is always true, and can be read only once.
+    kGenerator,  // Most filters give this. It is always true, and can be read only once.
   };
   using Items = std::vector<Value>;
-  using Fields = std::vector<std::pair<std::string, Value>>;  // In the order given.
+  using Fields = std::vector<std::pair<std::string, Value>>;  // They keep the order given.
   using Call = std::function<Value(const Arguments&)>;
   using Attributes = std::function<Value(std::string_view)>;
 
   static constexpr int kMaxDepth = 64;
-  static constexpr size_t kMaxBytes = kMaxValueBytes;  // Of a string, or of a whole list.
+  static constexpr size_t kMaxBytes = kMaxValueBytes;  // It limits a string, or a whole list.
 
   Value() = default;
   static Value none() { return Value(Kind::kNone); }
   static Value boolean(bool value) { return Value(Kind::kBool, value ? 1 : 0); }
   static Value integer(int64_t value) { return Value(Kind::kInteger, value); }
   static Value real(double value);
-  // As Python spells it. A whole number beyond 64 bits can be printed, but not computed with.
+  // Takes Python's spelling. A whole number beyond 64 bits can be printed, but not computed with.
   static Value real(std::string spelling);
   static Value string(std::string text, Form form = Form::kPlain);
   static Value list(Items items, Form form = Form::kPlain);
@@ -71,22 +71,22 @@ class Value {
   [[nodiscard]] const char* kind_name() const;
   // Copies of one string, list or dict share this.
   [[nodiscard]] const void* identity() const { return body_.get(); }
-  // Roughly, with all that it holds.
+  // Estimates the size, with all that the value holds.
   [[nodiscard]] size_t bytes() const;
 
   [[nodiscard]] int64_t whole() const;
   [[nodiscard]] double number() const;
   [[nodiscard]] const std::string& text() const;
   [[nodiscard]] const Fields& fields() const;
-  // What a loop visits, up to `most`: a list's items, a dict's keys, a string's characters.
+  // Returns up to `most` of what a loop visits: list items, dict keys or a string's characters.
   [[nodiscard]] Items items(size_t most = SIZE_MAX) const;
-  [[nodiscard]] Items pairs() const;  // A dict's keys and values, as tuples.
-  // Undefined if there is no such field or item.
+  [[nodiscard]] Items pairs() const;  // It gives a dict's keys and values, as tuples.
+  // Returns undefined if there is no such field or item.
   [[nodiscard]] Value field(std::string_view key) const;
   [[nodiscard]] Value item(int64_t index) const;
   [[nodiscard]] int64_t length() const;
   [[nodiscard]] Value call(const Arguments& arguments) const;
-  void assign(const std::string& key, Value value) const;  // To a namespace, which copies share.
+  void assign(const std::string& key, Value value) const;  // Copies of a namespace share this.
 
   // A key of Fields is a string. Any other scalar is spelt after a byte that UTF-8 does not have.
   [[nodiscard]] std::string as_key() const;
@@ -94,8 +94,8 @@ class Value {
 
   [[nodiscard]] bool equals(const Value& other) const;
   [[nodiscard]] bool is_less(const Value& other) const;
-  [[nodiscard]] std::string print() const;  // Python's str.
-  // On one line, with no character that a terminal would obey.
+  [[nodiscard]] std::string print() const;  // This is Python's str.
+  // Prints on one line, with no character that a terminal would obey.
   [[nodiscard]] std::string json() const;
 
  private:

@@ -6,7 +6,7 @@
 namespace propane::train {
 namespace {
 
-// Enough for most of the sum to overlap the pass, and each large enough to hide a link's latency.
+// So many let most of the sum overlap the backward pass, yet each hides a link's latency.
 constexpr int64_t kBucketsWanted = 16;
 constexpr int64_t kSmallestBucket = 1 << 10;
 constexpr int64_t kLargestBucket = 1 << 22;

@@ -10,12 +10,12 @@
 
 namespace propane::train {
 
-// Of the parameter vector, in elements.
+// A bucket is a range of the parameter vector, in elements.
 struct Bucket {
   int64_t begin = 0;
   int64_t end = 0;
-  size_t final_after = 0;  // So many of the schedule's steps; no later one touches it.
-  std::set<std::pair<int64_t, int64_t>> from_engine;  // The ranges in it that the engine computes.
+  size_t final_after = 0;  // It is final after this many of the schedule's steps.
+  std::set<std::pair<int64_t, int64_t>> from_engine;  // The engine computes these ranges of it.
 };
 
 // The cuts depend on `elements` alone, so ranks whose schedules differ still agree on them.

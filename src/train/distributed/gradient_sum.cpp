@@ -58,7 +58,7 @@ Gradient GradientSum::finish_step(const runtime::Loss& loss, int64_t tokens) {
 
 void GradientSum::release(size_t steps_done) {
   for (; next_ < buckets_.size() && buckets_[next_].final_after <= steps_done; ++next_) {
-    // Now, since the sum could hide one rank's overflow.
+    // This is measured now, since the sum could hide one rank's overflow.
     for (const auto& [begin, end] : buckets_[next_].from_engine) {
       largest_ =
           std::max(largest_, kernels::measure(gradients_.subspan(begin, end - begin)).largest);

@@ -26,13 +26,13 @@ class GradientSum {
   GradientSum(const GradientSum&) = delete;
   GradientSum& operator=(const GradientSum&) = delete;
 
-  // For a step's last batch, straight after a meeting of the ranks. Even if it throws, this rank
-  // has taken its part in every sum.
+  // Call this for a step's last batch, straight after a meeting of the ranks. Even if it throws,
+  // this rank has taken its part in every sum.
   runtime::Loss accumulate(const runtime::Batch& batch);
-  // From this rank's loss and tokens to those of all, with a report that is the same on all.
+  // Sums this rank's loss and tokens with the others'. The report is the same on all ranks.
   Gradient finish_step(const runtime::Loss& loss, int64_t tokens);
 
-  // So far, for sums that were not done when the pass was.
+  // Returns the total wait for sums that were not done when the backward pass ended.
   [[nodiscard]] double waited_ms() const { return waited_ms_; }
 
  private:
@@ -43,9 +43,9 @@ class GradientSum {
   Ranks& ranks_;
   runtime::Session& session_;
   std::span<float> gradients_;
-  std::vector<Bucket> buckets_;  // In the order of their sums.
+  std::vector<Bucket> buckets_;  // They are in the order of their sums.
   size_t next_ = 0;
-  float largest_ = 0;  // Of what this rank's engine computed.
+  float largest_ = 0;  // This is the largest magnitude that this rank's engine computed.
   double waited_ms_ = 0;
 
   std::mutex mutex_;

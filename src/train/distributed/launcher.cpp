@@ -81,7 +81,7 @@ Launch Launch::read() {
   if (launch.ranks) return launch;
   if (is_set("PMIX_RANK")) return {.ranks = count_in({kSrunTasks})};
   refuse_copies(kSrunTasks);
-  if (is_set("LOCAL_RANK")) refuse_copies("WORLD_SIZE");  // As under torchrun.
+  if (is_set("LOCAL_RANK")) refuse_copies("WORLD_SIZE");  // torchrun sets these.
   return {};
 }
 
@@ -94,7 +94,7 @@ const mpi::Module& load_mpi(const Launch& launch) {
         "Open MPI and build it again, or run it without mpirun",
         ranks, path.string());
   }
-  // Global, for the plug-ins that Open MPI loads in turn.
+  // The symbols are global, for the plug-ins that Open MPI loads in turn.
   void* library = dlopen(absolute(path).c_str(), RTLD_NOW | RTLD_GLOBAL);
   const void* module = library != nullptr ? dlsym(library, mpi::kSymbol) : nullptr;
   if (module == nullptr) {

@@ -8,16 +8,16 @@
 
 namespace propane::train {
 
-// From the environment, without starting MPI. Outside mpirun there is one rank.
+// It is read from the environment, without starting MPI. Outside mpirun there is one rank.
 struct Launch {
-  std::optional<int> ranks = 1;  // Empty if only MPI can tell.
-  int ranks_here = 1;            // On this machine.
+  std::optional<int> ranks = 1;  // It is empty if only MPI can tell.
+  int ranks_here = 1;            // This many ranks are on this machine.
 
   // Throws Error if several processes were started that MPI cannot join.
   static Launch read();
 };
 
-// It stays loaded. Throws Error if this propane has none, or MPI's library is missing.
+// The module stays loaded. Throws Error if this propane has none, or MPI's library is missing.
 const mpi::Module& load_mpi(const Launch& launch);
 
 struct Cores {
@@ -28,7 +28,7 @@ struct Cores {
   static Cores read();
 };
 
-// A sentence if the ranks on a machine leave its cores idle or crowd them; otherwise empty.
+// Returns a sentence if the ranks on a machine leave its cores idle or crowd them, or else "".
 // `threads_name` is what the user calls the number of threads.
 std::string advise_on_cores(const Cores& cores, int ranks_here, std::string_view threads_name);
 

@@ -22,8 +22,8 @@ namespace propane::train {
 // throw its Error or DeviceError, and nobody is left waiting.
 class Ranks {
  public:
-  Ranks() = default;  // This process alone.
-  // The ranks of mpirun, or else this process alone, without starting MPI. Once in a process.
+  Ranks() = default;  // This process is the only rank.
+  // Joins mpirun's ranks, or else stays alone without starting MPI. Call it once in a process.
   static Ranks join();
   ~Ranks();
   Ranks(const Ranks&) = delete;
@@ -36,7 +36,7 @@ class Ranks {
   // Runs `work`, which makes the calls below. If it throws on any rank, this throws on all.
   void together(const std::function<void()>& work);
 
-  // Every rank's value, in order.
+  // Returns every rank's value, in order.
   template <class T>
   std::vector<T> gather(const T& mine) {
     static_assert(std::is_trivially_copyable_v<T> && sizeof(T) <= sizeof(Note::value));
@@ -50,9 +50,9 @@ class Ranks {
   }
   std::vector<std::string> gather_text(const std::string& mine);
   bool any(bool mine);
-  // From rank 0.
+  // Rank 0 is the sender.
   void broadcast(std::span<std::byte> data);
-  // In place, from any one thread. It has no meeting: every rank must get here, come what may.
+  // Sums in place, from any one thread. It has no meeting, so every rank must get here.
   void sum(std::span<float> values) const;
 
  private:
@@ -70,7 +70,7 @@ class Ranks {
   const mpi::Module* mpi_ = nullptr;
   int rank_ = 0;
   int size_ = 1;
-  bool failed_ = false;  // And every rank knows it.
+  bool failed_ = false;  // If it is true, every rank knows of the failure.
 };
 
 }  // namespace propane::train

@@ -9,7 +9,7 @@ namespace propane::mpi {
 // Every rank makes the same calls in the same order, from one thread at a time. If one fails, MPI
 // ends the job.
 struct Module {
-  // False, with MPI left again, if it allows no calls from a second thread.
+  // Returns false, and leaves MPI again, if MPI allows no calls from a second thread.
   bool (*join)(int* rank, int* size);
   void (*leave)();
   // `all` gets every rank's `mine`, in order. It sleeps if the others are long in coming.
@@ -18,7 +18,7 @@ struct Module {
   void (*sum)(float* values, int count);
 };
 
-// The module's one symbol, a Module. Its number changes whenever Module does.
+// This names the module's one symbol, a Module. Its number changes whenever Module does.
 inline constexpr const char* kSymbol = "propane_mpi_1";
 
 }  // namespace propane::mpi
