@@ -22,7 +22,7 @@ constexpr const char* kDeviceInfo = "_ANEDeviceInfo";
 // The engine's limits are on a process, so all its drivers share this.
 struct Process {
   std::mutex mutex;
-  Ration ration;
+  ProgramBudget budget;
   // The key is the route and the hash, so identical programs count once against the budget.
   std::map<std::string, std::weak_ptr<Executable>> executables;
 };
@@ -109,7 +109,7 @@ class Driver final : public Engine {
       return std::make_unique<DriverProgram>(found->second.lock());
     }
     const auto executable =
-        std::make_shared<Executable>(process().ration, make_model_(source), main, cache_);
+        std::make_shared<Executable>(process().budget, make_model_(source), main, cache_);
     executables.emplace(key, executable);
     return std::make_unique<DriverProgram>(executable);
   }
@@ -197,7 +197,7 @@ std::vector<std::pair<std::string, std::string>> describe_engine() {
 
 void await_compiler() {
   const std::scoped_lock lock(ane::process().mutex);
-  std::this_thread::sleep_until(ane::process().ration.compiler_ready());
+  std::this_thread::sleep_until(ane::process().budget.compiler_ready());
 }
 
 }  // namespace propane::engine

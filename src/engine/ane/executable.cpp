@@ -79,9 +79,9 @@ std::pair<Id, Id> request_arrays(const RequestApi& api, std::span<Surface* const
 
 void Executable::probe() { static_cast<void>(RequestApi()); }
 
-Executable::Executable(Ration& ration, std::unique_ptr<Model> model, const mil::Function& main,
-                       Cache cache)
-    : ration_(ration),
+Executable::Executable(ProgramBudget& budget, std::unique_ptr<Model> model,
+                       const mil::Function& main, Cache cache)
+    : budget_(budget),
       model_(std::move(model)),
       cache_(cache),
       inputs_(inputs_of(main)),
@@ -97,7 +97,7 @@ Executable::Executable(Ration& ration, std::unique_ptr<Model> model, const mil::
 void Executable::run(std::span<Surface* const> in, std::span<Surface* const> out) {
   check_surfaces(inputs_, in);
   check_surfaces(outputs_, out);
-  if (!ration_.touch(*model_)) load(true);
+  if (!budget_.touch(*model_)) load(true);
   Id request = request_for(in, out);
   Status status = model_->evaluate(request);
   for (int i = 0; i < kCancelledRetries && status && status->code == kCancelledCode; ++i) {
@@ -114,19 +114,19 @@ void Executable::forget(const Surface* surface) {
 
 void Executable::load(bool compiled_before) {
   requests_.clear();  // No source shows a request outliving a load.
-  ration_.load(*model_, compiled_before);
+  budget_.load(*model_, compiled_before);
   try {
     Id attributes = model_->attributes();
     input_indices_ = bind_ports(attributes, Direction::kInput, inputs_);
     output_indices_ = bind_ports(attributes, Direction::kOutput, outputs_);
   } catch (...) {
-    ration_.unload(*model_);  // Otherwise the next run would assume that it was checked.
+    budget_.unload(*model_);  // Otherwise the next run would assume that it was checked.
     throw;
   }
 }
 
 void Executable::give_up() noexcept {
-  ration_.unload(*model_);
+  budget_.unload(*model_);
   try {
     if (cache_ == Cache::kPurge) model_->purge();
   } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch): it costs only disk space.

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "engine/ane/io_surface.h"
-#include "engine/ane/ration.h"
+#include "engine/ane/program_budget.h"
 #include "mil/program.h"
 
 namespace propane::engine::ane {
@@ -19,7 +19,8 @@ class Executable {
   static void probe();
 
   // Compiles and loads `model`, whose function is `main`. Throws DeviceError.
-  Executable(Ration& ration, std::unique_ptr<Model> model, const mil::Function& main, Cache cache);
+  Executable(ProgramBudget& budget, std::unique_ptr<Model> model, const mil::Function& main,
+             Cache cache);
   ~Executable() { give_up(); }
   Executable(const Executable&) = delete;
   Executable& operator=(const Executable&) = delete;
@@ -35,7 +36,7 @@ class Executable {
   void give_up() noexcept;
   Id request_for(std::span<Surface* const> in, std::span<Surface* const> out);
 
-  Ration& ration_;
+  ProgramBudget& budget_;
   std::unique_ptr<Model> model_;
   Cache cache_;
   std::vector<Port> inputs_, outputs_;

@@ -23,8 +23,8 @@ using Clock = std::chrono::steady_clock;
 // It is relative to the largest value. Published errors are below 0.5%; a wrong form's near 100%.
 constexpr double kFormTolerance = 0.01;
 constexpr size_t kMostDifferencesShown = 64;
-constexpr int kRationPrograms = 130;
-static_assert(kRationPrograms > target::kMaxLoadedPrograms);
+constexpr int kProgramsOverBudget = 130;
+static_assert(kProgramsOverBudget > target::kMaxLoadedPrograms);
 
 std::unique_ptr<engine::Engine> driver_of(const EngineUnderTest& tested) {
   return make_driver(tested.route, *tested.chip, engine::Cache::kPurge);
@@ -163,10 +163,10 @@ std::vector<Check> plan_checks() {
 }
 
 // The first program has been evicted by the time that it runs.
-Outcome check_ration(const EngineUnderTest& tested) {
+Outcome check_program_budget(const EngineUnderTest& tested) {
   const auto driver = driver_of(tested);
   std::vector<std::unique_ptr<engine::Program>> programs;
-  for (int i = 0; i < kRationPrograms; ++i) {
+  for (int i = 0; i < kProgramsOverBudget; ++i) {
     try {
       programs.push_back(driver->compile(scaling_program(static_cast<float>(i + 2)).text, {}));
     } catch (const DeviceError& error) {
@@ -178,8 +178,8 @@ Outcome check_ration(const EngineUnderTest& tested) {
   return compare_with_emulator(*driver, *programs.front(), scaling_program(2), tested);
 }
 
-std::vector<Check> ration_checks() {
-  return {{fmt::format("{} programs", kRationPrograms), check_ration}};
+std::vector<Check> program_budget_checks() {
+  return {{fmt::format("{} programs", kProgramsOverBudget), check_program_budget}};
 }
 
 // `action` gets 0 to warm up with, then 1 to `count`.
@@ -227,7 +227,7 @@ const std::vector<Part>& doctor_parts() {
       {"forms", "Forms of op that the compiler emits", kRoute, form_checks},
       {"numerics", "Arithmetic, against the emulator's", kRoute, probe_checks},
       {"plans", "Each plan's self-check, on the tiny model", kRoute, plan_checks},
-      {"ration", "More programs than can be loaded at once", kRoute, ration_checks},
+      {"ration", "More programs than can be loaded at once", kRoute, program_budget_checks},
       {"dispatch", "Measured time for a small program", kRoute, dispatch_checks},
   };
   return kParts;

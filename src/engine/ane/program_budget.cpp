@@ -1,4 +1,4 @@
-#include "engine/ane/ration.h"
+#include "engine/ane/program_budget.h"
 
 #include <algorithm>
 #include <thread>
@@ -7,7 +7,7 @@ namespace propane::engine::ane {
 
 using namespace std::chrono_literals;
 
-void Ration::load(Model& model, bool compiled_before) {
+void ProgramBudget::load(Model& model, bool compiled_before) {
   if (!compiled_before) compile(model);
   Status status = load_in_room(model);
   if (status && compiled_before) {  // The system may keep a compilation that it cannot load.
@@ -19,14 +19,14 @@ void Ration::load(Model& model, bool compiled_before) {
   loaded_.push_back(&model);
 }
 
-bool Ration::touch(Model& model) {
+bool ProgramBudget::touch(Model& model) {
   const auto place = std::ranges::find(loaded_, &model);
   if (place == loaded_.end()) return false;
   std::rotate(place, place + 1, loaded_.end());
   return true;
 }
 
-void Ration::unload(Model& model) noexcept {
+void ProgramBudget::unload(Model& model) noexcept {
   if (std::erase(loaded_, &model) == 0) return;
   // If it fails, the place stays taken; the margin below the cap and load_in_room() allow for that.
   try {
@@ -35,14 +35,14 @@ void Ration::unload(Model& model) noexcept {
   }
 }
 
-void Ration::compile(Model& model) {
+void ProgramBudget::compile(Model& model) {
   Status status = compile_in_turn(model);
   // When any process crashes the compiler, every program that is being compiled fails.
   if (status && status->mentions("ANECompilerService")) status = compile_in_turn(model);
   if (status) throw DeviceError("the Neural Engine refused a program: {}", status->text);
 }
 
-Status Ration::compile_in_turn(Model& model) {
+Status ProgramBudget::compile_in_turn(Model& model) {
   std::this_thread::sleep_until(compiler_ready_);
   const auto failed = [this] { compiler_ready_ = std::chrono::steady_clock::now() + back_off(); };
   try {
@@ -55,7 +55,7 @@ Status Ration::compile_in_turn(Model& model) {
   }
 }
 
-Status Ration::load_in_room(Model& model) {
+Status ProgramBudget::load_in_room(Model& model) {
   if (loaded_.size() >= kMostLoaded) unload(*loaded_.front());
   Status status = model.load();
   // "Too many programs": this system has fewer places than any that is published.

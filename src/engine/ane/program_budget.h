@@ -10,7 +10,7 @@
 namespace propane::engine::ane {
 
 // A process has one budget. Its calls need a Pool, and must take turns.
-class Ration {
+class ProgramBudget {
  public:
   // This is well under target::kMaxLoadedPrograms.
   static constexpr size_t kMostLoaded = 96;
