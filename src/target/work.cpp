@@ -27,7 +27,7 @@ constexpr std::string_view kFreeOps[] = {
     "split",    "squeeze",  "stack",
 };
 // These ops sweep their input twice for statistics, and once to apply them.
-constexpr std::string_view kThreePassOps[] = {"softmax", "layer_norm", "instance_norm"};
+constexpr std::string_view kThreeSweepOps[] = {"softmax", "layer_norm", "instance_norm"};
 
 double elements(const mil::Type& type) { return static_cast<double>(type.shape.elements()); }
 
@@ -89,9 +89,9 @@ class Counter {
       work_.weight_bytes += first_read(stored(operand));
     });
     if (product || std::ranges::count(kFreeOps, op.op) != 0) return;
-    const int passes = std::ranges::count(kThreePassOps, op.op) != 0 ? 3 : 1;
-    work_.vector_elements += passes * largest;
-    if (!fits(largest * kHalfBytes)) work_.surface_bytes += (passes - 1) * largest * kHalfBytes;
+    const int sweeps = std::ranges::count(kThreeSweepOps, op.op) != 0 ? 3 : 1;
+    work_.vector_elements += sweeps * largest;
+    if (!fits(largest * kHalfBytes)) work_.surface_bytes += (sweeps - 1) * largest * kHalfBytes;
   }
 
   void count(const Product& product) {

@@ -49,7 +49,7 @@ Dashboard::~Dashboard() {
 bool Dashboard::refresh() {
   const bool at_end = reader_.poll();
   std::unique_lock lock(mutex_);
-  const std::string lasting = std::exchange(unprinted_, "");
+  const std::string persistent = std::exchange(unprinted_, "");
   if (std::chrono::steady_clock::now() - noted_ > kNotesLast) notes_.clear();
   std::vector<std::string> notes = notes_;
   lock.unlock();
@@ -58,7 +58,7 @@ bool Dashboard::refresh() {
   if (stop_requested()) notes.emplace_back("stopping");
   // The last column stays empty: terminals differ on where the cursor goes after it.
   const auto [columns, rows] = screen_.size();
-  screen_.show(lasting, monitor::draw_frame(run(), notes, columns - 1, rows));
+  screen_.show(persistent, monitor::draw_frame(run(), notes, columns - 1, rows));
   return at_end;
 }
 

@@ -91,7 +91,7 @@ Screen::Size Screen::size() const {
   return {std::min<int>(size.ws_col, kMostCells), std::min<int>(size.ws_row, kMostCells)};
 }
 
-void Screen::show(const std::string& lasting, const std::vector<monitor::Line>& frame) const {
+void Screen::show(const std::string& persistent, const std::vector<monitor::Line>& frame) const {
   std::string picture(kBeginFrame);
   for (size_t row = 0; row < frame.size(); ++row) {
     // The last line also clears whatever is below it.
@@ -102,8 +102,8 @@ void Screen::show(const std::string& lasting, const std::vector<monitor::Line>& 
 
   const std::lock_guard lock(terminal);
   const bool draws = !frame.empty() && is_ours();
-  if (!draws || !lasting.empty()) leave();
-  put(fd_, lasting);
+  if (!draws || !persistent.empty()) leave();
+  put(fd_, persistent);
   if (!draws) return;
   put(fd_, entered_fd < 0 ? std::string(kEnter) + picture : picture);
   entered_fd = fd_;

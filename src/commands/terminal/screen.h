@@ -31,7 +31,7 @@ class Screen {
 
   // Prints `persistent` on the ordinary screen, and then shows `frame`, unless it is empty or the
   // terminal is not ours.
-  void show(const std::string& lasting, const std::vector<monitor::Line>& frame) const;
+  void show(const std::string& persistent, const std::vector<monitor::Line>& frame) const;
 
  private:
   int fd_;

@@ -75,9 +75,9 @@ Samples time_host_alone(Session& session, const runtime::Batch& batch, const Sch
   Samples samples(session.timeline());
   const auto sum = std::make_shared<ScheduleCounts::Overlap>();
   session.timeline().listen([sum, &counts](std::span<const runtime::Span> spans) {
-    const ScheduleCounts::Overlap pass = counts.overlap(spans);
-    sum->free_ms += pass.free_ms;
-    sum->projected_ms += pass.projected_ms;
+    const ScheduleCounts::Overlap overlap = counts.overlap(spans);
+    sum->free_ms += overlap.free_ms;
+    sum->projected_ms += overlap.projected_ms;
   });
   for (int64_t run = 0; run < runs; ++run) {
     *sum = {};
