@@ -22,17 +22,17 @@ constexpr const char* kDeviceInfo = "_ANEDeviceInfo";
 // The engine's limits are on a process, so all its drivers share this.
 struct Process {
   std::mutex mutex;
-  Ration ration;
-  // By route and hash: programs that are alike share one place in the ration.
+  ProgramBudget budget;
+  // The key is the route and the hash, so identical programs count once against the budget.
   std::map<std::string, std::weak_ptr<Executable>> executables;
 };
 
 Process& process() {
-  static auto* const kProcess = new Process;  // Never destroyed: a static Program may outlast it.
+  static auto* const kProcess = new Process;  // It leaks: a static Program may outlast it.
   return *kProcess;
 }
 
-// The right to call the framework, with the pool that the calls need.
+// Holds the lock on the framework, and the autorelease pool that the calls need.
 struct Turn {
   std::scoped_lock<std::mutex> lock{process().mutex};
   Pool pool;
@@ -109,7 +109,7 @@ class Driver final : public Engine {
       return std::make_unique<DriverProgram>(found->second.lock());
     }
     const auto executable =
-        std::make_shared<Executable>(process().ration, make_model_(source), main, cache_);
+        std::make_shared<Executable>(process().budget, make_model_(source), main, cache_);
     executables.emplace(key, executable);
     return std::make_unique<DriverProgram>(executable);
   }
@@ -197,7 +197,7 @@ std::vector<std::pair<std::string, std::string>> describe_engine() {
 
 void await_compiler() {
   const std::scoped_lock lock(ane::process().mutex);
-  std::this_thread::sleep_until(ane::process().ration.compiler_ready());
+  std::this_thread::sleep_until(ane::process().budget.compiler_ready());
 }
 
 }  // namespace propane::engine

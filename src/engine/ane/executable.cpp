@@ -63,7 +63,7 @@ void check_surfaces(const std::vector<Port>& ports, std::span<Surface* const> su
   }
 }
 
-// The surfaces, and their indices. Both in the order of the indices, as every source passes them.
+// Returns the surfaces and their indices, both in index order, as every source passes them.
 std::pair<Id, Id> request_arrays(const RequestApi& api, std::span<Surface* const> surfaces,
                                  const std::vector<int64_t>& indices) {
   std::vector<Id> objects(surfaces.size()), numbers(surfaces.size());
@@ -79,9 +79,9 @@ std::pair<Id, Id> request_arrays(const RequestApi& api, std::span<Surface* const
 
 void Executable::probe() { static_cast<void>(RequestApi()); }
 
-Executable::Executable(Ration& ration, std::unique_ptr<Model> model, const mil::Function& main,
-                       Cache cache)
-    : ration_(ration),
+Executable::Executable(ProgramBudget& budget, std::unique_ptr<Model> model,
+                       const mil::Function& main, Cache cache)
+    : budget_(budget),
       model_(std::move(model)),
       cache_(cache),
       inputs_(inputs_of(main)),
@@ -97,7 +97,7 @@ Executable::Executable(Ration& ration, std::unique_ptr<Model> model, const mil::
 void Executable::run(std::span<Surface* const> in, std::span<Surface* const> out) {
   check_surfaces(inputs_, in);
   check_surfaces(outputs_, out);
-  if (!ration_.touch(*model_)) load(true);
+  if (!budget_.touch(*model_)) load(true);
   Id request = request_for(in, out);
   Status status = model_->evaluate(request);
   for (int i = 0; i < kCancelledRetries && status && status->code == kCancelledCode; ++i) {
@@ -113,20 +113,20 @@ void Executable::forget(const Surface* surface) {
 }
 
 void Executable::load(bool compiled_before) {
-  requests_.clear();  // No source shows one outliving a load.
-  ration_.load(*model_, compiled_before);
+  requests_.clear();  // No source shows a request outliving a load.
+  budget_.load(*model_, compiled_before);
   try {
     Id attributes = model_->attributes();
     input_indices_ = bind_ports(attributes, Direction::kInput, inputs_);
     output_indices_ = bind_ports(attributes, Direction::kOutput, outputs_);
   } catch (...) {
-    ration_.unload(*model_);  // Or the next run would take it for checked.
+    budget_.unload(*model_);  // Otherwise the next run would assume that it was checked.
     throw;
   }
 }
 
 void Executable::give_up() noexcept {
-  ration_.unload(*model_);
+  budget_.unload(*model_);
   try {
     if (cache_ == Cache::kPurge) model_->purge();
   } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch): it costs only disk space.

@@ -7,19 +7,20 @@
 #include <vector>
 
 #include "engine/ane/io_surface.h"
-#include "engine/ane/ration.h"
+#include "engine/ane/program_budget.h"
 #include "mil/program.h"
 
 namespace propane::engine::ane {
 
-// Its calls need a Pool, and must take turns with all others that use the ration.
+// Its calls need a Pool, and must take turns with all others that use the program budget.
 class Executable {
  public:
   // Throws Error unless the framework has all that this class calls.
   static void probe();
 
   // Compiles and loads `model`, whose function is `main`. Throws DeviceError.
-  Executable(Ration& ration, std::unique_ptr<Model> model, const mil::Function& main, Cache cache);
+  Executable(ProgramBudget& budget, std::unique_ptr<Model> model, const mil::Function& main,
+             Cache cache);
   ~Executable() { give_up(); }
   Executable(const Executable&) = delete;
   Executable& operator=(const Executable&) = delete;
@@ -35,12 +36,12 @@ class Executable {
   void give_up() noexcept;
   Id request_for(std::span<Surface* const> in, std::span<Surface* const> out);
 
-  Ration& ration_;
+  ProgramBudget& budget_;
   std::unique_ptr<Model> model_;
   Cache cache_;
   std::vector<Port> inputs_, outputs_;
   std::vector<int64_t> input_indices_, output_indices_;
-  // By their inputs, then their outputs. A step repeats the last one's, so it makes none.
+  // The key is the inputs, then the outputs, so a step reuses the requests of the step before.
   std::map<std::vector<const Surface*>, Owned> requests_;
   std::vector<const Surface*> key_;
 };

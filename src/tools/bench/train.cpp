@@ -30,7 +30,7 @@ void require_close(std::string_view what, double error, double tolerance) {
                     what, error, tolerance);
 }
 
-// Each run's times, by name.
+// Collects each run's times, by name.
 class Samples {
  public:
   explicit Samples(runtime::Timeline& timeline) : timeline_(timeline) {}
@@ -75,9 +75,9 @@ Samples time_host_alone(Session& session, const runtime::Batch& batch, const Sch
   Samples samples(session.timeline());
   const auto sum = std::make_shared<ScheduleCounts::Overlap>();
   session.timeline().listen([sum, &counts](std::span<const runtime::Span> spans) {
-    const ScheduleCounts::Overlap pass = counts.overlap(spans);
-    sum->free_ms += pass.free_ms;
-    sum->projected_ms += pass.projected_ms;
+    const ScheduleCounts::Overlap overlap = counts.overlap(spans);
+    sum->free_ms += overlap.free_ms;
+    sum->projected_ms += overlap.projected_ms;
   });
   for (int64_t run = 0; run < runs; ++run) {
     *sum = {};
@@ -89,7 +89,7 @@ Samples time_host_alone(Session& session, const runtime::Batch& batch, const Sch
   return samples;
 }
 
-// The engine's programs, the host's ops and the optimizer's sweeps, each the longest first.
+// Lists the engine's programs, the host's ops and the optimizer's sweeps, each the longest first.
 std::vector<Row> rows_by_kind(std::span<const runtime::Kind> kinds, const Samples& steps,
                               const Samples& alone, const ScheduleCounts& counts) {
   std::vector<Row> rows;
