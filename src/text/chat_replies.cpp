@@ -51,7 +51,7 @@ class Transcript {
     std::unordered_map<const void*, size_t> by_role;
     for (size_t i = 0; i < turns_.size(); ++i)
       by_role[chat.messages[i].field("role").identity()] = i;
-    for (const auto& [dict, span] : whole.passes) {
+    for (const auto& [dict, span] : whole.iterations) {
       const auto found = by_role.find(dict.field("role").identity());
       if (found == by_role.end()) continue;
       std::optional<Span>& turn = turns_[found->second];
@@ -93,7 +93,7 @@ class Transcript {
 
   // Returns what add_generation_prompt adds to a chat. `prompted` is the chat with it.
   [[nodiscard]] std::string generation_prompt(const Chat& chat, const Rendering& prompted) const {
-    const size_t end = prompted.passes.empty() ? SIZE_MAX : prompted.passes.back().second.end;
+    const size_t end = prompted.iterations.empty() ? SIZE_MAX : prompted.iterations.back().second.end;
     if (end < prompted.text.size()) return prompted.text.substr(end);
     const std::optional<Rendering> plain = render_(chat, false);  // The loop itself may write it.
     return plain ? prompted.text.substr(shared_start(plain->text, prompted.text)) : "";

@@ -23,7 +23,7 @@ ChatTemplate make(const std::string& source) { return ChatTemplate({source, "", 
 Value literal(const std::string& expression) {
   const jinja::Node root =
       jinja::parse_template("{% for x in [{'x': " + expression + "}] %}.{% endfor %}");
-  return jinja::render(root, {}).passes[0].first.field("x");
+  return jinja::render(root, {}).iterations[0].first.field("x");
 }
 
 // A letter a message. Each says its index.

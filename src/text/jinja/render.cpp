@@ -118,7 +118,7 @@ class Renderer {
     const Rendering marks = std::exchange(captured_marks_, {});
     const auto moved = [&](const Span& span) { return Span{at + span.begin, at + span.end}; };
     for (const Span& span : marks.generations) out_.generations.push_back(moved(span));
-    for (const auto& [dict, span] : marks.passes) out_.passes.emplace_back(dict, moved(span));
+    for (const auto& [dict, span] : marks.iterations) out_.iterations.emplace_back(dict, moved(span));
   }
 
   // Gives what write() prints as a string. Its marks go into the output if that string does.
@@ -129,7 +129,7 @@ class Renderer {
     std::swap(own, out_);
     Budget::release(own.text.size());
     Value value = Value::string(std::exchange(own.text, {}));
-    if (!own.generations.empty() || !own.passes.empty()) {
+    if (!own.generations.empty() || !own.iterations.empty()) {
       captured_value_ = value;
       captured_marks_ = std::move(own);
     }
@@ -175,8 +175,8 @@ class Renderer {
       const size_t begin = out_.text.size();
       const Flow flow = execute(node.parts[3], scope);
       if (subject_.is(Is::kDict) && out_.text.size() > begin) {
-        Budget::allocate(sizeof out_.passes[0]);
-        out_.passes.emplace_back(subject_, Span{begin, out_.text.size()});
+        Budget::allocate(sizeof out_.iterations[0]);
+        out_.iterations.emplace_back(subject_, Span{begin, out_.text.size()});
       }
       finished_one = finished_one || flow == Flow::kOn;
       if (flow == Flow::kBreak) break;
@@ -313,7 +313,7 @@ class Renderer {
 
   Rendering out_;
   size_t generations_ = 0;  // This also counts those that did not reach the output.
-  Value subject_;           // It belongs to the innermost iteration: see Rendering::passes.
+  Value subject_;           // It belongs to the innermost iteration: see Rendering::iterations.
   Value captured_value_;
   Rendering captured_marks_;
   int line_ = 1;

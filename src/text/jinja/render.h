@@ -21,7 +21,7 @@ struct Rendering {
   std::vector<Span> generations;
   // Holds what each iteration of a loop wrote, with the dict that it was for: the loop's item, or
   // the first dict that the iteration found with that item as the index.
-  std::vector<std::pair<Value, Span>> passes;
+  std::vector<std::pair<Value, Span>> iterations;
 };
 
 inline constexpr int64_t kDefaultSteps = 20'000'000;
