@@ -13,7 +13,7 @@ export PEERS LLAMA_CPP MACOS_TOOLS ARM_ROOT
 
 .PHONY: build configure demo test test-slow test-peers test-models test-all bench lint format clean
 .PHONY: fuzz test-driver check-macos test-arm install package test-install test-python test-pip
-.PHONY: test-sanitizers test-asan test-tsan
+.PHONY: test-sanitizers test-asan test-tsan keywords
 
 build: configure
 	cmake --build $(BUILD) -j $(JOBS) --target propane propane_shared
@@ -116,6 +116,9 @@ endif
 lint: configure
 	@scripts/setup.sh lint python
 	scripts/lint.sh $(BUILD) $(JOBS)
+
+keywords: build
+	python3 scripts/python_keywords.py $(PROPANE) >python/propane/_keywords.py
 
 format:
 	@scripts/setup.sh lint peers

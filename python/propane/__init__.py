@@ -14,8 +14,8 @@ except ImportError as error:
 
 from . import mil
 from ._errors import DeviceError, Error, Stop
+from ._keywords import EvaluateOptions, GenerateOptions, TrainOptions
 from ._models import EvaluateResult, GenerateResult, Step, TrainResult, evaluate, generate, train
-from ._options import EvaluateOptions, GenerateOptions, TrainOptions
 
 __version__: str = _version()
 

@@ -7,7 +7,8 @@ from typing import Literal, TypeVar, Unpack
 
 from . import _core
 from ._errors import Stop
-from ._options import EvaluateOptions, GenerateOptions, Path, TrainOptions, flag, flags
+from ._keywords import EvaluateOptions, GenerateOptions, Path, TrainOptions
+from ._options import flag, flags
 from ._shutdown import native_call, user_callback
 
 _T = TypeVar("_T")

@@ -1,89 +1,14 @@
-"""The commands' flags as keyword arguments. Their defaults and limits are the library's."""
+"""Turns keyword arguments into the commands' flags. Their defaults and limits are the library's."""
 
 import difflib
 import numbers
 import os
 from collections.abc import Mapping
-from typing import Any, Literal, TypeAlias, TypedDict, get_args, get_origin
+from typing import Any, get_args, get_origin
 
 import numpy as np
 
-Path: TypeAlias = str | os.PathLike[str]
-Texts: TypeAlias = str | list[str] | tuple[str, ...]
-Device: TypeAlias = Literal["auto", "ane", "emu", "cpu"]
-
-
-class _CommonOptions(TypedDict, total=False):
-    tokenizer: Path | None
-    seed: int | None
-    device: Device | None
-    chip: str | None
-    plan: str | None
-    numerics: Literal["faithful", "wide"] | None
-    precision: Literal["auto", "fp32", "bf16", "int16"] | None
-    no_bake: bool | None
-    quantize: Literal["none", "w8", "w8a8"] | None
-    calibration: Path | None
-    threads: int | None
-
-
-class EvaluateOptions(_CommonOptions, total=False):
-    """The flags of `propane eval`. None stands for the default."""
-
-    mask_prompt: bool | None
-    chat_template: Path | None
-    separator: str | None
-    seq_len: int | None
-    batch_size: int | None
-
-
-class TrainOptions(EvaluateOptions, total=False):
-    """The flags of `propane train`. None stands for the default."""
-
-    steps: int | None
-    epochs: float | None
-    accum: int | None
-    no_shuffle: bool | None
-    lr: float | None
-    warmup: int | None
-    schedule: Literal["cosine", "constant"] | None
-    weight_decay: float | None
-    clip: float | None
-    residual_scale: float | None
-    loss_scale: float | None
-    no_scaling: bool | None
-    lora_rank: int | None
-    lora_alpha: float | None
-    lora_targets: Texts | None
-    recompute: bool | None
-    val_fraction: float | None
-    val_tokens: int | None
-    eval_every: int | None
-    save_every: int | None
-    resume: bool | None
-    overwrite: bool | None
-    trace: Path | None
-    sample_every: int | None
-    sample_prompt: str | None
-    sample_tokens: int | None
-    sample_temperature: float | None
-
-
-class GenerateOptions(_CommonOptions, total=False):
-    """The flags of `propane generate`. None stands for the default."""
-
-    context: int | None
-    max_tokens: int | None
-    temperature: float | None
-    top_k: int | None
-    top_p: float | None
-    min_p: float | None
-    repetition_penalty: float | None
-    no_generation_config: bool | None
-    stop: Texts | None
-    adapter: Path | None
-    prefill_device: Device | None
-    decode_device: Device | None
+from ._keywords import Path
 
 
 def _kinds(hint: object) -> set[object]:

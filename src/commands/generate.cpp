@@ -69,38 +69,37 @@ TextGenerator::TextGenerator(const ModelSource& source, const LoadOptions& optio
                              const generate::Decoding& decoding, int64_t capacity,
                              const text::Tokenizer& tokenizer, std::vector<int64_t> end_ids,
                              const Notify& notify)
-    : tokenizer_(tokenizer),
-      end_ids_(std::move(end_ids)),
-      stops_(decoding.stops),
+    : rules_{tokenizer, std::move(end_ids), decoding.stops},
       model_(source, options, capacity, decoding.settings.seed, notify,
              read_calibration(
                  options.device.calibration, [&]() -> auto& { return tokenizer; }, source)),
       generator_(model_.decoder(), decoding.settings) {}
 
-GenerateResult TextGenerator::generate(std::vector<int32_t> prompt, int64_t max_tokens,
-                                       bool starts_text, const GenerationHooks& hooks) {
+GenerateResult TextRules::continue_text(generate::Generator& generator, std::vector<int32_t> prompt,
+                                        int64_t max_tokens, bool starts_text,
+                                        const GenerationHooks& hooks) const {
   std::string whole;
   const auto emit = [&](const std::string& piece) {
     whole += piece;
     hooks.on_text(piece);
   };
   text::Utf8Stream characters;
-  text::StopTexts stops(stops_);
+  text::StopTexts stops(stop_texts);
   Finish finish = Finish::kLength;
-  generate::Continuation made = generator_.run(prompt, max_tokens, [&](int32_t id) {
-    if (std::ranges::count(end_ids_, id) > 0) {
+  generate::Continuation made = generator.run(prompt, max_tokens, [&](int32_t id) {
+    if (std::ranges::count(end_ids, id) > 0) {
       finish = Finish::kEndToken;
       return false;
     }
     const bool first = std::exchange(starts_text, false);
-    emit(stops.push(characters.push(first ? tokenizer_.decode_first(id) : tokenizer_.decode(id))));
+    emit(stops.push(characters.push(first ? tokenizer.decode_first(id) : tokenizer.decode(id))));
     if (hooks.should_stop()) finish = Finish::kInterrupted;
     return finish == Finish::kLength && !stops.stopped();
   });
   emit(stops.push(characters.finish()));
   emit(stops.finish());
   if (stops.stopped()) finish = Finish::kStopText;
-  return {std::move(made), std::move(prompt), std::move(whole), finish, devices()};
+  return {std::move(made), std::move(prompt), std::move(whole), finish};
 }
 
 GenerateResult generate_text(const GenerateOptions& options, const Notify& notify,
@@ -190,7 +189,7 @@ void add_generation(Command& command, GenerationOptions& options, int64_t defaul
   command.toggle("--no-generation-config", options.generation_config,
                  "Ignore the model's own settings for sampling and length", false);
   command
-      .custom("--stop", "TEXT", "End before this text; may be given more than once",
+      .custom("--stop", "TEXT...", "End before this text; may be given more than once",
               [&request](const std::string& text) {
                 if (text.empty()) throw Error("is empty; give the text to stop at");
                 request.stops.push_back(checked_text(text));

@@ -60,6 +60,18 @@ GenerateResult generate_text(const GenerateOptions& options, const Notify& notif
 generate::Decoding choose_decoding(const GenerationOptions& options, const ModelSource& source,
                                    int64_t default_max_tokens);
 
+// They say how ids become text, and where the text ends.
+struct TextRules {
+  const text::Tokenizer& tokenizer;
+  std::vector<int64_t> end_ids;
+  std::vector<std::string> stop_texts;
+
+  // With `starts_text`, the first token loses the space that a tokenizer puts before a text.
+  GenerateResult continue_text(generate::Generator& generator, std::vector<int32_t> prompt,
+                               int64_t max_tokens, bool starts_text,
+                               const GenerationHooks& hooks) const;
+};
+
 // Turns prompts into text, on one model and its cache.
 class TextGenerator {
  public:
@@ -69,16 +81,18 @@ class TextGenerator {
                 const text::Tokenizer& tokenizer, std::vector<int64_t> end_ids,
                 const Notify& notify);
 
-  // With `starts_text`, the first token loses the space that a tokenizer puts before a text.
   GenerateResult generate(std::vector<int32_t> prompt, int64_t max_tokens, bool starts_text,
-                          const GenerationHooks& hooks);
+                          const GenerationHooks& hooks) {
+    GenerateResult result =
+        rules_.continue_text(generator_, std::move(prompt), max_tokens, starts_text, hooks);
+    result.devices = devices();
+    return result;
+  }
   [[nodiscard]] DeviceNames devices() const { return model_.devices(); }
   [[nodiscard]] int64_t capacity() const { return model_.decoder().capacity(); }
 
  private:
-  const text::Tokenizer& tokenizer_;
-  std::vector<int64_t> end_ids_;
-  std::vector<std::string> stops_;
+  TextRules rules_;
   LoadedModel model_;
   generate::Generator generator_;
 };

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "commands/generate.h"
 #include "commands/tokenizer_source.h"
 #include "commands/train.h"
-#include "generate/generate.h"
 
 namespace propane::commands {
 
@@ -24,11 +24,10 @@ class LiveSampler {
   [[nodiscard]] std::optional<train::Sample> sample(const runtime::Session& session) const;
 
  private:
-  const text::Tokenizer& tokenizer_;
+  TextRules rules_;
   const train::Hooks& hooks_;
   std::string prompt_;
   std::vector<int32_t> prompt_ids_;
-  std::vector<int64_t> end_ids_;
   generate::Settings settings_;
 };
 

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "model/decoder.h"
+#include "model/family.h"
 
 namespace propane::commands {
 
@@ -15,7 +16,7 @@ std::optional<model::Lora> LoraOptions::resolve(const model::Config& config) con
     throw Error("{}: has no effect without LoRA; add --lora-rank, such as 8",
                 alpha ? "--lora-alpha" : "--lora-targets");
   }
-  std::vector<std::string> names = model::projection_names(config);
+  std::vector<std::string> names = model::family_of(config).projections;
   for (const std::string& target : targets) {
     if (std::ranges::count(names, target) > 0) continue;
     throw Error("--lora-targets: this model has no projection '{}'; choose from {}", target,

@@ -144,6 +144,10 @@ std::string as_table(const std::string& model, const device::Planned& planned) {
       bytes(summary.gradient_bytes), bytes(summary.scratch_bytes + summary.copy_bytes));
   if (summary.baked_bytes > 0)
     text += fmt::format("Weights baked in           {}\n", bytes(summary.baked_bytes));
+  if (const quant::Int8& int8 = decisions.request.int8; int8.mode != Quantize::kNone) {
+    text += fmt::format("Weights in int8            {:.0f}%\n",
+                        100 * share_in_int8(int8.calibration).weights);
+  }
   text += "\nDecisions\n";
   for (const std::string& reason : planned.reasons) text += fmt::format("  {}\n", reason);
   return text;
@@ -177,7 +181,10 @@ ExitStatus run(const PlanOptions& options, Console& console) {
         read_calibration(asked.calibration, [&]() -> auto& { return tokenizer.get(); }, source);
     request.int8 = calibrate_int8(weights, asked.quantize, target, tokens, notify);
   }
-  if (reads) planned = device::plan(model, request, target, device::find_peaks(weights));
+  if (reads) {
+    request.peaks = device::find_peaks(weights);
+    planned = device::plan(model, request, target);
+  }
 
   check_programs(planned.schedule, *target.chip);
   if (!options.emit.empty()) emit(planned.schedule, weights, options.emit);

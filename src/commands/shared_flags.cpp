@@ -47,9 +47,11 @@ void add_seed(Command& command, int64_t& seed) {
 }
 
 void add_tokenizer(Command& command, std::string& tokenizer) {
-  command.text("--tokenizer", tokenizer,
-               "bytes, a tokenizer.json, its folder, a hub name, or llama2.c's tokenizer.bin "
-               "(default: the model's own, else bytes)");
+  command
+      .text("--tokenizer", tokenizer,
+            "bytes, a tokenizer.json, its folder, a hub name, or llama2.c's tokenizer.bin "
+            "(default: the model's own, else bytes)")
+      .shown_as("PATH");
 }
 
 Flag& add_data(Command& command, std::filesystem::path& data, DataOptions& reading) {

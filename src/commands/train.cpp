@@ -238,7 +238,13 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
 
   warn_of_warmup(job, hooks.notify);
   runtime::WeightStore weights(model, state.weights, frozen);
-  const auto session = device.open(weights, request(seq), first_tokens(job.train));
+  compiler::Request wanted = request(seq);
+  wanted.peaks = state.peaks;
+  // A run that has been on an engine goes on as an unbroken one would, with no second fp16 check.
+  const auto session =
+      device.open(weights, wanted,
+                  state.progress.loss_scale ? std::vector<int32_t>() : first_tokens(job.train));
+  if (session->uses_engine()) state.peaks = session->schedule().decisions.request.peaks;
   const Backend backend = device.backend(*session);
   const std::string device_name(name_of(backend));
   check_same_device(ranks, device_name, *session, hooks.notify);

@@ -2,8 +2,6 @@
 #pragma once
 
 #include <array>
-#include <map>
-#include <string>
 #include <string_view>
 
 #include "compiler/request.h"
@@ -61,8 +59,6 @@ struct Decisions {
   int64_t cache_slots = 0;         // The request's capacity, padded.
   int64_t vocabulary_tile = 0;     // The most outputs of one matmul of the classifier, if not 0.
   int64_t layers_per_program = 1;  // This counts only where they are fused and baked.
-  // The largest magnitudes, by name, of the weights that bound the residual stream.
-  std::map<std::string, float> peaks;
 
   [[nodiscard]] bool uses_engine() const { return layers.on_engine || head.on_engine; }
   [[nodiscard]] Precision precision() const {

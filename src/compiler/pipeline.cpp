@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <span>
 
 #include "compiler/passes/passes.h"
@@ -64,10 +65,31 @@ std::string print(const Unit& unit) {
   return text;
 }
 
+// Each node must be in one stage, after the nodes whose results it reads.
+void verify_stages(const Unit& unit, std::string_view maker) {
+  const std::vector<graph::Node>& nodes = unit.graph.nodes();
+  std::vector<bool> done;
+  done.reserve(nodes.size());
+  for (const auto& node : nodes) done.push_back(node.traits().category == graph::Category::kSource);
+  const auto is_ready = [&](graph::ValueId id) -> bool { return done[unit.graph.producer(id)]; };
+  for (const Stage& stage : unit.stages) {
+    for (const int index : nodes_of(stage)) {
+      PROPANE_CHECK(!done[index] && std::ranges::all_of(nodes[index].inputs, is_ready),
+                    "after {}, `{}` is out of order", maker, print(unit.graph, nodes[index]));
+      done[index] = true;
+    }
+  }
+  PROPANE_CHECK(std::ranges::count(done, false) == 0, "after {}, a node is in no stage", maker);
+}
+
 void run(std::span<const Pass> passes, Unit& unit, const OnPass& on_pass) {
   for (const Pass& pass : passes) {
     pass.run(unit);
-    unit.stages.empty() ? verify(unit.graph, pass.name) : verify(unit.schedule, pass.name);
+    if (!unit.schedule.steps.empty()) {
+      verify(unit.schedule, pass.name);
+    } else {
+      unit.stages.empty() ? verify(unit.graph, pass.name) : verify_stages(unit, pass.name);
+    }
     if (on_pass) on_pass(pass.name, print(unit));
   }
 }

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <string>
 
 #include "base/precision.h"
 #include "quant/format.h"
@@ -14,6 +16,9 @@ enum class Goal {
   kLogits,
   kCache,  // It computes only what the tokens that follow need.
 };
+
+// These are the largest magnitudes, by name, of the weights that bound the residual stream.
+using Peaks = std::map<std::string, float>;
 
 struct Request {
   Goal goal = Goal::kGradients;
@@ -31,6 +36,7 @@ struct Request {
   // A type that holds the frozen weights exactly, such as their file's. The host keeps them in it.
   DType frozen_dtype = DType::kF32;
   quant::Int8 int8;
+  Peaks peaks;
 };
 
 }  // namespace propane::compiler

@@ -45,16 +45,9 @@ std::string_view name_of(Backend backend) {
   return kNames[static_cast<int>(backend)];
 }
 
-std::map<std::string, float> find_peaks(const runtime::WeightStore& weights) {
-  std::vector<graph::Parameter> all = weights.model().parameters();
-  all.insert(all.end(), weights.model().frozen().begin(), weights.model().frozen().end());
-  const auto is_post_norm = [](const graph::Parameter& p) {
-    return p.role == graph::Role::kGain && p.ends_branch;
-  };
-  std::map<std::string, float> peaks;
-  if (std::ranges::none_of(all, is_post_norm)) return peaks;
-  for (const graph::Parameter& p : all) {
-    if (!is_post_norm(p) && p.role != graph::Role::kTokenTable) continue;
+compiler::Peaks find_peaks(const runtime::WeightStore& weights) {
+  compiler::Peaks peaks;
+  for (const graph::Parameter& p : weights.model().stream_bounds()) {
     weights.scan(p.frozen, p.offset, p.shape.rows(), p.shape.cols(),
                  [&](int64_t /*first*/, std::span<float> values) {
                    peaks[p.name] = std::max(peaks[p.name], kernels::measure(values).largest);
@@ -145,7 +138,8 @@ std::unique_ptr<Session> Device::open(runtime::WeightStore& weights, Request req
   if (engine_ == nullptr) return on_host();
 
   const bool int8 = request.int8.mode != Quantize::kNone;
-  Planned planned = plan(model, request, target_, find_peaks(weights));
+  if (request.peaks.empty()) request.peaks = find_peaks(weights);
+  Planned planned = plan(model, request, target_);
   // The self-check moves a block that is too large for the chip, but int8 has no other place.
   if (planned.refusal && (!is_driver() || int8)) throw *planned.refusal;
   std::optional<HostCheck> check;
@@ -193,8 +187,12 @@ std::unique_ptr<Session> Device::load_on_driver(runtime::WeightStore& weights,
     try {
       return std::make_unique<Session>(std::move(schedule), weights, engine());
     } catch (const DeviceError& error) {
-      // The self-check loaded fewer baked programs than this does.
-      if (!decisions.layers.baked && !decisions.head.baked) throw;
+      // The self-check loaded fewer baked programs than this does, and no rescaled one.
+      if (!decisions.layers.baked && !decisions.head.baked) {
+        if (decisions.request.peaks.empty()) throw;
+        notify_(fmt::format("the engine refused a rescaled layer: {}", error.what()));
+        return nullptr;
+      }
       notify_(fmt::format("the engine refused the baked weights: {}; trying them as fp16 inputs",
                           error.what()));
       decisions.layers.baked = decisions.head.baked = false;

@@ -32,9 +32,8 @@ struct DeviceOptions {
 enum class Backend { kCpu, kEmu, kAne, kStandIn };
 std::string_view name_of(Backend backend);
 
-// The largest magnitudes of the weights that bound the residual stream, as Decisions wants them. It
-// reads nothing of a model whose branches do not end in a norm.
-std::map<std::string, float> find_peaks(const runtime::WeightStore& weights);
+// It reads nothing of a model whose branches do not end in a norm.
+compiler::Peaks find_peaks(const runtime::WeightStore& weights);
 
 // It must outlive its sessions.
 class Device {
@@ -62,7 +61,7 @@ class Device {
   void check_fit(const graph::Model& model, compiler::Request request, DType frozen_dtype) const;
   // On the Neural Engine, the self-check runs first. On any engine, `tokens` from the start of the
   // data then show whether fp16 holds this model. If either fails, `auto` takes the CPU and the
-  // others throw Refusal.
+  // others throw Refusal. It finds the peaks unless the request has them.
   std::unique_ptr<runtime::Session> open(runtime::WeightStore& weights, compiler::Request request,
                                          std::span<const int32_t> tokens = {}) const;
   static constexpr int64_t kTokensChecked = 128;

@@ -77,20 +77,16 @@ HostCheck::HostCheck(runtime::WeightStore& weights, const compiler::Decisions& d
     : tolerance_(tolerance),
       position_(position > 0 ? position : std::min(kLead, cache.capacity() - 1)) {
   const graph::Model& model = weights.model();
-  compiler::Decisions plain{decisions.request,    nullptr, {}, {}, decisions.micro_batch,
-                            decisions.cache_slots};
-  plain.request.precision = Precision::kF32;
-  plain.request.int8 = {};
-  runtime::Executable host(compile(model, plain), weights, nullptr, &cache);
+  runtime::Executable host(compile(model, decisions), weights, nullptr, &cache);
   const std::vector<int32_t> lead = Sample::random(model.vocabulary(), 1, kLead).targets;
   for (int64_t at = position; at < position_;) {
-    const int64_t count = std::min(plain.micro_batch.seq, position_ - at);
+    const int64_t count = std::min(decisions.micro_batch.seq, position_ - at);
     static_cast<void>(
         host.run({.tokens = std::span(lead).subspan(at, count), .seq = count, .position = at}));
     at += count;
   }
   sample_ = Sample::random(model.vocabulary(), 1,
-                           std::min(plain.micro_batch.seq, cache.capacity() - position_));
+                           std::min(decisions.micro_batch.seq, cache.capacity() - position_));
   want_ = observe(host);
 }
 

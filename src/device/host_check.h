@@ -1,5 +1,5 @@
-// The one check of a device against the host: the same weights and tokens run on the host in fp32,
-// and each result must lie within a distance of the host's.
+// The one check of a device against the host: the same weights and tokens run on the host, and
+// each result must lie within a distance of the host's.
 #pragma once
 
 #include <string>
@@ -49,7 +49,8 @@ class HostCheck {
   // This checks a session that meets this request, whose rows may be longer than the sample's.
   HostCheck(runtime::WeightStore& weights, const compiler::Request& request, Sample sample,
             Tolerance tolerance);
-  // This checks an executable with these decisions, in the cache's slots from `position` on.
+  // This checks an executable against the host's `decisions` for the same request, in the cache's
+  // slots from `position` on.
   HostCheck(runtime::WeightStore& weights, const compiler::Decisions& decisions,
             runtime::KvCache& cache, int64_t position, Tolerance tolerance);
 

@@ -102,14 +102,12 @@ Decisions bake(const graph::Model& model, Decisions decisions, int64_t program_b
   return decisions;
 }
 
-Planned plan(const graph::Model& model, const Request& request, const Target& target,
-             const std::map<std::string, float>& peaks) {
+Planned plan(const graph::Model& model, const Request& request, const Target& target) {
   // Compiling a model of absurd depth would keep the user waiting, so its weights are counted
   // first.
   Planned planned{.refusal = find_weights_refusal(model, target)};
   if (planned.refusal) return planned;
-  Decisions decisions = decide(model, request, target);
-  decisions.peaks = peaks;
+  const Decisions decisions = decide(model, request, target);
   planned.schedule.decisions = decisions;
   const compiler::MicroBatch batch = decisions.micro_batch;
   planned.reasons.push_back(fmt::format("a micro-batch is {} x {}: {}", batch.rows, batch.seq,
@@ -121,6 +119,9 @@ Planned plan(const graph::Model& model, const Request& request, const Target& ta
     planned.reasons.push_back(
         fmt::format("the classifier is in tiles of {} words: that is predicted to be fastest",
                     decisions.vocabulary_tile));
+  }
+  if (decisions.layers.fused && request.peaks.empty() && !model.stream_bounds().empty()) {
+    planned.reasons.emplace_back("the residual stream is not rescaled: that takes the weights");
   }
   planned.refusal = find_refusal(model, decisions);
   if (planned.refusal) return planned;
@@ -149,8 +150,7 @@ Decisions for_length(Decisions decisions, int64_t length) {
 }
 
 GenerationPlan plan_generation(const graph::Model& model, Request request, Target target,
-                               int64_t engine_executables, bool uses_host,
-                               const std::map<std::string, float>& peaks) {
+                               int64_t engine_executables, bool uses_host) {
   request.goal = Goal::kLogits;
   request.rows = request.seq = 1;
   request.recompute = false;
@@ -168,7 +168,7 @@ GenerationPlan plan_generation(const graph::Model& model, Request request, Targe
   if (engine_executables > 0) {
     target.plan = Plan::kFused;
     target.program_budget /= engine_executables;
-    const Planned engine = plan(model, request, target, peaks);
+    const Planned engine = plan(model, request, target);
     made.engine_refusal = engine.refusal;
     if (made.engine_refusal) return made;
     made.engine = engine.schedule.decisions;

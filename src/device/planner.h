@@ -46,10 +46,9 @@ compiler::Decisions decide(const graph::Model& model, const compiler::Request& r
 compiler::Decisions bake(const graph::Model& model, compiler::Decisions decisions,
                          int64_t program_budget);
 
-// `peaks` are as in Decisions. A request with a cache is planned without regard to memory, which
-// its executables share: see plan_generation.
-Planned plan(const graph::Model& model, const compiler::Request& request, const Target& target,
-             const std::map<std::string, float>& peaks = {});
+// A request with a cache is planned without regard to memory, which its executables share: see
+// plan_generation.
+Planned plan(const graph::Model& model, const compiler::Request& request, const Target& target);
 
 // The plans that a block falls back to, in order, if `plan` fails. The host comes after them.
 std::vector<compiler::Plan> fallbacks(compiler::Plan plan);
@@ -69,7 +68,6 @@ struct GenerationPlan {
 
 // The engine's share is so many executables, which may be none.
 GenerationPlan plan_generation(const graph::Model& model, compiler::Request request, Target target,
-                               int64_t engine_executables, bool uses_host,
-                               const std::map<std::string, float>& peaks = {});
+                               int64_t engine_executables, bool uses_host);
 
 }  // namespace propane::device

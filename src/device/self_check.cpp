@@ -37,22 +37,18 @@ void draw_weights(const graph::Parameter& parameter, int64_t first_row, std::spa
   });
 }
 
-// It has enough layers for one full program, and for the shorter one that may come last.
-graph::Model abridge(const graph::Model& model, const Decisions& decisions) {
-  const int64_t each = decisions.layers.baked ? decisions.layers_per_program : 1;
-  return model.abridged(each + model.layers() % each);
-}
-
 }  // namespace
 
 SelfCheck::SelfCheck(const graph::Model& model, const Decisions& decisions, engine::Engine& engine,
                      const VerdictCache& verdicts)
-    : model_(abridge(model, decisions)),
+    : model_(model.abridged(decisions.layers.baked ? decisions.layers_per_program : 1)),
       decisions_(decisions),
       engine_(engine),
       verdicts_(verdicts) {
   decisions_.request.frozen_dtype = DType::kF32;
-  decisions_.peaks.clear();
+  decisions_.request.peaks.clear();
+  // The verdict holds for every length that is padded to the same programs.
+  decisions_.request.seq = decisions_.micro_batch.seq;
 }
 
 Decisions SelfCheck::alone(BlockRole role, Plan plan) const {

@@ -9,7 +9,7 @@
 namespace propane::device {
 
 // Tries blocks on a few of the model's layers, with weights that make every op matter. Those layers
-// have the same programs as the whole model, but for the values that are baked into them.
+// have the same programs as the whole model, but for baked values and a rescaled residual stream.
 class SelfCheck {
  public:
   // `engine` and `verdicts` must outlive it.

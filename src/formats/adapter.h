@@ -17,7 +17,6 @@ namespace propane::formats {
 
 inline constexpr std::string_view kAdapterWeightsFile = "adapter_model.safetensors";
 inline constexpr std::string_view kAdapterConfigFile = "adapter_config.json";
-inline constexpr std::array kAdapterFiles = {kAdapterWeightsFile, kAdapterConfigFile};
 
 // peft puts the first before a module's name, and the second after it for trained tokens' rows.
 inline constexpr const char* kPeftPrefix = "base_model.model.";

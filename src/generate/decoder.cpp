@@ -44,12 +44,13 @@ device::GenerationPlan Decoder::make_plan() {
   options_.request.cache_capacity = capacity();
   options_.request.frozen_dtype = weights_.frozen().dtype;
   const bool on_engine = sides().uses(Side::kEngine);
+  if (on_engine) options_.request.peaks = device::find_peaks(weights_);
   if (on_engine && options_.verdicts) options_.verdicts = options_.verdicts->with(weights_);
   // The check runs on the host.
   const bool on_host = sides().uses(Side::kHost) || options_.verdicts;
-  device::GenerationPlan plan = device::plan_generation(
-      weights_.model(), options_.request, options_.target, engine_executables(sides(), capacity()),
-      on_host, on_engine ? device::find_peaks(weights_) : std::map<std::string, float>());
+  device::GenerationPlan plan =
+      device::plan_generation(weights_.model(), options_.request, options_.target,
+                              engine_executables(sides(), capacity()), on_host);
   if (plan.engine_refusal) {
     if (!may_fall(&Sides::prefill) || !may_fall(&Sides::decode)) throw *plan.engine_refusal;
     options_.notify(fmt::format("generation will run on the CPU: {}", plan.engine_refusal->what()));
@@ -91,7 +92,7 @@ Verdict Decoder::load_on_engine(int64_t length) {
   if (options_.verdicts) {
     verdict = options_.verdicts->find_or(schedule, [&] {
       const bool int8 = decisions.request.int8.mode != Quantize::kNone;
-      return device::HostCheck(weights_, decisions, cache_, position_,
+      return device::HostCheck(weights_, device::for_length(plan_.host, length), cache_, position_,
                                int8 ? kInt8Tolerance : kTolerance)
           .judge(load());
     });

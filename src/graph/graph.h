@@ -28,6 +28,16 @@ bool is(const Op& op) {
   return std::holds_alternative<Kind>(op);
 }
 
+// Calls `visit` if the op has the property, and does not compile unless it takes every such op.
+template <Property kProperty, class Visit>
+void visit_with(const Op& op, const Visit& visit) {
+  std::visit(
+      [&]<class T>(const T& kind) {
+        if constexpr (T::kTraits.has(kProperty)) visit(kind);
+      },
+      op);
+}
+
 using ValueId = int;
 inline constexpr ValueId kNoValue = -1;
 

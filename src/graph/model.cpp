@@ -76,17 +76,32 @@ Graph Model::inlined() const {
   return graph;
 }
 
-Model Model::abridged(int64_t least_calls) const {
-  const int64_t calls = std::max<int64_t>(least_calls, frozen_.empty() ? 1 : 2);
+Model Model::abridged(int64_t group) const {
+  const int copies = frozen_.empty() || group > 1 ? 1 : 2;
   Model model;
   model.blocks_ = blocks_;
   model.vocabulary_ = vocabulary_;
-  for (const Call& made : calls_) {
-    if (std::ranges::count(model.calls_, made.block, &Call::block) < calls) {
-      model.call(made.block, made.prefix);
+  std::map<std::vector<int>, int> seen;
+  for (auto first = calls_.begin(), end = first; first != calls_.end(); first = end) {
+    std::vector<int> blocks;
+    for (; end != calls_.end() && end->role == first->role && end - first < group; ++end) {
+      blocks.push_back(end->block);
     }
+    if (++seen[blocks] > copies) continue;
+    std::for_each(first, end, [&](const Call& made) { model.call(made.block, made.prefix); });
   }
   return model;
+}
+
+std::vector<Parameter> Model::stream_bounds() const {
+  std::vector<Parameter> found;
+  for (const std::vector<Parameter>* list : {&parameters_, &frozen_}) {
+    std::ranges::copy_if(*list, std::back_inserter(found), [](const Parameter& p) {
+      return p.role == Role::kTokenTable || (p.role == Role::kGain && p.ends_branch);
+    });
+  }
+  if (std::ranges::count(found, Role::kGain, &Parameter::role) == 0) found.clear();
+  return found;
 }
 
 }  // namespace propane::graph

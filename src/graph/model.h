@@ -60,10 +60,12 @@ class Model {
 
   // Every call in one graph.
   [[nodiscard]] Graph inlined() const;
-  // The model with one call of each block; or with two if some weights are frozen, since the first
-  // then needs less of its backward pass than the rest; or with `least_calls`, if that is more.
-  // Its parameters keep their names.
-  [[nodiscard]] Model abridged(int64_t least_calls = 1) const;
+  // Parts the layers into runs of `group`, and keeps one run of each kind. A frozen model keeps two
+  // of single layers, since the first needs less of its backward pass than the rest. Parameters
+  // keep their names.
+  [[nodiscard]] Model abridged(int64_t group = 1) const;
+  // If branches end in a norm, their gains and the token tables bound the residual stream.
+  [[nodiscard]] std::vector<Parameter> stream_bounds() const;
 
  private:
   std::vector<Parameter> parameters_, frozen_;

@@ -124,7 +124,8 @@ struct RmsNormGrad {
 
 // Turns channel i of each head with channel i + head_dim / 2, by an angle that grows with position.
 struct Rope {
-  static constexpr Traits kTraits{"rope", Category::kPointwise, kCheap | kUpdatesInput};
+  static constexpr Traits kTraits{"rope", Category::kPointwise,
+                                  kCheap | kUpdatesInput | kPositional};
   int64_t head_dim = 0;
   double base = 0;
   bool inverse = false;
@@ -139,7 +140,7 @@ struct Rope {
 
 // (q, k, v). Consecutive query heads share a head of k and v.
 struct Attention {
-  static constexpr Traits kTraits{"attention", Category::kAttention, kComposite};
+  static constexpr Traits kTraits{"attention", Category::kAttention, kComposite | kPositional};
   int64_t head_dim = 0;
   Mask mask;
   [[nodiscard]] Types types(const Types& in) const;
@@ -160,7 +161,7 @@ struct AttentionGrad {
 // (x, filter[, history]) -> a causal convolution of each channel along its row, in which the last
 // tap meets the token itself. The taps - 1 inputs before the row are `history`, or else zeros.
 struct ShortConv {
-  static constexpr Traits kTraits{"short_conv", Category::kPointwise, kCheap};
+  static constexpr Traits kTraits{"short_conv", Category::kPointwise, kCheap | kPositional};
   [[nodiscard]] static Types types(const Types& in);
   [[nodiscard]] static Values gradient(const Backward& b);
 };

@@ -36,8 +36,8 @@ enum Property : unsigned {
   kOnlyMoves = 1 << 7,     // The host needs no kernel for it, only views and copies.
   kComposite = 1 << 8,     // A pass replaces it by its parts before it reaches an engine.
   kEngineOnly = 1 << 9,    // A pass makes it for an engine, and the host never runs it.
-  kRescales =
-      1 << 10,  // Constant factors on its inputs give only a constant factor on its results.
+  kRescales = 1 << 10,     // Constant factors on its inputs give one on its results.
+  kPositional = 1 << 11,   // A token's result depends on its position, or on earlier tokens.
 };
 
 struct Traits {

@@ -39,8 +39,4 @@ std::vector<std::string> token_tables(const Config& config) {
   return tables;
 }
 
-std::vector<std::string> projection_names(const Config& config) {
-  return family_of(config).projections;
-}
-
 }  // namespace propane::model

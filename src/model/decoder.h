@@ -15,7 +15,4 @@ graph::Model build_decoder(const Config& config, const std::optional<Lora>& lora
 // Names the modules with a row for each token: the embedding, then the classifier unless tied.
 std::vector<std::string> token_tables(const Config& config);
 
-// Names what LoRA can adapt in a layer: "q_proj", ...
-std::vector<std::string> projection_names(const Config& config);
-
 }  // namespace propane::model

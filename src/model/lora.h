@@ -10,7 +10,7 @@ namespace propane::model {
 struct Lora {
   int64_t rank = 0;  // A rank of 0 freezes the model and adds nothing.
   double alpha = 0;
-  // They are among projection_names(). Each gains "lora_A.weight" and "lora_B.weight".
+  // They are among Family::projections. Each gains "lora_A.weight" and "lora_B.weight".
   std::vector<std::string> targets;
   // These tokens' rows of the embedding and of the classifier are trained too, as "token_deltas".
   std::vector<int32_t> tokens;

@@ -20,6 +20,7 @@ namespace propane::runtime {
 namespace {
 
 using namespace graph;
+using compiler::Space;
 using engine::Access;
 using kernels::Gemm;
 using kernels::Int8Matrix;
@@ -33,9 +34,10 @@ struct Call {
   std::vector<Matrix> in, out;
   int64_t seq;
 
-  // A weight's gradient is always a call's last result.
+  // Says how to write the result that is a weight's gradient.
   [[nodiscard]] Write write(const RunState& state) const {
-    return state.write_for(step.out.back());
+    const auto found = std::ranges::find(step.out, Space::kGradients, &compiler::View::space);
+    return found == step.out.end() ? Write::kAssign : state.write_for(*found);
   }
   [[nodiscard]] KvCache& cache() const { return *workspace.cache(); }
 };
@@ -106,7 +108,7 @@ void run(const Scale& op, const Call& c) { kernels::convert(c.in[0], c.out[0], o
 
 void run(const CrossEntropyGrad& /*op*/, const Call& c) {
   const int32_t* targets = ids(c.in[0]);
-  if (c.out[0].data != nullptr) {
+  if (c.step.out[0].space != Space::kSurface) {
     return kernels::cross_entropy_grad(c.in[3], targets, floats(c.in[1]), floats(c.in[2]),
                                        c.out[0]);
   }
@@ -219,7 +221,7 @@ Task task_for(const RopeFactors& op, const Call& c, RopeTables& /*tables*/) {
 }
 
 Task task_for(const CrossEntropy& /*op*/, const Call& c, RopeTables& /*tables*/) {
-  if (c.in[1].data != nullptr) {
+  if (c.step.in[1].space != Space::kSurface) {
     return [c](const RunState& /*state*/) {
       kernels::cross_entropy(c.in[1], ids(c.in[0]), floats(c.out[0]), floats(c.out[1]));
     };

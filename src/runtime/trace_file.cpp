@@ -8,9 +8,9 @@
 #include <iterator>
 #include <utility>
 
-#include "base/error.h"
 #include "base/json.h"
 #include "base/mapped_file.h"
+#include "base/refusal.h"
 
 namespace propane::runtime {
 namespace {
@@ -40,17 +40,20 @@ bool write_at(int fd, std::string_view text, int64_t offset) {
   return true;
 }
 
+Refusal refuse(const std::filesystem::path& path, const std::string& cause, const char* advice) {
+  return {cause, {advise(advice)}, Remedy{Setting::kTrace, path.string()}};
+}
+
 }  // namespace
 
 void TraceFile::check_replaceable(const std::filesystem::path& path) {
   std::error_code unreachable;
   if (!exists(path, unreachable)) return;
   if (!is_regular_file(path)) {
-    throw Error("--trace {}: is not a file; give a name such as trace.json", path.string());
+    throw refuse(path, "is not a file", "give a name such as trace.json");
   }
   if (file_size(path) > 0 && !MappedFile(path).text().starts_with(kOpening)) {
-    throw Error("--trace {}: would overwrite a file that is not a trace; choose another name",
-                path.string());
+    throw refuse(path, "would overwrite a file that is not a trace", "choose another name");
   }
 }
 
@@ -66,7 +69,7 @@ TraceFile::TraceFile(std::filesystem::path path, const std::string& device,
   if (fd_ >= 0 && flush()) return;
   const std::string cause = std::strerror(errno);
   if (fd_ >= 0) close(fd_);
-  throw Error("--trace {}: cannot be written ({}); choose another path", path_.string(), cause);
+  throw refuse(path_, fmt::format("cannot be written ({})", cause), "choose another path");
 }
 
 TraceFile::~TraceFile() {
@@ -123,7 +126,7 @@ bool TraceFile::flush() {
 
 void TraceFile::end(std::string_view cause) {
   close(std::exchange(fd_, -1));
-  notify_(fmt::format("--trace {}: {}, so it ends {}; the run goes on", path_.string(), cause,
+  notify_(fmt::format("the trace {}: {}, so it ends {}; the run goes on", path_.string(), cause,
                       last_step_ > 0 ? fmt::format("after step {}", last_step_) : "here"));
 }
 

@@ -93,7 +93,8 @@ class Transcript {
 
   // Returns what add_generation_prompt adds to a chat. `prompted` is the chat with it.
   [[nodiscard]] std::string generation_prompt(const Chat& chat, const Rendering& prompted) const {
-    const size_t end = prompted.iterations.empty() ? SIZE_MAX : prompted.iterations.back().second.end;
+    const size_t end =
+        prompted.iterations.empty() ? SIZE_MAX : prompted.iterations.back().second.end;
     if (end < prompted.text.size()) return prompted.text.substr(end);
     const std::optional<Rendering> plain = render_(chat, false);  // The loop itself may write it.
     return plain ? prompted.text.substr(shared_start(plain->text, prompted.text)) : "";

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstring>
+#include <limits>
 
 #include "base/atomic_file.h"
 #include "base/checksum.h"
@@ -38,12 +39,14 @@ Bytes bytes_of(const T& value) {
   return std::as_bytes(std::span(&value, 1));
 }
 
-std::string print_header(const Recipe& recipe, const Progress& progress) {
+std::string print_header(const Recipe& recipe, const State& state) {
+  const Progress& progress = state.progress;
   JsonValue json = {
       {"step", progress.step}, {"loss", progress.loss}, {"val_loss", progress.val_loss}};
   if (const auto& scale = progress.loss_scale) {
     json["loss_scale"] = {{"value", scale->value}, {"calm_steps", scale->calm_steps}};
   }
+  if (!state.peaks.empty()) json["peaks"] = state.peaks;
   json["config"] = JsonValue::parse(model::print_config(recipe.config));
   json["fixed"] = recipe.fixed;
   json["adjustable"] = recipe.adjustable;
@@ -150,7 +153,7 @@ void print_checkpoint(const Recipe& recipe, const State& state,
     checksum.add(piece);
     write(piece);
   };
-  const std::string header = print_header(recipe, state.progress);
+  const std::string header = print_header(recipe, state);
   sink(bytes_of(Prefix{.header_bytes = static_cast<uint32_t>(header.size())}));
   sink(std::as_bytes(std::span(header)));
   formats::write_safetensors(tensors, sink);
@@ -163,6 +166,12 @@ void parse_checkpoint(Bytes file, const std::string& source, const Recipe& recip
   const Json header = Json::parse(header_text, source, kRemedy);
   compare(header, recipe, source, notify);
   state.progress = read_progress(header);
+  if (const Json peaks = header["peaks"]; !peaks.is_null()) {
+    for (const std::string& name : peaks.keys()) {
+      state.peaks[name] =
+          static_cast<float>(peaks[name].number(0, std::numeric_limits<float>::max()));
+    }
+  }
   const formats::Safetensors tensors(tensor_bytes, source);
   for (const auto& [group, set] : kGroups) {
     for (const graph::Parameter& parameter : state.weights.parameters()) {

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "compiler/request.h"
 #include "runtime/tensor_set.h"
 #include "train/loss_scale.h"
 
@@ -23,6 +24,8 @@ struct State {
       : weights(parameters), first_moments(parameters), second_moments(parameters) {}
 
   Progress progress;
+  // The run keeps those of its first step on an engine, so that it resumes with the same programs.
+  compiler::Peaks peaks;
   runtime::TensorSet weights;
   runtime::TensorSet first_moments;
   runtime::TensorSet second_moments;

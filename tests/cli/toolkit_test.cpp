@@ -157,6 +157,19 @@ TEST_F(Toolkit, PlanTellsWhetherItBakes) {
   EXPECT_TRUE(mentions(run(lora).out, "baked in: as inputs"));
 }
 
+TEST_F(Toolkit, PlanDumpsWhatEachPassLeaves) {
+  run("plan --model tiny --dump-ir ir");
+  const auto dumped = [&](const std::string& name) {
+    return test::read(scratch_ / "ir" / (name + ".txt"));
+  };
+  EXPECT_FALSE(mentions(dumped("04-use-caches"), "attention_grad"));
+  EXPECT_TRUE(mentions(dumped("05-differentiate"), "attention_grad"));
+  EXPECT_FALSE(mentions(dumped("06-expand-attention"), "attention_grad"));
+  EXPECT_TRUE(mentions(dumped("13-lower-regions"), "= matmul("));
+  EXPECT_TRUE(mentions(dumped("17-plan-memory"), "layer_backward"));
+  EXPECT_TRUE(mentions(run("plan --model tiny --dump-ir net/model.mil", 2).err, "--dump-ir"));
+}
+
 TEST_F(Toolkit, Int8IsPlannedCheckedAndEvaluated) {
   std::string text;
   while (text.size() < 130) text += "Some words, and then " + std::to_string(text.size()) + ". ";

@@ -10,6 +10,7 @@
 #include "compiler/summary.h"
 #include "mil/parser.h"
 #include "model/decoder.h"
+#include "model/family.h"
 #include "model/presets.h"
 #include "target/check.h"
 #include "target/cost.h"
@@ -158,7 +159,7 @@ TEST(Compile, NoPlanBreaksARuleOfAnyChip) {
 
 TEST(Compile, TheAbridgedModelHasTheSamePrograms) {
   const model::Config config = *model::find_preset("tiny");
-  const model::Lora lora{4, 8, model::projection_names(config)};
+  const model::Lora lora{4, 8, model::family_of(config).projections};
   for (const graph::Model& model :
        {model::build_decoder(config), model::build_decoder(config, lora)}) {
     for (const Plan plan : kEnginePlans) {

@@ -124,7 +124,7 @@ TEST_F(Passes, AssignDtypesKeepsTheResidualStreamWide) {
 
 TEST_F(Passes, AssignPrescalesShrinksAStreamThatWouldOverflow) {
   use_engine();
-  decisions_.peaks = {{"gain", 1e5F}};
+  decisions_.request.peaks = {{"gain", 1e5F}};
   const Value x = input(4), y = linear(x, "w", 4);
   const Value branch = emit(RmsNorm{0}, {y, weight("gain", {4}, Role::kGain)});
   EXPECT_EQ(graph_after(x + branch, {place_nodes, assign_prescales}), R"(@@)");

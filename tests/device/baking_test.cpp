@@ -12,6 +12,7 @@
 #include "mil/parser.h"
 #include "mil/weight_file.h"
 #include "model/decoder.h"
+#include "model/family.h"
 #include "model/presets.h"
 #include "quant/rounding.h"
 #include "runtime/weight_file.h"
@@ -69,7 +70,7 @@ std::vector<Calibrated> calibrated(Job& job, Quantize most,
 graph::Model preset(std::string_view name, int64_t layers, int64_t rank) {
   model::Config config = *model::find_preset(name);
   config.layers = layers;
-  return model::build_decoder(config, model::Lora{rank, 16, model::projection_names(config)});
+  return model::build_decoder(config, model::Lora{rank, 16, model::family_of(config).projections});
 }
 
 TEST(Baking, LoraGradientsAreThoseOfInputWeights) {

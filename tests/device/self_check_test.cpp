@@ -208,6 +208,15 @@ TEST_F(SelfCheck, AWrongSoftmaxMovesToTheHost) {
   EXPECT_EQ(check("another"), std::pair(Plan::kClassicPackedHostSoftmax, Plan::kHost));
 }
 
+TEST_F(SelfCheck, RowsOfOneTokenDoNotVouchForLongerOnes) {
+  engine.right = "int32(-1)";
+  engine.wrong = "int32(2)";
+  job.seq = 1;
+  options = job.options(Plan::kFused);
+  options.request.goal = compiler::Goal::kLoss;
+  EXPECT_EQ(check().first, Plan::kClassicHostSoftmax);
+}
+
 TEST_F(SelfCheck, AFaultOfTheBackwardPassAloneIsSeen) {
   engine.right = "= sub(";  // No forward program subtracts.
   engine.wrong = "= add(";

@@ -51,6 +51,21 @@ TEST(Model, AbridgedHasOneCallOfEachBlock) {
   EXPECT_EQ(print(tied_model(3).abridged().inlined()), print(tied_model(1).inlined()));
 }
 
+TEST(Model, AbridgedHasOneRunOfEachKindOfLayers) {
+  Model model;
+  model.call(model.define(BlockRole::kEmbedding, [](const Scope& scope, Value ids) {
+    return emit(Embedding{},
+                {scope.parameter({"table", {5, 4}, 0, false, Role::kTokenTable}), ids});
+  }));
+  const auto gelu = [](const Scope& /*scope*/, Value x) { return emit(Gelu{}, {x}); };
+  const int a = model.define(BlockRole::kLayer, gelu), b = model.define(BlockRole::kLayer, gelu);
+  for (const int block : {a, a, a, b, a, a, a, b, a}) model.call(block);
+  std::vector<int> kept;
+  const Model abridged = model.abridged(2);
+  for (const Call& call : abridged.calls()) kept.push_back(call.block);
+  EXPECT_EQ(kept, (std::vector{0, a, a, a, b, a}));
+}
+
 TEST(Rope, StretchesOnlyTheSlowFrequencies) {
   // Unscaled, they are 1, 0.1, 0.01 and 0.001: 32, 3.2, 0.32 and 0.032 turns in 200 positions.
   const std::vector<float> found = Rope{8, 10000, false, {8, 200, 1, 4}}.frequencies();

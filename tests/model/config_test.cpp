@@ -6,6 +6,7 @@
 #include "base/parallel.h"
 #include "model/config_json.h"
 #include "model/decoder.h"
+#include "model/family.h"
 #include "model/presets.h"
 #include "model/weights.h"
 #include "support/messages.h"
@@ -330,7 +331,7 @@ TEST(Initialize, GivesTheSameRowsHoweverTheyAreRead) {
 // Lists the parameters of a model with one layer and every adapter that have a mark.
 std::set<std::string> marked(const std::string& fields, bool graph::Parameter::* mark) {
   const Config config = parse_with(R"("num_hidden_layers": 1, )" + fields);
-  const graph::Model model = build_decoder(config, Lora{2, 4, projection_names(config), {5}});
+  const graph::Model model = build_decoder(config, Lora{2, 4, family_of(config).projections, {5}});
   std::set<std::string> names;
   for (const graph::Call& call : model.calls()) {
     for (const graph::Parameter& weight : call.weights) {

@@ -137,6 +137,20 @@ def test_gemma_trains_on_the_engine_beyond_fp16(propane, tmp_path, plan):
     assert_same_step(propane, tmp_path, gemma_with_a_huge_residual_stream(), f"emu-{plan}")
 
 
+def test_gemma_resumes_with_the_rescaling_that_it_began_with(propane, tmp_path):
+    """The first bound lies just under the threshold, and the first step takes it over."""
+    model, base = random_model("gemma3"), tmp_path / "model"
+    gain = model.model.layers[0].post_attention_layernorm.weight
+    gain.data[:] = 2**14 / len(gain) ** 0.5 - 1.002
+    model.save_pretrained(base)
+    flags = ("--device", "emu", "--lr", 0.01, "--weight-decay", 0)
+    train(propane, base, tmp_path / "whole", *flags, "--steps", 2)
+    train(propane, base, tmp_path / "parts", *flags)
+    train(propane, base, tmp_path / "parts", *flags, "--steps", 2, "--resume")
+    whole, parts = (tmp_path / run / "checkpoint/step-00000002.ckpt" for run in ("whole", "parts"))
+    assert whole.read_bytes() == parts.read_bytes()
+
+
 def test_gemma_evaluates_and_generates_on_the_engine_beyond_fp16(propane, tmp_path):
     model = gemma_with_a_huge_residual_stream(eos_token_id=None)
     model.save_pretrained(tmp_path)

@@ -3,6 +3,10 @@
 import json
 import os
 import re
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -199,15 +203,8 @@ def test_a_null_character_does_not_cut_a_path_short(model, book, tmp_path):
         propane.train(model, book, f"{tmp_path}/run\0more")
 
 
-@pytest.mark.parametrize(
-    ("name", "options", "positional"),
-    [
-        ("train", propane.TrainOptions, {"data", "out"}),
-        ("eval", propane.EvaluateOptions, {"data"}),
-        ("generate", propane.GenerateOptions, {"prompt"}),
-    ],
-)
-def test_the_keywords_are_the_commands_flags(command, name, options, positional):
-    listed = re.findall(r"^ {1,8}(?:-\w, ?)?--([\w-]+)", command.run(name, "--help").stdout, re.M)
-    flags = {flag.replace("-", "_") for flag in listed} - {"help", "json", "plain"}
-    assert {*options.__annotations__, "model", *positional} == flags
+def test_the_keywords_are_the_commands_flags():
+    script = Path(__file__).parents[2] / "scripts/python_keywords.py"
+    program = Path(sysconfig.get_path("scripts")) / "propane"
+    written = subprocess.check_output([sys.executable, script, program], text=True)
+    assert written == Path(propane._keywords.__file__).read_text(), "run `make keywords`"

@@ -95,7 +95,7 @@ TEST(Scaling, AResidualStreamOfMillionsIsRescaledExactly) {
     const Outcome want = job.run(job.options());
     compiler::Decisions options = job.options(Plan::kFused, "m3");
     EXPECT_THROW(job.run(options), Refusal);
-    options.peaks = device::find_peaks(job.store());
+    options.request.peaks = device::find_peaks(job.store());
     const Outcome got = job.run(lora ? device::bake(job.model, options, 90) : options);
     EXPECT_NEAR(got.loss, want.loss, 0.002);
     const Agreement agreement = compare(got.gradients, want.gradients);

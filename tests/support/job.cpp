@@ -5,6 +5,7 @@
 
 #include "base/rng.h"
 #include "model/decoder.h"
+#include "model/family.h"
 
 namespace propane::runtime {
 
@@ -50,7 +51,7 @@ model::Config awkward_config(model::Architecture architecture) {
 }
 
 model::Lora lora_on_all(const model::Config& config) {
-  return {3, 1.5, model::projection_names(config)};
+  return {3, 1.5, model::family_of(config).projections};
 }
 
 Value weight(const Scope& scope, const Shape& shape, Role role, bool frozen) {

@@ -1,5 +1,5 @@
 // Chooses the power of two by which the engine holds each value, so that it fits fp16 and the
-// engine's sums. The results do not change, and the host always holds the true values.
+// engine's sums. Only the rounding changes, and the host always holds the true values.
 //   Matrices, and the logits' gradient, are small: they are held kPrescale times too large.
 //   A residual stream that norms add to, as Gemma's do, has a bound that follows from their gains.
 //   Where that bound passes fp16, the stream and those gains are held smaller, and the stream's
@@ -31,11 +31,11 @@ bool is_small(const Graph& graph, ValueId id) {
 }
 
 // It is 0 where nothing is known. A gain's bound is that of the norm which it scales.
-double bound_of(const Node& node, const std::vector<double>& bounds, const Decisions& decisions) {
+double bound_of(const Node& node, const std::vector<double>& bounds, const Peaks& peaks) {
   if (const auto* weight = std::get_if<Weight>(&node.op)) {
     const Parameter& parameter = weight->parameter;
-    const auto peak = decisions.peaks.find(parameter.name);
-    if (peak == decisions.peaks.end()) return 0;
+    const auto peak = peaks.find(parameter.name);
+    if (peak == peaks.end()) return 0;
     const auto width = static_cast<double>(parameter.shape.cols());
     return peak->second * (parameter.role == Role::kGain ? std::sqrt(width) : 1);
   }
@@ -62,7 +62,7 @@ void assign_prescales(Unit& unit) {
     } else if (result.gradient && (is<Add>(node.op) || is<Scale>(node.op))) {
       result.prescale = std::min(prescale(node.inputs.front()), prescale(node.inputs.back()));
     } else {
-      bounds[node.outputs[0]] = bound_of(node, bounds, unit.decisions);
+      bounds[node.outputs[0]] = bound_of(node, bounds, unit.decisions.request.peaks);
       result.prescale = factor_to_fit(bounds[node.outputs[0]]);
     }
     for (const ValueId id : node.outputs) {

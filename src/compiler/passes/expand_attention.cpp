@@ -7,28 +7,38 @@
 
 namespace propane::compiler {
 
+namespace {
+
 using namespace graph;
+
+float scale_of(const Attention& op) { return 1 / std::sqrt(static_cast<float>(op.head_dim)); }
+
+Value probabilities(const Attention& op, Value q, Value k) {
+  const Value scores = emit(Scores{op.head_dim, scale_of(op)}, {q, k});
+  return emit(Softmax{q.channels() / k.channels(), op.mask}, {scores});
+}
+
+Values expand(const Attention& op, const Values& in) {
+  return {emit(MixKeys{}, {probabilities(op, in[0], in[1]), in[2]})};
+}
+
+Values expand(const AttentionGrad& op, const Values& in) {
+  const Value q = in[0], k = in[1], v = in[2], dy = in[3], p = probabilities(op.of, q, k);
+  const Value ds = emit(SoftmaxGrad{}, {p, emit(Scores{op.of.head_dim}, {dy, v})});
+  return {emit(MixKeys{scale_of(op.of)}, {ds, k}), emit(MixQueries{scale_of(op.of)}, {ds, q}),
+          emit(MixQueries{}, {p, dy})};
+}
+
+}  // namespace
 
 void expand_attention(Unit& unit) {
   const Graph& graph = unit.graph;
-  unit.graph = rebuild(graph, [&](Graph& into, const Node& node, const Values& in) -> Values {
-    const auto* forward = std::get_if<Attention>(&node.op);
-    const auto* backward = std::get_if<AttentionGrad>(&node.op);
-    if ((forward == nullptr && backward == nullptr) ||
-        !belongs_on_engine(graph, node, unit.decisions)) {
-      return into.add(node.op, in);
+  unit.graph = rebuild(graph, [&](Graph& into, const Node& node, const Values& in) {
+    Values out;
+    if (belongs_on_engine(graph, node, unit.decisions)) {
+      visit_with<kComposite>(node.op, [&](const auto& op) { out = expand(op, in); });
     }
-    const auto [head_dim, mask] = forward != nullptr ? *forward : backward->of;
-    const float scale = 1 / std::sqrt(static_cast<float>(head_dim));
-    const Value q = in[0], k = in[1], v = in[2];
-    const Value scores = emit(Scores{head_dim, scale}, {q, k});
-    const Value p = emit(Softmax{q.channels() / k.channels(), mask}, {scores});
-    if (forward != nullptr) return {emit(MixKeys{}, {p, v})};
-
-    const Value dy = in[3];
-    const Value ds = emit(SoftmaxGrad{}, {p, emit(Scores{head_dim}, {dy, v})});
-    return {emit(MixKeys{scale}, {ds, k}), emit(MixQueries{scale}, {ds, q}),
-            emit(MixQueries{}, {p, dy})};
+    return out.empty() ? into.add(node.op, in) : out;
   });
 }
 

@@ -12,6 +12,11 @@ namespace propane::compiler {
 // The index of a host node, or a region.
 using Stage = std::variant<int, Region>;
 
+inline std::vector<int> nodes_of(const Stage& stage) {
+  const int* node = std::get_if<int>(&stage);
+  return node != nullptr ? std::vector{*node} : std::get<Region>(stage).nodes;
+}
+
 // The passes work first on the graph, then on its stages, and last on the schedule.
 struct Unit {
   const Decisions& decisions;

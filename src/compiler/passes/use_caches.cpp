@@ -1,8 +1,7 @@
 // Makes the graph continue a sequence: each op that looks back at earlier tokens gets a cache.
 //   on the host:    attention(q, k, v) -> cached_attention(q, k, v)
-//   on the engine:  attention(q, k, v) -> attention_beside_cache(q, k, v, cache, mask);
-//   cache_append on both:        short_conv(x, w)   -> short_conv(x, w, cache_history);
-//   cache_append(x)
+//   on the engine:  attention(q, k, v) -> attention_beside_cache(q, k, v, cache, mask)
+//   on both:        short_conv(x, w)   -> short_conv(x, w, cache_history)
 // The engine cannot scatter, and its programs know no position. So the host gives it masks and
 // RoPE's factors, and appends to the caches once the programs have run.
 #include <map>
@@ -41,64 +40,72 @@ class Caching {
 
   // What the host computes from the position goes first, so that it parts no two layers. Whatever
   // no node reads is dropped later.
-  void prepare(Value ids) {
-    const int64_t slots = decisions_.cache_slots;
-    std::map<std::pair<int64_t, Mask>, Value> masks;
-    std::map<std::vector<float>, Value> factors;
-    for (const Node& node : graph_.nodes()) {
-      const int cache = static_cast<int>(caches_.size());
-      if (const auto* rope = std::get_if<Rope>(&node.op)) {
-        Value& shared = factors[rope->frequencies()];
-        if (!shared) shared = emit(RopeFactors{*rope}, {ids});
-        prepared_[&node] = {shared};
-      } else if (const auto* attention = std::get_if<Attention>(&node.op)) {
-        const int64_t keys = graph_.type(node.inputs[1]).channels();
-        const int64_t group = graph_.type(node.inputs[0]).channels() / keys;
-        const Mask mask = within_cache(*attention).mask;
-        Value& shared = masks[{group, mask}];
-        if (!shared) shared = emit(CacheMask{slots, group, mask}, {ids});
-        prepared_[&node] = {shared, cache};
-        caches_.push_back({2 * keys / attention->head_dim, slots, attention->head_dim});
-      } else if (is<ShortConv>(node.op)) {
-        const Shape& filter = graph_.type(node.inputs[1]).shape;
-        prepared_[&node] = {emit(CacheHistory{cache, filter.with(0, filter[0] - 1)}, {ids}), cache};
-        caches_.push_back({1, slots, filter.cols()});
-      }
-    }
+  void prepare(const Rope& op, const Node& node, Value ids) {
+    Value& shared = factors_[op.frequencies()];
+    if (!shared) shared = emit(RopeFactors{op}, {ids});
+    prepared_[&node] = {shared};
   }
-
-  Values rewrite(Graph& into, const Node& node, const Values& in) {
-    if (!prepared_.contains(&node)) {
-      Values out = into.add(node.op, in);
-      if (is<Input>(node.op)) prepare(out[0]);
-      return out;
-    }
-    const auto [given, cache] = prepared_.at(&node);
-    if (is<ShortConv>(node.op)) {
-      appended_.emplace_back(cache, in[0].id);
-      return into.add(node.op, {in[0], in[1], given});
-    }
-    const bool on_engine = belongs_on_engine(graph_, node, decisions_);
-    if (is<Rope>(node.op)) {
-      return on_engine ? into.add(Rotate{}, {in[0], given}) : into.add(node.op, in);
-    }
-    const Attention attention = within_cache(std::get<Attention>(node.op));
-    if (!on_engine) return into.add(CachedAttention{attention, cache}, in);
-    const Value slots = into.add(Cache{cache, caches_[cache]})[0];
-    const Values out =
-        into.add(AttentionBesideCache{attention}, {in[0], in[1], in[2], slots, given});
-    appended_.emplace_back(cache, out[1].id);
-    return {out[0]};
+  void prepare(const Attention& op, const Node& node, Value ids) {
+    const int64_t keys = graph_.type(node.inputs[1]).channels();
+    const int64_t group = graph_.type(node.inputs[0]).channels() / keys;
+    const Mask mask = within_cache(op).mask;
+    Value& shared = masks_[{group, mask}];
+    if (!shared) shared = emit(CacheMask{decisions_.cache_slots, group, mask}, {ids});
+    prepared_[&node] = {shared, add_cache(2 * keys / op.head_dim, op.head_dim)};
+  }
+  void prepare(const ShortConv& /*op*/, const Node& node, Value ids) {
+    const Shape& filter = graph_.type(node.inputs[1]).shape;
+    const int cache = add_cache(1, filter.cols());
+    prepared_[&node] = {emit(CacheHistory{cache, filter.with(0, filter[0] - 1)}, {ids}), cache};
+  }
+  int add_cache(int64_t heads, int64_t channels) {
+    caches_.push_back({heads, decisions_.cache_slots, channels});
+    return static_cast<int>(caches_.size()) - 1;
   }
 
   struct Prepared {
     Value given;
     int cache = -1;
+    bool on_engine = false;
   };
+
+  static Value resume(const Rope& op, const Prepared& with, const Values& in) {
+    return with.on_engine ? emit(Rotate{}, {in[0], with.given}) : emit(op, in);
+  }
+  Value resume(const Attention& op, const Prepared& with, const Values& in) {
+    if (!with.on_engine) return emit(CachedAttention{within_cache(op), with.cache}, in);
+    Graph& into = *in[0].graph;
+    const Value slots = into.add(Cache{with.cache, caches_[with.cache]})[0];
+    const Values out =
+        into.add(AttentionBesideCache{within_cache(op)}, {in[0], in[1], in[2], slots, with.given});
+    appended_.emplace_back(with.cache, out[1].id);
+    return out[0];
+  }
+  Value resume(const ShortConv& op, const Prepared& with, const Values& in) {
+    appended_.emplace_back(with.cache, in[0].id);
+    return emit(op, {in[0], in[1], with.given});
+  }
+
+  Values rewrite(Graph& into, const Node& node, const Values& in) {
+    Values out;
+    visit_with<kPositional>(node.op, [&](const auto& op) {
+      Prepared& with = prepared_.at(&node);
+      with.on_engine = belongs_on_engine(graph_, node, decisions_);
+      out = {resume(op, with, in)};
+    });
+    if (out.empty()) out = into.add(node.op, in);
+    if (!is<Input>(node.op)) return out;
+    for (const Node& later : graph_.nodes()) {
+      visit_with<kPositional>(later.op, [&](const auto& op) { prepare(op, later, out[0]); });
+    }
+    return out;
+  }
 
   const Graph& graph_;
   const Decisions& decisions_;
   std::map<const Node*, Prepared> prepared_;
+  std::map<std::pair<int64_t, Mask>, Value> masks_;
+  std::map<std::vector<float>, Value> factors_;
   std::vector<Shape> caches_;
   std::vector<std::pair<int, ValueId>> appended_;
 };

@@ -28,8 +28,7 @@ class StepWriter {
 
   void write(const Stage& stage) {
     const auto* region = std::get_if<Region>(&stage);
-    const std::vector<int> nodes =
-        region != nullptr ? region->nodes : std::vector{std::get<int>(stage)};
+    const std::vector<int> nodes = nodes_of(stage);
     const Node& first = graph_.nodes()[nodes.front()];
     storage_.backward = first.origin.backward;
     region != nullptr ? call_engine(*region) : call_host(first);
@@ -46,7 +45,9 @@ class StepWriter {
   void call_host(const Node& node) {
     const Traits& traits = node.traits();
     if (summed_.contains(&node)) return;
-    if (traits.has(kOnlyMoves)) return move(node);
+    if (traits.has(kOnlyMoves)) {
+      return visit_with<kOnlyMoves>(node.op, [&](const auto& op) { move(op, node); });
+    }
     if (traits.category == Category::kLoss) return take_loss(node);
     const bool gemm =
         traits.category == Category::kProjection || traits.category == Category::kWeightGradient;
@@ -109,41 +110,42 @@ class StepWriter {
     storage_.add_step(std::move(call));
   }
 
-  void move(const Node& node) {
+  void move(const Split& op, const Node& node) {
+    const View whole = storage_.on_host(node.inputs[0]);
     int64_t col = 0;
-    const auto next_part = [&](const View& whole, ValueId id) {
-      const int64_t width = graph_.type(id).channels();
-      return whole.part(0, std::exchange(col, col + width), whole.rows, width);
-    };
-    if (is<Split>(node.op)) {
-      const View whole = storage_.on_host(node.inputs[0]);
-      for (const ValueId id : node.outputs) storage_.alias(id, next_part(whole, id));
-    } else if (is<Concat>(node.op)) {
-      for (const ValueId id : node.inputs) {
-        const View part = storage_.on_host(id);
-        const View place = next_part(storage_.place_on_host(node.outputs[0]), id);
-        if (part != place) storage_.add_step(Copy{part, place});
-      }
-    } else if (const auto* add = std::get_if<AddChannels>(&node.op)) {
-      const View from = storage_.on_host(node.inputs[0]);
-      const std::span<const ValueId> tiles = std::span(node.inputs).subspan(1);
-      for (const int32_t index : add->channels) {
-        storage_.add_step(Copy{.from = from.part(0, col++, from.rows, 1),
-                               .to = channel(tiles, index).first,
-                               .adds = true});
-      }
-      for (size_t i = 0; i < tiles.size(); ++i)
-        storage_.alias(node.outputs[i], storage_.in_place(tiles[i]));
-    } else if (const auto* take = std::get_if<TakeChannels>(&node.op)) {
-      const View to = storage_.place_on_host(node.outputs[0]);
-      for (const int32_t index : take->channels) {
-        const auto [from, prescale] = channel(node.inputs, index);
-        storage_.add_step(Copy{from, to.part(0, col++, to.rows, 1), 1 / prescale});
-      }
-    } else {
-      storage_.on_host(node.inputs[0]);  // A weight's gradient has its place among the gradients.
+    for (size_t i = 0; i < op.widths.size(); col += op.widths[i++]) {
+      storage_.alias(node.outputs[i], whole.part(0, col, whole.rows, op.widths[i]));
     }
   }
+  void move(const Concat& /*op*/, const Node& node) {
+    int64_t col = 0;
+    for (const ValueId id : node.inputs) {
+      const View part = storage_.on_host(id);
+      const View place = storage_.place_on_host(node.outputs[0]).part(0, col, part.rows, part.cols);
+      if (part != place) storage_.add_step(Copy{part, place});
+      col += part.cols;
+    }
+  }
+  void move(const AddChannels& op, const Node& node) {
+    const View from = storage_.on_host(node.inputs[0]);
+    const std::span<const ValueId> tiles = std::span(node.inputs).subspan(1);
+    for (int64_t col = 0; const int32_t index : op.channels) {
+      storage_.add_step(Copy{.from = from.part(0, col++, from.rows, 1),
+                             .to = channel(tiles, index).first,
+                             .adds = true});
+    }
+    for (size_t i = 0; i < tiles.size(); ++i)
+      storage_.alias(node.outputs[i], storage_.in_place(tiles[i]));
+  }
+  void move(const TakeChannels& op, const Node& node) {
+    const View to = storage_.place_on_host(node.outputs[0]);
+    for (int64_t col = 0; const int32_t index : op.channels) {
+      const auto [from, prescale] = channel(node.inputs, index);
+      storage_.add_step(Copy{from, to.part(0, col++, to.rows, 1), 1 / prescale});
+    }
+  }
+  // A weight's gradient has its place among the gradients.
+  void move(const Accumulate& /*op*/, const Node& node) { storage_.on_host(node.inputs[0]); }
 
   // Returns one channel of a tiled value as a column, and the factor that it carries there.
   std::pair<View, float> channel(std::span<const ValueId> tiles, int64_t index) {

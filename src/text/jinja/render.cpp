@@ -118,7 +118,8 @@ class Renderer {
     const Rendering marks = std::exchange(captured_marks_, {});
     const auto moved = [&](const Span& span) { return Span{at + span.begin, at + span.end}; };
     for (const Span& span : marks.generations) out_.generations.push_back(moved(span));
-    for (const auto& [dict, span] : marks.iterations) out_.iterations.emplace_back(dict, moved(span));
+    for (const auto& [dict, span] : marks.iterations)
+      out_.iterations.emplace_back(dict, moved(span));
   }
 
   // Gives what write() prints as a string. Its marks go into the output if that string does.

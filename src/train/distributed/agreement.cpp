@@ -49,6 +49,7 @@ std::string fingerprint_windows(const data::Windows& windows) {
 
 void share_state(Ranks& ranks, State& state) {
   state.progress = ranks.gather(state.progress)[0];
+  JsonValue::parse(ranks.gather_text(json_line(state.peaks))[0]).get_to(state.peaks);
   ranks.broadcast(std::as_writable_bytes(state.weights.all()));
   if (state.progress.step == 0) return;  // The moments are still zero.
   ranks.broadcast(std::as_writable_bytes(state.first_moments.all()));

@@ -1,0 +1,104 @@
+"""The commands' flags as keyword arguments. `make keywords` writes this file."""
+
+import os
+from typing import Literal, TypeAlias, TypedDict
+
+Path: TypeAlias = str | os.PathLike[str]
+Texts: TypeAlias = str | list[str] | tuple[str, ...]
+
+
+class TrainOptions(TypedDict, total=False):
+    """The flags of `propane train`. None stands for the default."""
+
+    mask_prompt: bool | None
+    chat_template: Path | None
+    separator: str | None
+    tokenizer: Path | None
+    steps: int | None
+    epochs: float | None
+    batch_size: int | None
+    seq_len: int | None
+    accum: int | None
+    no_shuffle: bool | None
+    lr: float | None
+    warmup: int | None
+    schedule: Literal["cosine", "constant"] | None
+    weight_decay: float | None
+    clip: float | None
+    residual_scale: float | None
+    loss_scale: float | None
+    no_scaling: bool | None
+    lora_rank: int | None
+    lora_alpha: float | None
+    lora_targets: Texts | None
+    recompute: bool | None
+    val_fraction: float | None
+    val_tokens: int | None
+    eval_every: int | None
+    save_every: int | None
+    resume: bool | None
+    overwrite: bool | None
+    trace: Path | None
+    sample_every: int | None
+    sample_prompt: str | None
+    sample_tokens: int | None
+    sample_temperature: float | None
+    device: Literal["auto", "ane", "emu", "cpu"] | None
+    chip: str | None
+    numerics: Literal["faithful", "wide"] | None
+    precision: Literal["auto", "fp32", "bf16", "int16"] | None
+    threads: int | None
+    plan: str | None
+    no_bake: bool | None
+    quantize: Literal["none", "w8", "w8a8"] | None
+    calibration: Path | None
+    seed: int | None
+
+
+class EvaluateOptions(TypedDict, total=False):
+    """The flags of `propane eval`. None stands for the default."""
+
+    mask_prompt: bool | None
+    chat_template: Path | None
+    separator: str | None
+    tokenizer: Path | None
+    seq_len: int | None
+    batch_size: int | None
+    device: Literal["auto", "ane", "emu", "cpu"] | None
+    chip: str | None
+    numerics: Literal["faithful", "wide"] | None
+    precision: Literal["auto", "fp32", "bf16", "int16"] | None
+    threads: int | None
+    plan: str | None
+    no_bake: bool | None
+    quantize: Literal["none", "w8", "w8a8"] | None
+    calibration: Path | None
+    seed: int | None
+
+
+class GenerateOptions(TypedDict, total=False):
+    """The flags of `propane generate`. None stands for the default."""
+
+    context: int | None
+    max_tokens: int | None
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    min_p: float | None
+    repetition_penalty: float | None
+    no_generation_config: bool | None
+    stop: Texts | None
+    seed: int | None
+    adapter: Path | None
+    tokenizer: Path | None
+    device: Literal["auto", "ane", "emu", "cpu"] | None
+    chip: str | None
+    numerics: Literal["faithful", "wide"] | None
+    precision: Literal["auto", "fp32", "bf16", "int16"] | None
+    threads: int | None
+    plan: str | None
+    no_bake: bool | None
+    quantize: Literal["none", "w8", "w8a8"] | None
+    calibration: Path | None
+    prefill_device: Literal["auto", "ane", "emu", "cpu"] | None
+    decode_device: Literal["auto", "ane", "emu", "cpu"] | None
