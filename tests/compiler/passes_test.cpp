@@ -57,12 +57,30 @@ class Passes : public testing::Test {
 };
 
 TEST_F(Passes, AttachLoss) {
-  EXPECT_EQ(graph_after(linear(input(4), "head", 9, Role::kTokenTable), {attach_loss}), R"(@@)");
+  EXPECT_EQ(graph_after(linear(input(4), "head", 9, Role::kTokenTable), {attach_loss}), R"(
+layer 0:
+  %0: [tokens, 4] = input{residual}
+  %1: words[9, 4] = weight{head, at 0}
+  %2: logits[tokens, 9] = linear %0 %1
+  %3: ids[tokens] = input{target ids}
+  %4: [tokens, 1], %5: [tokens, 1] = cross_entropy %3 %2
+result %4
+)");
 }
 
 TEST_F(Passes, StackLinearsJoinsOnlyNeighboursOfOneInput) {
   const Value x = input(4), q = linear(x, "q", 2), k = linear(x, "k", 2);
-  EXPECT_EQ(graph_after(linear(q + k, "o", 4), {stack_linears, drop_dead_nodes}), R"(@@)");
+  EXPECT_EQ(graph_after(linear(q + k, "o", 4), {stack_linears, drop_dead_nodes}), R"(
+layer 0:
+  %0: [tokens, 4] = input{residual}
+  %1: matrix[4, 4] = weight{q, at 0}
+  %2: [tokens, 4] = linear %0 %1
+  %3: [tokens, 2], %4: [tokens, 2] = split{[2, 2]} %2
+  %5: [tokens, 2] = add %3 %4
+  %6: matrix[4, 2] = weight{o, at 16}
+  %7: [tokens, 4] = linear %5 %6
+result %7
+)");
 }
 
 TEST_F(Passes, TileLinearsGivesTheLossTheTiles) {
@@ -70,7 +88,17 @@ TEST_F(Passes, TileLinearsGivesTheLossTheTiles) {
   decisions_.vocabulary_tile = 64;
   EXPECT_EQ(graph_after(linear(input(4), "head", 100, Role::kTokenTable),
                         {attach_loss, tile_linears, drop_dead_nodes}),
-            R"(@@)");
+            R"(
+layer 0:
+  %0: [tokens, 4] = input{residual}
+  %1: words[64, 4] = weight{head, at 0}
+  %2: logits[tokens, 64] = linear %0 %1
+  %3: words[36, 4] = weight{head, at 256}
+  %4: logits[tokens, 36] = linear %0 %3
+  %5: ids[tokens] = input{target ids}
+  %6: [tokens, 1], %7: [tokens, 1] = cross_entropy %5 %2 %4
+result %6
+)");
 }
 
 TEST_F(Passes, UseCachesOnTheEngine) {
@@ -81,45 +109,117 @@ TEST_F(Passes, UseCachesOnTheEngine) {
   const Value x = emit(Embedding{}, {weight("table", {9, 4}, Role::kTokenTable), tokens});
   const Value y = emit(ShortConv{}, {x, weight("filter", {3, 4}, Role::kFilter)});
   EXPECT_EQ(graph_after(emit(Attention{2, {7}}, {emit(Rope{2, 100}, {y}), y, y}), {use_caches}),
-            R"(@@)");
+            R"(
+cache [1, 128, 4]
+cache [4, 128, 2]
+layer 0:
+  %0: ids[tokens] = input{token ids}
+  %1: table[2, 4] = cache_history{0} %0
+  %2: [tokens, 4] = rope_factors{heads of 2, base 100} %0
+  %3: mask[tokens, 1, 128] = cache_mask{window 7} %0
+  %4: words[9, 4] = weight{table, at 0}
+  %5: [tokens, 4] = embedding %4 %0
+  %6: channels[3, 4] = weight{filter, at 36}
+  %7: [tokens, 4] = short_conv %5 %6 %1
+  %8: [tokens, 4] = rotate %7 %2
+  %9: cache[4, 128, 2] = cache{1}
+  %10: [tokens, 4], %11: [tokens, 8] = attention_beside_cache{heads of 2, window 7} %8 %7 %7 %9 %3
+embedding 0:
+  cache_append{0} %5
+  cache_append{1} %11
+)");
 }
 
 TEST_F(Passes, DifferentiateSkipsFrozenWeights) {
   const Value x = linear(input(4), "trained", 3);
   const Value y = emit(Linear{}, {x, weight("frozen", {1, 3}, Role::kProjection, true)});
-  EXPECT_EQ(graph_after(y, {differentiate, drop_dead_nodes}), R"(@@)");
+  EXPECT_EQ(graph_after(y, {differentiate, drop_dead_nodes}), R"(
+layer 0:
+  %0: [tokens, 4] = input{residual}
+  %1: matrix[3, 4] = weight{trained, at 0}
+  %2: [tokens, 3] = linear %0 %1
+  %3: matrix[1, 3] = weight{frozen, frozen at 12}
+  %4: [tokens, 1] = linear %2 %3
+layer 0, backward:
+  %5: d [tokens, 1] = input{loss weights}
+  %6: d [tokens, 3] = linear_input_grad %5 %3
+  %7: d matrix[3, 4] = linear_weight_grad %6 %0
+  accumulate{at 0} %7
+result %4
+)");
 }
 
 TEST_F(Passes, ExpandAttention) {
   use_engine();
   const Value q = input(8), k = input(4);
-  EXPECT_EQ(graph_after(emit(Attention{4, {7}}, {q, k, k}), {expand_attention}), R"(@@)");
+  EXPECT_EQ(graph_after(emit(Attention{4, {7}}, {q, k, k}), {expand_attention}), R"(
+layer 0:
+  %0: [tokens, 8] = input{residual}
+  %1: [tokens, 4] = input{residual}
+  %2: scores[tokens, 1, 2, keys] = scores{heads of 4, times 0.5} %0 %1
+  %3: scores[tokens, 1, 2, keys] = softmax{window 7} %2
+  %4: [tokens, 8] = mix_keys{times 1} %3 %1
+result %4
+)");
 }
 
 TEST_F(Passes, RecomputeRepeatsCheapOpsInAFusedBackwardPass) {
   use_engine();
   EXPECT_EQ(graph_after(linear(emit(Gelu{}, {input(4)}), "w", 1),
                         {differentiate, recompute, drop_dead_nodes}),
-            R"(@@)");
+            R"(
+layer 0:
+  %0: [tokens, 4] = input{residual}
+  %1: [tokens, 4] = gelu %0
+  %2: matrix[1, 4] = weight{w, at 0}
+  %3: [tokens, 1] = linear %1 %2
+layer 0, backward:
+  %4: d [tokens, 1] = input{loss weights}
+  %5: [tokens, 4] = gelu %0
+  %6: d matrix[1, 4] = linear_weight_grad %4 %5
+  accumulate{at 0} %6
+result %3
+)");
 }
 
 TEST_F(Passes, DropDeadNodes) {
   const Value x = input(4);
   linear(x, "unused", 2);
-  EXPECT_EQ(graph_after(emit(Gelu{}, {x}), {drop_dead_nodes}), R"(@@)");
+  EXPECT_EQ(graph_after(emit(Gelu{}, {x}), {drop_dead_nodes}), R"(
+layer 0:
+  %0: [tokens, 4] = input{residual}
+  %1: [tokens, 4] = gelu %0
+result %1
+)");
 }
 
 TEST_F(Passes, PlaceNodesLeavesSumsToTheHostUnderTheClassicPlan) {
   use_engine(Plan::kClassic);
   const Value x = input(4);
-  EXPECT_EQ(graph_after(x + emit(Gelu{}, {linear(x, "w", 4)}), {place_nodes}), R"(@@)");
+  EXPECT_EQ(graph_after(x + emit(Gelu{}, {linear(x, "w", 4)}), {place_nodes}), R"(
+layer 0:
+  %0: [tokens, 4] = input{residual}
+  %1: matrix[4, 4] = weight{w, at 0}
+  %2: [tokens, 4] = linear %0 %1 on the engine
+  %3: [tokens, 4] = gelu %2 on the engine
+  %4: [tokens, 4] = add %0 %3
+result %4
+)");
 }
 
 TEST_F(Passes, AssignDtypesKeepsTheResidualStreamWide) {
   decisions_.request = {.precision = Precision::kBF16, .int8 = {Quantize::kW8}};
   const Value x = input(4);
   const Value y = emit(Linear{}, {x, weight("w", {4, 4}, Role::kProjection, true)});
-  EXPECT_EQ(graph_after(x + emit(Gelu{}, {y}), {assign_dtypes}), R"(@@)");
+  EXPECT_EQ(graph_after(x + emit(Gelu{}, {y}), {assign_dtypes}), R"(
+layer 0:
+  %0: [tokens, 4] = input{residual}
+  %1: matrix[4, 4] int8 = weight{w, frozen at 0}
+  %2: [tokens, 4] bf16 = linear %0 %1
+  %3: [tokens, 4] = gelu %2
+  %4: [tokens, 4] = add %0 %3
+result %4
+)");
 }
 
 TEST_F(Passes, AssignPrescalesShrinksAStreamThatWouldOverflow) {
@@ -127,7 +227,16 @@ TEST_F(Passes, AssignPrescalesShrinksAStreamThatWouldOverflow) {
   decisions_.request.peaks = {{"gain", 1e5F}};
   const Value x = input(4), y = linear(x, "w", 4);
   const Value branch = emit(RmsNorm{0}, {y, weight("gain", {4}, Role::kGain)});
-  EXPECT_EQ(graph_after(x + branch, {place_nodes, assign_prescales}), R"(@@)");
+  EXPECT_EQ(graph_after(x + branch, {place_nodes, assign_prescales}), R"(
+layer 0:
+  %0: [tokens, 4] = input{residual}
+  %1: matrix[4, 4] x16 = weight{w, at 0}
+  %2: [tokens, 4] = linear %0 %1 on the engine
+  %3: channels[4] x0.0625 = weight{gain, at 16}
+  %4: [tokens, 4] x0.0625 = rms_norm{epsilon 0} %2 %3 on the engine
+  %5: [tokens, 4] x0.0625 = add %0 %4 on the engine
+result %5
+)");
 }
 
 TEST_F(Passes, PartitionGivesAClassicProgramOneProjection) {
@@ -155,13 +264,25 @@ TEST_F(Passes, WriteStepsLeavesTheLogitsOnTheEngine) {
   use_engine();
   EXPECT_EQ(steps_after(logits(9), {attach_loss, place_nodes, assign_prescales, partition,
                                     lower_regions, write_steps}),
-            R"(@@)");
+            R"(
+embedding weights[9x4] token_ids[64x1] -> buffer0[64x4]
+transpose buffer0[64x4] -> surface0[4x64]
+run layer_forward surface0[4x64] surface1[4x4] surface2[9x4] surface3[2x64] -> surface4[9x64] surface5[1x1]
+cross_entropy target_ids[64x1] surface4[9x64] -> buffer1[64x1] buffer2[64x1]
+)");
 }
 
 TEST_F(Passes, ChunkLogits) {
   decisions_.micro_batch = {1, 500};
   EXPECT_EQ(steps_after(logits(40000), {attach_loss, partition, write_steps, chunk_logits}),
-            R"(@@)");
+            R"(
+embedding weights[40000x4] token_ids[500x1] -> buffer0[500x4]
+linear buffer0[500x4] weights+160000[4x4] -> buffer1[500x4]
+linear buffer1[250x4] weights[40000x4] -> buffer2[250x40000]
+cross_entropy target_ids[250x1] buffer2[250x40000] -> buffer3[250x1] buffer4[250x1]
+linear buffer1+1000[250x4] weights[40000x4] -> buffer2[250x40000]
+cross_entropy target_ids+250[250x1] buffer2[250x40000] -> buffer3+250[250x1] buffer4+250[250x1]
+)");
 }
 
 TEST_F(Passes, ListGradientWritesLetsOnlyTheFirstAssign) {
@@ -175,7 +296,14 @@ TEST_F(Passes, ListGradientWritesLetsOnlyTheFirstAssign) {
 }
 
 TEST_F(Passes, PlanMemoryReusesWhatIsDead) {
-  EXPECT_EQ(steps_after(logits(4), {partition, write_steps, plan_memory}), R"(@@)");
+  EXPECT_EQ(steps_after(logits(4), {partition, write_steps, plan_memory}), R"(
+embedding weights[4x4] token_ids[64x1] -> buffer0[64x4]
+linear buffer0[64x4] weights+16[4x4] -> buffer1[64x4]
+linear buffer1[64x4] weights[4x4] -> buffer2[64x4]
+buffer0: 1024 bytes at 0
+buffer1: 1024 bytes at 1024
+buffer2: 1024 bytes at 0
+)");
 }
 
 TEST_F(Passes, TheVerifierFindsAStepThatWasLost) {

@@ -34,6 +34,7 @@ CHIPS = ("m1", "m2", "m3", "m4", "m5")
 ROWS, SEQ = 2, 43
 STREAM = np.random.default_rng(3).integers(0, VOCAB, ROWS * SEQ + 1)
 ONE = ("--threads", 1)
+BYTES = {"vocab_size": 256, "eos_token_id": None}
 
 
 def backward(model: Any) -> float:
@@ -86,14 +87,18 @@ def test_each_chip_while_recomputing(propane, tmp_path, family, chip, plan):
 @pytest.mark.parametrize("family", USUAL + UNUSUAL)
 @pytest.mark.parametrize("device", ["cpu", "emu"])
 def test_cached_decoding(propane, tmp_path, family, device):
-    """Both the prompt and what follows it are longer than any window."""
-    model = random_model(family, vocab_size=256, eos_token_id=None)
+    model = random_model(family, **BYTES)
     model.save_pretrained(tmp_path)
-    made = propane.json(
-        *("generate", "--model", tmp_path, "--device", device, *ONE, "--temperature", 0),
-        *("--prompt", "Past the end of the first window", "--max-tokens", 25),
-    )
+    made = generate(propane, tmp_path, "--device", device)
     assert_greedy(model, made, 0.05 if device == "emu" else 0)
+
+
+def generate(propane, folder: Path, *flags: object) -> Any:
+    """Both the prompt and what follows it are longer than any window."""
+    return propane.json(
+        *("generate", "--model", folder, *ONE, "--temperature", 0, "--max-tokens", 25),
+        *("--prompt", "Past the end of the first window", "--tokenizer", "bytes", *flags),
+    )
 
 
 def assert_greedy(model: Any, made: Any, slack: float) -> None:
@@ -114,16 +119,21 @@ def test_a_window_or_a_filter_changes_the_logits(family):
     assert np.abs(their_logits(other) - their_logits(model)).max() > 0.1
 
 
-def gemma_with_a_huge_residual_stream(**changes: Any) -> Any:
-    """As in the published models, a few channels grow by large gains after each branch."""
+# Each gives the factors on the gains that end the eight branches. In the last two, most branches add
+# next to nothing to the stream, and so have tiny gradients.
+HUGE_GAINS = {
+    "all": [1e5] * 8,
+    "growing": [6.5**i for i in range(8)],
+    "one": [1, 1, 1, 5e5, 1, 1, 1, 1],
+    "alternate": [1, 2e5] * 4,
+}
+
+
+def gemma_with_a_huge_residual_stream(gains: str, **changes: Any) -> Any:
     model = random_model("gemma3", **changes)
-    with torch.no_grad():
-        model.model.embed_tokens.weight.mul_(4)
-        for depth, layer in enumerate(model.model.layers):
-            for norm in (layer.post_attention_layernorm, layer.post_feedforward_layernorm):
-                norm.weight.add_(1).mul_(3 * 20**depth)
-                norm.weight[[5, 50]] *= 20
-        model.model.norm.weight.add_(1).mul_(0.25).sub_(1)
+    ends = [norm for name, norm in model.named_modules() if ".post_" in name]
+    for norm, factor in zip(ends, HUGE_GAINS[gains], strict=True):
+        norm.weight.data.add_(1).mul_(factor).sub_(1)
     peaks = []
     hook = model.model.norm.register_forward_pre_hook(lambda _, x: peaks.append(x[0].abs().max()))
     their_logits(model, STREAM[:SEQ] % 256)
@@ -132,9 +142,10 @@ def gemma_with_a_huge_residual_stream(**changes: Any) -> Any:
     return model
 
 
+@pytest.mark.parametrize("gains", HUGE_GAINS)
 @pytest.mark.parametrize("plan", ["fused", "classic"])
-def test_gemma_trains_on_the_engine_beyond_fp16(propane, tmp_path, plan):
-    assert_same_step(propane, tmp_path, gemma_with_a_huge_residual_stream(), f"emu-{plan}")
+def test_gemma_trains_on_the_engine_beyond_fp16(propane, tmp_path, gains, plan):
+    assert_same_step(propane, tmp_path, gemma_with_a_huge_residual_stream(gains), f"emu-{plan}")
 
 
 def test_gemma_resumes_with_the_rescaling_that_it_began_with(propane, tmp_path):
@@ -151,15 +162,14 @@ def test_gemma_resumes_with_the_rescaling_that_it_began_with(propane, tmp_path):
     assert whole.read_bytes() == parts.read_bytes()
 
 
-def test_gemma_evaluates_and_generates_on_the_engine_beyond_fp16(propane, tmp_path):
-    model = gemma_with_a_huge_residual_stream(eos_token_id=None)
+@pytest.mark.parametrize("gains", HUGE_GAINS)
+def test_gemma_evaluates_and_generates_on_the_engine_beyond_fp16(propane, tmp_path, gains):
+    model = gemma_with_a_huge_residual_stream(gains, eos_token_id=None)
     model.save_pretrained(tmp_path)
     flags = ("--model", tmp_path, "--device", "emu", *ONE)
     data = ("--data", token_file(tmp_path), "--seq-len", len(TOKENS) - 1)
     assert propane.json("eval", *flags, *data)["loss"] == pytest.approx(their_loss(model), abs=0.02)
-    prompt = ("--prompt", "Past the end of the first window", "--tokenizer", "bytes")
-    made = propane.json("generate", *flags, *prompt, "--max-tokens", 20, "--temperature", 0)
-    assert_greedy(model, made, 0.05)
+    assert_greedy(model, generate(propane, tmp_path, "--device", "emu"), 0.05)
 
 
 @pytest.mark.parametrize("family", USUAL)
@@ -190,33 +200,26 @@ def test_lora_follows_peft(propane, tmp_path, family, device):
 @pytest.mark.parametrize("family", USUAL)
 def test_pefts_adapter_with_trained_tokens_is_read(propane, tmp_path, family):
     base, adapter = tmp_path / "base", tmp_path / "adapter"
-    random_model(family).save_pretrained(base)
-    config = LoraConfig(
-        r=3, target_modules="all-linear", trainable_token_indices=[TOKENS[3].item()]
-    )
+    random_model(family, **BYTES).save_pretrained(base)
+    config = LoraConfig(r=3, target_modules="all-linear", trainable_token_indices=[ord("e")])
     model = get_peft_model(load(base), config).eval()
     for weight in model.parameters():
         if weight.requires_grad:
             weight.data = 0.1 * torch.randn_like(weight)
     model.save_pretrained(adapter, save_embedding_layers=False)
-    scored = propane.json(
-        *("eval", "--model", base, "--adapter", adapter, *FP32),
-        *("--data", token_file(tmp_path), "--seq-len", len(TOKENS) - 1),
-    )
-    assert scored["loss"] == pytest.approx(their_loss(model), abs=2e-5)
+    assert_greedy(model, generate(propane, base, "--adapter", adapter, *FP32), 0)
 
 
 def test_an_adapter_knows_its_gemma_in_bf16(propane, tmp_path):
     """Rounding w is not the same as rounding the gain 1 + w."""
-    model, base, narrow = random_model("gemma3"), tmp_path / "base", tmp_path / "narrow"
+    model, base, narrow = random_model("gemma3", **BYTES), tmp_path / "base", tmp_path / "narrow"
     model.save_pretrained(base)
     model.to(torch.bfloat16).save_pretrained(narrow)
-    train(propane, base, tmp_path / "run", "--lora-rank", 2, "--lr", 0, *FP32)
-    scored = propane.json(
-        *("eval", "--model", narrow, "--adapter", tmp_path / "run", *FP32),
-        *("--data", token_file(tmp_path), "--seq-len", len(TOKENS) - 1),
+    data = ("--data", token_file(tmp_path, STREAM % 256), "--seq-len", SEQ, "--steps", 1)
+    propane.run(
+        "train", "--model", base, *data, "--out", tmp_path / "run", "--lora-rank", 2, "--lr", 0
     )
-    assert scored["loss"] == pytest.approx(their_loss(load(narrow)), abs=2e-5)
+    assert_greedy(load(narrow), generate(propane, narrow, "--adapter", tmp_path / "run", *FP32), 0)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@
 #include "generate/generate.h"
 #include "model/config_json.h"
 #include "model/decoder.h"
+#include "support/job.h"
 #include "support/metrics.h"
 
 namespace propane::commands {
@@ -80,10 +81,10 @@ std::vector<Variant> variants() {
       {"bf16", {.kind = DeviceKind::kCpu, .precision = Precision::kBF16}},
       {"int16", {.kind = DeviceKind::kCpu, .precision = Precision::kInt16}, 1e-3, 2e-3},
   };
-  for (int i = 0; i < static_cast<int>(compiler::Plan::kHost); ++i) {
-    std::string name = fmt::format("emu_{}", compiler::kPlanNames[i]);
+  for (const compiler::Plan plan : compiler::kEnginePlans) {
+    std::string name = fmt::format("emu_{}", plan.name);
     std::replace(name.begin(), name.end(), '-', '_');
-    all.push_back({name, {.kind = DeviceKind::kEmu, .plan = static_cast<compiler::Plan>(i)}});
+    all.push_back({name, {.kind = DeviceKind::kEmu, .plan = plan}});
   }
   return all;
 }
@@ -96,13 +97,14 @@ TEST_P(Parity, EachGradient) {
   for (const char* name : kCases) {
     Reference reference(name);
     Device device(GetParam().device, ignore_notice);
+    runtime::WeightStore weights(reference.model, reference.weights);
     const auto session =
-        device.open(reference.model, reference.weights, compiler::Goal::kGradients, kRows, kSeq);
+        device.open(weights, device.request(compiler::Goal::kGradients, kRows, kSeq));
     const std::span<const int32_t> tokens = reference.tokens;
     session->begin_step(session->initial_loss_scale());
     session->accumulate({tokens.first(kRows * kSeq), tokens.subspan(1, kRows * kSeq)});
     ASSERT_FALSE(session->finish_step().overflowed());
-    const runtime::TensorSet gradients = session->gradients();
+    const runtime::TensorSet gradients = gradients_of(*session);
     const Json sketches = reference.json["sketches"];
     ASSERT_EQ(sketches.keys().size(), gradients.parameters().size());
     for (const graph::Parameter& parameter : gradients.parameters()) {
@@ -150,7 +152,8 @@ TEST(Generation, GreedyEqualsTransformers) {
     const Reference reference(name);
     const Json want = reference.json["greedy"];
     const int64_t count = std::ssize(want.items());
-    runtime::Decoder decoder(reference.model, reference.weights, kSeq + count);
+    runtime::WeightStore weights(reference.model, reference.weights);
+    generate::Decoder decoder(weights, {.capacity = kSeq + count});
     generate::Generator generator(decoder, {.temperature = 0});
     const generate::Continuation made =
         generator.run(std::span(reference.tokens).first(kSeq), count, [](int32_t) { return true; });

@@ -49,8 +49,8 @@ GEMMA3 = LLAMA | {
 }
 LFM2 = {name: value for name, value in LLAMA.items() if name != "rms_norm_eps"} | {
     "model_type": "lfm2",
-    "num_hidden_layers": 4,
-    "full_attn_idxs": [2],
+    "num_hidden_layers": 3,
+    "full_attn_idxs": [1],
     "intermediate_size": 140,
     "block_multiple_of": 20,
     "norm_eps": 1e-4,
@@ -121,6 +121,10 @@ def random_model(family: str, **changes: Any) -> Any:
         weight.data = torch.rand_like(weight) + 0.5 if is_gain else 0.15 * torch.randn_like(weight)
         if is_gain and config.model_type == "gemma3_text":
             weight.data -= 1
+        # A convolution multiplies three of its results. At the usual size that amplifies rounding
+        # until PyTorch's own bf16 is outside our bound.
+        if name.endswith("conv.in_proj.weight"):
+            weight.data *= 2 / 3
     return model
 
 

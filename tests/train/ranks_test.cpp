@@ -66,7 +66,7 @@ TEST(Buckets, AreFinalWhenTheyAreSaidToBe) {
   for (const bool tied : {true, false}) {
     config.tied = tied;
     for (const Plan plan : {Plan::kHost, Plan::kFused, Plan::kClassic, Plan::kClassicPacked}) {
-      SCOPED_TRACE(testing::Message() << "plan " << static_cast<int>(plan) << ", tied " << tied);
+      SCOPED_TRACE(testing::Message() << plan.name << ", tied " << tied);
       EXPECT_GT(check_buckets(config, plan, 8, /*recompute=*/!tied), 0.4);
     }
   }

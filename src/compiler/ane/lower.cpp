@@ -118,7 +118,8 @@ class Lowering {
     Tensors in;
     for (const ValueId id : node.inputs) {
       const Tensor x = operand(id);
-      in.push_back(node.traits().has(kRescales) ? x : x * (1 / graph_.type(id).prescale));
+      const float wanted = graph_.type(id).gradient ? result().prescale : 1;
+      in.push_back(node.traits().has(kRescales) ? x : x * (wanted / graph_.type(id).prescale));
     }
     const auto lower_op = [&]<class T>(const T& op) -> Tensors {
       if constexpr (T::kTraits.needs_host() || T::kTraits.has(kComposite)) {
