@@ -86,15 +86,17 @@ enum class Holds {
   kWorkingCopy,  // `index` names the working copy.
 };
 
+// Rows are padded as the engine pads them.
+inline int64_t surface_stride(int64_t cols) {
+  return round_up(cols, target::kRowAlignmentBytes / 2);
+}
+
 struct SurfacePlan {
   Shape shape;  // It holds fp16.
   Holds holds = Holds::kScratch;
   int index = 0;
 
-  // Rows are padded as the engine pads them.
-  [[nodiscard]] int64_t stride() const {
-    return round_up(shape.cols(), target::kRowAlignmentBytes / 2);
-  }
+  [[nodiscard]] int64_t stride() const { return surface_stride(shape.cols()); }
   [[nodiscard]] uint64_t size_bytes() const { return 2 * shape.rows() * stride(); }
 };
 

@@ -3,7 +3,6 @@
 
 #include <functional>
 #include <limits>
-#include <optional>
 #include <set>
 
 #include "base/notice.h"

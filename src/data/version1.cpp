@@ -1,7 +1,5 @@
 #include "data/version1.h"
 
-#include <algorithm>
-
 #include "base/text_input.h"
 #include "data/messages.h"
 

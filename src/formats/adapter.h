@@ -1,7 +1,6 @@
 // A LoRA adapter as peft saves it.
 #pragma once
 
-#include <array>
 #include <filesystem>
 #include <map>
 #include <optional>

@@ -1,7 +1,6 @@
 #include "formats/adapter_reader.h"
 
 #include <algorithm>
-#include <cmath>
 #include <set>
 
 #include "base/refusal.h"

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include "formats/stored_weights.h"
 #include "model/config.h"

@@ -1,6 +1,5 @@
 #include "formats/hf_folder.h"
 
-#include <algorithm>
 #include <array>
 #include <set>
 

@@ -10,7 +10,6 @@
 #include "base/json.h"
 #include "base/json_writer.h"
 #include "base/parallel.h"
-#include "formats/stored_weights.h"
 
 namespace propane::formats {
 namespace {

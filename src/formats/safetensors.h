@@ -1,11 +1,9 @@
 // Hugging Face's tensor file: the length of a JSON header, the header, and the tensors end to end.
 #pragma once
 
-#include <functional>
 #include <map>
 #include <span>
 #include <string>
-#include <vector>
 
 #include "base/buffer.h"
 #include "base/shape.h"

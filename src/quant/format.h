@@ -1,7 +1,6 @@
 // Which frozen weights become int8, and in what form, on the host and on the engine.
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "base/dtype.h"

@@ -13,12 +13,8 @@ using kernels::Matrix;
 
 Mapped WorkingCopy::map() const {
   if (!surface) return Mapped({buffer.data(), form.dtype, form.rows, form.cols, form.cols});
-  return {*surface,
-          engine::Access::kWrite,
-          {.dtype = form.dtype,
-           .rows = form.rows,
-           .cols = form.cols,
-           .stride = form.surface().stride()}};
+  const int64_t stride = compiler::surface_stride(form.cols);
+  return {*surface, engine::Access::kWrite, {{}, 0, 0, form.dtype, form.rows, form.cols, stride}};
 }
 
 void WeightStore::scan(bool frozen, int64_t offset, int64_t rows, int64_t cols,

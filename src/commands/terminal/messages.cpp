@@ -12,7 +12,6 @@
 #endif
 
 #include "base/error.h"
-#include "text/jinja/value.h"
 #include "text/utf8.h"
 
 namespace propane::commands {

@@ -1,6 +1,5 @@
 #include "compiler/ane/cache_math.h"
 
-#include <algorithm>
 #include <cmath>
 #include <vector>
 

@@ -1,7 +1,6 @@
 // Jinja's filters, tests and functions, and the methods of Python's values that its sandbox allows.
 #pragma once
 
-#include <optional>
 #include <span>
 
 #include "text/jinja/value.h"

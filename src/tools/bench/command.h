@@ -17,6 +17,11 @@ struct BenchFlags {
   commands::DeviceOptions device;
   std::optional<int64_t> runs;
   bool small = false;
+  std::string model;
+
+  [[nodiscard]] std::string model_name() const {
+    return !model.empty() ? model : small ? "tiny" : "stories110m";
+  }
 };
 
 // Adds the flags of add_hardware, --runs and --small.

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <optional>
-#include <vector>
 
 #include "generate/decoder.h"
 #include "tools/bench/report.h"

@@ -11,7 +11,6 @@ namespace propane::tools::bench {
 namespace {
 
 struct Flags : BenchFlags {
-  std::string model;
   std::optional<int64_t> prompt_tokens;
   std::optional<int64_t> new_tokens;
   commands::LoadOptions loading;
@@ -19,9 +18,7 @@ struct Flags : BenchFlags {
 
 ExitStatus run(const Flags& flags, Console& console) {
   const Notify notify = console.notifier();
-  const std::string name = !flags.model.empty() ? flags.model
-                           : flags.small        ? "tiny"
-                                                : "stories110m";
+  const std::string name = flags.model_name();
   const commands::ModelSource source = commands::ModelSource::find(name, notify);
   const int64_t prompt_tokens = flags.prompt_tokens.value_or(flags.small ? 16 : 128);
   const int64_t new_tokens = flags.new_tokens.value_or(flags.small ? 8 : 64);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <optional>
-#include <vector>
 
 #include "device/host_check.h"
 #include "tools/bench/report.h"

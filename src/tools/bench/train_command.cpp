@@ -1,5 +1,4 @@
 // `propane bench train`
-#include <algorithm>
 
 #include "base/error.h"
 #include "commands/model_source.h"
@@ -14,7 +13,6 @@ namespace propane::tools::bench {
 namespace {
 
 struct Flags : BenchFlags {
-  std::string model;
   int64_t batch_size = 1;
   std::optional<int64_t> seq_len;
   commands::LoraOptions lora;
@@ -37,9 +35,7 @@ std::vector<std::string_view> plans_of(const compiler::Decisions& decisions) {
 
 ExitStatus run(const Flags& flags, Console& console) {
   const Notify notify = console.notifier();
-  const std::string name = !flags.model.empty() ? flags.model
-                           : flags.small        ? "tiny"
-                                                : "stories110m";
+  const std::string name = flags.model_name();
   const commands::ModelSource source = commands::ModelSource::find(name, notify);
   const std::optional<model::Lora> lora = flags.lora.resolve(source.config);
   const int64_t rows = flags.batch_size;

@@ -5,8 +5,6 @@
 
 #include <algorithm>
 
-#include "commands/commands.h"
-
 namespace propane::tools {
 namespace {
 

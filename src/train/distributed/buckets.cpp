@@ -1,7 +1,6 @@
 #include "train/distributed/buckets.h"
 
 #include <algorithm>
-#include <variant>
 
 namespace propane::train {
 namespace {

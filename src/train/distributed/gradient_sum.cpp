@@ -6,7 +6,6 @@
 
 #include "base/parallel.h"
 #include "kernels/optimizer.h"
-#include "runtime/workspace.h"
 
 namespace propane::train {
 

@@ -1,7 +1,5 @@
 #include "engine/emu/ops/translate.h"
 
-#include <fmt/format.h>
-
 #include <map>
 #include <unordered_map>
 
