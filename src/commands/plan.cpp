@@ -174,14 +174,15 @@ ExitStatus run(const PlanOptions& options, Console& console) {
 
   const runtime::TensorSet none({});
   const bool reads = int8 || (planned.schedule.decisions.layers.baked && !options.emit.empty());
-  runtime::WeightStore weights(model, none, reads ? source.weights(0) : Frozen{});
+  std::vector<int32_t> tokens;
   if (int8) {
     TokenizerSource tokenizer("", &source, notify);
-    const std::vector<int32_t> tokens =
+    tokens =
         read_calibration(asked.calibration, [&]() -> auto& { return tokenizer.get(); }, source);
-    request.int8 = calibrate_int8(weights, asked.quantize, target, tokens, notify);
   }
+  runtime::WeightStore weights(model, none, reads ? source.weights(0) : Frozen{});
   if (reads) {
+    request.int8 = calibrate_int8(weights, asked.quantize, target, tokens, notify);
     request.peaks = device::find_peaks(weights);
     planned = device::plan(model, request, target);
   }

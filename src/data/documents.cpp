@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/parallel.h"
+#include "text/jinja/value.h"
 
 namespace propane::data {
 namespace {

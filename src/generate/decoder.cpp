@@ -117,7 +117,9 @@ runtime::Executable& Decoder::executable_for(Phase phase, int64_t tokens) {
                                compile(weights_.model(), device::for_length(plan_.host, length)),
                                weights_, nullptr, &cache_);
     } else if (const Verdict verdict = load_on_engine(length); !verdict.passed()) {
-      fall_to_host(phase, verdict.cause);
+      const bool is_wrong = verdict.kind == Verdict::kWrong;
+      fall_to_host(phase,
+                   verdict.cause + (is_wrong ? ", perhaps since fp16 cannot hold them" : ""));
     }
   }
 }

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 import transformers
 
-RECORD = Path(__file__).resolve().parents[1] / "api/reference.json"
+RECORD = Path(__file__).resolve().parents[1] / "public/reference.json"
 
 STEPS, ROWS, SEQ, VOCAB = 8, 3, 48, 259
 LR, WEIGHT_DECAY, CLIP = 2e-3, 0.1, 1.0

@@ -12,6 +12,7 @@
 #endif
 
 #include "base/error.h"
+#include "text/jinja/value.h"
 #include "text/utf8.h"
 
 namespace propane::commands {
@@ -60,6 +61,8 @@ class Messages::Editor {
     using Prompt = const char* (*)(EditLine*);
     const Prompt first = [](EditLine*) { return "> "; }, further = [](EditLine*) { return ". "; };
     el_set(editor_.get(), EL_PROMPT, continues ? further : first);
+    // libedit would show the prompt first, and a Ctrl-D typed in between would be lost.
+    el_set(editor_.get(), EL_PREP_TERM, 1);
     int count = 0;
     const char* typed = el_gets(editor_.get(), &count);
     if (typed == nullptr) {
