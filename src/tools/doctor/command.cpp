@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "commands/commands.h"
+
 namespace propane::tools {
 namespace {
 
