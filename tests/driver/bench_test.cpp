@@ -75,7 +75,7 @@ TEST_F(Bench, TrainGivesNoFigureIfTheEngineGoesWrongAfterItsSelfCheck) {
 
   inject("FAIL_EVALUATION", "0");
   inject("CORRUPT", "softmax");
-  EXPECT_THAT(failures(report("train", 3)), ElementsAre(HasSubstr("from the host's in fp32")));
+  EXPECT_THAT(failures(report("train", 3)), ElementsAre(HasSubstr("wrong by")));
 }
 
 }  // namespace
