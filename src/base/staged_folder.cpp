@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <charconv>
+#include <csignal>
 #include <cstdlib>
 #include <cstring>
 #include <utility>
@@ -19,14 +21,24 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kPrefix = ".propane-";
 constexpr std::string_view kNew = "new";
+constexpr std::string_view kUnique = "-XXXXXX";
+
+// A hidden folder has no lock while it is being made or removed, so its name tells its maker.
+bool maker_is_gone(const std::string& name) {
+  pid_t maker = 0;
+  const char* end = std::from_chars(&name[kPrefix.size()], name.data() + name.size(), maker).ptr;
+  return maker > 0 && std::string_view(end).size() == kUnique.size() && *end == '-' &&
+         kill(maker, 0) != 0 && errno == ESRCH;
+}
 
 // A process that is killed leaves its hidden folder, with a lock that nobody holds.
 void remove_abandoned(const fs::path& folder) {
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
     const fs::path& path = entry.path();
-    if (path.filename().string().starts_with(kPrefix) && exists(path / kNew, ignored) &&
-        FolderLock::is_held(path) == false) {
+    const std::string name = path.filename();
+    if (!name.starts_with(kPrefix)) continue;
+    if (exists(path / kNew, ignored) ? FolderLock::is_held(path) == false : maker_is_gone(name)) {
       remove_all(path, ignored);
     }
   }
@@ -59,7 +71,7 @@ StagedFolder::StagedFolder(fs::path folder, std::vector<std::string> names,
   // Staging is on the output's file system, so that a rename moves the files.
   const fs::path above = nearest_existing(folder_);
   remove_abandoned(above);
-  std::string root = above / fmt::format("{}XXXXXX", kPrefix);
+  std::string root = above / fmt::format("{}{}{}", kPrefix, getpid(), kUnique);
   if (mkdtemp(root.data()) == nullptr) {
     throw Refusal(
         fmt::format("{}: cannot be written in ({})", above.string(), std::strerror(errno)),
@@ -77,8 +89,9 @@ void StagedFolder::check(const fs::path& folder, const std::vector<std::string>&
 }
 
 StagedFolder::~StagedFolder() {
-  lock_.reset();  // NFS cannot remove a folder while a file in it is open.
   std::error_code ignored;
+  remove_all(path(), ignored);
+  lock_.reset();  // NFS cannot remove a folder while a file in it is open.
   remove_all(root_, ignored);
 }
 

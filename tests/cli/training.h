@@ -56,8 +56,10 @@ class Training : public testing::Test {
     auto files = snapshot(scratch_ / a);
     auto others = snapshot(scratch_ / b);
     for (const char* name : {"metrics.jsonl", "propane-run.json"}) files[name] = others[name];
+    for (const auto& [name, contents] : files) {
+      EXPECT_TRUE(others.contains(name) && contents == others[name]) << name;
+    }
     EXPECT_EQ(files.size(), others.size());
-    for (const auto& [name, contents] : files) EXPECT_TRUE(contents == others[name]) << name;
   }
 
   void expect_kills_to_change_nothing(const std::string& more) {
