@@ -22,8 +22,9 @@ constexpr size_t kHashDigits = 16;
 
 constexpr int64_t kTypicalRows = 128;
 constexpr int32_t kNeighbours = 8;
-// This is a fraction of the typical distance between two rows.
-constexpr double kIndistinct = 0.25;
+// This is a fraction of the typical distance between two rows. The end token that SmolLM2's
+// instruct model did learn is 0.14 from the unused ones.
+constexpr double kIndistinct = 0.1;
 
 Row read_row(const graph::Parameter& parameter, const model::ReadRows& read, int64_t index) {
   Row row(parameter.shape.cols());
