@@ -290,7 +290,8 @@ std::optional<int32_t> DataSource::end_of_reply() const {
 }
 
 data::ExampleMaker DataSource::example_maker() const {
-  return {tokenizer_.get(),
+  if (tokenizer_.spec() != nullptr) static_cast<void>(tokenizer_.get());  // Threads may not notify.
+  return {[this]() -> const text::Tokenizer& { return tokenizer_.get(); },
           {chat_settings(), end_of_text(model_, tokenizer_), options_.mask_prompt,
            options_.as_version1}};
 }

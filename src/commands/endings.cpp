@@ -74,8 +74,7 @@ void check_transformers_keeps(const ModelSource& model, const TokenizerSource& t
 }  // namespace
 
 std::optional<int32_t> end_of_text(const ModelSource* model, const TokenizerSource& tokenizer) {
-  const text::Tokenizer& words = tokenizer.get();
-  if (tokenizer.is_bytes()) return std::nullopt;
+  if (tokenizer.spec() == nullptr || tokenizer.is_bytes()) return std::nullopt;
   if (const std::optional<int32_t> id = tokenizer.named_token("eos_token")) return id;
   std::error_code absent;
   if (model != nullptr && model->folder &&
@@ -85,7 +84,7 @@ std::optional<int32_t> end_of_text(const ModelSource* model, const TokenizerSour
     if (!ids.empty() && ids[0] >= 0) return static_cast<int32_t>(ids[0]);
   }
   for (const char* usual : {"<|endoftext|>", "<|end_of_text|>", "</s>"}) {
-    if (const std::optional<int32_t> id = words.find(usual)) return id;
+    if (const std::optional<int32_t> id = tokenizer.get().find(usual)) return id;
   }
   return std::nullopt;
 }

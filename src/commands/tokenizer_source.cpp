@@ -144,7 +144,8 @@ void TokenizerSource::forget_assumed_bytes() {
 }
 
 const text::Tokenizer& TokenizerSource::get() const {
-  if (std::exchange(owes_notice_, false)) {
+  if (owes_notice_) {
+    owes_notice_ = false;
     notify_("the model has no tokenizer, so each byte of text is a token");
   }
   if (tokenizer_) return *tokenizer_;

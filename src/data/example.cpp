@@ -103,6 +103,7 @@ std::optional<std::string> text_after_reply(const text::ChatTemplate& chat_templ
 
 Example ExampleMaker::make(const Value& record) const {
   Row row = options_.as_version1 ? version1::read_row(record) : read_row(record);
+  if (row.kind != Kind::kTokens) tokenizer_();  // Its lack explains more than that of a template.
   const bool goes_on =
       row.kind == Kind::kDocument || (row.kind == Kind::kTokens && row.is_learned.empty());
   Example example = row.kind == Kind::kTokens ? from_tokens(std::move(row))
@@ -130,7 +131,7 @@ Example ExampleMaker::from_text(Kind kind, const std::string& prompt,
   const bool masks = options_.mask_prompt;
   Example example = encode(kind, prompt + completion, {{masks ? prompt.size() : 0, size}});
   std::vector<int32_t>& ids = example.ids;
-  const text::Frame frame = tokenizer_.frame();
+  const text::Frame frame = tokenizer_().frame();
   if (std::ranges::mismatch(frame.before, ids).in1 != frame.before.end()) {
     ids.insert(ids.begin(), frame.before.begin(), frame.before.end());
     example.is_target.insert(example.is_target.begin(), frame.before.size(), !masks);
@@ -188,7 +189,7 @@ Example ExampleMaker::from_chat(Row row) const {
 // The text is tokenized whole, as the model will meet it. A token that has any part in a span
 // counts.
 Example ExampleMaker::encode(Kind kind, std::string text, const std::vector<Span>& targets) const {
-  text::Encoding encoding = tokenizer_.encode_with_offsets(text);
+  text::Encoding encoding = tokenizer_().encode_with_offsets(text);
   const std::vector<size_t>& starts = encoding.offsets;
   std::vector<bool> is_target(starts.size());
   for (const Span& span : targets) {

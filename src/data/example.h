@@ -1,6 +1,7 @@
 // One row of data as tokens, with those marked that the loss counts.
 #pragma once
 
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -34,8 +35,11 @@ struct ExampleOptions {
 // Any number of threads may share one.
 class ExampleMaker {
  public:
-  ExampleMaker(const text::Tokenizer& tokenizer, ExampleOptions options)
-      : tokenizer_(tokenizer), options_(std::move(options)) {}
+  // Tokenized rows need no tokenizer, so it is asked for only by the others. That may throw Error.
+  using GetTokenizer = std::function<const text::Tokenizer&()>;
+
+  ExampleMaker(GetTokenizer tokenizer, ExampleOptions options)
+      : tokenizer_(std::move(tokenizer)), options_(std::move(options)) {}
 
   // Throws Error, with no file or line.
   [[nodiscard]] Example make(const jinja::Value& record) const;
@@ -57,7 +61,7 @@ class ExampleMaker {
                                const std::vector<jinja::Span>& targets) const;
   [[nodiscard]] const ReplyFormat& reply_format() const;
 
-  const text::Tokenizer& tokenizer_;
+  GetTokenizer tokenizer_;
   ExampleOptions options_;
   // The format is made on first use, so that plain text does not depend on a refused template.
   mutable std::mutex mutex_;

@@ -26,7 +26,8 @@ class JsonRows : public testing::Test {
     notices_.clear();
     read_examples(
         {scratch_.write(name_, contents)},
-        ExampleMaker(*bytes_, {{.source = chat_template, .origin = "t.jinja"}, '$', masks_}),
+        ExampleMaker([&]() -> const text::Tokenizer& { return *bytes_; },
+                     {{.source = chat_template, .origin = "t.jinja"}, '$', masks_}),
         seq ? LengthLimit{*seq, true} : limit_,
         [&](const std::string& notice) { notices_ += notice + "\n"; },
         [&](int64_t /*line*/, const Example& example) {
