@@ -23,8 +23,9 @@ function(propane_library folder)
 endfunction()
 
 propane_library(base fmt::fmt nlohmann_json::nlohmann_json Iconv::Iconv PkgConfig::xxhash
-  ${PROPANE_THREADS})
-target_sources(propane_base PRIVATE ${PROPANE_THREAD_SOURCES})
+  Threads::Threads)
+target_sources(propane_base PRIVATE
+  src/base/parallel/workers.cpp src/base/parallel/${PROPANE_THREAD_BACKEND}.cpp)
 propane_library(kernels propane_base PkgConfig::hwy ${PROPANE_GEMM})
 target_sources(propane_kernels PRIVATE src/kernels/gemm/${PROPANE_GEMM_BACKEND}.cpp)
 propane_library(mil propane_base)

@@ -84,7 +84,7 @@ test-arm:
 	@scripts/setup.sh arm
 	@cmake -S . -B $(BUILD)/arm -G Ninja --log-level=ERROR --no-warn-unused-cli \
 	  --toolchain cmake/arm64-linux.cmake \
-	  -DARM_ROOT=$(ARM_ROOT) -DPROPANE_GEMM_BACKEND=cblas -DPROPANE_THREAD_BACKEND=threads
+	  -DARM_ROOT=$(ARM_ROOT) -DPROPANE_GEMM_BACKEND=cblas
 	cmake --build $(BUILD)/arm -j $(JOBS) --target base_test kernels_test
 	ctest --test-dir $(BUILD)/arm --output-on-failure -R '^(base|kernels)$$'
 
@@ -96,11 +96,10 @@ test-asan:
 	cmake --build $(BUILD)/asan -j $(JOBS)
 	ctest --test-dir $(BUILD)/asan --output-on-failure -LE slow
 
-# On plain threads, since TSan cannot see how OpenMP synchronizes. It also needs a fixed layout.
+# TSan needs a fixed layout.
 test-tsan:
 	@scripts/setup.sh build
-	@cmake -S . -B $(BUILD)/tsan -G Ninja --log-level=WARNING -DPROPANE_SANITIZE=thread \
-	  -DPROPANE_THREAD_BACKEND=threads
+	@cmake -S . -B $(BUILD)/tsan -G Ninja --log-level=WARNING -DPROPANE_SANITIZE=thread
 	cmake --build $(BUILD)/tsan -j $(JOBS) --target base_test kernels_test runtime_test text_test data_test cli_test
 	setarch -R tests/threads.sh $(BUILD)/tsan/bin
 

@@ -34,10 +34,12 @@ void matmul(benchmark::State& state, Arithmetic arithmetic, float deviation) {
   std::vector<float> a = normal_halves(p.m * p.k, 0.3F, 1);
   std::vector<float> b = normal_halves(p.k * p.n, deviation, 2), c(p.m * p.n);
   using kernels::Matrix;
-  const kernels::Gemm gemm(Matrix::of(a, p.m), Matrix::of(b, p.k), Matrix::of(c, p.m), {});
+  const auto gemm = [&] {
+    kernels::gemm(Matrix::of(a, p.m), Matrix::of(b, p.k), Matrix::of(c, p.m));
+  };
   double best = 1e9, best_gemm = 1e9;
   while (state.KeepRunning()) {
-    best_gemm = std::min(best_gemm, seconds_of([&] { gemm.run(a.data(), b.data(), c.data()); }));
+    best_gemm = std::min(best_gemm, seconds_of(gemm));
     const double seconds =
         seconds_of([&] { multiply_accumulate(arithmetic, p, a.data(), b.data(), c.data()); });
     best = std::min(best, seconds);

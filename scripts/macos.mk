@@ -1,8 +1,7 @@
 # For `make check-macos`: compiles every source file for arm64 macOS, and links the driver.
 # zig has Apple's C and libdispatch headers but no frameworks, so OpenBLAS lends its cblas.h.
-LINUX_ONLY := src/kernels/gemm/onednn.cpp src/base/parallel/openmp.cpp
 NEEDS_MPI := src/train/distributed/mpi/module.cpp
-SOURCES := $(filter-out $(LINUX_ONLY) $(NEEDS_MPI),$(shell find src -name '*.cpp')) \
+SOURCES := $(filter-out $(NEEDS_MPI),$(shell find src -name '*.cpp')) \
            tests/macos/open_driver.cpp $(wildcard examples/cpp/*.cpp)
 OBJECTS := $(SOURCES:%.cpp=$(OUT)/%.o)
 DRIVER := $(filter $(addprefix $(OUT)/,src/base/% src/mil/% src/target/% src/engine/ane/% \

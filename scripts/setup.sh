@@ -45,7 +45,7 @@ setup_build() {
     brew_install cmake ninja pkgconf highway fmt nlohmann-json cli11 xxhash googletest \
       google-benchmark pcre2 utf8proc libcsv openssl@3 fortune open-mpi
   else
-    apt_install g++ make cmake ninja-build pkg-config mold libdnnl-dev libhwy-dev libfmt-dev \
+    apt_install g++ make cmake ninja-build pkg-config mold libhwy-dev libfmt-dev \
       nlohmann-json3-dev libcli11-dev libxxhash-dev libgtest-dev libgmock-dev librapidcheck-dev \
       libbenchmark-dev libpcre2-dev libutf8proc-dev libcsv-dev libcurl4-openssl-dev libssl-dev \
       libedit-dev fortunes fortunes-min libopenmpi-dev openmpi-bin
@@ -61,8 +61,13 @@ setup_lint() {
   if on_macos; then
     brew_install llvm@19
   else
-    apt_install clang-19 clang-tidy-19 clang-format-19 libomp-19-dev libopenblas-dev
+    apt_install clang-19 clang-tidy-19 clang-format-19 libopenblas-dev
   fi
+}
+
+# PyTorch's tuning guide advises tcmalloc, so the benchmarks give it that.
+setup_bench() {
+  on_macos || apt_install libtcmalloc-minimal4
 }
 
 setup_fuzz() {

@@ -5,9 +5,12 @@
 
 namespace propane {
 
-// Set it before anything is planned: kernels size their scratch memory by it. 0 is every core.
+// The count holds for the loops that the calling thread starts. 0 is every core, or on a Mac every
+// performance core.
 void set_thread_count(int threads);
 int thread_count();
+// Within a body of parallel_for, it is a number below thread_count() that no other worker has.
+int worker_index();
 // Call this on a thread that others wait on: macOS may otherwise move it to the efficiency cores.
 void prefer_fast_cores();
 

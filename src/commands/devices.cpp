@@ -80,8 +80,10 @@ quant::Int8 calibrate_int8(runtime::WeightStore& weights, Quantize mode,
 }
 
 std::vector<int32_t> first_tokens(const data::Windows& data) {
-  const int64_t most = std::min(data.seq(), Device::kTokensChecked);
-  std::vector<int32_t> tokens, row(data.seq()), targets(data.seq());
+  // The check gives each token a target, and an engine's micro-batch has room for at least 64.
+  const int64_t most = std::min(
+      data.longest(), std::clamp<int64_t>(data.most_targets(), 64, Device::kTokensChecked));
+  std::vector<int32_t> tokens, row(data.longest()), targets(data.longest());
   for (int64_t i = 0; i < data.size() && std::ssize(tokens) < most; ++i) {
     const int64_t count = std::min(data.read(i, 0, row, targets), most - std::ssize(tokens));
     tokens.insert(tokens.end(), row.begin(), row.begin() + count);

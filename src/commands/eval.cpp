@@ -45,16 +45,16 @@ EvalResult evaluate_model(const EvalOptions& options, const Notify& notify,
   const data::Windows windows =
       DataSource(options.data, options.reading, tokenizer, &source, notify)
           .for_evaluation(options.seq_len);
-  const int64_t seq = windows.seq();
   const int64_t batch_size =
-      std::min(options.batch_size.value_or(ceil_div(kTokensPerBatch, seq)), windows.size());
-  train::Rows::check_size(batch_size, seq);
+      std::min(options.batch_size.value_or(ceil_div(kTokensPerBatch, windows.mean_length())),
+               windows.size());
 
   const graph::Model model = model::build_decoder(source.config, model::Lora{});
   const Device device = open_device(options.device, notify);
   const std::vector<int32_t> calibration = read_calibration(
       options.device.calibration, [&]() -> auto& { return tokenizer.get(); }, source);
-  compiler::Request request = device.request(compiler::Goal::kLoss, batch_size, seq);
+  compiler::Request request = device.request(compiler::Goal::kLoss, batch_size);
+  train::Rows::describe(windows, {}, {}, batch_size, request);
   device.check_fit(model, request, source.least_dtype());
   const runtime::TensorSet none({});
   runtime::WeightStore weights(model, none, source.weights(options.seed));
@@ -62,7 +62,7 @@ EvalResult evaluate_model(const EvalOptions& options, const Notify& notify,
   request.int8 = calibrate_int8(weights, request.int8.mode, device.target(), calibration, notify);
   const auto session = device.open(weights, request, first_tokens(windows));
 
-  train::Rows rows(batch_size, seq);
+  train::Rows rows(batch_size, request.seq);
   int64_t done = 0;
   const runtime::Loss loss = *rows.evaluate(*session, windows, windows.size(), [&] {
     if (on_progress) on_progress(done, windows.size());

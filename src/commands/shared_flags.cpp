@@ -18,7 +18,7 @@ std::vector<std::pair<std::string, Kind>> device_kinds() {
 
 void add_threads(Command& command) {
   command.integer("--threads", *command.threads, {0, 1024}, "CPU threads")
-      .by_default("every core")
+      .by_default("every core; on a Mac, the performance cores")
       .on_resume(Resume::kForgotten);
 }
 
@@ -180,8 +180,10 @@ std::string checked_text(std::string text) {
 }
 
 Flag& add_prompt(Command& command, std::string name, std::string& prompt, std::string help) {
-  return command.custom(std::move(name), "TEXT", std::move(help),
-                        [&prompt](const std::string& text) { prompt = checked_text(text); });
+  Flag& flag = command.text(std::move(name), prompt, std::move(help));
+  flag.set = [&prompt](const std::string& text) { prompt = checked_text(text); };
+  flag.get = [] { return JsonValue(); };
+  return flag;
 }
 
 }  // namespace propane::commands

@@ -155,18 +155,19 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
   std::optional<model::Lora> lora = options.lora.resolve(source.config);
   DataSource reader(options.data, options.reading, tokenizer, &source, hooks.notify);
   const Device device = open_device(options.device, hooks.notify);
-  const auto request = [&](int64_t length) {
-    return device.request(compiler::Goal::kGradients, options.settings.batch_size, length);
-  };
-
-  const auto check_fit = [&](int64_t length) {
-    train::Rows::check_size(options.settings.batch_size, length);
-    device.check_fit(model::build_decoder(source.config, lora), request(length),
+  const train::Settings& settings = options.settings;
+  compiler::Request request = device.request(compiler::Goal::kGradients, settings.batch_size);
+  const auto check_fit = [&] {
+    device.check_fit(model::build_decoder(source.config, lora), request,
                      lora ? source.least_dtype() : DType::kF32);
   };
   // Reading the data may take long, so this comes first unless the rows decide the length.
-  const bool knows_length = options.seq_len || !reader.has_rows();
-  if (knows_length) check_fit(source.sequence_length(options.seq_len, hooks.notify));
+  if (options.seq_len || !reader.has_rows())
+    request.seq = source.sequence_length(options.seq_len, hooks.notify);
+  if (!reader.has_rows()) {
+    train::Rows::check_size(request.rows, request.seq);
+    check_fit();
+  }
   if (ranks.leads()) {
     check_outputs(options, source, tokenizer, reader);
     if (!folder) {
@@ -177,7 +178,10 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
   }
   const TrainingData data = reader.for_training(options.seq_len, options.val_fraction);
   const int64_t seq = data.train.seq();
-  if (!knows_length) check_fit(seq);
+  const int64_t at_once = train::Rows::batches_at_once(data.train, request.rows, settings.accum);
+  train::Rows::describe(data.train, data.validation, settings.order(), at_once * request.rows,
+                        request);
+  if (reader.has_rows()) check_fit();
   SavedModel saved = describe_saved_model(source, tokenizer, source.config, data.taught);
   reader.replace_template(saved.files);
 
@@ -192,6 +196,11 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
                  .ranks = &ranks,
                  .how_to_resume = " (add --resume)",
                  .how_to_restart = " (add --overwrite)"};
+  if (int64_t& budget = job.settings.val_tokens;
+      options.reading.as_version1 && data.validation && budget > 0) {
+    // The first release counted a row's padding, and its runs go on validating on the same rows.
+    budget = std::max<int64_t>(budget / seq, 1) * data.validation->mean_length();
+  }
   options.steps = job.steps = count_steps(options, source, job);
   options.epochs.reset();
   options.seq_len = seq;
@@ -238,11 +247,10 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
 
   warn_of_warmup(job, hooks.notify);
   runtime::WeightStore weights(model, state.weights, frozen);
-  compiler::Request wanted = request(seq);
-  wanted.peaks = state.peaks;
+  request.peaks = state.peaks;
   // A run that has been on an engine goes on as an unbroken one would, with no second fp16 check.
   const auto session =
-      device.open(weights, wanted,
+      device.open(weights, request,
                   state.progress.loss_scale ? std::vector<int32_t>() : first_tokens(job.train));
   if (session->uses_engine()) state.peaks = session->schedule().decisions.request.peaks;
   const Backend backend = device.backend(*session);
@@ -250,7 +258,7 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
   check_same_device(ranks, device_name, *session, hooks.notify);
   choose_loss_scale(options, *session, state.progress, hooks.notify);
 
-  const int64_t tokens_per_step = rows_per_step(job) * seq;
+  const int64_t tokens_per_step = rows_per_step(job) * data.train.mean_length();
   const std::string description =
       device.describe(backend) + (ranks.size() > 1 ? fmt::format(", {} ranks", ranks.size()) : "");
   hooks.on_start({.model = options.model,

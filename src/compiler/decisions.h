@@ -47,8 +47,15 @@ constexpr std::string_view name_of(const Plan& plan) { return plan.name; }
 struct MicroBatch {
   int64_t rows = 1;
   int64_t seq = 1;
+  // Ragged rows are packed into one row here, of which at most so many tokens have a target.
+  int64_t scored = 0;
+  bool shares = false;  // Ragged rows that begin alike share those tokens.
 
   [[nodiscard]] int64_t tokens() const { return rows * seq; }
+  [[nodiscard]] int64_t losses() const { return scored > 0 ? scored : tokens(); }
+  [[nodiscard]] int64_t tokens_of(const graph::Type& type) const {
+    return type.scored ? scored : tokens();
+  }
 };
 
 struct Decisions {

@@ -17,12 +17,14 @@ struct Pass {
 };
 
 constexpr Pass kGraphPasses[] = {
+    {"gather-scored", gather_scored},
     {"attach-loss", attach_loss},
     // These come before differentiation, so that the backward pass gets the same shapes.
     {"stack-linears", stack_linears},
     {"tile-linears", tile_linears},
     {"use-caches", use_caches},
     {"differentiate", differentiate},
+    {"feed-positions", feed_positions},
     {"expand-attention", expand_attention},
     {"recompute", recompute},
     // Each pass above may leave dead nodes behind.
@@ -113,7 +115,7 @@ std::optional<Refusal> find_refusal(const graph::Model& model, const Decisions& 
     for (const auto* ids : {&node.inputs, &node.outputs}) {
       for (const graph::Type& type : unit.graph.types(*ids)) {
         const bool is_scores = type.kind == graph::Kind::kScores;
-        const int64_t queries = is_scores ? batch.seq * type.shape[1] : batch.tokens();
+        const int64_t queries = is_scores ? batch.seq * type.shape[1] : batch.tokens_of(type);
         if (queries > chip.max_extent) {
           const int64_t most = chip.max_extent * batch.seq / queries / 64 * 64;
           return Refusal(fmt::format("rows of {} tokens need an axis of {}, and {} takes up to {}",

@@ -3,9 +3,11 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "base/precision.h"
+#include "compiler/ragged.h"
 #include "quant/format.h"
 
 namespace propane::compiler {
@@ -37,6 +39,8 @@ struct Request {
   DType frozen_dtype = DType::kF32;
   quant::Int8 int8;
   Peaks peaks;
+  // With this, `seq` is only the longest row, and the rows are packed end to end.
+  std::optional<RaggedRows> ragged;
 };
 
 }  // namespace propane::compiler

@@ -21,8 +21,9 @@ std::vector<View> one_side(const Schedule& schedule, const Step& step, bool writ
 }
 
 std::string print(const std::vector<View>& views) {
-  constexpr const char* kNames[] = {"buffer",    "surface",   "copy",       "weights",
-                                    "gradients", "token_ids", "target_ids", "loss_weights"};
+  constexpr const char* kNames[] = {"buffer",     "surface",      "copy",
+                                    "weights",    "gradients",    "token_ids",
+                                    "target_ids", "loss_weights", "scored_indices"};
   std::string text;
   for (const View& view : views) {
     text += fmt::format(" {}", kNames[static_cast<int>(view.space)]);

@@ -20,7 +20,11 @@ enum class Space {
   kTokenIds,
   kTargetIds,
   kLossWeights,
+  kScoredIndices,
 };
+
+// A view of tokens has room for the most that a micro-batch may have, and the host skips the rest.
+enum class Rows { kFixed, kTokens, kScored };
 
 // A matrix somewhere in memory. The offset and the stride count elements.
 struct View {
@@ -33,9 +37,11 @@ struct View {
   int64_t stride = 0;
   // No earlier step writes this gradient, so the first micro-batch assigns it rather than adds.
   bool first_write = false;
+  Rows counts = Rows::kFixed;
+  int64_t first_token = 0;
 
   [[nodiscard]] View part(int64_t row, int64_t col, int64_t height, int64_t width) const {
-    return {space, index, offset + row * stride + col, dtype, height, width, stride};
+    return {space, index, offset + row * stride + col, dtype, height, width, stride, false, counts};
   }
   bool operator==(const View&) const = default;
 };

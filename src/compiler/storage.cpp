@@ -9,10 +9,19 @@ using namespace graph;
 // The host holds a token as a row, and the engine as a column. All else is laid out alike.
 View Storage::layout(ValueId id, Space space, int64_t offset, DType dtype) const {
   const Type& type = graph_.type(id);
-  const MicroBatch batch = schedule_.decisions.micro_batch;
-  const Shape sized =
-      type.has_row_per_token() ? Shape{batch.tokens(), type.channels()} : engine_shape(type, batch);
-  return {space, 0, offset, dtype, sized.rows(), sized.cols(), sized.cols()};
+  const Decisions& decisions = schedule_.decisions;
+  if (!type.has_row_per_token()) {
+    const Shape sized = engine_shape(type, decisions.micro_batch);
+    return {space, 0, offset, dtype, sized.rows(), sized.cols(), sized.cols()};
+  }
+  View view{
+      space,          0, offset, dtype, decisions.micro_batch.tokens_of(type), type.channels(),
+      type.channels()};
+  // A program reads all its columns, so whatever may reach one is computed whole.
+  if (type.scored ? !decisions.head.fused : !decisions.uses_engine()) {
+    view.counts = type.scored ? Rows::kScored : Rows::kTokens;
+  }
+  return view;
 }
 
 View Storage::add_buffer(ValueId id, DType dtype) {
@@ -116,9 +125,11 @@ View Storage::on_host(ValueId id) {
                           : layout(id, Space::kWeights, weight->offset, type.dtype);
   }
   if (const auto* input = std::get_if<Input>(&graph_.maker(id).op)) {
-    const Space space = input->name == Input::Name::kTokenIds    ? Space::kTokenIds
-                        : input->name == Input::Name::kTargetIds ? Space::kTargetIds
-                                                                 : Space::kLossWeights;
+    using enum Input::Name;
+    const Space space = input->name == kTokenIds      ? Space::kTokenIds
+                        : input->name == kTargetIds   ? Space::kTargetIds
+                        : input->name == kLossWeights ? Space::kLossWeights
+                                                      : Space::kScoredIndices;
     return layout(id, space, 0, type.dtype);
   }
   const View to = place_on_host(id);

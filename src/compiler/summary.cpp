@@ -5,8 +5,10 @@
 namespace propane::compiler {
 
 Summary summarize(const Schedule& schedule) {
+  const Decisions& decisions = schedule.decisions;
+  // Each batch of ragged rows takes its own number of micro-batches, so one stands for all.
   const int64_t times =
-      ceil_div(schedule.decisions.request.rows, schedule.decisions.micro_batch.rows);
+      decisions.request.ragged ? 1 : ceil_div(decisions.request.rows, decisions.micro_batch.rows);
   Summary summary{times, std::vector<int64_t>(schedule.programs.size())};
   for (const Step& step : schedule.steps) {
     if (const auto* call = std::get_if<EngineCall>(&step.work)) {

@@ -1,5 +1,6 @@
 #include "data/windows.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "base/error.h"
@@ -31,7 +32,9 @@ uint64_t permute(uint64_t index, uint64_t count, uint64_t key) {
 Windows::Windows(Tokens tokens, int64_t seq)
     : tokens_(std::move(tokens)),
       seq_(seq),
-      count_(std::max<int64_t>((tokens_.size() - 1) / seq, 1)) {
+      count_(std::max<int64_t>((tokens_.size() - 1) / seq, 1)),
+      longest_(seq),
+      most_targets_(seq) {
   PROPANE_CHECK(tokens_.size() >= 2, "no window in {} tokens", tokens_.size());
 }
 
@@ -41,7 +44,13 @@ Windows::Windows(Tokens tokens, std::vector<bool> is_target, std::vector<Extent>
       seq_(seq),
       is_target_(std::move(is_target)),
       examples_(std::move(examples)),
-      count_(std::ssize(examples_)) {}
+      count_(std::ssize(examples_)) {
+  for (const auto& [first, size] : examples_) {
+    const auto begin = is_target_.begin() + first;
+    longest_ = std::max(longest_, size - 1);
+    most_targets_ = std::max<int64_t>(most_targets_, std::count(begin + 1, begin + size, true));
+  }
+}
 
 int64_t Windows::token_count() const {
   int64_t count = examples_.empty() ? tokens_.size() : 0;

@@ -27,6 +27,11 @@ class Windows {
   [[nodiscard]] int64_t size() const { return count_; }
   [[nodiscard]] int64_t seq() const { return seq_; }
   [[nodiscard]] int64_t token_count() const;
+  [[nodiscard]] bool is_ragged() const { return !examples_.empty(); }
+  // No window has more tokens to read, or more targets.
+  [[nodiscard]] int64_t longest() const { return longest_; }
+  [[nodiscard]] int64_t most_targets() const { return most_targets_; }
+  [[nodiscard]] int64_t mean_length() const { return is_ragged() ? token_count() / count_ : seq_; }
   // Returns the index of number `i` among `count` windows that are evenly spread over all.
   [[nodiscard]] int64_t spread(int64_t i, int64_t count) const {
     const double stride = static_cast<double>(count_) / static_cast<double>(count);
@@ -43,6 +48,7 @@ class Windows {
   std::vector<bool> is_target_;
   std::vector<Extent> examples_;  // It is empty for even windows.
   int64_t count_;
+  int64_t longest_ = 0, most_targets_ = 0;
 };
 
 struct Draw {

@@ -118,9 +118,8 @@ class Probe {
  private:
   [[nodiscard]] Floats product(Floats x, Floats w) const {
     Floats y(tokens_ * outputs_);
-    kernels::Gemm(Matrix::of(x, tokens_), Matrix::of(w, outputs_), Matrix::of(y, tokens_),
-                  {.transpose_b = true})
-        .run(x.data(), w.data(), y.data());
+    kernels::gemm(Matrix::of(x, tokens_), Matrix::of(w, outputs_), Matrix::of(y, tokens_),
+                  {.transpose_b = true});
     return y;
   }
 

@@ -152,6 +152,7 @@ HostCheck::Results HostCheck::observe(runtime::Executable& executable) const {
 template <class Device>
 Verdict HostCheck::compare(Device& device) const {
   std::vector<double> lengths;
+  lengths.reserve(want_.others.size());
   for (const auto& [name, values] : want_.others) lengths.push_back(distance(values));
   if (!std::isfinite(std::reduce(lengths.begin(), lengths.end(), distance(want_.losses)))) {
     return {Verdict::kInconclusive, "the host's own results are not finite"};
@@ -168,7 +169,9 @@ Verdict HostCheck::compare(Device& device) const {
   Verdict verdict = got.verdict;
   if (!got.losses.empty()) {
     verdict.loss_error =
-        distance(got.losses, want_.losses) / std::sqrt(static_cast<double>(got.losses.size()));
+        distance(got.losses, want_.losses) /
+        std::sqrt(static_cast<double>(std::ssize(got.losses) -
+                                      std::ranges::count(sample_.targets, graph::kNoTarget)));
   }
   std::erase(lengths, 0.0);
   std::ranges::sort(lengths);

@@ -91,6 +91,7 @@ Decisions decide(const graph::Model& model, const Request& request, const Target
   // A weight's gradient contracts over the tokens. On the host, this bounds the activations.
   const int64_t most = std::max<int64_t>(target::kFastContraction / seq, 1);
   decisions.micro_batch = {ceil_div(request.rows, ceil_div(request.rows, most)), seq};
+  if (request.ragged) choose_packing(model, decisions);
   if (on_engine && request.goal == Goal::kGradients) choose_tiling(model, decisions);
   return decisions;
 }
@@ -111,7 +112,8 @@ Planned plan(const graph::Model& model, const Request& request, const Target& ta
   planned.schedule.decisions = decisions;
   const compiler::MicroBatch batch = decisions.micro_batch;
   planned.reasons.push_back(fmt::format("a micro-batch is {} x {}: {}", batch.rows, batch.seq,
-                                        batch.rows == request.rows ? "the whole batch fits"
+                                        request.ragged               ? "the rows are packed into it"
+                                        : batch.rows == request.rows ? "the whole batch fits"
                                         : decisions.uses_engine()
                                             ? "that is predicted to be fastest"
                                             : "that bounds the activations"));

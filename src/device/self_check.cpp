@@ -1,5 +1,6 @@
 #include "device/self_check.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -22,6 +23,7 @@ constexpr double kLossTolerance = 0.02;
 constexpr double kGradientTolerance = 0.05;
 constexpr double kInt8LayersTolerance = 0.15;
 constexpr double kInt8HeadTolerance = 0.04;
+constexpr int64_t kRaggedRows = 3;
 
 // Unlike a fresh model's, these make every op matter: scores near 1, and gains that differ.
 void draw_weights(const graph::Parameter& parameter, int64_t first_row, std::span<float> values) {
@@ -37,6 +39,19 @@ void draw_weights(const graph::Parameter& parameter, int64_t first_row, std::spa
   });
 }
 
+// Ragged rows fill one micro-batch together, begin alike, and have targets only at their ends.
+Sample sample_for(const Decisions& decisions, int64_t words) {
+  const int64_t seq = decisions.request.seq;
+  if (!decisions.request.ragged) return Sample::random(words, decisions.micro_batch.rows, seq);
+  Sample sample = Sample::random(words, kRaggedRows, seq);
+  const int64_t unscored = std::max<int64_t>(seq - decisions.micro_batch.scored / kRaggedRows, 0);
+  for (int64_t first = 0; first < kRaggedRows * seq; first += seq) {
+    std::fill_n(&sample.targets[first], unscored, graph::kNoTarget);
+  }
+  std::copy_n(sample.tokens.begin(), seq / 4, &sample.tokens[seq]);
+  return sample;
+}
+
 }  // namespace
 
 SelfCheck::SelfCheck(const graph::Model& model, const Decisions& decisions, engine::Engine& engine,
@@ -48,7 +63,8 @@ SelfCheck::SelfCheck(const graph::Model& model, const Decisions& decisions, engi
   decisions_.request.frozen_dtype = DType::kF32;
   decisions_.request.peaks.clear();
   // The verdict holds for every length that is padded to the same programs.
-  decisions_.request.seq = decisions_.micro_batch.seq;
+  decisions_.request.seq =
+      decisions_.micro_batch.seq / (decisions_.request.ragged ? kRaggedRows : 1);
 }
 
 Decisions SelfCheck::alone(BlockRole role, Plan plan) const {
@@ -70,8 +86,7 @@ std::optional<Verdict> SelfCheck::judge(BlockRole role, Plan plan) {
     for (const graph::Parameter& p : model_.parameters()) draw_weights(p, 0, trained[p]);
     runtime::WeightStore weights(model_, trained, {.read = draw_weights});
     const compiler::Request& request = decisions.request;
-    const Sample sample =
-        Sample::random(model_.vocabulary(), decisions.micro_batch.rows, request.seq);
+    const Sample sample = sample_for(decisions, model_.vocabulary());
     Tolerance tolerance{kLossTolerance, kGradientTolerance, Tolerance::kEach};
     if (plan.baked && request.int8.mode != Quantize::kNone) {
       tolerance.loss = role == BlockRole::kHead ? kInt8HeadTolerance : kInt8LayersTolerance;

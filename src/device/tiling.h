@@ -10,4 +10,7 @@ namespace propane::device {
 // self-check gets the programs that the run will.
 void choose_tiling(const graph::Model& model, compiler::Decisions& decisions);
 
+// Chooses how many tokens and targets a micro-batch of ragged rows holds.
+void choose_packing(const graph::Model& model, compiler::Decisions& decisions);
+
 }  // namespace propane::device

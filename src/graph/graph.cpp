@@ -13,8 +13,10 @@ Types result_types(const Op& op, const Types& in) {
   try {
     Types out = std::visit([&](const auto& kind) { return kind.types(in); }, op);
     const bool gradient = std::ranges::any_of(in, &Type::gradient);
+    const bool scored = std::ranges::any_of(in, &Type::scored) && !is<Scatter>(op);
     for (Type& type : out) {
-      type = {type.kind, type.shape, gradient || (in.empty() && type.gradient),
+      type = {type.kind, type.shape, in.empty() ? type.gradient : gradient,
+              in.empty() ? type.scored : scored && type.has_row_per_token(),
               type.kind == Kind::kIds ? DType::kI32 : DType::kF32};
     }
     return out;
@@ -107,7 +109,7 @@ Graph rebuild(const Graph& from, const Rewrite& rewrite) {
 void verify(const Graph& graph, std::string_view maker) {
   const bool is_placed = std::ranges::any_of(graph.nodes(), &Node::on_engine);
   const auto agrees = [](const Type& a, const Type& b) {
-    return a.is_like(b) && a.gradient == b.gradient &&
+    return a.is_like(b) && a.gradient == b.gradient && a.scored == b.scored &&
            (a.dtype == DType::kI32) == (b.dtype == DType::kI32);
   };
   for (int i = 0; i < std::ssize(graph.nodes()); ++i) {

@@ -91,4 +91,9 @@ Types Rotate::types(const Types& in) {
   return {in[0]};
 }
 
+Types TapGates::types(const Types& in) const {
+  require(has_kinds(in, {kIds}), "ids");
+  return {activation(taps)};
+}
+
 }  // namespace propane::graph

@@ -122,8 +122,18 @@ struct RopeFactors {
 
 // (x, factors): Rope, with its factors given.
 struct Rotate {
-  static constexpr Traits kTraits{"rotate", Category::kPointwise, kEngineOnly};
+  static constexpr Traits kTraits{"rotate", Category::kPointwise, kEngineOnly | kCheap};
+  bool inverse = false;
   [[nodiscard]] static Types types(const Types& in);
+  [[nodiscard]] std::string attributes() const { return inverse ? "inverse" : "forward"; }
+};
+
+// (ids) -> for each token and tap of a convolution, 1 if the tap stays within the row, or else 0.
+struct TapGates {
+  static constexpr Traits kTraits{"tap_gates", Category::kIndexing, kWideResult};
+  int64_t taps = 0;
+  [[nodiscard]] Types types(const Types& in) const;
+  [[nodiscard]] std::string attributes() const { return std::to_string(taps); }
 };
 
 }  // namespace propane::graph

@@ -58,6 +58,13 @@ void Model::call(int block, std::string_view prefix) {
 
 int64_t Model::layers() const { return std::ranges::count(calls_, BlockRole::kLayer, &Call::role); }
 
+bool Model::has_op_with(Property property) const {
+  return std::ranges::any_of(blocks_, [&](const Block& block) {
+    return std::ranges::any_of(block.graph.nodes(),
+                               [&](const Node& node) { return node.traits().has(property); });
+  });
+}
+
 Graph Model::inlined() const {
   Graph graph;
   Value flowing;

@@ -58,6 +58,8 @@ class Model {
   // The longest sequence, if positions are learned.
   [[nodiscard]] std::optional<int64_t> most_positions() const { return most_positions_; }
 
+  [[nodiscard]] bool has_op_with(Property property) const;
+
   // Every call in one graph.
   [[nodiscard]] Graph inlined() const;
   // Parts the layers into runs of `group`, and keeps one run of each kind. A frozen model keeps two

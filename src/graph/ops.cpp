@@ -39,11 +39,12 @@ std::string Mask::str() const { return window > 0 ? fmt::format("window {}", win
 
 Types Input::types(const Types& in) const {
   require(in.empty(), "nothing");
-  if (name == Name::kTokenIds || name == Name::kTargetIds) return {{kIds, {1}}};
-  return {{kActivation, {channels}, name == Name::kLossWeights}};
+  const bool is_float = name == Name::kResidual || name == Name::kLossWeights;
+  return {{is_float ? kActivation : kIds, {channels}, name == Name::kLossWeights, scored}};
 }
 std::string Input::attributes() const {
-  constexpr const char* kNames[] = {"token ids", "target ids", "loss weights", "residual"};
+  constexpr const char* kNames[] = {"token ids", "target ids", "loss weights", "residual",
+                                    "scored indices"};
   return kNames[static_cast<int>(name)];
 }
 
@@ -167,11 +168,13 @@ int64_t AttentionGrad::multiplies(const Types& in, int64_t seq) {
 }
 
 Types ShortConv::types(const Types& in) {
-  require((has_kinds(in, {kActivation, kPerChannel}) ||
-           (has_kinds(in, {kActivation, kPerChannel, kTable}) &&
-            in[2].shape == Shape{in[1].shape.rows() - 1, in[0].channels()})) &&
+  require(in.size() >= 2 && has_kinds({in[0], in[1]}, {kActivation, kPerChannel}) &&
               in[1].shape.rows() > 1 && in[1].channels() == in[0].channels(),
-          "[tokens, c] [taps, c], and perhaps [taps - 1, c]");
+          "[tokens, c] [taps, c]");
+  const int64_t taps = in[1].shape.rows();
+  require(in.size() == 2 || in[2].is_like({kTable, {taps - 1, in[0].channels()}}) ||
+              in[2].is_like(activation(taps)),
+          "a history [taps - 1, c] or gates [tokens, taps]");
   return {in[0]};
 }
 Values ShortConv::gradient(const Backward& b) {
@@ -179,7 +182,7 @@ Values ShortConv::gradient(const Backward& b) {
 }
 
 Types ShortConvGrad::types(const Types& in) {
-  require(in.size() == 3 && in[0].is_like(in[2]), "x, a filter and a dy like x");
+  require(in.size() >= 3 && in[0].is_like(in[2]), "x, a filter and a dy like x");
   return {ShortConv::types({in[0], in[1]})[0], in[1]};
 }
 
@@ -268,6 +271,12 @@ Values CrossEntropy::gradient(const Backward& b) {
 }
 
 Types CrossEntropyGrad::types(const Types& in) { return tiles_of(in, 3); }
+
+Types Gather::types(const Types& in) {
+  require(has_kinds(in, {kActivation, kIds}), "an activation and indices");
+  return {in[0]};
+}
+Values Gather::gradient(const Backward& b) { return {emit(Scatter{}, {b.d_out[0], b.in[1]}), {}}; }
 
 Types Accumulate::types(const Types& in) {
   require(has_kinds(in, {kMatrix}) || has_kinds(in, {kPerChannel}), "a weight's gradient");

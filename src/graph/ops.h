@@ -27,9 +27,6 @@ struct Backward {
 struct Mask {
   int64_t window = 0;  // The most keys that it sees, or 0 for all.
 
-  [[nodiscard]] bool shows(int64_t query, int64_t key) const {
-    return key <= query && (window == 0 || query - key < window);
-  }
   [[nodiscard]] std::string str() const;
   auto operator<=>(const Mask&) const = default;
 };
@@ -37,9 +34,10 @@ struct Mask {
 struct Input {
   static constexpr Traits kTraits{"input", Category::kSource, kWideResult};
   // A loss weight is the gradient of its token's loss.
-  enum class Name { kTokenIds, kTargetIds, kLossWeights, kResidual };
+  enum class Name { kTokenIds, kTargetIds, kLossWeights, kResidual, kScoredIndices };
   Name name = Name::kResidual;
   int64_t channels = 1;
+  bool scored = false;
   [[nodiscard]] Types types(const Types& in) const;
   [[nodiscard]] std::string attributes() const;
 };
@@ -158,17 +156,19 @@ struct AttentionGrad {
   [[nodiscard]] static int64_t multiplies(const Types& in, int64_t seq);
 };
 
-// (x, filter[, history]) -> a causal convolution of each channel along its row, in which the last
-// tap meets the token itself. The taps - 1 inputs before the row are `history`, or else zeros.
+// (x, filter[, history or gates]) -> a causal convolution of each channel along its row, in which
+// the last tap meets the token itself. The taps - 1 inputs before the row are `history`, or else
+// zeros.
 struct ShortConv {
-  static constexpr Traits kTraits{"short_conv", Category::kPointwise, kCheap | kPositional};
+  static constexpr Traits kTraits{"short_conv", Category::kPointwise,
+                                  kCheap | kPositional | kReadsNeighbours};
   [[nodiscard]] static Types types(const Types& in);
   [[nodiscard]] static Values gradient(const Backward& b);
 };
 
-// (x, filter, dy) -> (dx, d filter).
+// (x, filter, dy[, gates]) -> (dx, d filter).
 struct ShortConvGrad {
-  static constexpr Traits kTraits{"short_conv_grad", Category::kPointwise, kPlain};
+  static constexpr Traits kTraits{"short_conv_grad", Category::kPointwise, kReadsNeighbours};
   [[nodiscard]] static Types types(const Types& in);
 };
 
@@ -283,6 +283,19 @@ struct CrossEntropy {
 struct CrossEntropyGrad {
   static constexpr Traits kTraits{"cross_entropy_grad", Category::kLoss, kTakesTiles};
   [[nodiscard]] static Types types(const Types& in);
+};
+
+// (x, indices) -> those tokens of x. An index of -1 gives zeros.
+struct Gather {
+  static constexpr Traits kTraits{"gather", Category::kIndexing, kWideResult};
+  [[nodiscard]] static Types types(const Types& in);
+  [[nodiscard]] static Values gradient(const Backward& b);
+};
+
+// (dy, indices) -> dx.
+struct Scatter {
+  static constexpr Traits kTraits{"scatter", Category::kIndexing, kWideResult};
+  [[nodiscard]] static Types types(const Types& in) { return Gather::types(in); }
 };
 
 // Adds its input to the gradient of the weight at `offset`.

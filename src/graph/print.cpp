@@ -12,6 +12,7 @@ std::string print(const Type& type) {
   std::string text = type.gradient ? "d " : "";
   text += fmt::format(fmt::runtime(kForms[static_cast<int>(type.kind)]),
                       fmt::join(type.shape.dims(), ", "));
+  if (type.scored) text.replace(text.find("tokens"), 6, "scored");
   if (type.kind != Kind::kIds && type.dtype != DType::kF32) {
     text += fmt::format(" {}", name_of(type.dtype));
   }

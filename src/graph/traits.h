@@ -38,6 +38,7 @@ enum Property : unsigned {
   kEngineOnly = 1 << 9,    // A pass makes it for an engine, and the host never runs it.
   kRescales = 1 << 10,     // Constant factors on its inputs give one on its results.
   kPositional = 1 << 11,   // A token's result depends on its position, or on earlier tokens.
+  kReadsNeighbours = 1 << 12,  // It reads the tokens beside each, so rows cannot share a beginning.
 };
 
 struct Traits {

@@ -26,6 +26,7 @@ struct Type {
   Kind kind = Kind::kActivation;
   Shape shape;
   bool gradient = false;  // A gradient carries the loss scale.
+  bool scored = false;    // Its rows are only the tokens that have a target.
   // The compiler's last passes choose these two.
   DType dtype = DType::kF32;  // The host holds the value in this type.
   float prescale = 1;         // The engine holds the value multiplied by this factor.

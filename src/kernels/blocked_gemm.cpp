@@ -24,6 +24,8 @@ HWY_BEFORE_NAMESPACE();
 namespace propane::kernels::HWY_NAMESPACE {
 
 constexpr int64_t kBlockFloats = 1 << 17;  // So much of a stays in the L2 cache.
+// These bound the scratch memory, whatever the shapes.
+constexpr int64_t kMostRows = 1026, kNarrowCols = 512;
 
 // Takes rows and columns of an operand as the product sees it, whichever way it is stored.
 Matrix part(const Matrix& m, bool transposed, int64_t row, int64_t rows, int64_t col,
@@ -66,11 +68,10 @@ class FloatProduct {
 
 // Multiplies on this thread, taking `step` of the contraction at a time. c is fp32.
 template <class Product>
-void multiply_block(const Matrix& a, const Matrix& b, const Matrix& c, Gemm::Options options,
-                    int64_t step) {
+void multiply_block(const Matrix& a, const Matrix& b, const Matrix& c, GemmOptions options,
+                    int64_t step, float* scratch) {
   const int64_t depth = options.transpose_a ? a.rows : a.cols;
-  thread_local Scratch scratch;
-  Product product(scratch.get(Product::size(c.rows, step)), c.rows, step);
+  Product product(scratch, c.rows, step);
   const auto part_of_b = [&](int64_t k, int64_t col) {
     return part(b, options.transpose_b, k, std::min(step, depth - k), col,
                 std::min(Product::kCols, c.cols - col));
@@ -98,7 +99,7 @@ Grid choose_grid(int64_t m, int64_t n, int64_t depth, int64_t row_floats, bool p
   constexpr int64_t kLeastWork = 1 << 18;  // Fewer multiply-adds are not worth waking a thread.
   constexpr double kPackCost = 16;         // Packing an element costs this many multiply-adds.
   const int64_t threads = std::clamp<int64_t>(m * n * depth / kLeastWork, 1, thread_count());
-  const int64_t fewest = ceil_div(m * row_floats, kBlockFloats);
+  const int64_t fewest = std::max(ceil_div(m * row_floats, kBlockFloats), ceil_div(m, kMostRows));
   Grid best{};
   double least = std::numeric_limits<double>::infinity();
   for (int64_t down = fewest; down < fewest + threads; ++down) {
@@ -117,7 +118,7 @@ Grid choose_grid(int64_t m, int64_t n, int64_t depth, int64_t row_floats, bool p
   return best;
 }
 
-void blocked_product(const Matrix& a, const Matrix& b, const Matrix& c, Gemm::Options options) {
+void blocked_product(const Matrix& a, const Matrix& b, const Matrix& c, GemmOptions options) {
   const int64_t depth = options.transpose_a ? a.rows : a.cols;
   if (c.rows == 0 || c.cols == 0) return;
   const int64_t most = options.int16 ? PairProduct::kMostDepth : FloatProduct::kMostDepth;
@@ -126,19 +127,28 @@ void blocked_product(const Matrix& a, const Matrix& b, const Matrix& c, Gemm::Op
                                 options.transpose_a || options.int16);
   const auto multiply = options.int16 ? multiply_block<PairProduct> : multiply_block<FloatProduct>;
   const int64_t across = ceil_div(c.cols, grid.cols);
+  const int64_t operands =
+      round_up(std::max(PairProduct::size(kMostRows, PairProduct::kMostDepth),
+                        FloatProduct::size(kMostRows, FloatProduct::kMostDepth)),
+               16);
+  thread_local Scratch scratch;
+  const Scratch::Shares shares = scratch.for_each_worker(operands + kMostRows * kNarrowCols);
   parallel_for(ceil_div(c.rows, grid.rows) * across, 1, [&](int64_t index, int64_t) {
     const int64_t row = index / across * grid.rows, rows = std::min(grid.rows, c.rows - row);
     const int64_t col = index % across * grid.cols, cols = std::min(grid.cols, c.cols - col);
     const Matrix left = part(a, options.transpose_a, row, rows, 0, depth);
     const Matrix right = part(b, options.transpose_b, 0, depth, col, cols);
     const Matrix block = part(c, false, row, rows, col, cols);
-    if (c.dtype == DType::kF32) return multiply(left, right, block, options, step);
-    // A narrow result is rounded once.
-    thread_local Scratch scratch;
-    const Matrix wide{scratch.get(rows * cols), DType::kF32, rows, cols, cols};
-    if (options.accumulate) copy_block(block, wide);
-    multiply(left, right, wide, options, step);
-    copy_block(wide, block);
+    if (c.dtype == DType::kF32) return multiply(left, right, block, options, step, shares.mine());
+    // A narrow result is summed in fp32, and rounded once.
+    for (int64_t at = 0; at < cols; at += kNarrowCols) {
+      const int64_t width = std::min(kNarrowCols, cols - at);
+      const Matrix wide{shares.mine() + operands, DType::kF32, rows, width, width};
+      if (options.accumulate) copy_block(block.col_range(at, width), wide);
+      multiply(left, part(right, options.transpose_b, 0, depth, at, width), wide, options, step,
+               shares.mine());
+      copy_block(wide, block.col_range(at, width));
+    }
   });
 }
 
@@ -164,30 +174,8 @@ HWY_EXPORT(pairs_pay);
 
 bool has_fast_int16() { return HWY_DYNAMIC_DISPATCH(pairs_pay)(); }
 
-namespace {
-
-class Blocked final : public Gemm::Plan {
- public:
-  Blocked(const Matrix& a, const Matrix& b, const Matrix& c, Gemm::Options options)
-      : a_(a), b_(b), c_(c), options_(options) {}
-
-  void run(const void* a, const void* b, void* c) override {
-    a_.data = const_cast<void*>(a);
-    b_.data = const_cast<void*>(b);
-    c_.data = c;
-    HWY_DYNAMIC_DISPATCH(blocked_product)(a_, b_, c_, options_);
-  }
-
- private:
-  Matrix a_, b_, c_;
-  Gemm::Options options_;
-};
-
-}  // namespace
-
-std::shared_ptr<Gemm::Plan> plan_blocked(const Matrix& a, const Matrix& b, const Matrix& c,
-                                         Gemm::Options options) {
-  return std::make_shared<Blocked>(a, b, c, options);
+void blocked_gemm(const Matrix& a, const Matrix& b, const Matrix& c, GemmOptions options) {
+  HWY_DYNAMIC_DISPATCH(blocked_product)(a, b, c, options);
 }
 
 }  // namespace propane::kernels

@@ -7,8 +7,7 @@ namespace propane::kernels {
 
 bool has_fast_int16();
 
-// The plan gives the same bits with any number of threads.
-std::shared_ptr<Gemm::Plan> plan_blocked(const Matrix& a, const Matrix& b, const Matrix& c,
-                                         Gemm::Options options);
+// It gives the same bits with any number of threads.
+void blocked_gemm(const Matrix& a, const Matrix& b, const Matrix& c, GemmOptions options);
 
 }  // namespace propane::kernels

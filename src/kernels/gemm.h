@@ -1,7 +1,5 @@
-// Matrix multiplication, planned once for a shape and then run many times.
+// Matrix multiplication.
 #pragma once
-
-#include <memory>
 
 #include "base/precision.h"
 #include "kernels/matrix.h"
@@ -11,32 +9,16 @@ namespace propane::kernels {
 // Picks int16 if this CPU multiplies it faster than fp32. bf16 would lose too much of a gradient.
 Precision default_precision();
 
-// c = a b or c += a b, on all cores, with fp32 sums. Either a and c are fp32 and b is of any float
-// type, or a and b are bf16 and c is bf16 or fp32. What the CPU cannot multiply is widened first.
-class Gemm {
- public:
-  struct Options {
-    bool transpose_a = false;  // a is stored [k, m].
-    bool transpose_b = false;  // b is stored [n, k].
-    bool accumulate = false;
-    // a and b may be rounded to int16, to about 2e-4 of a typical element: see int16-inl.h.
-    bool int16 = false;
-  };
-
-  // Reads the types, sizes and strides of the matrices, not their data.
-  Gemm(const Matrix& a, const Matrix& b, const Matrix& c, Options options);
-
-  // Do not call it from inside parallel_for, or from two threads at once.
-  void run(const void* a, const void* b, void* c) const { plan_->run(a, b, c); }
-
-  class Plan {
-   public:
-    virtual ~Plan() = default;
-    virtual void run(const void* a, const void* b, void* c) = 0;
-  };
-
- private:
-  std::shared_ptr<Plan> plan_;
+struct GemmOptions {
+  bool transpose_a = false;  // a is stored [k, m].
+  bool transpose_b = false;  // b is stored [n, k].
+  bool accumulate = false;
+  // a and b may be rounded to int16, to about 2e-4 of a typical element: see int16-inl.h.
+  bool int16 = false;
 };
+
+// c = a b or c += a b, on all cores, with fp32 sums. Either a and c are fp32 and b is of any float
+// type, or a and b are bf16 and c is bf16 or fp32. Do not call it from inside parallel_for.
+void gemm(const Matrix& a, const Matrix& b, const Matrix& c, GemmOptions options = {});
 
 }  // namespace propane::kernels

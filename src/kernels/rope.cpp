@@ -46,10 +46,10 @@ RopeTable::RopeTable(std::span<const float> frequencies, int64_t positions)
   }
 }
 
-void RopeTable::rotate(const Matrix& x, const Matrix& y, int64_t seq, int64_t first,
-                       bool inverse) const {
+void RopeTable::rotate(const Matrix& x, const int32_t* positions, bool inverse,
+                       const Matrix& y) const {
   for_each_row(x, [&](int64_t r) {
-    const float* turn = &turns_[2 * pairs_ * (first + r % seq)];
+    const float* turn = &turns_[2 * pairs_ * positions[r]];
     HWY_DYNAMIC_DISPATCH(rotate_row)(x, y, r, turn, pairs_, inverse ? -1.0F : 1.0F);
   });
 }

@@ -13,8 +13,7 @@ class RopeTable {
   // `frequencies` are radians a position, one for each pair.
   RopeTable(std::span<const float> frequencies, int64_t positions);
 
-  // Row r stands at position first + r % seq.
-  void rotate(const Matrix& x, const Matrix& y, int64_t seq, int64_t first, bool inverse) const;
+  void rotate(const Matrix& x, const int32_t* positions, bool inverse, const Matrix& y) const;
 
  private:
   int64_t pairs_;

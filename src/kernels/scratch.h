@@ -4,6 +4,8 @@
 #include <cstddef>
 
 #include "base/buffer.h"
+#include "base/parallel.h"
+#include "base/shape.h"
 
 namespace propane::kernels {
 
@@ -15,6 +17,17 @@ class Scratch {
   T* get(size_t count) {
     if (buffer_.size() < count * sizeof(T)) buffer_ = Buffer(count * sizeof(T));
     return buffer_.as<T>().data();
+  }
+
+  struct Shares {
+    float* base;
+    int64_t stride;
+    [[nodiscard]] float* mine() const { return base + worker_index() * stride; }
+  };
+  // Call it before parallel_for. Any worker may get any range, so all must have their memory.
+  Shares for_each_worker(int64_t count) {
+    const int64_t stride = round_up(count, 1024);
+    return {get(stride * thread_count()), stride};
   }
 
  private:

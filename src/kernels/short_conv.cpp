@@ -13,15 +13,15 @@
 HWY_BEFORE_NAMESPACE();
 namespace propane::kernels::HWY_NAMESPACE {
 
-HWY_FLATTEN void conv_row(const Matrix& x, const Matrix& w, int64_t seq, const Matrix& history,
-                          const Matrix& y, int64_t t) {
-  // Taps before `inside` reach past the start of the run.
-  const int64_t last = w.rows - 1, inside = std::max<int64_t>(0, last - t % seq);
-  const bool remembers = history.data != nullptr && t < seq;
+HWY_FLATTEN void conv_row(const Matrix& x, const Matrix& w, const int32_t* positions,
+                          const Matrix& history, const Matrix& y, int64_t t) {
+  // Taps before `inside` reach past row 0.
+  const int64_t last = w.rows - 1, inside = last - t,
+                first = std::max<int64_t>(0, last - positions[t]);
   const Row in(x, 0), taps(w, 0), past(history.data, DType::kF32), out(y, t);
   each_vector(x.cols, [&](int64_t i, int64_t n) HWY_ATTR {
     V sum = splat(0);
-    for (int64_t k = remembers ? 0 : inside; k <= last; ++k) {
+    for (int64_t k = first; k <= last; ++k) {
       const V input = k < inside ? past.load((t + k) * history.stride + i, n)
                                  : in.load((t + k - last) * x.stride + i, n);
       sum = hn::MulAdd(taps.load(k * w.stride + i, n), input, sum);
@@ -31,9 +31,11 @@ HWY_FLATTEN void conv_row(const Matrix& x, const Matrix& w, int64_t seq, const M
 }
 
 // Input t reaches output t + (last - k) through tap k. `dw` is fp32, laid out as a dense w.
-HWY_FLATTEN void conv_grad_row(const Matrix& x, const Matrix& w, int64_t seq, const Matrix& dy,
-                               const Matrix& dx, float* dw, int64_t t) {
-  const int64_t last = w.rows - 1, inside = std::max<int64_t>(0, last - (seq - 1 - t % seq));
+HWY_FLATTEN void conv_grad_row(const Matrix& x, const Matrix& w, const int32_t* positions,
+                               const Matrix& dy, const Matrix& dx, float* dw, int64_t t) {
+  const int64_t last = w.rows - 1;
+  int64_t inside = last;
+  for (int64_t next = t + 1; inside > 0 && next < x.rows && positions[next] > 0; ++next) --inside;
   const Row in(x, t), taps(w, 0), d_out(dy, t), d_in(dx, t), d_taps(dw);
   each_vector(x.cols, [&](int64_t i, int64_t n) HWY_ATTR {
     const V input = in.load(i, n);
@@ -56,12 +58,13 @@ namespace propane::kernels {
 HWY_EXPORT(conv_row);
 HWY_EXPORT(conv_grad_row);
 
-void short_conv(const Matrix& x, const Matrix& w, int64_t seq, const Matrix& history,
+void short_conv(const Matrix& x, const Matrix& w, const int32_t* positions, const Matrix& history,
                 const Matrix& y) {
-  for_each_row(y, [&](int64_t t) { HWY_DYNAMIC_DISPATCH(conv_row)(x, w, seq, history, y, t); });
+  for_each_row(y,
+               [&](int64_t t) { HWY_DYNAMIC_DISPATCH(conv_row)(x, w, positions, history, y, t); });
 }
 
-void short_conv_grad(const Matrix& x, const Matrix& w, int64_t seq, const Matrix& dy,
+void short_conv_grad(const Matrix& x, const Matrix& w, const int32_t* positions, const Matrix& dy,
                      const Matrix& dx, const Matrix& dw, Write dw_write) {
   // The number of partial sums is fixed, so that dw does not depend on the number of threads.
   constexpr int64_t kParts = 16;
@@ -74,7 +77,7 @@ void short_conv_grad(const Matrix& x, const Matrix& w, int64_t seq, const Matrix
     auto* sum = static_cast<float*>(parts.at(begin / grain));
     std::fill_n(sum, size, 0.0F);
     for (int64_t t = begin; t < end; ++t) {
-      HWY_DYNAMIC_DISPATCH(conv_grad_row)(x, w, seq, dy, dx, sum, t);
+      HWY_DYNAMIC_DISPATCH(conv_grad_row)(x, w, positions, dy, dx, sum, t);
     }
   });
   for (int64_t k = 0; k < w.rows; ++k) {

@@ -17,11 +17,9 @@ std::string_view limit() {
 
 }  // namespace
 
-bool held_to_avx2() { return limit() == "avx2"; }
-
 void apply_simd_limit() {
   if (limit().empty()) return;
-  if (!held_to_avx2())
+  if (limit() != "avx2")
     throw Error("PROPANE_SIMD: {} is unknown; set it to avx2, or unset it", limit());
   hwy::DisableTargets(HWY_AVX2 - 1);  // The lower bits are the newer x86 targets.
 }

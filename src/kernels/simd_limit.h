@@ -3,8 +3,6 @@
 
 namespace propane::kernels {
 
-bool held_to_avx2();
-
 // Call it before any kernel runs. Throws Error at any other value.
 void apply_simd_limit();
 

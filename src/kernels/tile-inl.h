@@ -224,15 +224,18 @@ class Panel {
   Panel() = default;
   Panel(float* aligned, int64_t most_rows) : data_(aligned), most_rows_(most_rows) {}
 
-  void pack(const Matrix& from, bool transposed, float factor = 1) const {
+  // Puts `from` at column `first`, and leaves the columns before it as they are.
+  void pack(const Matrix& from, bool transposed, int64_t first = 0) const {
     const int64_t rows = transposed ? from.cols : from.rows;
     const int64_t cols = transposed ? from.rows : from.cols;
-    for (int64_t col = 0; col < cols; col += kTileCols) {
-      const Matrix to{strip(col), DType::kF32, rows, std::min(kTileCols, cols - col), kTileCols};
+    for (int64_t col = 0, width = 0; col < cols; col += width) {
+      const int64_t lane = (first + col) % kTileCols;
+      width = std::min(kTileCols - lane, cols - col);
+      const Matrix to{strip(first + col - lane) + lane, DType::kF32, rows, width, kTileCols};
       // Stale lanes could be denormal, and slow.
-      if (to.cols % kLanes != 0) std::fill_n(strip(col), rows * kTileCols, 0.0F);
-      transposed ? transpose_block(from.row_range(col, to.cols), to, factor)
-                 : copy_block(from.col_range(col, to.cols), to, factor);
+      if (lane == 0 && width < kTileCols) std::fill_n(strip(first + col), rows * kTileCols, 0.0F);
+      transposed ? transpose_block(from.row_range(col, width), to)
+                 : copy_block(from.col_range(col, width), to);
     }
   }
 

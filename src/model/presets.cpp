@@ -30,6 +30,7 @@ constexpr auto kPresets = std::to_array<std::pair<std::string_view, std::string_
 
 std::vector<std::string_view> preset_names() {
   std::vector<std::string_view> names;
+  names.reserve(kPresets.size());
   for (const auto& [name, text] : kPresets) names.push_back(name);
   return names;
 }

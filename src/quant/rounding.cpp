@@ -10,7 +10,6 @@
 namespace propane::quant {
 namespace {
 
-using kernels::Gemm;
 using kernels::Matrix;
 using Floats = std::vector<float>;
 
@@ -34,13 +33,11 @@ Floats principal_directions(Floats& x, int64_t tokens) {
   const auto row = [](Floats& m, int64_t k) {
     return std::span(m).subspan(k * m.size() / kRank, m.size() / kRank);
   };
-  const Gemm project(Matrix::of(v, kRank), Matrix::of(x, tokens), Matrix::of(y, kRank),
-                     {.transpose_b = true});
-  const Gemm gather(Matrix::of(y, kRank), Matrix::of(x, tokens), Matrix::of(v, kRank), {});
+  const Matrix xs = Matrix::of(x, tokens), vs = Matrix::of(v, kRank), ys = Matrix::of(y, kRank);
   Rng rng(0);
   for (float& value : y) value = rng.normal();
   for (int round = 0; round < 6; ++round) {
-    gather.run(y.data(), x.data(), v.data());
+    kernels::gemm(ys, xs, vs);
     for (int64_t k = 0; k < kRank; ++k) {
       for (int64_t before = 0; before < k; ++before) {
         const float along = dot(row(v, k), row(v, before));
@@ -48,7 +45,7 @@ Floats principal_directions(Floats& x, int64_t tokens) {
       }
       normalize(row(v, k));
     }
-    project.run(v.data(), x.data(), y.data());
+    kernels::gemm(vs, xs, ys, {.transpose_b = true});
   }
   for (int64_t k = 0; k < kRank; ++k) {
     const float size = std::sqrt(dot(row(y, k), row(y, k)));

@@ -46,7 +46,7 @@ void EngineQueue::rewind() noexcept {
 
 void EngineQueue::work(int threads) {
   prefer_fast_cores();
-  set_thread_count(threads);  // The emulator needs it: OpenMP keeps a count for each thread.
+  set_thread_count(threads);  // Each thread has its own count, and the emulator reads this one.
   std::unique_lock lock(mutex_);
   for (;;) {
     changed_.wait(lock, [&] { return stopping_ || (done_ < released_ && !failure_); });

@@ -7,6 +7,8 @@
 
 #include "base/error.h"
 #include "compiler/ane/scaling.h"
+#include "kernels/attention.h"
+#include "kernels/rows.h"
 #include "runtime/weight_file.h"
 
 namespace propane::runtime {
@@ -32,18 +34,22 @@ std::vector<engine::Surface*> bind_ports(const compiler::Schedule& schedule,
 }
 
 void run_copy(const compiler::Copy& copy, const Workspace& workspace, const RunState& state) {
-  const Mapped from = workspace.map(copy.from, Access::kRead);
-  const Mapped to = workspace.map(copy.to, Access::kWrite);
+  const auto map = [&](View view, Access access) {
+    view.rows = state.rows_of(view);
+    return workspace.map(view, access);
+  };
+  const Mapped from = map(copy.from, Access::kRead), to = map(copy.to, Access::kWrite);
   if (copy.transposes) return kernels::transpose(*from, *to, copy.factor);
   kernels::convert(*from, *to, copy.factor,
                    copy.adds ? kernels::Write::kAdd : state.write_for(copy.to));
 }
 
-void stage(std::span<const int32_t> ids, int64_t seq, std::span<int32_t> to, int64_t padded_seq,
-           int32_t padding) {
+void pad(std::span<const int32_t> ids, int64_t seq, std::span<int32_t> to, int64_t padded_seq,
+         int32_t padding) {
+  std::ranges::fill(to, padding);
+  if (ids.empty()) return;
   PROPANE_CHECK(seq <= padded_seq && std::ssize(ids) / seq * padded_seq <= std::ssize(to),
                 "{} tokens in rows of {} do not fit the micro-batch", ids.size(), seq);
-  std::ranges::fill(to, padding);
   for (int64_t row = 0; row < std::ssize(ids) / seq; ++row) {
     std::ranges::copy(ids.subspan(row * seq, seq), &to[row * padded_seq]);
   }
@@ -60,7 +66,6 @@ Executable::Executable(compiler::Schedule schedule, WeightStore& weights, engine
     programs_.push_back(engine->compile(files.text, make_weight_file(files, weights)));
   }
   bind_steps();
-  write_masks();
   write_bounds();
 }
 
@@ -93,16 +98,39 @@ void Executable::bind_steps() {
   if (!calls.empty()) queue_ = std::make_unique<EngineQueue>(std::move(calls), timeline_);
 }
 
-void Executable::write_masks() const {
-  for (const auto& [surface, softmax] : schedule_.masks) {
-    const Mapped mask = workspace_.map(schedule_.view_of(surface), Access::kWrite);
+void Executable::stage(const Feed& feed) {
+  const compiler::MicroBatch batch = schedule_.decisions.micro_batch;
+  const std::span<int32_t> positions = workspace_.positions();
+  const std::span<float> weights = workspace_.loss_weights();
+  pad(feed.tokens, feed.seq, workspace_.token_ids(), batch.seq, feed.padding);
+  if (feed.positions.empty()) {
+    for (int64_t i = 0; i < batch.tokens(); ++i)
+      positions[i] = static_cast<int32_t>(feed.position + i % batch.seq);
+    pad(feed.targets, feed.seq, workspace_.target_ids(), batch.seq, graph::kNoTarget);
+  } else {
+    // Each token of padding is a row by itself.
+    pad(feed.positions, feed.seq, positions, batch.seq, 0);
+    pad(feed.targets, std::ssize(feed.targets), workspace_.target_ids(), batch.scored,
+        graph::kNoTarget);
+    pad(feed.scored, std::ssize(feed.scored), workspace_.scored_indices(), batch.scored, -1);
+  }
+  std::ranges::fill(weights, feed.loss_weight.value_or(0));
+  for (size_t i = 0; i < feed.counts.size(); ++i) weights[i] *= feed.counts[i];
+}
+
+void Executable::write_masks() {
+  const std::span<const int32_t> positions = workspace_.positions();
+  if (schedule_.masks.empty() || std::ranges::equal(positions, masked_positions_)) return;
+  masked_positions_.assign(positions.begin(), positions.end());
+  for (const compiler::MaskPlan& plan : schedule_.masks) {
+    const Mapped mask = workspace_.map(schedule_.view_of(plan.surface), Access::kWrite);
     const uint16_t hidden = to_f16(compiler::kMasked);
-    for (int64_t r = 0; r < mask->rows; ++r) {
+    kernels::for_each_row(*mask, [&](int64_t r) {
       auto* row = static_cast<uint16_t*>(mask->at(r));
-      for (int64_t key = 0; key < mask->cols; ++key) {
-        row[key] = softmax.mask.shows(r / softmax.group, key) ? 0 : hidden;
-      }
-    }
+      std::fill_n(row, mask->cols, hidden);
+      kernels::for_each_key(positions.data(), r / plan.softmax.group, plan.softmax.mask.window,
+                            [&](int64_t key, bool sees) { row[key] = sees ? 0 : hidden; });
+    });
   }
 }
 
@@ -123,21 +151,20 @@ void Executable::write_bounds() {
 
 bool Executable::run(const Feed& feed, const OnProgress& on_progress) {
   const Timeline::Scope timed(timeline_, Timeline::Section::kMicroBatch);
-  const int64_t padded_seq = schedule_.decisions.micro_batch.seq;
-  stage(feed.tokens, feed.seq, workspace_.token_ids(), padded_seq, feed.padding);
-  stage(feed.targets, feed.seq, workspace_.target_ids(), padded_seq, graph::kNoTarget);
-  if (feed.loss_weight) std::ranges::fill(workspace_.loss_weights(), *feed.loss_weight);
+  stage(feed);
+  write_masks();
   write_bounds();
 
   if (queue_) queue_->set_mode(feed.calls);
   const auto rewind = [](EngineQueue* queue) { queue->rewind(); };
   const std::unique_ptr<EngineQueue, decltype(rewind)> running(queue_.get(), rewind);
-  const RunState state{feed.adds_gradients, feed.position, std::ssize(feed.tokens)};
+  state_ = {feed.adds_gradients, feed.position, std::ssize(feed.tokens),
+            std::max<int64_t>(std::ssize(feed.scored), 1)};
   for (size_t i = 0; i < tasks_.size(); ++i) {
     if (schedule_.steps[i].backward && !feed.loss_weight) continue;
     timeline_.begin_task(i);
     if (calls_before_[i] > 0) queue_->wait(calls_before_[i]);
-    tasks_[i](state);
+    tasks_[i](state_);
     if (on_progress) on_progress(i + 1);
   }
   timeline_.end_tasks();
@@ -149,7 +176,8 @@ bool Executable::run(const Feed& feed, const OnProgress& on_progress) {
 
 std::span<const float> Executable::result() const {
   if (!schedule_.result) return {};
-  const kernels::Matrix m = workspace_.resolve(*schedule_.result);
+  const kernels::Matrix m =
+      workspace_.resolve(*schedule_.result).row_range(0, state_.rows_of(*schedule_.result));
   return {static_cast<const float*>(m.data), static_cast<size_t>((m.rows - 1) * m.stride + m.cols)};
 }
 

@@ -24,6 +24,10 @@ struct Feed {
   std::optional<float> loss_weight;
   bool adds_gradients = false;  // Otherwise they replace those of the last run.
   EngineCalls calls = EngineCalls::kRun;
+  // Ragged rows come as one, with each token's position. Each target then has the index of its
+  // token, and the number of rows that share it.
+  std::span<const int32_t> positions, scored;
+  std::span<const float> counts;
 };
 
 class Executable {
@@ -54,7 +58,8 @@ class Executable {
 
  private:
   void bind_steps();
-  void write_masks() const;
+  void stage(const Feed& feed);
+  void write_masks();
   void write_bounds();
 
   compiler::Schedule schedule_;
@@ -63,8 +68,10 @@ class Executable {
   std::vector<std::unique_ptr<engine::Program>> programs_;
   std::unique_ptr<EngineQueue> queue_;
   std::vector<Task> tasks_;
+  RunState state_;
   std::vector<size_t> calls_before_;  // Each step waits for so many engine calls.
   std::vector<float> written_bounds_;
+  std::vector<int32_t> masked_positions_;  // The masks were written for these.
 };
 
 }  // namespace propane::runtime

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 
 #include "base/error.h"
 #include "compiler/ane/scaling.h"
@@ -22,10 +23,19 @@ namespace {
 using namespace graph;
 using compiler::Space;
 using engine::Access;
-using kernels::Gemm;
 using kernels::Int8Matrix;
 using kernels::Matrix;
 using kernels::Write;
+
+// A CPU with bf16 multiplies int16 as fast, so there bf16 operands take that kernel. Elsewhere
+// their products stay exact, so that a stored run resumes to the same losses.
+bool has_bf16() {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
 
 // A host call, with its views resolved.
 struct Call {
@@ -39,6 +49,25 @@ struct Call {
     const auto found = std::ranges::find(step.out, Space::kGradients, &compiler::View::space);
     return found == step.out.end() ? Write::kAssign : state.write_for(*found);
   }
+  // Cuts the matrices to the tokens of this run. Returns false if that leaves nothing to do.
+  bool fit(const RunState& state) {
+    bool has_work = true;
+    for (const auto& [views, matrices] : {std::tie(step.in, in), std::tie(step.out, out)}) {
+      for (size_t i = 0; i < views.size(); ++i) {
+        matrices[i].rows = state.rows_of(views[i]);
+        has_work = has_work && matrices[i].rows > 0;
+      }
+    }
+    return has_work;
+  }
+  [[nodiscard]] const int32_t* positions() const { return workspace.positions().data(); }
+  [[nodiscard]] kernels::AttentionInputs attending(const Attention& op) const {
+    return {in[0], in[1], in[2], op.head_dim, op.mask.window, positions(), seq};
+  }
+  void multiply(kernels::GemmOptions options) const {
+    options.int16 = step.int16 && (in[0].dtype != DType::kBF16 || has_bf16());
+    kernels::gemm(in[0], in[1], out[0], options);
+  }
   [[nodiscard]] KvCache& cache() const { return *workspace.cache(); }
 };
 
@@ -47,9 +76,15 @@ float* floats(const Matrix& m, int64_t row = 0) { return static_cast<float*>(m.a
 
 // These ops need nothing set up, so each is only what it does in a run.
 
-void run(const Positions& op, const Call& c, const RunState& state) {
+void run(const Positions& op, const Call& c) {
   for (int64_t r = 0; r < c.out[0].rows; ++r) {
-    ids(c.out[0])[r] = static_cast<int32_t>(std::min(state.position + r % c.seq, op.count - 1));
+    ids(c.out[0])[r] = static_cast<int32_t>(std::min<int64_t>(c.positions()[r], op.count - 1));
+  }
+}
+void run(const TapGates& op, const Call& c) {
+  for (int64_t r = 0; r < c.out[0].rows; ++r) {
+    for (int64_t k = 0; k < op.taps; ++k)
+      floats(c.out[0], r)[k] = c.positions()[r] + k + 1 >= op.taps ? 1 : 0;
   }
 }
 void run(const FindIds& op, const Call& c) {
@@ -66,30 +101,49 @@ void run(const EmbeddingGrad& /*op*/, const Call& c, const RunState& state) {
   if (c.write(state) == Write::kAssign) kernels::fill_zero(c.out[0]);
   kernels::embed_grad(ids(c.in[0]), c.in[1], c.out[0]);
 }
+void run(const Gather& /*op*/, const Call& c) { kernels::embed(c.in[0], ids(c.in[1]), c.out[0]); }
+void run(const Scatter& /*op*/, const Call& c) {
+  kernels::fill_zero(c.out[0]);
+  kernels::embed_grad(ids(c.in[1]), c.in[0], c.out[0]);
+}
+void run(const Linear& /*op*/, const Call& c) {
+  if (c.in[1].dtype == DType::kInt8Blocks) {
+    kernels::multiply_int8(c.in[0], Int8Matrix::at(c.in[1]), c.out[0]);
+  } else if (c.step.in[0].rows == 1 && !c.step.accumulates) {
+    kernels::matvec(c.in[0], c.in[1], c.out[0]);
+  } else {
+    c.multiply({.transpose_b = true, .accumulate = c.step.accumulates});
+  }
+}
+void run(const LinearInputGrad& /*op*/, const Call& c) {
+  c.multiply({.accumulate = c.step.accumulates});
+}
+void run(const LinearWeightGrad& /*op*/, const Call& c, const RunState& state) {
+  c.multiply({.transpose_a = true, .accumulate = c.write(state) == Write::kAdd});
+}
 void run(const RmsNorm& op, const Call& c) {
   kernels::rms_norm(c.in[0], c.in[1], op.epsilon, c.out[0]);
 }
 void run(const RmsNormGrad& op, const Call& c, const RunState& state) {
   kernels::rms_norm_grad(c.in[0], c.in[1], op.epsilon, c.in[2], c.out[0], c.out[1], c.write(state));
 }
-void run(const Attention& op, const Call& c) {
-  kernels::attention({c.in[0], c.in[1], c.in[2], op.head_dim, op.mask.window}, c.seq, c.out[0]);
-}
+void run(const Attention& op, const Call& c) { kernels::attention(c.attending(op), c.out[0]); }
 void run(const AttentionGrad& op, const Call& c) {
-  kernels::attention_grad({c.in[0], c.in[1], c.in[2], op.of.head_dim, op.of.mask.window}, c.seq,
-                          c.in[3], c.out[0], c.out[1], c.out[2]);
+  kernels::attention_grad(c.attending(op.of), c.in[3], c.out[0], c.out[1], c.out[2]);
 }
 void run(const Softmax& op, const Call& c) {
-  kernels::causal_softmax(c.in[0], op.group, op.mask.window, c.out[0]);
+  kernels::causal_softmax(c.in[0], op.group, c.positions(), op.mask.window, c.out[0]);
 }
 void run(const SoftmaxGrad& /*op*/, const Call& c) {
   kernels::softmax_grad(c.in[0], c.in[1], c.out[0]);
 }
 void run(const ShortConv& /*op*/, const Call& c) {
-  kernels::short_conv(c.in[0], c.in[1], c.seq, c.in.size() > 2 ? c.in[2] : Matrix{}, c.out[0]);
+  kernels::short_conv(c.in[0], c.in[1], c.positions(), c.in.size() > 2 ? c.in[2] : Matrix{},
+                      c.out[0]);
 }
 void run(const ShortConvGrad& /*op*/, const Call& c, const RunState& state) {
-  kernels::short_conv_grad(c.in[0], c.in[1], c.seq, c.in[2], c.out[0], c.out[1], c.write(state));
+  kernels::short_conv_grad(c.in[0], c.in[1], c.positions(), c.in[2], c.out[0], c.out[1],
+                           c.write(state));
 }
 void run(const SwiGlu& /*op*/, const Call& c) { kernels::swiglu(c.in[0], c.in[1], c.out[0]); }
 void run(const SwiGluGrad& /*op*/, const Call& c) {
@@ -120,15 +174,12 @@ void run(const CrossEntropyGrad& /*op*/, const Call& c) {
   }
 }
 
-// Padding has no slot in the cache, and attends to nothing.
 void run(const CachedAttention& op, const Call& c, const RunState& state) {
-  const auto real = [&](const Matrix& m) { return m.row_range(0, state.tokens); };
-  const Matrix& y = c.out[0];
-  c.cache().append(op.cache, state.position, real(c.in[1]));
-  c.cache().append(op.cache, state.position, real(c.in[2]), c.in[1].cols / op.of.head_dim);
-  c.cache().attend(op.cache, state.position, op.of.mask.window, real(c.in[0]), real(y));
-  if (state.tokens < y.rows) kernels::fill_zero(y.row_range(state.tokens, y.rows - state.tokens));
+  c.cache().append(op.cache, state.position, c.in[1]);
+  c.cache().append(op.cache, state.position, c.in[2], c.in[1].cols / op.of.head_dim);
+  c.cache().attend(op.cache, state.position, op.of.mask.window, c.in[0], c.out[0]);
 }
+// Padding has no slot in the cache.
 void run(const CacheAppend& op, const Call& c, const RunState& state) {
   c.cache().append(op.cache, state.position, c.in[0].row_range(0, state.tokens));
 }
@@ -155,44 +206,13 @@ Task task_for(const T& op, const Call& call, RopeTables& /*tables*/) {
                 T::kTraits.has(kEngineOnly)) {
     PROPANE_BUG("{} is no call of the host's", T::kTraits.name);
   } else if constexpr (requires { run(op, call); }) {
-    return [&op, call](const RunState& /*state*/) { run(op, call); };
+    return [&op, &call](const RunState& /*state*/) { run(op, call); };
   } else {
-    return [&op, call](const RunState& state) { run(op, call, state); };
+    return [&op, &call](const RunState& state) { run(op, call, state); };
   }
 }
 
-// The rest prepare a plan, a table or scratch memory, so that a run allocates nothing.
-
-Task multiply(const Call& call, Gemm::Options options) {
-  options.int16 = call.step.int16;
-  return [a = call.in[0], b = call.in[1], c = call.out[0],
-          gemm = Gemm(call.in[0], call.in[1], call.out[0], options)](const RunState& /*state*/) {
-    gemm.run(a.data, b.data, c.data);
-  };
-}
-
-Task task_for(const Linear& /*op*/, const Call& c, RopeTables& /*tables*/) {
-  if (c.in[1].dtype == DType::kInt8Blocks) {
-    return [c](const RunState& /*state*/) {
-      kernels::multiply_int8(c.in[0], Int8Matrix::at(c.in[1]), c.out[0]);
-    };
-  }
-  if (c.in[0].rows == 1 && !c.step.accumulates) {
-    return [c](const RunState& /*state*/) { kernels::matvec(c.in[0], c.in[1], c.out[0]); };
-  }
-  return multiply(c, {.transpose_b = true, .accumulate = c.step.accumulates});
-}
-
-Task task_for(const LinearInputGrad& /*op*/, const Call& c, RopeTables& /*tables*/) {
-  return multiply(c, {.accumulate = c.step.accumulates});
-}
-
-Task task_for(const LinearWeightGrad& /*op*/, const Call& c, RopeTables& /*tables*/) {
-  return [c, assign = multiply(c, {.transpose_a = true}),
-          add = multiply(c, {.transpose_a = true, .accumulate = true})](const RunState& state) {
-    (c.write(state) == Write::kAdd ? add : assign)(state);
-  };
-}
+// The rest prepare a table or scratch memory, so that a run allocates nothing.
 
 Task task_for(const Rope& op, const Call& c, RopeTables& tables) {
   auto& table = tables[op.frequencies()];
@@ -200,18 +220,18 @@ Task task_for(const Rope& op, const Call& c, RopeTables& tables) {
     const int64_t cached = c.workspace.cache() != nullptr ? c.cache().capacity() : 0;
     table = std::make_shared<kernels::RopeTable>(op.frequencies(), c.seq + cached);
   }
-  return [&op, c, table](const RunState& state) {
-    table->rotate(c.in[0], c.out[0], c.seq, state.position, op.inverse);
+  return [&op, &c, table](const RunState& /*state*/) {
+    table->rotate(c.in[0], c.positions(), op.inverse, c.out[0]);
   };
 }
 
 Task task_for(const RopeFactors& op, const Call& c, RopeTables& /*tables*/) {
-  return [factors = c.out[0], frequencies = op.rope.frequencies()](const RunState& state) {
+  return [&c, frequencies = op.rope.frequencies()](const RunState& /*state*/) {
     const int64_t half = std::ssize(frequencies);
-    for (int64_t r = 0; r < factors.rows; ++r) {
-      float* row = floats(factors, r);
+    for (int64_t r = 0; r < c.out[0].rows; ++r) {
+      float* row = floats(c.out[0], r);
       for (int64_t i = 0; i < half; ++i) {
-        const float angle = static_cast<float>(state.position + r) * frequencies[i];
+        const float angle = static_cast<float>(c.positions()[r]) * frequencies[i];
         row[i] = row[half + i] = std::cos(angle);
         row[3 * half + i] = std::sin(angle);
         row[2 * half + i] = -row[3 * half + i];
@@ -222,11 +242,11 @@ Task task_for(const RopeFactors& op, const Call& c, RopeTables& /*tables*/) {
 
 Task task_for(const CrossEntropy& /*op*/, const Call& c, RopeTables& /*tables*/) {
   if (c.step.in[1].space != Space::kSurface) {
-    return [c](const RunState& /*state*/) {
+    return [&c](const RunState& /*state*/) {
       kernels::cross_entropy(c.in[1], ids(c.in[0]), floats(c.out[0]), floats(c.out[1]));
     };
   }
-  return [c, loss = kernels::ColumnLoss(c.in[0].rows)](const RunState& /*state*/) mutable {
+  return [&c, loss = kernels::ColumnLoss(c.in[0].rows)](const RunState& /*state*/) mutable {
     int64_t word = 0;
     for (size_t i = 1; i < c.in.size(); word += c.step.in[i++].rows) {
       loss.add(*c.workspace.map(c.step.in[i], Access::kRead), word, ids(c.in[0]));
@@ -239,10 +259,14 @@ Task task_for(const CrossEntropy& /*op*/, const Call& c, RopeTables& /*tables*/)
 
 Task bind_host_call(const compiler::HostCall& call, const Workspace& workspace, int64_t seq,
                     RopeTables& rope_tables) {
-  Call resolved{call, workspace, {}, {}, seq};
-  for (const compiler::View& view : call.in) resolved.in.push_back(workspace.resolve(view));
-  for (const compiler::View& view : call.out) resolved.out.push_back(workspace.resolve(view));
-  return std::visit([&](const auto& op) { return task_for(op, resolved, rope_tables); }, call.op);
+  const auto resolved = std::make_shared<Call>(Call{call, workspace, {}, {}, seq});
+  for (const compiler::View& view : call.in) resolved->in.push_back(workspace.resolve(view));
+  for (const compiler::View& view : call.out) resolved->out.push_back(workspace.resolve(view));
+  Task task =
+      std::visit([&](const auto& op) { return task_for(op, *resolved, rope_tables); }, call.op);
+  return [resolved, task = std::move(task)](const RunState& state) {
+    if (resolved->fit(state)) task(state);
+  };
 }
 
 }  // namespace propane::runtime

@@ -1,6 +1,7 @@
 // Binds each op of the IR to its host kernel. An op that needs one and has none fails to compile.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <map>
 #include <memory>
@@ -16,6 +17,13 @@ struct RunState {
   bool adds_gradients = false;  // Otherwise this is a step's first micro-batch, and replaces them.
   int64_t position = 0;         // The first token stands here in the cache.
   int64_t tokens = 0;           // So many tokens are not padding.
+  int64_t scored = 0;
+
+  [[nodiscard]] int64_t rows_of(const compiler::View& view) const {
+    if (view.counts == compiler::Rows::kFixed) return view.rows;
+    const int64_t count = view.counts == compiler::Rows::kTokens ? tokens : scored;
+    return std::clamp<int64_t>(count - view.first_token, 0, view.rows);
+  }
 
   [[nodiscard]] kernels::Write write_for(const compiler::View& view) const {
     const bool adds =

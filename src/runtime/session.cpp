@@ -4,7 +4,6 @@
 #include <bit>
 #include <cmath>
 #include <limits>
-#include <numeric>
 #include <set>
 
 #include "compiler/ane/scaling.h"
@@ -14,6 +13,8 @@ namespace propane::runtime {
 
 Session::Session(compiler::Schedule schedule, WeightStore& weights, engine::Engine* engine)
     : weights_(weights), executable_(std::move(schedule), weights, engine) {
+  const compiler::Decisions& decisions = executable_.schedule().decisions;
+  if (decisions.request.ragged) packer_.emplace(seq(), decisions.micro_batch);
   std::map<int64_t, WorkingCopy*> copy_at;
   for (const auto& copy : executable_.workspace().copies()) {
     if (copy->form.frozen) continue;
@@ -42,20 +43,32 @@ Loss Session::run(const Batch& batch, Feed feed, const Executable::OnProgress& o
                 "a batch is whole rows of {} tokens", seq());
   Loss loss{0, std::ranges::count_if(batch.targets, [](int32_t id) { return id >= 0; })};
   feed.seq = seq();
-  for (int64_t first = 0; first < size; first += tokens_at_once()) {
-    const int64_t count = std::min(tokens_at_once(), size - first);
-    feed.tokens = batch.tokens.subspan(first, count);
-    feed.targets = batch.targets.subspan(first, count);
+  if (packer_) packer_->read(batch.tokens, batch.targets);
+  const int64_t micro_batches = packer_ ? packer_->assign() : ceil_div(size, tokens_at_once());
+  for (int64_t index = 0; index < micro_batches; ++index) {
+    const int64_t first = index * tokens_at_once(),
+                  count = std::min(tokens_at_once(), size - first);
+    if (packer_) {
+      packer_->fill(index, feed);
+    } else {
+      feed.tokens = batch.tokens.subspan(first, count);
+      feed.targets = batch.targets.subspan(first, count);
+    }
     feed.adds_gradients = micro_batches_ > 0;
-    const bool in_range = executable_.run(feed, first + count == size ? on_progress : nullptr);
+    const bool in_range = executable_.run(feed, index + 1 == micro_batches ? on_progress : nullptr);
     if (!in_range && feed.calls == EngineCalls::kRun) {
       throw Refusal("the model's activations are too large for the engine's fp16",
                     {{Setting::kDevice, "cpu"},
                      {Setting::kLearningRate, "if training made them so", "a lower"}});
     }
     const std::span<const float> losses = executable_.result();
-    loss.sum = std::accumulate(losses.begin(), losses.end(), loss.sum);
-    for (int64_t row = 0; !batch.losses.empty() && row < count / seq(); ++row) {
+    for (size_t i = 0; i < losses.size(); ++i) {
+      const float rows = i < feed.counts.size() ? feed.counts[i] : 1;
+      loss.sum += double{rows} * losses[i];
+      most_count_ = std::max(most_count_, rows);
+    }
+    if (packer_ && !batch.losses.empty()) packer_->spread(index, losses, batch.losses);
+    for (int64_t row = 0; !packer_ && !batch.losses.empty() && row < count / seq(); ++row) {
       std::ranges::copy(losses.subspan(row * padded_seq, seq()),
                         &batch.losses[first + row * seq()]);
     }
@@ -64,6 +77,11 @@ Loss Session::run(const Batch& batch, Feed feed, const Executable::OnProgress& o
     ++micro_batches_;
   }
   return loss;
+}
+
+int64_t Session::tokens_at_once() const {
+  const compiler::MicroBatch shape = schedule().decisions.micro_batch;
+  return packer_ ? shape.tokens() : shape.rows * seq();
 }
 
 bool Session::scales_loss() const { return uses_engine() && schedule().decisions.request.scaling; }
@@ -80,6 +98,7 @@ void Session::begin_step(float loss_scale) {
   loss_weight_ = loss_scale / static_cast<float>(tokens_at_once());
   micro_batches_ = targets_ = 0;
   range_used_ = 0;
+  most_count_ = 1;
   timeline().begin_step();
 }
 
@@ -112,7 +131,7 @@ GradientReport Session::finish_step(const std::optional<Summed>& summed) {
   if (!uses_engine()) return {norm, 0};
   if (!std::isfinite(norm)) return {norm, std::numeric_limits<float>::infinity()};
   const float seen_by_host = std::max(found.largest / static_cast<float>(micro_batches_),
-                                      compiler::kPrescale * loss_weight_);
+                                      compiler::kPrescale * loss_weight_ * most_count_);
   return {norm, std::max(range_used_, seen_by_host / compiler::kSafeValue)};
 }
 
@@ -133,7 +152,8 @@ void Session::update_weights(int64_t step, const std::function<float(const Slice
         const kernels::Matrix rows = to->row_range((at - begin) / cols, (stop - at) / cols);
         largest = std::max(
             largest, update({*parameter, at, rows, copy != nullptr ? copy->form.prescale : 1}));
-        if ((at = stop) == parameter->end()) ++parameter;
+        at = stop;
+        if (at == parameter->end()) ++parameter;
       }
       if (copy != nullptr) copy->largest = largest;
     }

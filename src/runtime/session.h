@@ -5,7 +5,7 @@
 #include <span>
 
 #include "base/refusal.h"
-#include "runtime/executable.h"
+#include "runtime/packing.h"
 
 namespace propane::runtime {
 
@@ -98,12 +98,11 @@ class Session {
 
   Loss run(const Batch& batch, Feed feed, const Executable::OnProgress& on_progress);
   [[nodiscard]] int64_t seq() const { return schedule().decisions.request.seq; }
-  [[nodiscard]] int64_t tokens_at_once() const {
-    return schedule().decisions.micro_batch.rows * seq();
-  }
+  [[nodiscard]] int64_t tokens_at_once() const;
 
   WeightStore& weights_;
   Executable executable_;
+  std::optional<Packer> packer_;  // Only ragged rows need it.
   std::vector<Stretch> stretches_;
 
   // These describe the step under way.
@@ -111,6 +110,7 @@ class Session {
   int64_t micro_batches_ = 0;
   int64_t targets_ = 0;
   float range_used_ = 0;
+  float most_count_ = 1;  // At most so many rows have shared a target.
 };
 
 }  // namespace propane::runtime

@@ -18,8 +18,10 @@ Workspace::Workspace(const compiler::Schedule& schedule, WeightStore& weights,
       arena_(schedule.arena_bytes),
       gradients_(schedule.trains() ? weights_.size_bytes() : 0),
       token_ids_(sizeof(int32_t) * schedule.decisions.micro_batch.tokens()),
-      target_ids_(token_ids_.size()),
-      loss_weights_(token_ids_.size()) {
+      positions_(token_ids_.size()),
+      target_ids_(sizeof(int32_t) * schedule.decisions.micro_batch.losses()),
+      scored_indices_(target_ids_.size()),
+      loss_weights_(target_ids_.size()) {
   PROPANE_CHECK(schedule.surfaces.empty() || engine != nullptr, "this plan needs an engine");
   for (const auto& form : schedule.copies) copies_.push_back(weights.share(form, engine));
   for (const compiler::SurfacePlan& plan : schedule.surfaces) {
@@ -45,6 +47,7 @@ kernels::Matrix Workspace::resolve(const View& view) const {
     case Space::kTokenIds: return within(token_ids_.data(), view);
     case Space::kTargetIds: return within(target_ids_.data(), view);
     case Space::kLossWeights: return within(loss_weights_.data(), view);
+    case Space::kScoredIndices: return within(scored_indices_.data(), view);
     case Space::kSurface: break;
   }
   return {};

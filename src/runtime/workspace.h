@@ -21,6 +21,8 @@ class Workspace {
   [[nodiscard]] std::span<float> gradients() const { return gradients_.as<float>(); }
   [[nodiscard]] std::span<int32_t> token_ids() const { return token_ids_.as<int32_t>(); }
   [[nodiscard]] std::span<int32_t> target_ids() const { return target_ids_.as<int32_t>(); }
+  [[nodiscard]] std::span<int32_t> positions() const { return positions_.as<int32_t>(); }
+  [[nodiscard]] std::span<int32_t> scored_indices() const { return scored_indices_.as<int32_t>(); }
   [[nodiscard]] std::span<float> loss_weights() const { return loss_weights_.as<float>(); }
   [[nodiscard]] engine::Surface& surface(int index) const;
 
@@ -32,7 +34,7 @@ class Workspace {
   const compiler::Schedule& schedule_;
   std::span<float> weights_;
   KvCache* cache_;
-  Buffer arena_, gradients_, token_ids_, target_ids_, loss_weights_;
+  Buffer arena_, gradients_, token_ids_, positions_, target_ids_, scored_indices_, loss_weights_;
   std::vector<std::shared_ptr<WorkingCopy>> copies_;
   std::vector<std::unique_ptr<engine::Surface>> slots_;
 };

@@ -67,8 +67,7 @@ runtime::ReadFrozen merge(runtime::ReadFrozen base, const model::Lora& lora,
     const auto* first = static_cast<const float*>(pair.b.at(first_row));
     std::vector<float> scaled(first, first + rows * pair.b.cols);
     for (float& value : scaled) value *= lora.scale();
-    kernels::Gemm(Matrix::of(scaled, rows), pair.a, Matrix::of(values, rows), {.accumulate = true})
-        .run(scaled.data(), pair.a.data, values.data());
+    kernels::gemm(Matrix::of(scaled, rows), pair.a, Matrix::of(values, rows), {.accumulate = true});
   };
 }
 

@@ -41,7 +41,8 @@ class Trainer {
         metrics_(metrics),
         hooks_(hooks),
         ranks_(job.ranks != nullptr ? *job.ranks : alone_),
-        rows_(settings_.batch_size, job.train.seq()) {
+        at_once_(Rows::batches_at_once(job.train, settings_.batch_size, settings_.accum)),
+        rows_(settings_.batch_size, session.schedule().decisions.request.seq, at_once_) {
     if (ranks_.size() > 1) sum_.emplace(ranks_, session);
   }
 
@@ -180,16 +181,17 @@ class Trainer {
   }
 
   std::optional<Gradient> find_gradient(int64_t step, float loss_scale) {
-    std::optional<uint64_t> seed;
-    if (settings_.shuffle) seed = settings_.seed;
     runtime::Loss loss;
     const int64_t tokens_before = rows_.tokens_read();
     session_.begin_step(loss_scale);
-    for (int64_t i = (step - 1) * settings_.accum; i < step * settings_.accum; ++i) {
+    for (int64_t i = (step - 1) * settings_.accum, end = i + settings_.accum; i < end;
+         i += at_once_) {
       const int64_t first_row = (i * ranks_.size() + ranks_.rank()) * settings_.batch_size;
-      const runtime::Batch batch = rows_.draw(job_.train, seed, first_row);
+      const runtime::Batch batch =
+          rows_.draw(job_.train, settings_.order(), first_row, std::min(at_once_, end - i),
+                     ranks_.size() * settings_.batch_size);
       if (ranks_.any(hooks_.should_stop())) return std::nullopt;
-      const bool is_last = i + 1 == step * settings_.accum;
+      const bool is_last = i + at_once_ >= end;
       loss += sum_ && is_last ? sum_->accumulate(batch) : session_.accumulate(batch);
     }
     const int64_t tokens = rows_.tokens_read() - tokens_before;
@@ -267,6 +269,7 @@ class Trainer {
   const Hooks& hooks_;
   Ranks alone_;
   Ranks& ranks_;
+  int64_t at_once_;  // So many batches go to the session together.
   Rows rows_;
   std::optional<GradientSum> sum_;
   std::optional<Progress> saved_;

@@ -29,10 +29,14 @@ struct Settings {
   int64_t sample_every = 0;      // 0 turns sampling off.
   int64_t val_tokens = 1 << 18;  // One validation reads at most this many; 0 reads all.
 
+  [[nodiscard]] std::optional<uint64_t> order() const {
+    return shuffle ? std::optional<uint64_t>(seed) : std::nullopt;
+  }
+
   // Returns how many of `windows` a validation reads.
   [[nodiscard]] int64_t val_windows(const data::Windows& windows) const {
     if (val_tokens == 0) return windows.size();
-    return std::clamp<int64_t>(val_tokens / windows.seq(), 1, windows.size());
+    return std::clamp<int64_t>(val_tokens / windows.mean_length(), 1, windows.size());
   }
 };
 

@@ -168,8 +168,11 @@ TEST_F(Ranks, AnOverflowOnOneIsAnOverflowOnAll) {
   };
   const auto first_step = [&](const char* out) { return test::read_metrics(scratch_ / out).at(0); };
   // The highest scale that rank 0's row can take is too high for rank 1's.
-  run(flags(mild, 0x1p20) + "--out mild");
-  const double scale = first_step("mild")["loss_scale"].number();
+  double scale = 0x1p20;
+  for (;; scale /= 2) {
+    run(flags(mild, scale) + "--out mild");
+    if (first_step("mild")["overflows"].integer() == 0) break;
+  }
   finish(start(flags(mild + wild, scale) + "--out many"));
   EXPECT_GT(first_step("many")["overflows"].integer(), 0);
   expect_as_one_process(flags(mild + wild, first_step("many")["loss_scale"].number()) +

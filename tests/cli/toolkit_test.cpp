@@ -162,11 +162,11 @@ TEST_F(Toolkit, PlanDumpsWhatEachPassLeaves) {
   const auto dumped = [&](const std::string& name) {
     return test::read(scratch_ / "ir" / (name + ".txt"));
   };
-  EXPECT_FALSE(mentions(dumped("04-use-caches"), "attention_grad"));
-  EXPECT_TRUE(mentions(dumped("05-differentiate"), "attention_grad"));
-  EXPECT_FALSE(mentions(dumped("06-expand-attention"), "attention_grad"));
-  EXPECT_TRUE(mentions(dumped("13-lower-regions"), "= matmul("));
-  EXPECT_TRUE(mentions(dumped("17-plan-memory"), "layer_backward"));
+  EXPECT_FALSE(mentions(dumped("05-use-caches"), "attention_grad"));
+  EXPECT_TRUE(mentions(dumped("06-differentiate"), "attention_grad"));
+  EXPECT_FALSE(mentions(dumped("08-expand-attention"), "attention_grad"));
+  EXPECT_TRUE(mentions(dumped("15-lower-regions"), "= matmul("));
+  EXPECT_TRUE(mentions(dumped("19-plan-memory"), "layer_backward"));
   EXPECT_TRUE(mentions(run("plan --model tiny --dump-ir net/model.mil", 2).err, "--dump-ir"));
 }
 

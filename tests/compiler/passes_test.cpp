@@ -56,6 +56,43 @@ class Passes : public testing::Test {
   int64_t offset_ = 0;
 };
 
+TEST_F(Passes, GatherScoredStopsAtAttention) {
+  decisions_.micro_batch.scored = 20;
+  const Value x = input(4);
+  EXPECT_EQ(graph_after(x + linear(emit(Attention{2}, {x, x, x}), "w", 4), {gather_scored}), R"(
+layer 0:
+  %0: [tokens, 4] = input{residual}
+  %1: [tokens, 4] = attention{heads of 2, causal} %0 %0 %0
+  %2: matrix[4, 4] = weight{w, at 0}
+  %3: ids[scored] = input{scored indices}
+  %4: [scored, 4] = gather %1 %3
+  %5: [scored, 4] = linear %4 %2
+  %6: [scored, 4] = gather %0 %3
+  %7: [scored, 4] = add %6 %5
+result %7
+)");
+}
+
+TEST_F(Passes, FeedPositionsForRaggedRows) {
+  use_engine();
+  decisions_.request.ragged.emplace();
+  const Value tokens = ids();
+  const Value x = emit(Embedding{}, {weight("table", {9, 4}, Role::kTokenTable), tokens});
+  const Value y = emit(ShortConv{}, {x, weight("filter", {3, 4}, Role::kFilter)});
+  EXPECT_EQ(graph_after(emit(Rope{2, 100}, {y}), {feed_positions}), R"(
+layer 0:
+  %0: ids[tokens] = input{token ids}
+  %1: [tokens, 3] = tap_gates{3} %0
+  %2: [tokens, 4] = rope_factors{heads of 2, base 100} %0
+  %3: words[9, 4] = weight{table, at 0}
+  %4: [tokens, 4] = embedding %3 %0
+  %5: channels[3, 4] = weight{filter, at 36}
+  %6: [tokens, 4] = short_conv %4 %5 %1
+  %7: [tokens, 4] = rotate{forward} %6 %2
+result %7
+)");
+}
+
 TEST_F(Passes, AttachLoss) {
   EXPECT_EQ(graph_after(linear(input(4), "head", 9, Role::kTokenTable), {attach_loss}), R"(
 layer 0:
@@ -115,18 +152,17 @@ cache [4, 128, 2]
 layer 0:
   %0: ids[tokens] = input{token ids}
   %1: table[2, 4] = cache_history{0} %0
-  %2: [tokens, 4] = rope_factors{heads of 2, base 100} %0
-  %3: mask[tokens, 1, 128] = cache_mask{window 7} %0
-  %4: words[9, 4] = weight{table, at 0}
-  %5: [tokens, 4] = embedding %4 %0
-  %6: channels[3, 4] = weight{filter, at 36}
-  %7: [tokens, 4] = short_conv %5 %6 %1
-  %8: [tokens, 4] = rotate %7 %2
-  %9: cache[4, 128, 2] = cache{1}
-  %10: [tokens, 4], %11: [tokens, 8] = attention_beside_cache{heads of 2, window 7} %8 %7 %7 %9 %3
+  %2: mask[tokens, 1, 128] = cache_mask{window 7} %0
+  %3: words[9, 4] = weight{table, at 0}
+  %4: [tokens, 4] = embedding %3 %0
+  %5: channels[3, 4] = weight{filter, at 36}
+  %6: [tokens, 4] = short_conv %4 %5 %1
+  %7: [tokens, 4] = rope{heads of 2, base 100} %6
+  %8: cache[4, 128, 2] = cache{1}
+  %9: [tokens, 4], %10: [tokens, 8] = attention_beside_cache{heads of 2, window 7} %7 %6 %6 %8 %2
 embedding 0:
-  cache_append{0} %5
-  cache_append{1} %11
+  cache_append{0} %4
+  cache_append{1} %10
 )");
 }
 
@@ -255,6 +291,7 @@ TEST_F(Passes, LowerRegionsSharesEqualPrograms) {
   run(linear(linear(linear(input(4), "a", 4), "b", 4), "c", 2),
       {place_nodes, partition, lower_regions});
   std::vector<int> programs;
+  programs.reserve(unit_.stages.size());
   for (const Stage& stage : unit_.stages) programs.push_back(std::get<Region>(stage).program);
   EXPECT_EQ(programs, (std::vector{0, 0, 1}));
   EXPECT_EQ(unit_.schedule.programs.at(1).name, "layer_forward_2");
@@ -288,6 +325,7 @@ cross_entropy target_ids+250[250x1] buffer2[250x40000] -> buffer3+250[250x1] buf
 TEST_F(Passes, ListGradientWritesLetsOnlyTheFirstAssign) {
   run(logits(9), {attach_loss, differentiate, partition, write_steps, list_gradient_writes});
   std::vector<std::pair<int64_t, bool>> found;
+  found.reserve(unit_.schedule.gradient_writes.size());
   for (const GradientWrite& write : unit_.schedule.gradient_writes) {
     found.emplace_back(write.begin,
                        unit_.schedule.writes(unit_.schedule.steps[write.step])[0].first_write);

@@ -208,6 +208,14 @@ TEST_F(SelfCheck, AWrongSoftmaxMovesToTheHost) {
   EXPECT_EQ(check("another"), std::pair(Plan::kClassicPackedHostSoftmax, Plan::kHost));
 }
 
+TEST_F(SelfCheck, RaggedRowsAreCheckedOnTheirOwnPrograms) {
+  options = job.ragged_options(Plan::kFused);
+  EXPECT_EQ(check(), std::pair(Plan::kFused, Plan::kFused));
+  engine.right = "int32(-1)";
+  engine.wrong = "int32(2)";
+  EXPECT_EQ(check("another").first, Plan::kClassicHostSoftmax);
+}
+
 TEST_F(SelfCheck, RowsOfOneTokenDoNotVouchForLongerOnes) {
   engine.right = "int32(-1)";
   engine.wrong = "int32(2)";

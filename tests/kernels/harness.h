@@ -78,6 +78,13 @@ class Guarded {
   Matrix matrix_;
 };
 
+// Gives the positions of rows of `seq` tokens that lie end to end.
+inline std::vector<int32_t> positions_of(int64_t tokens, int64_t seq, int64_t first = 0) {
+  std::vector<int32_t> positions(tokens);
+  for (int64_t i = 0; i < tokens; ++i) positions[i] = static_cast<int32_t>(first + i % seq);
+  return positions;
+}
+
 inline double sum(int64_t count, const std::function<double(int64_t)>& term) {
   double total = 0;
   for (int64_t i = 0; i < count; ++i) total += term(i);

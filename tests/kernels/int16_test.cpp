@@ -46,7 +46,7 @@ struct Product {
     for (int64_t i = 0; options.accumulate && i < c->rows * c->cols; ++i) {
       c.set(i / c->cols, i % c->cols, 2);
     }
-    Gemm(a, b, c, options).run(a->data, b->data, c->data);
+    gemm(a, b, c, options);
   }
 
   // As a share of the product of the two lines' lengths.
@@ -76,7 +76,7 @@ struct Product {
   }
 
   int64_t depth;
-  Gemm::Options options;
+  GemmOptions options;
   Guarded a, b, c;
 };
 
@@ -155,7 +155,7 @@ TEST(Int16Gemm, ARowHasTheSameBitsInAnyBatchAndOnAnyThreads) {
   set_thread_count(1);
   const Guarded few(3, 200);
   const Matrix rows = whole.a->row_range(41, 3);
-  Gemm(rows, whole.b, few, whole.options).run(rows.data, whole.b->data, few->data);
+  gemm(rows, whole.b, few, whole.options);
   set_thread_count(0);
   for (int64_t i = 0; i < 600; ++i)
     ASSERT_EQ(few(i / 200, i % 200), whole.c(41 + i / 200, i % 200));

@@ -154,13 +154,15 @@ TEST_P(Rows, ShortConv) {
         return remembers && t < seq ? history(taps - 1 + t - back, c) : 0;
       };
       for (const bool remembers : {false, true}) {
-        short_conv(x, w, seq, remembers ? static_cast<const Matrix&>(history) : Matrix{}, y);
+        std::vector<int32_t> positions = positions_of(rows, seq);
+        for (int64_t t = 0; remembers && t < seq; ++t) positions[t] += 9;
+        short_conv(x, w, positions.data(), history, y);
         EXPECT_TRUE(y.is([&](int64_t t, int64_t c) {
           return sum(taps, [&](int64_t k) { return w(k, c) * input(t, k, c, remembers); });
         }));
       }
-      short_conv_grad(x, w, seq, dy, dx, dw, Write::kAssign);
-      short_conv_grad(x, w, seq, dy, dx, dw, Write::kAdd);
+      short_conv_grad(x, w, positions_of(rows, seq).data(), dy, dx, dw, Write::kAssign);
+      short_conv_grad(x, w, positions_of(rows, seq).data(), dy, dx, dw, Write::kAdd);
       EXPECT_TRUE(dx.is([&](int64_t t, int64_t c) {
         return sum(std::min(taps, seq - t % seq),
                    [&](int64_t ahead) { return w(taps - 1 - ahead, c) * dy(t + ahead, c); });
@@ -179,7 +181,7 @@ TEST_P(Rows, ShortConvIsTheSameOnAnyNumberOfThreads) {
       five(3, 70);
   for (const auto& [threads, dw] : {std::pair{1, &one}, {5, &five}}) {
     set_thread_count(threads);
-    short_conv_grad(x, w, 100, dy, dx, *dw, Write::kAssign);
+    short_conv_grad(x, w, positions_of(300, 100).data(), dy, dx, *dw, Write::kAssign);
   }
   set_thread_count(0);
   for (int64_t i = 0; i < 210; ++i) ASSERT_EQ(one(i / 70, i % 70), five(i / 70, i % 70));
@@ -192,7 +194,7 @@ TEST_P(Rows, Rope) {
     const RopeTable table(frequencies, 8);
     const Guarded x(rng, 10, 4 * pairs, dtype), y(10, 4 * pairs, dtype);
     for (const bool inverse : {false, true}) {
-      table.rotate(x, y, 5, 3, inverse);
+      table.rotate(x, positions_of(10, 5, 3).data(), inverse, y);
       EXPECT_TRUE(y.is([&](int64_t r, int64_t c) {
         const double angle =
             (inverse ? -1.0 : 1.0) * static_cast<double>(3 + r % 5) * frequencies[c % pairs];

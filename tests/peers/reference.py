@@ -1,7 +1,7 @@
 """Awkward models in transformers, and their training in PyTorch.
 
-Weights and tokens come from the generator of src/base/rng.h, so that tests/public/parity_test.cpp can
-make the same ones. Run this file to record the values that it is compared with.
+Weights and tokens come from the generator of src/base/rng.h, so that tests/public/parity_test.cpp
+can make the same ones. Run this file to record the values that it is compared with.
 """
 
 import json

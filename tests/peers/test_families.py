@@ -119,8 +119,8 @@ def test_a_window_or_a_filter_changes_the_logits(family):
     assert np.abs(their_logits(other) - their_logits(model)).max() > 0.1
 
 
-# Each gives the factors on the gains that end the eight branches. In the last two, most branches add
-# next to nothing to the stream, and so have tiny gradients.
+# Each gives the factors on the gains that end the eight branches. In the last two, many branches
+# add next to nothing to the stream, and so have tiny gradients.
 HUGE_GAINS = {
     "all": [1e5] * 8,
     "growing": [6.5**i for i in range(8)],

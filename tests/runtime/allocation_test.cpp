@@ -18,7 +18,7 @@ namespace {
 std::atomic<int64_t> allocations = 0;
 }
 
-// oneDNN makes small allocations of its own inside each call, so only ours are counted.
+// Only the calls from our own code are counted.
 [[gnu::noinline]] void* operator new(size_t size) {
   const auto* caller = static_cast<const char*>(__builtin_return_address(0));
   if (caller >= &__executable_start && caller < &etext) ++allocations;
@@ -60,6 +60,23 @@ TEST(Allocation, NoneAfterTheFirstStep) {
     }
     const std::pair<int64_t, int64_t> at_end{allocations, Buffer::count()};
     EXPECT_EQ(at_end, after_first) << name_of(plan) << ' ' << name_of(precision);
+  }
+}
+
+TEST(Allocation, NoneWhenRaggedRowsGrow) {
+  for (const compiler::Plan plan : {compiler::Plan::kHost, compiler::Plan::kFused}) {
+    Job job(model::build_decoder(awkward_config()), 5, 150);
+    const compiler::Decisions options = job.ragged_options(plan);
+    const auto engine = engine::make_emulator(*options.chip, engine::Numerics::kWide);
+    Session session = job.open(options, engine.get());
+    std::vector<int32_t> few(job.targets.size(), graph::kNoTarget);
+    for (int64_t row = 0; row < job.rows; ++row) few[row * job.seq + 1] = 1;
+    session.begin_step(1);
+    session.accumulate({job.tokens, few});
+    const std::pair<int64_t, int64_t> after_first{allocations, Buffer::count()};
+    session.accumulate(job.batch());
+    const std::pair<int64_t, int64_t> at_end{allocations, Buffer::count()};
+    EXPECT_EQ(at_end, after_first) << plan.name;
   }
 }
 

@@ -105,6 +105,16 @@ compiler::Decisions Job::options(compiler::Plan plan, std::string_view chip) con
   return device::decide(model, {.rows = rows, .seq = seq}, {&target::find_chip(chip), plan});
 }
 
+compiler::Decisions Job::ragged_options(compiler::Plan plan) const {
+  Packer packer(seq, {});
+  const auto lengths = packer.read(tokens, targets);
+  const compiler::RaggedRows ragged{
+      std::ranges::max(lengths, {}, &compiler::RowLength::targets).targets,
+      {{lengths.begin(), lengths.end()}}};
+  return device::decide(model, {.rows = rows, .seq = seq, .ragged = ragged},
+                        {&target::find_chip("m4"), plan});
+}
+
 ReadFrozen Job::reader() const {
   return [this](const graph::Parameter& parameter, int64_t row, std::span<float> values) {
     std::copy_n(&frozen[parameter][row * parameter.shape.cols()], values.size(), values.begin());

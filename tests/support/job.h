@@ -42,6 +42,9 @@ struct Job {
   [[nodiscard]] Batch batch() const { return {tokens, targets}; }
   [[nodiscard]] compiler::Decisions options(compiler::Plan plan = compiler::Plan::kHost,
                                             std::string_view chip = "m4") const;
+  // Its rows end with their last targets, and are packed.
+  [[nodiscard]] compiler::Decisions ragged_options(
+      compiler::Plan plan = compiler::Plan::kHost) const;
   [[nodiscard]] ReadFrozen reader() const;  // Of `frozen`.
   // A store of the weights as they are now, which lives as long as the job.
   WeightStore& store(DType frozen_dtype = DType::kF32);

@@ -1,5 +1,6 @@
 #include "compiler/ane/cache_math.h"
 
+#include <algorithm>
 #include <cmath>
 #include <vector>
 
@@ -13,9 +14,9 @@ Tensor apply_mask(Tensor scores, graph::Mask shown) {
   if (tokens == 1) return scores;
   std::vector<float> mask(queries * tokens, kMasked);
   for (int64_t r = 0; r < queries; ++r) {
-    for (int64_t key = 0; key < tokens; ++key) {
-      if (shown.shows(r / (queries / tokens), key)) mask[r * tokens + key] = 0;
-    }
+    const int64_t own = r / (queries / tokens);
+    const int64_t seen = shown.window == 0 ? own + 1 : std::min(own + 1, shown.window);
+    std::fill_n(&mask[r * tokens + own + 1 - seen], seen, 0.0F);
   }
   return scores + scores.builder->table({1, 1, queries, tokens}, mask);
 }

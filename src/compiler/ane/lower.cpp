@@ -93,7 +93,9 @@ class Lowering {
       }
     }
     if (!ports_.bounded.empty()) {
-      const Shape shape{1, std::ssize(ports_.bounded), 1, batch_.tokens()};
+      const bool is_head = graph_.nodes()[region.nodes.front()].origin.role == BlockRole::kHead;
+      const Shape shape{1, std::ssize(ports_.bounded), 1,
+                        is_head ? batch_.losses() : batch_.tokens()};
       ports_.inputs.push_back({Port::Kind::kBounds, kNoValue, shape});
     }
   }
@@ -207,10 +209,14 @@ class Lowering {
   }
   Tensors lower(const Rope& op, const Tensors& in) { return {rope(in[0], op, batch_)}; }
   Tensors lower(const ShortConv& /*op*/, const Tensors& in) {
-    return {short_conv(in[0], in[1], in.size() > 2 ? std::optional(in[2]) : std::nullopt, batch_)};
+    const auto extra = [&](Kind kind) {
+      return in.size() > 2 && input(2).kind == kind ? in[2] : Tensor{};
+    };
+    return {short_conv({in[0], in[1], extra(Kind::kActivation), batch_}, extra(Kind::kTable))};
   }
   Tensors lower(const ShortConvGrad& /*op*/, const Tensors& in) {
-    const auto [dx, d_filter] = short_conv_grad(in[0], in[1], in[2], batch_, monitor());
+    const Tensor gates = in.size() > 3 ? in[3] : Tensor{};
+    const auto [dx, d_filter] = short_conv_grad({in[0], in[1], gates, batch_}, in[2], monitor());
     return {dx, d_filter};
   }
   static Tensors lower(const SwiGlu& /*op*/, const Tensors& in) { return {swiglu(in[0], in[1])}; }
@@ -267,7 +273,9 @@ class Lowering {
         attend_beside_cache({in[0], in[1], in[2], in[3], in[4]}, op.of.mask, scaling_, monitor()),
         concat(1, {in[1], in[2]})};
   }
-  static Tensors lower(const Rotate& /*op*/, const Tensors& in) { return {rotate(in[0], in[1])}; }
+  static Tensors lower(const Rotate& op, const Tensors& in) {
+    return {rotate(in[0], in[1], op.inverse)};
+  }
 
   const Graph& graph_;
   const Decisions& decisions_;
@@ -291,7 +299,7 @@ Shape engine_shape(const Type& type, MicroBatch batch) {
   switch (type.kind) {
     case Kind::kIds:
     case Kind::kActivation:
-    case Kind::kLogits: return {1, shape[0], 1, batch.tokens()};
+    case Kind::kLogits: return {1, shape[0], 1, batch.tokens_of(type)};
     case Kind::kScores: return {1, shape[0] * batch.rows, batch.seq * shape[1], batch.seq};
     case Kind::kKeyMask: return {1, 1, batch.tokens() * shape[0], shape[1]};
     case Kind::kTable: return {1, 1, shape[0], shape[1]};

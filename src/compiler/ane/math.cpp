@@ -89,14 +89,18 @@ Tensor zero_padding(Tensor rows, Tensor filter) {
   return rows.builder->table(shape, std::vector<float>(shape.elements()));
 }
 
-// The sum over the taps of each times `padded`, from the row that is its index or, if `reversed`,
-// from its index counted backwards.
-Tensor slide(Tensor padded, Tensor filter, bool reversed) {
-  const int64_t taps = filter.shape()[1], seq = padded.shape()[2] - taps + 1;
+// Zeroes the tokens of `rows` for which tap k would reach into another row.
+Tensor gated(Tensor rows, const Convolution& conv, int64_t k) {
+  if (conv.gates.builder == nullptr || k + 1 == conv.filter.shape()[1]) return rows;
+  return rows * tokens_down(slice(conv.gates, 1, k, 1), conv.batch);
+}
+
+// Returns the sum over the taps k of each times rows_for(k).
+template <class RowsFor>
+Tensor sum_taps(Tensor filter, const RowsFor& rows_for) {
   std::optional<Tensor> sum;
-  for (int64_t k = 0; k < taps; ++k) {
-    const Tensor shifted = slice(padded, 2, reversed ? taps - 1 - k : k, seq);
-    const Tensor term = shifted * slice(filter, 1, k, 1);
+  for (int64_t k = 0; k < filter.shape()[1]; ++k) {
+    const Tensor rows = rows_for(k), term = rows * slice(filter, 1, k, 1);
     sum = sum ? *sum + term : term;
   }
   return tokens_across(*sum);
@@ -189,23 +193,28 @@ Tensor center(Tensor x, OverflowMonitor& monitor) {
   return x - sum * (32 / static_cast<float>(x.shape()[1]));
 }
 
-Tensor short_conv(Tensor x, Tensor filter, std::optional<Tensor> history, MicroBatch batch) {
-  const Tensor rows = tokens_down(x, batch);
-  return slide(concat(2, {history ? *history : zero_padding(rows, filter), rows}), filter, false);
+Tensor short_conv(const Convolution& conv, Tensor history) {
+  const Tensor rows = tokens_down(conv.x, conv.batch);
+  const Tensor padded =
+      concat(2, {history.builder != nullptr ? history : zero_padding(rows, conv.filter), rows});
+  return sum_taps(conv.filter,
+                  [&](int64_t k) { return gated(slice(padded, 2, k, conv.batch.seq), conv, k); });
 }
 
-std::pair<Tensor, Tensor> short_conv_grad(Tensor x, Tensor filter, Tensor dy, MicroBatch batch,
+std::pair<Tensor, Tensor> short_conv_grad(const Convolution& conv, Tensor dy,
                                           OverflowMonitor& monitor) {
-  const Tensor rows = tokens_down(x, batch), d_rows = tokens_down(dy, batch);
-  const Tensor zeros = zero_padding(rows, filter), padded = concat(2, {zeros, rows});
+  const int64_t taps = conv.filter.shape()[1], seq = conv.batch.seq;
+  const Tensor rows = tokens_down(conv.x, conv.batch), d_rows = tokens_down(dy, conv.batch);
+  const Tensor zeros = zero_padding(rows, conv.filter), padded = concat(2, {zeros, rows});
   std::vector<Tensor> d_taps;
-  for (int64_t k = 0; k < filter.shape()[1]; ++k) {
-    const Tensor terms = d_rows * slice(padded, 2, k, batch.seq);
+  const Tensor dx = sum_taps(conv.filter, [&](int64_t k) {
+    const Tensor d = gated(d_rows, conv, k), terms = d * slice(padded, 2, k, seq);
     monitor.watch(terms, kSafeValue);
     const Tensor each_row = reduce("reduce_sum", terms, 2);
-    d_taps.push_back(batch.rows == 1 ? each_row : reduce("reduce_sum", each_row, 1));
-  }
-  return {slide(concat(2, {d_rows, zeros}), filter, true), concat(1, d_taps)};
+    d_taps.push_back(conv.batch.rows == 1 ? each_row : reduce("reduce_sum", each_row, 1));
+    return slice(concat(2, {d, zeros}), 2, taps - 1 - k, seq);
+  });
+  return {dx, concat(1, d_taps)};
 }
 
 Tensor gelu(Tensor x) { return x * 0.5F * (gelu_tanh(within_gelu(x)) + 1); }
@@ -246,10 +255,10 @@ Tensor rope(Tensor x, const graph::Rope& op, MicroBatch batch) {
   return turn(x, x.builder->table(table, cosines), x.builder->table(table, sines), op.inverse);
 }
 
-Tensor rotate(Tensor x, Tensor factors) {
+Tensor rotate(Tensor x, Tensor factors, bool inverse) {
   const int64_t head_dim = factors.shape()[1] / 2;
   const auto part = [&](int64_t begin) { return as_matrix(slice(factors, 1, begin, head_dim)); };
-  return turn(x, part(0), part(head_dim), false);
+  return turn(x, part(0), part(head_dim), inverse);
 }
 
 Tensor fold_heads(Tensor x, int64_t key_heads, int64_t head_dim, MicroBatch batch) {

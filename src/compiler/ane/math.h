@@ -47,9 +47,15 @@ Tensor add_bias(Tensor x, Tensor bias);
 Tensor bias_grad(Tensor dy);
 Tensor center(Tensor x, OverflowMonitor& monitor);
 
-// The filter and its gradient are [1, taps, 1, channels]. A history is [1, 1, taps - 1, channels].
-Tensor short_conv(Tensor x, Tensor filter, std::optional<Tensor> history, MicroBatch batch);
-std::pair<Tensor, Tensor> short_conv_grad(Tensor x, Tensor filter, Tensor dy, MicroBatch batch,
+struct Convolution {
+  Tensor x;
+  Tensor filter;  // It and its gradient are [1, taps, 1, channels].
+  Tensor gates;   // Unless it is empty, it is the result of graph::TapGates.
+  MicroBatch batch;
+};
+// Unless it is empty, `history` is [1, 1, taps - 1, channels].
+Tensor short_conv(const Convolution& conv, Tensor history);
+std::pair<Tensor, Tensor> short_conv_grad(const Convolution& conv, Tensor dy,
                                           OverflowMonitor& monitor);
 
 Tensor gelu(Tensor x);
@@ -59,7 +65,7 @@ std::pair<Tensor, Tensor> swiglu_grad(Tensor gate, Tensor up, Tensor dy);
 
 Tensor rope(Tensor x, const graph::Rope& op, MicroBatch batch);
 // RoPE by the result of graph::RopeFactors.
-Tensor rotate(Tensor x, Tensor factors);
+Tensor rotate(Tensor x, Tensor factors, bool inverse);
 
 // These go to and from [1, key heads * rows, seq * group, head_dim]. The query heads that share a
 // key head become more rows of one matmul, so keys and values are never repeated.

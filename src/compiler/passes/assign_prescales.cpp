@@ -62,7 +62,7 @@ double bound_of(const Node& node, const std::vector<double>& bounds, const Peaks
   }
   const auto input = [&](int index) { return bounds[node.inputs[index]]; };
   if (const auto* scale = std::get_if<Scale>(&node.op)) return std::abs(scale->factor) * input(0);
-  if (is<Embedding>(node.op)) return input(0);
+  if (is<Embedding>(node.op) || is<Gather>(node.op)) return input(0);
   if (is<RmsNorm>(node.op)) return input(1);
   return is<Add>(node.op) ? input(0) + input(1) : 0;
 }

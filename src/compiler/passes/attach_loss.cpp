@@ -10,7 +10,8 @@ void attach_loss(Unit& unit) {
   if (goal != Goal::kLoss && goal != Goal::kGradients) return;
   Graph& graph = unit.graph;
   graph.set_origin(graph.maker(graph.result).origin);
-  const Value targets = graph.add(Input{Input::Name::kTargetIds})[0];
+  const Value targets =
+      graph.add(Input{Input::Name::kTargetIds, 1, graph.type(graph.result).scored})[0];
   graph.result = emit(CrossEntropy{}, {targets, {&graph, graph.result}}).id;
 }
 

@@ -19,10 +19,11 @@ bool holds_logits(const Schedule& schedule, const View& view) {
 
 Step for_tokens(const Schedule& schedule, Step step, int64_t first, int64_t count) {
   const auto narrow = [&](View& view) {
-    if (view.space == Space::kArena || view.space == Space::kTargetIds ||
-        view.space == Space::kLossWeights) {
-      view = view.part(holds_logits(schedule, view) ? 0 : first, 0, count, view.cols);
-    }
+    if (view.space != Space::kArena && view.space != Space::kTargetIds &&
+        view.space != Space::kLossWeights)
+      return;
+    view = view.part(holds_logits(schedule, view) ? 0 : first, 0, count, view.cols);
+    view.first_token = first;
   };
   if (auto* copy = std::get_if<Copy>(&step.work)) {
     narrow(copy->from);

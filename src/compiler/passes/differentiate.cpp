@@ -38,7 +38,8 @@ void differentiate(Unit& unit) {
   Values gradients(graph.value_count());
   const auto turn_back = [&](Origin origin) { graph.set_origin({origin.role, origin.call, true}); };
   turn_back(graph.maker(graph.result).origin);
-  gradients[graph.result] = graph.add(Input{Input::Name::kLossWeights})[0];
+  gradients[graph.result] =
+      graph.add(Input{Input::Name::kLossWeights, 1, graph.type(graph.result).scored})[0];
   for (int i = graph.producer(graph.result); i >= 0; --i) {
     const Node node = graph.nodes()[i];  // This is a copy, since the graph grows.
     Values d_out;

@@ -25,11 +25,13 @@ struct Unit {
   Schedule schedule{decisions};
 };
 
+void gather_scored(Unit& unit);
 void attach_loss(Unit& unit);
 void stack_linears(Unit& unit);
 void tile_linears(Unit& unit);
 void use_caches(Unit& unit);
 void differentiate(Unit& unit);
+void feed_positions(Unit& unit);
 void expand_attention(Unit& unit);
 void recompute(Unit& unit);
 void drop_dead_nodes(Unit& unit);

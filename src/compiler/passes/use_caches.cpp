@@ -2,8 +2,8 @@
 //   on the host:    attention(q, k, v) -> cached_attention(q, k, v)
 //   on the engine:  attention(q, k, v) -> attention_beside_cache(q, k, v, cache, mask)
 //   on both:        short_conv(x, w)   -> short_conv(x, w, cache_history)
-// The engine cannot scatter, and its programs know no position. So the host gives it masks and
-// RoPE's factors, and appends to the caches once the programs have run.
+// The engine cannot scatter, and its programs know no position. So the host gives it masks, and
+// appends to the caches once the programs have run.
 #include <map>
 
 #include "base/error.h"
@@ -40,11 +40,7 @@ class Caching {
 
   // What the host computes from the position goes first, so that it parts no two layers. Whatever
   // no node reads is dropped later.
-  void prepare(const Rope& op, const Node& node, Value ids) {
-    Value& shared = factors_[op.frequencies()];
-    if (!shared) shared = emit(RopeFactors{op}, {ids});
-    prepared_[&node] = {shared};
-  }
+  void prepare(const Rope& /*op*/, const Node& node, Value /*ids*/) { prepared_[&node] = {}; }
   void prepare(const Attention& op, const Node& node, Value ids) {
     const int64_t keys = graph_.type(node.inputs[1]).channels();
     const int64_t group = graph_.type(node.inputs[0]).channels() / keys;
@@ -69,8 +65,8 @@ class Caching {
     bool on_engine = false;
   };
 
-  static Value resume(const Rope& op, const Prepared& with, const Values& in) {
-    return with.on_engine ? emit(Rotate{}, {in[0], with.given}) : emit(op, in);
+  static Value resume(const Rope& op, const Prepared& /*with*/, const Values& in) {
+    return emit(op, in);
   }
   Value resume(const Attention& op, const Prepared& with, const Values& in) {
     if (!with.on_engine) return emit(CachedAttention{within_cache(op), with.cache}, in);
@@ -105,7 +101,6 @@ class Caching {
   const Decisions& decisions_;
   std::map<const Node*, Prepared> prepared_;
   std::map<std::pair<int64_t, Mask>, Value> masks_;
-  std::map<std::vector<float>, Value> factors_;
   std::vector<Shape> caches_;
   std::vector<std::pair<int, ValueId>> appended_;
 };

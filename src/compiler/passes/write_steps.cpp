@@ -18,7 +18,8 @@ double flops_of(const Graph& graph, const Node& node, MicroBatch batch) {
     if constexpr (T::kTraits.is_matmul()) return op.multiplies(graph.types(node.inputs), batch.seq);
     return 0;
   };
-  return 2 * static_cast<double>(batch.tokens()) * static_cast<double>(std::visit(count, node.op));
+  return 2 * static_cast<double>(batch.tokens_of(graph.type(node.inputs[0]))) *
+         static_cast<double>(std::visit(count, node.op));
 }
 
 class StepWriter {
@@ -55,9 +56,9 @@ class StepWriter {
     // GPT-2 that puts the gradients of some gains a fifth off.
     const bool sums_probabilities = traits.category == Category::kProjection &&
                                     graph_.type(node.inputs[0]).kind == Kind::kLogits;
-    HostCall call{.op = node.op,
-                  .int16 = gemm && !sums_probabilities &&
-                           schedule_.decisions.precision() == Precision::kInt16};
+    HostCall call{
+        .op = node.op,
+        .int16 = gemm && !sums_probabilities && schedule_.decisions.precision() != Precision::kF32};
     for (const ValueId id : node.inputs) {
       call.in.push_back(gemm ? storage_.gemm_operand(id) : storage_.on_host(id));
     }

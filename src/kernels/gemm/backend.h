@@ -5,7 +5,6 @@
 
 namespace propane::kernels {
 
-std::shared_ptr<Gemm::Plan> plan_in_backend(const Matrix& a, const Matrix& b, const Matrix& c,
-                                            Gemm::Options options);
+void backend_gemm(const Matrix& a, const Matrix& b, const Matrix& c, GemmOptions options);
 
 }  // namespace propane::kernels

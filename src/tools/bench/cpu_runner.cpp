@@ -79,12 +79,13 @@ class CpuRunner final : public Runner {
     if (chain_.tokens() == 1) {
       multiply_ = [w](const Matrix& x, const Matrix& y) { kernels::matvec(x, w, y); };
     } else if (layout_ == Layout::kChannelFirst) {
-      multiply_ = [w, gemm = kernels::Gemm(w, input_, outputs_[0], {.int16 = int16})](
-                      const Matrix& x, const Matrix& y) { gemm.run(w.data, x.data, y.data); };
+      multiply_ = [w, int16](const Matrix& x, const Matrix& y) {
+        kernels::gemm(w, x, y, {.int16 = int16});
+      };
     } else {
-      multiply_ =
-          [w, gemm = kernels::Gemm(input_, w, outputs_[0], {.transpose_b = true, .int16 = int16})](
-              const Matrix& x, const Matrix& y) { gemm.run(x.data, w.data, y.data); };
+      multiply_ = [w, int16](const Matrix& x, const Matrix& y) {
+        kernels::gemm(x, w, y, {.transpose_b = true, .int16 = int16});
+      };
     }
   }
 

@@ -33,14 +33,13 @@ Outcome check_memory(const EngineUnderTest& /*tested*/) {
 constexpr int64_t kM = 37, kK = 129, kN = 71;
 
 // `bound` is a share of the sum of the terms' magnitudes.
-bool gemm_agrees(kernels::Gemm::Options options, double bound) {
+bool gemm_agrees(kernels::GemmOptions options, double bound) {
   Rng rng(1);
   std::vector<float> a(kM * kK), b(kK * kN), c(kM * kN);
   for (float& value : a) value = rng.normal();
   for (float& value : b) value = rng.normal();
   using kernels::Matrix;
-  kernels::Gemm(Matrix::of(a, kM), Matrix::of(b, kK), Matrix::of(c, kM), options)
-      .run(a.data(), b.data(), c.data());
+  kernels::gemm(Matrix::of(a, kM), Matrix::of(b, kK), Matrix::of(c, kM), options);
   bool right = true;
   for (int64_t i = 0; i < kM * kN; ++i) {
     double sum = 0, magnitude = 0;

@@ -8,7 +8,7 @@
 // 5. If a product, a partial sum or the result reaches 2^15, the result is zero or the infinity of
 //    the first such value's sign.
 //
-// Wide sums are fp32 sums in the same order. They do not use kernels::Gemm, whose order of summing
+// Wide sums are fp32 sums in the same order. They do not use kernels::gemm, whose order of summing
 // changes with the number of threads.
 #pragma once
 
