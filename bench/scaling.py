@@ -1,4 +1,4 @@
-"""Shows how time and memory grow at ten times the batch, the sequence and the data."""
+"""Shows how time and memory grow at ten times the batch, the length and the data."""
 
 import argparse
 import json
@@ -39,6 +39,24 @@ def matmul_flops(config: dict[str, int], rows: int, seq: int) -> float:
 def growth(arithmetic: float, small: Result, large: Result) -> Growth:
     time_ratio = large.median_ms / small.median_ms
     return {"arithmetic": arithmetic, "time": time_ratio, "memory": large.peak_gb / small.peak_gb}
+
+
+def grow_rows(args: argparse.Namespace, folder: Path) -> dict[str, Growth]:
+    """Each batch has rows of a quarter, a half, three quarters and the whole of a length."""
+    shapes = {"": (1, 100), "rows": (10, 100), "length of the rows": (1, 1000)}
+    results, flops = {name: Result() for name in shapes}, {}
+    for name, (repeats, longest) in list(shapes.items()) * args.rounds:
+        lengths = [longest * quarters // 4 for quarters in (1, 2, 3, 4)] * repeats
+        rows = [{"input_ids": random.choices(range(256), k=length + 1)} for length in lengths]
+        (folder / "rows.json").write_text(json.dumps(rows))
+        flags = {"--model": args.model, "--data": folder / "rows.json", "--steps": args.steps + 1}
+        flags |= {"--batch-size": len(rows), "--seq-len": longest}
+        train(args.propane, folder / "run", flags, 1, results[name])
+        config = json.loads((folder / "run/config.json").read_text())
+        flops[name] = sum(matmul_flops(config, 1, length) for length in lengths)
+    return {
+        name: growth(flops[name] / flops[""], results[""], results[name]) for name in shapes if name
+    }
 
 
 def grow_step(args: argparse.Namespace, folder: Path) -> dict[str, Growth]:
@@ -91,13 +109,14 @@ def main() -> None:
     os.environ.setdefault("HF_HOME", str(Path.home() / ".cache/huggingface"))
     run_child([args.propane, "tokenize", "--tokenizer", args.tokenizer, __file__], Result())
     with tempfile.TemporaryDirectory() as name:
-        rows = {**grow_step(args, Path(name)), "data": grow_data(args, Path(name))}
+        folder = Path(name)
+        rows = grow_step(args, folder) | grow_rows(args, folder) | {"data": grow_data(args, folder)}
     if args.json:
         print(json.dumps(rows))
         return
-    print(f"{'Ten times the':16}{'arithmetic':>12}{'time':>8}{'memory':>8}")
+    print(f"{'Ten times the':20}{'arithmetic':>12}{'time':>8}{'memory':>8}")
     for what, row in rows.items():
-        print(f"{what:16}{row['arithmetic']:12.1f}{row['time']:8.1f}{row['memory']:8.2f}")
+        print(f"{what:20}{row['arithmetic']:12.1f}{row['time']:8.1f}{row['memory']:8.2f}")
 
 
 if __name__ == "__main__":

@@ -8,13 +8,12 @@ memory is that of the whole process, loading and saving included.
 import argparse
 import json
 import os
-import sys
 import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
-from runs import PROPANE, Result, random_tokens, run_child, train
+from runs import PROPANE, Result, random_tokens, run_child, run_peer, torch_precisions, train
 
 ONLY_AVX2 = {
     "PROPANE_SIMD": "avx2",
@@ -63,17 +62,9 @@ def torch_model(args: argparse.Namespace, bf16: bool) -> Any:
 
 
 def time_torch(args: argparse.Namespace) -> list[float]:
-    """Empty if this CPU has no such mode."""
     import torch
 
     bf16 = "bf16" in args.torch_mode
-    # AVX-512 without bf16 emulates it, at a third of the speed of fp32.
-    emulated = (
-        torch.backends.cpu.get_cpu_capability() == "AVX512"
-        and not torch.cpu._is_avx512_bf16_supported()
-    )
-    if bf16 and (emulated or not torch.ops.mkldnn._is_mkldnn_bf16_supported()):
-        return []
     torch.set_num_threads(args.threads)
     model = torch_model(args, bf16)
     weights = [weight for weight in model.parameters() if weight.requires_grad]
@@ -105,7 +96,9 @@ def default_precision(propane: object) -> str:
 
 def measure(args: argparse.Namespace, folder: Path) -> dict[str, Result]:
     peer = "peft" if args.lora_rank else "PyTorch"
-    modes = [f"{peer} fp32"] + ([] if args.fp32 or args.avx2 else [f"{peer} bf16"])
+    modes = [
+        f"{peer} {each}" for each in (["fp32"] if args.fp32 or args.avx2 else torch_precisions())
+    ]
     modes += [f"{mode}, compiled" for mode in modes if args.compile]
     precision = "fp32" if args.fp32 else default_precision(args.propane)
     ours = Result()
@@ -128,13 +121,8 @@ def measure(args: argparse.Namespace, folder: Path) -> dict[str, Result]:
     }
     for _ in range(args.rounds):
         train(args.propane, folder / "run", flags, args.warm_up, ours)
-        for mode in list(modes):
-            own_flags = ["--torch-mode", mode, "--folder", peers_model]
-            output = run_child([sys.executable, *sys.argv, *own_flags], results[mode])
-            results[mode].step_ms += json.loads(output)
-            if not results[mode].step_ms:
-                modes.remove(mode)
-                del results[mode]
+        for mode in modes:
+            run_peer(["--torch-mode", mode, "--folder", peers_model], results[mode])
     return results
 
 
