@@ -12,6 +12,7 @@ SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 def test_downloads_by_name_into_an_empty_cache(propane, tmp_path, monkeypatch):
     name = "distilbert/distilgpt2"
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.delenv("HF_HUB_DISABLE_PROGRESS_BARS")
     command = ["generate", "--model", name, "--prompt", "One, two,", "--max-tokens", 2]
     first = propane.run(*command, "--temperature", 0, "--json")
     assert f"downloading {name}/model.safetensors" in first.stderr
