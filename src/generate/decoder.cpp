@@ -15,8 +15,8 @@ constexpr device::Tolerance kTolerance{.relative = 0.1}, kInt8Tolerance{.relativ
 
 // The length of the executable that should take the first of so many tokens to prefill.
 int64_t prefill_length(Side side, int64_t tokens) {
-  // The host's executables cost next to nothing, so a prompt's tail gets one that nearly fits.
-  if (side == Side::kHost) return std::min<int64_t>(round_up(tokens, 16), 256);
+  // The host computes only the tokens that are there, so one length serves every prompt.
+  if (side == Side::kHost) return 256;
   // The engine has only two, as each holds the baked weights again. The long one is predicted to
   // cost up to four short ones, so it must be nearly full.
   return tokens > 192 ? 256 : 64;
