@@ -47,6 +47,7 @@ propane_library(monitor propane_train)
 propane_library(commands propane_monitor propane_generate)
 target_link_libraries(propane_commands PRIVATE edit_library)
 propane_library(tools propane_commands)
+target_link_libraries(propane_tools PRIVATE http_library)
 set_source_files_properties(src/tools/doctor/cpu.cpp PROPERTIES COMPILE_DEFINITIONS
   "PROPANE_GEMM_BACKEND=\"${PROPANE_GEMM_BACKEND}\";PROPANE_THREAD_BACKEND=\"${PROPANE_THREAD_BACKEND}\"")
 set_source_files_properties(src/tools/bench/command.cpp src/tools/doctor/command.cpp PROPERTIES

@@ -7,6 +7,7 @@ class Propane < Formula
 
   depends_on "cli11" => :build
   depends_on "cmake" => :build
+  depends_on "cpp-httplib" => :build
   depends_on "flatbuffers" => :build
   depends_on "nlohmann-json" => :build
   depends_on "pkgconf" => :build

@@ -43,11 +43,11 @@ find_conda() { command -v micromamba || command -v mamba || command -v conda; }
 setup_build() {
   if on_macos; then
     brew_install cmake ninja pkgconf highway fmt nlohmann-json cli11 xxhash pcre2 utf8proc libcsv \
-      flatbuffers
+      flatbuffers cpp-httplib
   else
     apt_install g++ make cmake ninja-build pkg-config mold libhwy-dev libfmt-dev \
       nlohmann-json3-dev libcli11-dev libxxhash-dev libpcre2-dev libutf8proc-dev libcsv-dev \
-      libcurl4-openssl-dev libssl-dev libedit-dev libflatbuffers-dev
+      libcurl4-openssl-dev libssl-dev libedit-dev libflatbuffers-dev libcpp-httplib-dev
   fi
 }
 
@@ -97,7 +97,7 @@ setup_fuzz() {
 # The outside references, in an environment of their own. The product never needs them.
 setup_peers() {
   local conda packages=(transformers peft safetensors numpy coremltools pytest ruff mypy
-    nanobind)
+    nanobind openai datasets)
   local templates=trl==1.20.0 # For the chat templates among its files; it is never imported.
   [[ $(cat "$PEERS/installed" 2>/dev/null) != "${packages[*]} $templates" ]] || return 0
   if [[ ! -x $PEERS/bin/python ]]; then
@@ -137,7 +137,7 @@ setup_driver() {
 # A compiler for macOS, with the headers of libraries as new as Homebrew's.
 setup_macos() {
   local conda packages=(zig=0.15 actionlint fmt=12 libhwy=1.4 nlohmann_json=3 cli11=2 xxhash
-    libcurl openssl pcre2 libutf8proc libedit flatbuffers)
+    libcurl openssl pcre2 libutf8proc libedit flatbuffers cpp-httplib)
   ! on_macos || fail "this check is for Linux; on a Mac, run make test"
   apt_install make libopenblas-dev libcsv-dev
   [[ $(cat "$MACOS_TOOLS/installed" 2>/dev/null) != "${packages[*]}" ]] || return 0
