@@ -1,15 +1,10 @@
 #include "commands/loaded_model.h"
 
 #include "base/error.h"
-#include "base/json.h"
-#include "formats/adapter.h"
-#include "formats/base_model.h"
-#include "model/decoder.h"
 
 namespace propane::commands {
 namespace {
 
-namespace fs = std::filesystem;
 using generate::Side;
 
 // Both phases share one cache, and so at most one engine.
@@ -57,56 +52,11 @@ generate::Sides on_engine(const LoadOptions& options, bool or_auto) {
   return {side(options.prefill_device), side(options.decode_device)};
 }
 
-std::optional<formats::Adapter> read_adapter(fs::path folder, const ModelSource& source,
-                                             int64_t seed, const Notify& notify) {
-  if (folder.empty()) return std::nullopt;
-  if (exists(folder / "adapter" / formats::kAdapterConfigFile)) folder /= "adapter";
-  if (!exists(folder / formats::kAdapterConfigFile)) {
-    throw Error(
-        "--adapter {}: {}; give a folder that peft or mlx-lm saved, or a run with --lora-rank",
-        folder.string(),
-        exists(folder) ? fmt::format("is no folder with an {}", formats::kAdapterConfigFile)
-                       : "does not exist");
-  }
-  formats::Adapter adapter(folder, source.config);
-  const std::string& base = adapter.base();
-  const fs::path model = source.folder.value_or(source.name);
-  std::error_code absent;
-  const bool named = base == source.name || fs::equivalent(base, model, absent) ||
-                     (source.folder && base == formats::name_base(*source.folder).first);
-  if (!named && fs::equivalent(folder, model / "adapter", absent) &&
-      exists(model / "metrics.jsonl")) {
-    throw Error(
-        "--adapter {}: is merged into {} already; leave the flag out, or give its base as "
-        "--model",
-        folder.string(), source.name);
-  }
-  if (!adapter.fingerprint().empty()) {
-    const std::string found = formats::fingerprint_base(source.config, source.weights(seed).read);
-    if (formats::same_base(adapter.fingerprint(), found)) return adapter;
-    throw Error(
-        "--adapter {}: was trained on other weights than {} has; give its base{} as --model",
-        folder.string(), source.name, named || base.empty() ? "" : ", " + to_json(base) + ",");
-  }
-  // A name proves nothing, since one model goes by many.
-  if (!named && !base.empty()) {
-    notify(fmt::format("the adapter names {} as its base, not {}", to_json(base), source.name));
-  }
-  return adapter;
-}
-
 }  // namespace
 
-// The adapter stays apart from the weights, whose 16 or 8 bits would round most of it away.
 LoadedModel::LoadedModel(const ModelSource& source, const LoadOptions& options, int64_t capacity,
                          int64_t seed, const Notify& notify, std::span<const int32_t> calibration)
-    : device_(open_for_phases(options, notify)),
-      adapter_(read_adapter(options.adapter, source, seed, notify)),
-      model_(model::build_decoder(source.config, adapter_ ? adapter_->lora() : model::Lora{})),
-      trained_(model_.parameters()),
-      weights_(model_, trained_, source.weights(seed)) {
-  if (adapter_) adapter_->load(model_.parameters(), weights_.frozen().read, trained_.all());
-  adapter_.reset();
+    : device_(open_for_phases(options, notify)), weights_(source, seed, notify) {
   generate::DecoderOptions asked{.capacity = capacity,
                                  .request = device_.request(compiler::Goal::kLogits),
                                  .target = device_.target(),
@@ -120,9 +70,9 @@ LoadedModel::LoadedModel(const ModelSource& source, const LoadOptions& options, 
     asked.target.plan = compiler::Plan::kFused;
     asked.verdicts = device_.verdicts();
     asked.request.int8 =
-        calibrate_int8(weights_, options.device.quantize, asked.target, calibration, notify);
+        calibrate_int8(weights(), options.device.quantize, asked.target, calibration, notify);
   }
-  decoder_ = std::make_unique<generate::Decoder>(weights_, std::move(asked));
+  decoder_ = std::make_unique<generate::Decoder>(weights(), std::move(asked));
   source.warn_if_random(notify);
 }
 

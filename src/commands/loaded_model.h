@@ -6,9 +6,9 @@
 #include <optional>
 #include <string>
 
+#include "commands/adapter_source.h"
 #include "commands/devices.h"
 #include "commands/model_source.h"
-#include "formats/adapter_reader.h"
 #include "generate/decoder.h"
 
 namespace propane::commands {
@@ -39,16 +39,14 @@ class LoadedModel {
   static void check_devices(const LoadOptions& options);
 
   [[nodiscard]] generate::Decoder& decoder() const { return *decoder_; }
+  [[nodiscard]] runtime::WeightStore& weights() { return weights_.store(); }
   [[nodiscard]] const Device& device() const { return device_; }
   // Names the devices now in use, since the CPU may have taken over.
   [[nodiscard]] DeviceNames devices() const;
 
  private:
   Device device_;
-  std::optional<formats::Adapter> adapter_;
-  graph::Model model_;
-  runtime::TensorSet trained_;  // This holds the adapter, if there is one.
-  runtime::WeightStore weights_;
+  AdaptedWeights weights_;
   std::unique_ptr<generate::Decoder> decoder_;
 };
 
