@@ -70,9 +70,9 @@ LoadedModel::LoadedModel(const ModelSource& source, const LoadOptions& options, 
     asked.target.plan = compiler::Plan::kFused;
     asked.verdicts = device_.verdicts();
     asked.request.int8 =
-        calibrate_int8(weights(), options.device.quantize, asked.target, calibration, notify);
+        calibrate_int8(weights_.store(), options.device.quantize, asked.target, calibration, notify);
   }
-  decoder_ = std::make_unique<generate::Decoder>(weights(), std::move(asked));
+  decoder_ = std::make_unique<generate::Decoder>(weights_.store(), std::move(asked));
   source.warn_if_random(notify);
 }
 

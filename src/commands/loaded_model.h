@@ -39,7 +39,7 @@ class LoadedModel {
   static void check_devices(const LoadOptions& options);
 
   [[nodiscard]] generate::Decoder& decoder() const { return *decoder_; }
-  [[nodiscard]] runtime::WeightStore& weights() { return weights_.store(); }
+  [[nodiscard]] AdaptedWeights& weights() { return weights_; }
   [[nodiscard]] const Device& device() const { return device_; }
   // Names the devices now in use, since the CPU may have taken over.
   [[nodiscard]] DeviceNames devices() const;
