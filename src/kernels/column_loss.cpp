@@ -14,9 +14,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace propane::kernels::HWY_NAMESPACE {
 
-void fold_rows(const Matrix& tile, float* largest, float* sums) {
+void fold_rows(const Matrix& tile, int64_t first_word, float* largest, float* words, float* sums) {
   constexpr int64_t kRows = 16;  // They stay in the L1 cache for their second reading.
-  const Row mosts(largest), totals(sums);
+  const Row mosts(largest), leaders(words), totals(sums);
   for (int64_t first = 0; first < tile.rows; first += kRows) {
     const Row logits(tile, first);
     const int64_t end = std::min(kRows, tile.rows - first) * tile.stride, stride = tile.stride;
@@ -24,6 +24,14 @@ void fold_rows(const Matrix& tile, float* largest, float* sums) {
       const V before = mosts.load(i, n);
       V most = before;
       for (int64_t at = 0; at < end; at += stride) most = hn::Max(most, logits.load(at + i, n));
+      if (const auto rose = hn::Gt(most, before); !hn::AllFalse(kD, rose)) {
+        V leader = leaders.load(i, n);
+        for (int64_t r = std::min(kRows, tile.rows - first) - 1; r >= 0; --r) {
+          leader = hn::IfThenElse(hn::And(rose, hn::Eq(logits.load(r * stride + i, n), most)),
+                                  splat(static_cast<float>(first_word + first + r)), leader);
+        }
+        leaders.store(leader, i, n);
+      }
       V sum = hn::Mul(totals.load(i, n), exp_of(hn::Sub(before, most)));
       for (int64_t at = 0; at < end; at += stride) {
         const V x = logits.load(at + i, n);
@@ -78,7 +86,11 @@ void for_each_target(const Matrix& tile, int64_t first_word, const int32_t* targ
 }  // namespace
 
 ColumnLoss::ColumnLoss(int64_t tokens)
-    : tokens_(tokens), largest_(kParts * tokens), sums_(kParts * tokens), hits_(tokens) {}
+    : tokens_(tokens),
+      largest_(kParts * tokens),
+      words_(kParts * tokens),
+      sums_(kParts * tokens),
+      wanted_(tokens) {}
 
 void ColumnLoss::add(const Matrix& tile, int64_t first_word, const int32_t* targets) {
   if (first_word == 0) {
@@ -88,22 +100,25 @@ void ColumnLoss::add(const Matrix& tile, int64_t first_word, const int32_t* targ
   const int64_t grain = ceil_div(tile.rows, kParts);
   parallel_for(tile.rows, grain, [&](int64_t begin, int64_t end) {
     const int64_t at = begin / grain * tokens_;
-    HWY_DYNAMIC_DISPATCH(fold_rows)(tile.row_range(begin, end - begin), &largest_[at], &sums_[at]);
+    HWY_DYNAMIC_DISPATCH(fold_rows)(tile.row_range(begin, end - begin), first_word + begin,
+                                    &largest_[at], &words_[at], &sums_[at]);
   });
   for_each_target(tile, first_word, targets, [&](int64_t row, int64_t t) {
-    hits_[t] = HWY_DYNAMIC_DISPATCH(read_one)(tile, row, t);
+    wanted_[t] = HWY_DYNAMIC_DISPATCH(read_one)(tile, row, t);
   });
 }
 
-void ColumnLoss::finish(const int32_t* targets, float* losses, float* log_sums) const {
+void ColumnLoss::finish(const int32_t* targets, float* losses, float* log_sums, float* hits) const {
   for (int64_t t = 0; t < tokens_; ++t) {
-    float most = -FLT_MAX, sum = 0;
+    float most = -FLT_MAX, sum = 0, leader = FLT_MAX;
     for (int64_t i = t; i < kParts * tokens_; i += tokens_) most = std::max(most, largest_[i]);
     for (int64_t i = t; i < kParts * tokens_; i += tokens_) {
       sum += sums_[i] * std::exp(largest_[i] - most);
+      if (largest_[i] == most) leader = std::min(leader, words_[i]);
     }
+    hits[t] = leader == static_cast<float>(targets[t]) ? 1 : 0;
     log_sums[t] = targets[t] < 0 ? 0 : most + std::log(sum);
-    losses[t] = targets[t] < 0 ? 0 : log_sums[t] - hits_[t];
+    losses[t] = targets[t] < 0 ? 0 : log_sums[t] - wanted_[t];
   }
 }
 

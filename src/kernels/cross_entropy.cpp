@@ -13,7 +13,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace propane::kernels::HWY_NAMESPACE {
 
-void loss_row(const Matrix& logits, int64_t r, int32_t target, float* loss, float* log_sum) {
+void loss_row(const Matrix& logits, int64_t r, int32_t target, float* loss, float* log_sum,
+              float* hit) {
   const Row row(logits, r);
   const float most = largest(row, logits.cols);
   V sum = splat(0), poison = splat(0);
@@ -23,7 +24,9 @@ void loss_row(const Matrix& logits, int64_t r, int32_t target, float* loss, floa
     poison = hn::MulAdd(x, splat(0), poison);  // exp_of would hide a logit that is not finite.
   });
   *log_sum = most + std::log(sum_of(sum)) + sum_of(poison);
-  *loss = *log_sum - hn::GetLane(row.load(target, 1));
+  const float wanted = hn::GetLane(row.load(target, 1));
+  *loss = *log_sum - wanted;
+  *hit = wanted == most && largest(row, target) < most ? 1 : 0;
 }
 
 void loss_grad_row(const Matrix& logits, int64_t r, int32_t target, float log_sum, float weight,
@@ -45,11 +48,12 @@ namespace propane::kernels {
 HWY_EXPORT(loss_row);
 HWY_EXPORT(loss_grad_row);
 
-void cross_entropy(const Matrix& logits, const int32_t* targets, float* losses, float* log_sums) {
+void cross_entropy(const Matrix& logits, const int32_t* targets, float* losses, float* log_sums,
+                   float* hits) {
   for_each_row(logits, [&](int64_t r) {
-    losses[r] = log_sums[r] = 0;
+    losses[r] = log_sums[r] = hits[r] = 0;
     if (targets[r] < 0) return;
-    HWY_DYNAMIC_DISPATCH(loss_row)(logits, r, targets[r], &losses[r], &log_sums[r]);
+    HWY_DYNAMIC_DISPATCH(loss_row)(logits, r, targets[r], &losses[r], &log_sums[r], &hits[r]);
   });
 }
 

@@ -5,8 +5,10 @@
 
 namespace propane::kernels {
 
-// Each row has one target, one loss and one log-sum-exp.
-void cross_entropy(const Matrix& logits, const int32_t* targets, float* losses, float* log_sums);
+// Each row has one target, one loss and one log-sum-exp. Its hit is 1 if the target is the first of
+// its largest logits, and otherwise 0.
+void cross_entropy(const Matrix& logits, const int32_t* targets, float* losses, float* log_sums,
+                   float* hits);
 
 // d_logits = weights * (softmax(logits) - one_hot(targets)), with one weight a row. d_logits may be
 // logits.

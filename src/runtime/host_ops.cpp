@@ -247,17 +247,18 @@ Task task_for(const RopeFactors& op, const Call& c, RopeTables& /*tables*/) {
 }
 
 Task task_for(const CrossEntropy& /*op*/, const Call& c, RopeTables& /*tables*/) {
+  float* hits = &c.workspace.hits()[c.step.in[0].first_token];
   if (c.step.in[1].space != Space::kSurface) {
-    return [&c](const RunState& /*state*/) {
-      kernels::cross_entropy(c.in[1], ids(c.in[0]), floats(c.out[0]), floats(c.out[1]));
+    return [&c, hits](const RunState& /*state*/) {
+      kernels::cross_entropy(c.in[1], ids(c.in[0]), floats(c.out[0]), floats(c.out[1]), hits);
     };
   }
-  return [&c, loss = kernels::ColumnLoss(c.in[0].rows)](const RunState& /*state*/) mutable {
+  return [&c, hits, loss = kernels::ColumnLoss(c.in[0].rows)](const RunState& /*state*/) mutable {
     int64_t word = 0;
     for (size_t i = 1; i < c.in.size(); word += c.step.in[i++].rows) {
       loss.add(*c.workspace.map(c.step.in[i], Access::kRead), word, ids(c.in[0]));
     }
-    loss.finish(ids(c.in[0]), floats(c.out[0]), floats(c.out[1]));
+    loss.finish(ids(c.in[0]), floats(c.out[0]), floats(c.out[1]), hits);
   };
 }
 

@@ -63,6 +63,7 @@ Loss Session::run(const Batch& batch, Feed feed, const Executable::OnProgress& o
     for (size_t i = 0; i < losses.size(); ++i) {
       const float rows = i < feed.counts.size() ? feed.counts[i] : 1;
       loss.sum += double{rows} * losses[i];
+      loss.hits += static_cast<int64_t>(rows * executable_.workspace().hits()[i]);
     }
     if (packer_ && !batch.losses.empty()) packer_->spread(index, losses, batch.losses);
     for (int64_t row = 0; !packer_ && !batch.losses.empty() && row < count / seq(); ++row) {

@@ -19,11 +19,13 @@ struct Batch {
 struct Loss {
   double sum = 0;
   int64_t targets = 0;
+  int64_t hits = 0;  // So many of the targets were the likeliest token.
 
   [[nodiscard]] double mean() const { return sum / static_cast<double>(targets); }
   Loss& operator+=(const Loss& other) {
     sum += other.sum;
     targets += other.targets;
+    hits += other.hits;
     return *this;
   }
 };

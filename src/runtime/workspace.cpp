@@ -21,7 +21,8 @@ Workspace::Workspace(const compiler::Schedule& schedule, WeightStore& weights,
       positions_(token_ids_.size()),
       target_ids_(sizeof(int32_t) * schedule.decisions.micro_batch.losses()),
       scored_indices_(target_ids_.size()),
-      loss_weights_(target_ids_.size()) {
+      loss_weights_(target_ids_.size()),
+      hits_(target_ids_.size()) {
   PROPANE_CHECK(schedule.surfaces.empty() || engine != nullptr, "this plan needs an engine");
   for (const auto& form : schedule.copies) copies_.push_back(weights.share(form, engine));
   for (const compiler::SurfacePlan& plan : schedule.surfaces) {

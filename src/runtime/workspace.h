@@ -24,6 +24,8 @@ class Workspace {
   [[nodiscard]] std::span<int32_t> positions() const { return positions_.as<int32_t>(); }
   [[nodiscard]] std::span<int32_t> scored_indices() const { return scored_indices_.as<int32_t>(); }
   [[nodiscard]] std::span<float> loss_weights() const { return loss_weights_.as<float>(); }
+  // The loss leaves 1 here for each target that was the likeliest token, and 0 for the others.
+  [[nodiscard]] std::span<float> hits() const { return hits_.as<float>(); }
   [[nodiscard]] engine::Surface& surface(int index) const;
 
   // The data of a view in a surface is null, since that must be mapped.
@@ -35,6 +37,7 @@ class Workspace {
   std::span<float> weights_;
   KvCache* cache_;
   Buffer arena_, gradients_, token_ids_, positions_, target_ids_, scored_indices_, loss_weights_;
+  Buffer hits_;
   std::vector<std::shared_ptr<WorkingCopy>> copies_;
   std::vector<std::unique_ptr<engine::Surface>> slots_;
 };

@@ -214,8 +214,9 @@ TEST_P(Rows, CrossEntropy) {
     const auto log_sum = [&](int64_t r) {
       return std::log(sum(n, [&](int64_t c) { return std::exp(logits(r, c)); }));
     };
+    float hits[3];
     cross_entropy(logits, targets, static_cast<float*>(losses->data),
-                  static_cast<float*>(log_sums->data));
+                  static_cast<float*>(log_sums->data), hits);
     EXPECT_TRUE(losses.is(
         [&](int64_t, int64_t r) { return r == 1 ? 0 : log_sum(r) - logits(r, targets[r]); }, 5));
     const float weights[] = {2, 1, -0.5F};
@@ -240,12 +241,13 @@ TEST_P(Rows, CrossEntropyOfColumnsInTiles) {
     for (int64_t t = 0; t < n; ++t) targets[t] = t == 2 ? -1 : (kCut - 1 + 37 * t) % kWords;
     const Guarded losses(1, n), log_sums(1, n), d_logits(kWords, n, DType::kF16);
     auto* sums = static_cast<float*>(log_sums->data);
+    std::vector<float> hits(n);
     ColumnLoss loss(n);
     for (int again = 0; again < 2; ++again) {
       loss.add(logits->row_range(0, kCut), 0, targets.data());
       loss.add(logits->row_range(kCut, kWords - kCut), kCut, targets.data());
     }
-    loss.finish(targets.data(), static_cast<float*>(losses->data), sums);
+    loss.finish(targets.data(), static_cast<float*>(losses->data), sums, hits.data());
     std::vector<double> want(n);
     for (int64_t t = 0; t < n; ++t) {
       want[t] = std::log(sum(kWords, [&](int64_t w) { return std::exp(logits(w, t)); }));
@@ -268,7 +270,7 @@ TEST_P(Rows, CrossEntropyOfColumnsInTiles) {
 
     logits.set(7, 0, INFINITY);
     loss.add(logits, 0, targets.data());
-    loss.finish(targets.data(), static_cast<float*>(losses->data), sums);
+    loss.finish(targets.data(), static_cast<float*>(losses->data), sums, hits.data());
     EXPECT_FALSE(std::isfinite(losses(0, 0)));
   }
 }
@@ -278,9 +280,39 @@ TEST_P(Rows, ALogitThatIsNotFiniteShowsInTheLoss) {
     Guarded logits(rng, 1, 40);
     logits.set(0, 21, bad);
     const int32_t target = 2;
-    float loss = 0, log_sum = 0;
-    cross_entropy(logits, &target, &loss, &log_sum);
+    float loss = 0, log_sum = 0, hit = 0;
+    cross_entropy(logits, &target, &loss, &log_sum, &hit);
     EXPECT_FALSE(std::isfinite(loss));
+  }
+}
+
+// Whole numbers make many ties, as fp16 does among large logits.
+TEST_P(Rows, AHitIsTheFirstOfTheLargestLogits) {
+  constexpr int64_t kWords = 777, kCut = 290;
+  for (const int64_t n : kWidths) {
+    Guarded rows(rng, n, kWords), columns(kWords, n, DType::kF16);
+    std::vector<int32_t> targets(n);
+    std::vector<float> want(n), hits(n), unused(n);
+    for (int64_t t = 0; t < n; ++t) {
+      int32_t first = 0, last = 0;
+      for (int32_t w = 0; w < kWords; ++w) {
+        const auto logit = static_cast<float>(std::min(std::floor(rows(t, w)), 2.0));
+        rows.set(t, w, logit);
+        columns.set(w, t, logit);
+        if (logit > rows(t, first)) first = w;
+        if (logit == rows(t, first)) last = w;
+      }
+      targets[t] = std::array{first, last, first, -1, (first + 1) % int32_t{kWords}}[t % 5];
+      want[t] = targets[t] == first ? 1 : 0;
+    }
+    cross_entropy(rows, targets.data(), unused.data(), unused.data(), hits.data());
+    EXPECT_EQ(hits, want);
+    ColumnLoss loss(n);
+    loss.add(columns->row_range(0, kCut), 0, targets.data());
+    loss.add(columns->row_range(kCut, kWords - kCut), kCut, targets.data());
+    std::ranges::fill(hits, 2.0F);
+    loss.finish(targets.data(), unused.data(), unused.data(), hits.data());
+    EXPECT_EQ(hits, want);
   }
 }
 
