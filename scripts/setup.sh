@@ -4,6 +4,7 @@ set -euo pipefail
 
 PEERS=${PEERS:-$HOME/.cache/propane/peers}
 LLAMA_CPP=${LLAMA_CPP:-$HOME/.cache/propane/llama}
+OLLAMA=${OLLAMA:-$HOME/.cache/propane/ollama}
 MACOS_TOOLS=${MACOS_TOOLS:-$HOME/.cache/propane/macos}
 ARM_ROOT=${ARM_ROOT:-$HOME/.cache/propane/arm64}
 
@@ -120,12 +121,13 @@ setup_python() {
   on_macos || [[ -d $PEERS/conda-meta ]] || apt_install python3-dev
 }
 
-# llama.cpp, which judges the GGUF files that propane writes.
+# llama.cpp and Ollama, which judge the GGUF files that propane writes.
 setup_llama() {
   local conda
-  [[ ! -x $LLAMA_CPP/bin/llama-tokenize ]] || return 0
+  [[ ! -x $LLAMA_CPP/bin/llama-tokenize || ! -x $OLLAMA/bin/ollama ]] || return 0
   conda=$(find_conda) || fail "llama.cpp comes from conda-forge; install micromamba, mamba or conda"
-  "$conda" create -q -y -p "$LLAMA_CPP" -c conda-forge 'llama.cpp=*=cpu*'
+  [[ -d $LLAMA_CPP/bin ]] || "$conda" create -q -y -p "$LLAMA_CPP" -c conda-forge 'llama.cpp=*=cpu*'
+  [[ -d $OLLAMA/bin ]] || "$conda" create -q -y -p "$OLLAMA" -c conda-forge 'ollama=*=cpu*'
 }
 
 # GNUstep, for the stand-in framework.

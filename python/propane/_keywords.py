@@ -58,10 +58,13 @@ class TrainOptions(TypedDict, total=False):
 class EvaluateOptions(TypedDict, total=False):
     """The flags of `propane eval`. None stands for the default."""
 
+    adapter: Path | None
+    tokenizer: Path | None
+    seed: int | None
     mask_prompt: bool | None
     chat_template: Path | None
     separator: str | None
-    tokenizer: Path | None
+    split: Literal["train", "valid", "test"] | None
     seq_len: int | None
     batch_size: int | None
     device: Literal["auto", "ane", "emu", "cpu"] | None
@@ -73,7 +76,6 @@ class EvaluateOptions(TypedDict, total=False):
     no_bake: bool | None
     quantize: Literal["none", "w8", "w8a8"] | None
     calibration: Path | None
-    seed: int | None
 
 
 class GenerateOptions(TypedDict, total=False):

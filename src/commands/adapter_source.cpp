@@ -3,9 +3,11 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "formats/adapter.h"
+#include "formats/adapter_settings.h"
 #include "formats/base_model.h"
 #include "model/decoder.h"
 #include "train/adapters.h"
+#include "train/checkpoint.h"
 
 namespace propane::commands {
 
@@ -13,9 +15,8 @@ namespace fs = std::filesystem;
 
 std::optional<formats::Adapter> read_adapter(const ModelSource& source, int64_t seed,
                                              const Notify& notify) {
-  fs::path folder = source.adapter;
-  if (folder.empty()) return std::nullopt;
-  if (exists(folder / "adapter" / formats::kAdapterConfigFile)) folder /= "adapter";
+  if (source.adapter.empty()) return std::nullopt;
+  const fs::path folder = source.adapter_folders().back();
   if (!exists(folder / formats::kAdapterConfigFile)) {
     throw Error(
         "--adapter {}: {}; give a folder that peft or mlx-lm saved, or a run with --lora-rank",
@@ -56,7 +57,21 @@ AdaptedWeights::AdaptedWeights(const ModelSource& source, int64_t seed,
       model_(model::build_decoder(source.config, lora_)),
       trained_(model_.parameters()),
       store_(model_, trained_, source.weights(seed)) {
-  if (adapter) adapter->load(model_.parameters(), store_.frozen().read, trained_.all());
+  if (!adapter) return;
+  if (!source.adapter_checkpoint) {
+    adapter->load(model_.parameters(), store_.frozen().read, trained_.all());
+    return;
+  }
+  // A checkpoint's B lacks the scale that the reader of adapters multiplies in.
+  const formats::AdapterSettings settings(source.adapter_folders().back() /
+                                          formats::kAdapterConfigFile);
+  formats::StoredWeights saved = source.adapter_checkpoint->map(model_.parameters());
+  for (const graph::Parameter& parameter : model_.parameters()) {
+    if (parameter.role == graph::Role::kAdapterB)
+      saved.tensors.at(parameter.name).factor =
+          static_cast<float>(settings.scale(parameter.module));
+    saved.read(parameter, 0, trained_[parameter]);
+  }
 }
 
 model::ReadRows AdaptedWeights::merged() const {

@@ -61,13 +61,27 @@ TrainingData DataSource::for_training(std::optional<int64_t> seq, double val_fra
   return split_text(model_->sequence_length(seq, ignore_notice), val_fraction);
 }
 
-data::Windows DataSource::for_evaluation(std::optional<int64_t> seq) {
+data::Paths DataSource::files_to_evaluate(const std::string& split) const {
+  if (!split.empty()) {
+    const data::Paths& files = split == "train"   ? files_.train
+                               : split == "valid" ? files_.validation
+                                                  : files_.test;
+    if (is_directory(path_) && !files.empty()) return files;
+    throw Error(
+        "--split {0}: {1} is not a folder with {0} in the name of a file; give one, or leave the "
+        "flag out",
+        split, path_.string());
+  }
   const data::Paths& held_out = !files_.validation.empty() ? files_.validation : files_.test;
   const data::Paths& files = held_out.empty() ? files_.train : held_out;
   if (files.size() < paths().size()) {
     notify_(fmt::format("scoring the held-out {}{}", files[0].string(),
                         files.size() > 1 ? fmt::format(" and {} more", files.size() - 1) : ""));
   }
+  return files;
+}
+
+data::Windows DataSource::for_evaluation(const data::Paths& files, std::optional<int64_t> seq) {
   if (has_rows()) {
     const RowPart part = read_rows(files, seq);
     return part.examples.windows(seq.value_or(fitting_seq(part)));
@@ -75,7 +89,7 @@ data::Windows DataSource::for_evaluation(std::optional<int64_t> seq) {
   choose_separator(paths());
   const data::Part part = read_text(files);
   const int64_t length = model_->sequence_length(seq, ignore_notice);
-  data::check_length(part, held_out.empty() ? length : 1);
+  data::check_length(part, files == files_.train ? length : 1);
   return {part.tokens, length};
 }
 

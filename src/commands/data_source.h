@@ -30,8 +30,10 @@ class DataSource {
              const ModelSource* model, Notify notify);
 
   TrainingData for_training(std::optional<int64_t> seq, double val_fraction);
-  // Takes all of a file, or the first that a folder has of validation, test and training data.
-  data::Windows for_evaluation(std::optional<int64_t> seq);
+  // Lists the files of a folder's `split`: "train", "valid" or "test". Without one, it takes a
+  // single file, or the first that a folder has of validation, test and training data.
+  [[nodiscard]] data::Paths files_to_evaluate(const std::string& split) const;
+  data::Windows for_evaluation(const data::Paths& files, std::optional<int64_t> seq);
   // Visits the rows of a file as they would be trained on, with the line of each.
   void visit_rows(std::optional<int64_t> seq,
                   const std::function<void(int64_t, data::Example&)>& visit);

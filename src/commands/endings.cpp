@@ -114,11 +114,12 @@ model::SpecialTokens special_tokens(const ModelSource& model, const TokenizerSou
   return tokens;
 }
 
-std::vector<int32_t> taught_to_adapter(const std::filesystem::path& adapter,
+std::vector<int32_t> taught_to_adapter(const std::filesystem::path& /*adapter*/,
                                        const ModelSource& model, const TokenizerSource& tokenizer) {
-  if (adapter.empty()) return {};
-  if (const std::filesystem::path file = adapter / kGenerationFile; exists(file)) {
-    const std::vector<int64_t> ids = ends_in_file(file);
+  if (model.adapter.empty()) return {};
+  for (const std::filesystem::path& folder : model.adapter_folders()) {
+    if (!exists(folder / kGenerationFile)) continue;
+    const std::vector<int64_t> ids = ends_in_file(folder / kGenerationFile);
     return {ids.begin(), ids.end()};
   }
   // Other trainers record none, and end each row with the tokenizer's EOS.

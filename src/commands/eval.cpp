@@ -6,8 +6,6 @@
 #include "base/error.h"
 #include "commands/commands.h"
 #include "commands/data_source.h"
-#include "commands/model_source.h"
-#include "commands/tokenizer_source.h"
 #include "model/decoder.h"
 #include "train/rows.h"
 
@@ -24,40 +22,43 @@ ExitStatus run(const EvalOptions& options, Console& console) {
   const double perplexity = std::exp(result.loss);
   JsonValue json = {{"loss", result.loss},
                     {"perplexity", perplexity},
+                    {"token_accuracy", result.accuracy},
                     {"tokens", result.tokens},
                     {"device", result.device}};
   if (result.int8) {
     json["int8_weight_share"] = result.int8->weights;
     json["int8_activation_share"] = result.int8->activations;
   }
-  return console.finish(json, fmt::format("loss {:.4f}, perplexity {:.2f}, over {} tokens, on {}\n",
-                                          result.loss, perplexity, result.tokens, result.device));
+  return console.finish(
+      json,
+      fmt::format("loss {:.4f}, perplexity {:.2f}, token accuracy {:.1f}%, over {} tokens, on {}\n",
+                  result.loss, perplexity, 100 * result.accuracy, result.tokens, result.device));
 }
 
 }  // namespace
 
 EvalResult evaluate_model(const EvalOptions& options, const Notify& notify,
                           const std::function<void(int64_t, int64_t)>& on_progress) {
-  ModelSource source = ModelSource::find(options.model, notify);
+  FoundModel found(options, notify);
+  const ModelParts parts = found.parts();
+  const ModelSource& source = parts.source;
   if (options.seq_len) (void)source.sequence_length(options.seq_len, notify);
-  TokenizerSource tokenizer(options.tokenizer, &source, notify);
-  tokenizer.resize_preset(source);
+  TokenizerSource tokenizer = parts.tokenizer;
+  DataSource reader(options.data, options.reading, tokenizer, &source, notify);
   const data::Windows windows =
-      DataSource(options.data, options.reading, tokenizer, &source, notify)
-          .for_evaluation(options.seq_len);
+      reader.for_evaluation(reader.files_to_evaluate(options.split), options.seq_len);
   const int64_t batch_size =
       std::min(options.batch_size.value_or(ceil_div(kTokensPerBatch, windows.mean_length())),
                windows.size());
 
-  const graph::Model model = model::build_decoder(source.config, model::Lora{});
   const Device device = open_device(options.device, notify);
   const std::vector<int32_t> calibration = read_calibration(
       options.device.calibration, [&]() -> auto& { return tokenizer.get(); }, source);
   compiler::Request request = device.request(compiler::Goal::kLoss, batch_size);
   train::Rows::describe(windows, {}, {}, batch_size, request);
-  device.check_fit(model, request, source.least_dtype());
-  const runtime::TensorSet none({});
-  runtime::WeightStore weights(model, none, source.weights(options.seed));
+  device.check_fit(model::build_decoder(source.config, model::Lora{}), request,
+                   source.least_dtype());
+  runtime::WeightStore& weights = parts.weights().store();
   source.warn_if_random(notify);
   request.int8 = calibrate_int8(weights, request.int8.mode, device.target(), calibration, notify);
   train::Rows rows(batch_size, request.seq);
@@ -85,7 +86,8 @@ EvalResult evaluate_model(const EvalOptions& options, const Notify& notify,
     throw Error("{}: its loss is not finite; use weights from before training diverged",
                 source.name);
   }
-  EvalResult result{loss.mean(), loss.targets, std::string(name_of(device.backend(*session)))};
+  EvalResult result{loss.mean(), static_cast<double>(loss.hits) / static_cast<double>(loss.targets),
+                    loss.targets, std::string(name_of(device.backend(*session)))};
   // A block that fell back takes its weights in fp16.
   const compiler::Decisions& taken = session->schedule().decisions;
   if (!request.int8.calibration.empty() && taken.layers.baked &&
@@ -96,14 +98,15 @@ EvalResult evaluate_model(const EvalOptions& options, const Notify& notify,
 }
 
 void add_eval_flags(Command& command, EvalOptions& options) {
-  add_model(command, options.model).required();
+  add_model_flags(command, options);
   add_data(command, options.data, options.reading).required();
-  add_tokenizer(command, options.tokenizer);
+  command.choice<std::string>("--split", options.split,
+                              {{"train", "train"}, {"valid", "valid"}, {"test", "test"}},
+                              "The part of a folder to score (default: its held-out data)");
   add_seq_len(command, options.seq_len);
   command.integer("--batch-size", options.batch_size, kBatchSizes,
                   "Rows in a batch (default: enough for 1024 tokens)");
   add_device(command, options.device);
-  add_seed(command, options.seed);
 }
 
 Command eval_command() {

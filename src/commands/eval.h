@@ -1,23 +1,22 @@
 // Measures a model's loss, for `propane eval` and the library alike.
 #pragma once
 
-#include "commands/shared_flags.h"
+#include "commands/found_model.h"
 
 namespace propane::commands {
 
-struct EvalOptions {
-  std::string model;
-  std::string tokenizer;
+struct EvalOptions : ModelOptions {
   std::filesystem::path data;
+  std::string split;
   DataOptions reading;
   DeviceOptions device;
   std::optional<int64_t> seq_len;
   std::optional<int64_t> batch_size;
-  int64_t seed = 0;
 };
 
 struct EvalResult {
   double loss = 0;
+  double accuracy = 0;  // This share of the targets were the likeliest token.
   int64_t tokens = 0;
   std::string device;
   std::optional<quant::Share> int8;  // It is set only on an engine.

@@ -1,4 +1,5 @@
-// `propane export`. Nothing is left behind on failure.
+#include "commands/export.h"
+
 #include <algorithm>
 
 #include "base/atomic_file.h"
@@ -6,8 +7,7 @@
 #include "base/staged_folder.h"
 #include "commands/commands.h"
 #include "commands/endings.h"
-#include "commands/model_source.h"
-#include "commands/tokenizer_source.h"
+#include "commands/modelfile.h"
 #include "commands/vocabulary.h"
 #include "formats/folder_contents.h"
 #include "formats/gguf_model.h"
@@ -22,32 +22,22 @@ namespace {
 namespace fs = std::filesystem;
 using formats::GgmlType;
 
-enum class Format { kHf, kGguf, kLlama2c };
-
-struct ExportOptions : OutputOptions {
-  Format format = Format::kHf;
-  std::optional<GgmlType> dtype;  // The default is fp16 in GGUF, and fp32 elsewhere.
-};
-
-TokenizerSource find_tokenizer(const ExportOptions& options, ModelSource& source,
-                               const Notify& notify) {
-  TokenizerSource tokenizer(options.tokenizer, &source, notify);
-  tokenizer.resize_preset(source);
-  // A larger model with random weights is yet to be given its tokenizer.
-  if (source.config.vocab_size != text::kByteVocabulary) tokenizer.forget_assumed_bytes();
-  return tokenizer;
-}
+using Format = ExportOptions::Format;
 
 class Export {
  public:
-  Export(const ExportOptions& options, Console& console)
-      : options_(options),
-        console_(console),
-        notify_(console.notifier()),
-        source_(ModelSource::find(options.model, notify_)),
-        tokenizer_(find_tokenizer(options, source_, notify_)),
+  Export(const ModelParts& parts, const ExportOptions& options, const ExportHooks& hooks)
+      : parts_(parts),
+        options_(options),
+        hooks_(hooks),
+        notify_(hooks.notify),
+        source_(parts.source),
+        tokenizer_(parts.tokenizer),
         config_(source_.config),
-        model_(model::build_decoder(config_)) {}
+        model_(model::build_decoder(config_)) {
+    // A larger model with random weights is yet to be given its tokenizer.
+    if (config_.vocab_size != text::kByteVocabulary) tokenizer_.forget_assumed_bytes();
+  }
 
   std::vector<fs::path> to_hf() {
     const GgmlType type = options_.dtype.value_or(GgmlType::kF32);
@@ -55,7 +45,8 @@ class Export {
     if (exists(options_.out) && !is_directory(options_.out)) {
       throw Error("--out {}: is a file; give the name of a folder", options_.out.string());
     }
-    const SavedModel saved = describe_saved_model(source_, tokenizer_, config_);
+    const SavedModel saved = describe_saved_model(
+        source_, tokenizer_, config_, taught_to_adapter(source_.adapter, source_, tokenizer_));
     std::optional<FolderLock> lock;
     if (exists(options_.out)) lock.emplace(options_.out);
     const std::vector<std::string> names = formats::model_file_names(options_.out);
@@ -82,6 +73,7 @@ class Export {
     formats::write_gguf(options_.out.stem(), config_, words, weights(), type,
                         [&](Bytes piece) { file.write(piece); });
     file.commit();
+    if (words) stage_modelfile(options_.out, staged.path(), *words, tokenizer_, notify_);
     return staged.commit();
   }
 
@@ -110,11 +102,11 @@ class Export {
 
  private:
   [[nodiscard]] StagedFolder stage(const fs::path& folder, std::vector<std::string> names,
-                                   GgmlType type) const {
+                                   GgmlType type) {
     StagedFolder::check(folder, names, inputs(), options_.overwrite);
     check_disk_space(folder, type);
-    source_.download_weights();  // Ctrl-C still ends the program at once here.
-    defer_signals();
+    read_ = parts_.weights().merged();  // This may download them.
+    hooks_.on_writing();
     return {folder, std::move(names), inputs(), options_.overwrite};
   }
 
@@ -138,13 +130,9 @@ class Export {
 
   [[nodiscard]] model::ReadRows weights() {
     source_.warn_if_random(notify_);
-    return [this, read = source_.weights(options_.seed).read](
-               const graph::Parameter& parameter, int64_t first_row, std::span<float> values) {
-      constexpr int64_t kMillion = 1'000'000;
-      if (stop_requested()) throw Interrupted();
-      console_.progress("million weights", elements_read_ / kMillion,
-                        ceil_div(total_elements(model_.parameters()), kMillion), "");
-      read(parameter, first_row, values);
+    return [this](const graph::Parameter& parameter, int64_t first_row, std::span<float> values) {
+      hooks_.on_progress(elements_read_, total_elements(model_.parameters()));
+      read_(parameter, first_row, values);
       elements_read_ += std::ssize(values);
     };
   }
@@ -163,25 +151,33 @@ class Export {
     return std::nullopt;
   }
 
+  const ModelParts& parts_;
   const ExportOptions& options_;
-  Console& console_;
-  Notify notify_;
-  ModelSource source_;
+  const ExportHooks& hooks_;
+  const Notify& notify_;
+  const ModelSource& source_;
   TokenizerSource tokenizer_;
   const model::Config& config_;
   graph::Model model_;
+  model::ReadRows read_;
   int64_t elements_read_ = 0;
 };
 
-ExitStatus run(const ExportOptions& options, Console& console) {
+struct ExportCommand : ModelOptions, ExportOptions {};
+
+ExitStatus run(const ExportCommand& options, Console& console) {
   exit_on_signal();
-  Export job(options, console);
+  const auto on_progress = [&](int64_t done, int64_t total) {
+    constexpr int64_t kMillion = 1'000'000;
+    if (stop_requested()) throw Interrupted();
+    console.progress("million weights", done / kMillion, ceil_div(total, kMillion), "");
+  };
   std::vector<std::string> files;
   std::string lines;
   uintmax_t bytes = 0;
-  for (const fs::path& path : options.format == Format::kHf     ? job.to_hf()
-                              : options.format == Format::kGguf ? job.to_gguf()
-                                                                : job.to_llama2c()) {
+  FoundModel model(options, console.notifier());
+  for (const fs::path& path :
+       export_model(model.parts(), options, {console.notifier(), defer_signals, on_progress})) {
     lines += files.emplace_back(path.string()) + "\n";
     bytes += file_size(path);
   }
@@ -190,13 +186,16 @@ ExitStatus run(const ExportOptions& options, Console& console) {
 
 }  // namespace
 
-Command export_command() {
-  Command command{
-      .name = "export",
-      .summary = "Write a model for transformers, llama.cpp or llama2.c",
-      .example = "propane export --model run --format gguf --dtype q8_0 --out run.gguf"};
-  ExportOptions& options = command.bind(run);
-  add_output(command, options, "The folder or file to write");
+std::vector<fs::path> export_model(const ModelParts& model, const ExportOptions& options,
+                                   const ExportHooks& hooks) {
+  Export job(model, options, hooks);
+  return options.format == Format::kHf     ? job.to_hf()
+         : options.format == Format::kGguf ? job.to_gguf()
+                                           : job.to_llama2c();
+}
+
+void add_export_flags(Command& command, ExportOptions& options) {
+  command.path("--out", options.out, "The folder or file to write").required();
   command
       .choice("--format", options.format,
               {{"hf", Format::kHf}, {"gguf", Format::kGguf}, {"llama2c", Format::kLlama2c}},
@@ -209,6 +208,18 @@ Command export_command() {
        {"bf16", GgmlType::kBF16},
        {"q8_0", GgmlType::kQ8_0}},
       "Of the weights; q8_0 is for GGUF (default: f16 in GGUF, and f32 elsewhere)");
+  command.toggle("--overwrite", options.overwrite, "Replace what is there");
+  add_threads(command);
+}
+
+Command export_command() {
+  Command command{
+      .name = "export",
+      .summary = "Write a model for transformers, llama.cpp, Ollama or llama2.c",
+      .example = "propane export --model run --format gguf --dtype q8_0 --out run.gguf"};
+  ExportCommand& options = command.bind(run);
+  add_model_flags(command, options);
+  add_export_flags(command, options);
   return command;
 }
 

@@ -8,6 +8,8 @@
 #include "base/error.h"
 #include "base/text_input.h"
 #include "formats/adapter.h"
+#include "formats/adapter_settings.h"
+#include "formats/folder_contents.h"
 #include "formats/hub/repository.h"
 #include "formats/llama2c_tokenizer.h"
 #include "formats/model_file.h"
@@ -15,6 +17,7 @@
 #include "model/decoder.h"
 #include "model/presets.h"
 #include "model/weights.h"
+#include "train/run_folder.h"
 
 namespace propane::commands {
 namespace {
@@ -32,7 +35,9 @@ constexpr int64_t kDefaultSequenceLength = 256;
 
 struct Context {
   ModelSource::Need need = ModelSource::Need::kTokenizer;
+  bool trains = false;
   bool resumes = false;
+  bool takes_adapter = false;
   fs::path adapter;
 };
 
@@ -52,8 +57,7 @@ ModelSource open_folder(const std::string& name, const Context& context) {
   const fs::path folder = name, config = folder / formats::kConfigFile;
   if (!exists(config) && holds_adapter(folder)) {
     throw Error(
-        "{}: is a LoRA adapter, not a whole model; give the run's folder, which has it merged in, "
-        "or to generate or chat, give its base as --model and this as --adapter",
+        "{}: is a LoRA adapter, not a whole model; give its base as --model and this as --adapter",
         name);
   }
   if (!exists(config)) {
@@ -62,8 +66,8 @@ ModelSource open_folder(const std::string& name, const Context& context) {
   }
   if (holds_adapter(folder) && !context.resumes && !same_file(folder, context.adapter)) {
     throw Error(
-        "{0}: holds an adapter beside the model, which transformers would apply; to generate or "
-        "chat with it, add --adapter {0}, or for the model alone, move {1} away",
+        "{0}: holds an adapter beside the model, which transformers would apply; to use "
+        "it, add --adapter {0}, or for the model alone, move {1} away",
         name, formats::kAdapterConfigFile);
   }
   return {name, read_config(folder), folder};
@@ -85,6 +89,44 @@ ModelSource download(const std::string& name, const Notify& notify, const Contex
   return source;
 }
 
+// A checkpoint has no tokenizer, and an adapter's has no base, so its run supplies them.
+fs::path run_of(const fs::path& checkpoint) {
+  const fs::path run = canonical(checkpoint).parent_path().parent_path();
+  return train::RunFolder::holds_run(run) ? proximate(run) : fs::path();
+}
+
+fs::path adapter_of(const fs::path& checkpoint) {
+  const fs::path run = run_of(checkpoint);
+  if (!run.empty() && holds_adapter(run / train::RunFolder::kAdapter)) return run;
+  throw Error("{}: holds an adapter, which needs its run's {}; leave it in that run's folder",
+              checkpoint.string(), formats::kAdapterConfigFile);
+}
+
+ModelSource open_checkpoint(const std::string& name, const Notify& notify, const Context& context) {
+  const auto checkpoint = std::make_shared<const train::CheckpointWeights>(name);
+  if (context.trains || (checkpoint->holds_adapter() && !context.takes_adapter)) {
+    throw Error(
+        "{}: is a checkpoint; give its run's folder, or make it a model with `propane export`",
+        name);
+  }
+  if (!checkpoint->holds_adapter()) {
+    ModelSource source{name, checkpoint->config()};
+    if (const fs::path run = run_of(name); !run.empty() && exists(run / formats::kConfigFile))
+      source.folder = run;
+    source.stored = std::make_shared<formats::StoredWeights>(
+        checkpoint->map(model::build_decoder(source.config).parameters()));
+    return source;
+  }
+  const std::string base = formats::AdapterSettings(adapter_of(name) / train::RunFolder::kAdapter /
+                                                    formats::kAdapterConfigFile)
+                               .base();
+  if (!context.adapter.empty() ||
+      !(is_directory(fs::path(base)) || formats::hub::is_repository_name(base))) {
+    throw Error("{}: holds only an adapter; give its base as --model and this as --adapter", name);
+  }
+  return ModelSource::find_with_adapter(base, name, notify);
+}
+
 ModelSource find_source(const std::string& name, const Notify& notify, const Context& context) {
   const fs::path path = name;
   if (const std::optional<model::Config> preset = model::find_preset(name)) {
@@ -104,21 +146,12 @@ ModelSource find_source(const std::string& name, const Notify& notify, const Con
   if (extension_of(path) == ".json") {
     return {name, model::parse_new_config(read_text(path), name, !context.resumes)};
   }
+  if (train::is_checkpoint(path)) return open_checkpoint(name, notify, context);
   formats::FlatModel model = formats::open_model_file(path, notify);
   return {.name = name,
           .config = model.config,
           .file = path,
           .stored = std::make_shared<formats::StoredWeights>(std::move(model.weights))};
-}
-
-// Lists an adapter's folder after the run that holds it, as a run keeps its tokenizer at the top.
-std::vector<fs::path> folders_of(const fs::path& adapter) {
-  if (adapter.empty()) return {};
-  const fs::path above = adapter / "..";
-  if (same_file(above / "adapter", adapter) && exists(above / "metrics.jsonl")) {
-    return {above, adapter};
-  }
-  return {adapter};
 }
 
 // A saved tokenizer brings all of its settings and templates, so none of the earlier ones stay.
@@ -147,7 +180,7 @@ ModelSource ModelSource::find(const std::string& name, const Notify& notify, Nee
 }
 
 ModelSource ModelSource::find_for_run(const std::string& name, bool resumes, const Notify& notify) {
-  ModelSource source = find_source(name, notify, {.resumes = resumes});
+  ModelSource source = find_source(name, notify, {.trains = true, .resumes = resumes});
   if (const std::vector<std::string> fields = model::dropout_fields(source.config);
       !fields.empty()) {
     notify(fmt::format("{}: propane trains without dropout, whatever is in {}", name,
@@ -158,8 +191,15 @@ ModelSource ModelSource::find_for_run(const std::string& name, bool resumes, con
 
 ModelSource ModelSource::find_with_adapter(const std::string& name, const fs::path& adapter,
                                            const Notify& notify) {
-  ModelSource source = find_source(name, notify, {.adapter = adapter});
+  ModelSource source = find_source(name, notify, {.takes_adapter = true, .adapter = adapter});
+  if (adapter.empty()) return source;
   source.adapter = adapter;
+  if (!train::is_checkpoint(adapter)) return source;
+  source.adapter_checkpoint = std::make_shared<const train::CheckpointWeights>(adapter);
+  if (!source.adapter_checkpoint->holds_adapter()) {
+    throw Error("--adapter {}: holds a whole model; give it as --model", adapter.string());
+  }
+  source.adapter = adapter_of(adapter);
   return source;
 }
 
@@ -199,6 +239,9 @@ void ModelSource::download_weights() const {
 
 std::vector<fs::path> ModelSource::paths() const {
   std::vector<fs::path> all = {name, tokenizer_path()};
+  for (const fs::path& place : adapter_folders()) {
+    for (const std::string& part : formats::model_file_names(place)) all.push_back(place / part);
+  }
   if (!folder) return all;
   all.push_back(*folder / formats::kShardIndexFile);
   for (const std::string_view part : formats::hf_file_names()) all.push_back(*folder / part);
@@ -208,10 +251,21 @@ std::vector<fs::path> ModelSource::paths() const {
   return all;
 }
 
+std::vector<fs::path> ModelSource::adapter_folders() const {
+  if (adapter.empty()) return {};
+  const fs::path above = adapter / "..", within = adapter / train::RunFolder::kAdapter;
+  if (holds_adapter(within)) return {adapter, within};
+  if (same_file(above / train::RunFolder::kAdapter, adapter) &&
+      exists(above / train::RunFolder::kMetrics)) {
+    return {above, adapter};
+  }
+  return {adapter};
+}
+
 fs::path ModelSource::tokenizer_path() const {
   fs::path path = folder ? *folder / "tokenizer.json" : "";
   if (file) path = formats::find_tokenizer_bin(*file, config.vocab_size).value_or("");
-  for (const fs::path& place : folders_of(adapter)) {
+  for (const fs::path& place : adapter_folders()) {
     if (exists(place / "tokenizer.json")) path = place / "tokenizer.json";
   }
   return path;
@@ -225,7 +279,7 @@ formats::Files ModelSource::tokenizer_files() const {
     files =
         formats::convert_tokenizer_bin(MappedFile(path).bytes(), path.string(), config.vocab_size);
   }
-  for (const fs::path& place : folders_of(adapter)) {
+  for (const fs::path& place : adapter_folders()) {
     overlay(formats::read_tokenizer_files(place), files);
   }
   return files;

@@ -14,14 +14,21 @@
 #include "model/config.h"
 #include "runtime/tensor_set.h"
 
+namespace propane::train {
+class CheckpointWeights;
+}  // namespace propane::train
+
 namespace propane::commands {
 
 struct ModelSource {
   std::string name;
   model::Config config;
-  std::optional<std::filesystem::path> folder;  // It is set for a Hugging Face model.
-  std::optional<std::filesystem::path> file;    // It is a llama2.c or maderix/ANE checkpoint.
+  // It is set for a Hugging Face model, and for a checkpoint that lies in its run.
+  std::optional<std::filesystem::path> folder;
+  std::optional<std::filesystem::path> file;  // It is a llama2.c or maderix/ANE checkpoint.
   std::filesystem::path adapter;  // If it is set, its tokenizer's files replace the model's.
+  // If it is set, its weights replace those in the adapter's folder.
+  std::shared_ptr<const train::CheckpointWeights> adapter_checkpoint;
   // The weights are mapped and checked on first use. Callers should not touch this.
   mutable std::shared_ptr<const formats::StoredWeights> stored;
   mutable std::function<void()> pending_download;
@@ -36,11 +43,12 @@ struct ModelSource {
   // Finds a model to train. With `resumes`, a checkpoint settles which model is meant, so nothing
   // is refused for being in doubt.
   static ModelSource find_for_run(const std::string& name, bool resumes, const Notify& notify);
-  // Finds a model to generate with. `adapter` may be empty.
+  // Finds a model to use as it is. `adapter` may be empty. Either may be a checkpoint: that of a
+  // run with LoRA stands for its base and its adapter.
   static ModelSource find_with_adapter(const std::string& name,
                                        const std::filesystem::path& adapter, const Notify& notify);
 
-  [[nodiscard]] bool is_random() const { return !folder && !file; }
+  [[nodiscard]] bool is_random() const { return !folder && !stored; }
   // Returns the weights of build_decoder(config), with config.residual_scale taken out of trained
   // ones so that the model computes what it did. The reader outlives this, and holds next to no
   // memory. Throws Error if the files are not those of the config.
@@ -53,6 +61,8 @@ struct ModelSource {
   void download_weights() const;
   // Lists every file that the model may be read from, except shards that are not downloaded yet.
   [[nodiscard]] std::vector<std::filesystem::path> paths() const;
+  // Lists the adapter's own folder last, after the run that holds it, if any.
+  [[nodiscard]] std::vector<std::filesystem::path> adapter_folders() const;
   // Returns where the model's own tokenizer is or would be, or else an empty path.
   [[nodiscard]] std::filesystem::path tokenizer_path() const;
   // Returns the model's own tokenizer, if it has one, as the files of a Hugging Face folder.

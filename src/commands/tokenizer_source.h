@@ -79,7 +79,7 @@ class TokenizerSource {
   formats::Files files_;
   int64_t size_ = 0;  // This is one more than the largest id.
   std::optional<text::BpeSpec> spec_;
-  std::unique_ptr<text::Tokenizer> tokenizer_;
+  std::shared_ptr<const text::Tokenizer> tokenizer_;
   std::exception_ptr refusal_;  // This says why propane cannot run tokenizer.json.
 };
 

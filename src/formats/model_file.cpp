@@ -9,7 +9,7 @@ namespace propane::formats {
 FlatModel open_model_file(const std::filesystem::path& path, const Notify& notify) {
   const WeightFile file(path);
   const std::string_view text = file.text();
-  if (path.extension() == ".safetensors" || text.starts_with("PROPCKPT")) {
+  if (path.extension() == ".safetensors") {
     throw Error("{}: is only part of a model; give the folder that has its config.json",
                 file.name());
   }

@@ -180,4 +180,34 @@ void parse_checkpoint(Bytes file, const std::string& source, const Recipe& recip
   }
 }
 
+bool is_checkpoint(const std::filesystem::path& path) {
+  const auto magic = Prefix().magic;
+  return is_regular_file(path) &&
+         MappedFile(path).text().starts_with(std::string_view(magic.data(), magic.size()));
+}
+
+CheckpointWeights::CheckpointWeights(const std::filesystem::path& path) : file_(path) {
+  const auto [text, tensors] = unwrap(file_.bytes(), file_.name());
+  file_.release(file_.bytes());
+  const Json header = Json::parse(text, file_.name(), "use another checkpoint");
+  tensors_ = tensors;
+  config_ = model::parse_config(header["config"].dump(), file_.name());
+  residual_scale_ = static_cast<float>(header["fixed"]["residual-scale"].number());
+  const Json rank = header["fixed"]["lora-rank"];
+  holds_adapter_ = !rank.is_null() && rank.integer() > 0;
+}
+
+formats::StoredWeights CheckpointWeights::map(std::span<const graph::Parameter> parameters) const {
+  const formats::Safetensors tensors(tensors_, file_.name());
+  formats::StoredWeights weights{.files = {file_}};
+  for (const graph::Parameter& parameter : parameters) {
+    const std::string name = kGroups[0].first + parameter.name;
+    const DType dtype = tensors.require(name, parameter.shape);
+    weights.tensors[parameter.name] = {.data = tensors.tensors().at(name).data,
+                                       .dtype = dtype,
+                                       .factor = parameter.ends_branch ? residual_scale_ : 1};
+  }
+  return weights;
+}
+
 }  // namespace propane::train

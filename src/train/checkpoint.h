@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/json_writer.h"
 #include "base/notice.h"
+#include "formats/stored_weights.h"
 #include "model/config.h"
 #include "train/state.h"
 
@@ -44,5 +45,27 @@ void print_checkpoint(const Recipe& recipe, const State& state,
                       const std::function<void(Bytes)>& write);
 void parse_checkpoint(Bytes file, const std::string& source, const Recipe& recipe, State& state,
                       const Notify& notify = ignore_notice);
+
+// Tells whether the path is a file that starts as a checkpoint does.
+bool is_checkpoint(const std::filesystem::path& path);
+
+// A checkpoint that is opened for its weights alone. It stays readable if its run deletes it.
+class CheckpointWeights {
+ public:
+  // Throws as read_checkpoint_header does.
+  explicit CheckpointWeights(const std::filesystem::path& path);
+
+  [[nodiscard]] const model::Config& config() const { return config_; }
+  [[nodiscard]] bool holds_adapter() const { return holds_adapter_; }
+  // Returns the weights as a save would write them. Throws Error unless it holds `parameters`.
+  [[nodiscard]] formats::StoredWeights map(std::span<const graph::Parameter> parameters) const;
+
+ private:
+  formats::WeightFile file_;
+  Bytes tensors_;
+  model::Config config_;
+  float residual_scale_ = 1;
+  bool holds_adapter_ = false;
+};
 
 }  // namespace propane::train

@@ -68,6 +68,24 @@ TEST_F(Export, OverwritesOnlyWhenTold) {
   expect_refusal("export --model model --format hf --out gguf --overwrite", "is a file");
 }
 
+TEST_F(Export, ReplacesOnlyAModelfileThatIsAsItWroteIt) {
+  const std::string command = "export --model model --format gguf --out m.gguf --overwrite";
+  EXPECT_EQ(run(command).out, "m.gguf\nm.Modelfile\n");
+  EXPECT_TRUE(mentions(read("m.Modelfile"), "FROM \"./m.gguf\"\nTEMPLATE \"{{ .Prompt }}\"\n"));
+  const std::string turns = "{% for m in messages %}<{{ m.role }}>{{ m.content }}</>{% endfor %}";
+  scratch_.write("model/chat_template.jinja", "\"\"\"\n\u00A0." + turns);
+  run(command);
+  EXPECT_TRUE(mentions(read("m.Modelfile"), R"({{ else }}{{ "\"\"\"\n\xc2\xa0.<user>" }})"));
+  scratch_.write("model/chat_template.jinja", "{{ messages | length }}" + turns);
+  EXPECT_TRUE(mentions(run(command).err, "lacks the model's chat template"));
+
+  for (const std::string& mine : {read("m.Modelfile") + "SYSTEM Be brief.\n", std::string()}) {
+    scratch_.write("m.Modelfile", mine);
+    EXPECT_TRUE(mentions(run(command).err, "m.Modelfile is yours"));
+    EXPECT_EQ(read("m.Modelfile"), mine);
+  }
+}
+
 TEST_F(Export, ReplacesAWholeModelAndNothingElse) {
   scratch_.write("out/README.md", "mine");
   run("export --model tiny --format hf --out out/");

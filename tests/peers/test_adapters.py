@@ -9,7 +9,7 @@ import pytest
 import safetensors.numpy
 import torch
 from conftest import Propane
-from families import load, random_model, token_file
+from families import assert_same_logits, load, random_model, their_logits, their_loss, token_file
 from peft import LoraConfig, PeftModel, get_peft_model
 from test_generation import BYTES, GREEDY, PROMPT, greedy, worst_choice
 
@@ -58,6 +58,14 @@ def test_a_setting_means_what_it_does_to_peft(propane, tmp_path, family, options
     base, adapter = tmp_path / "base", tmp_path / "adapter"
     assert generate(propane, base, adapter) == greedy(model, IDS, TOKENS)
     assert worst_choice(model, IDS, generate(propane, base, adapter, "--device", "emu")) < 0.25
+
+    both = ("--model", base, "--adapter", adapter)
+    scoring = ("eval", *both, "--data", token_file(tmp_path, IDS), "--seq-len", len(IDS) - 1)
+    loss = their_loss(model, IDS)
+    assert propane.json(*scoring, "--precision", "fp32")["loss"] == pytest.approx(loss, abs=2e-5)
+    assert propane.json(*scoring, "--device", "emu")["loss"] == pytest.approx(loss, abs=0.02)
+    propane.run("export", *both, "--format", "hf", "--out", tmp_path / "merged")
+    assert_same_logits(their_logits(load(tmp_path / "merged"), IDS), their_logits(model, IDS))
 
 
 def test_the_first_pattern_in_the_file_wins(propane: Propane, tmp_path: Path):
