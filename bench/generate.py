@@ -1,8 +1,9 @@
 """Times prefill and decoding on the CPU, in propane and in llama.cpp, at each width of weight.
 
 Both run the same weights, which propane exports, on the same threads. Each reads a prompt and then
-decodes after it, with no sampling, in a process of its own. Rounds alternate, so that a change in
-the machine's load touches both alike.
+decodes after it, with no sampling, in a process of its own: for one sequence, and for several at
+once. Rounds alternate, so that a change in the machine's load touches both alike. Last comes what a
+batch is predicted to gain on the engine.
 """
 
 import argparse
@@ -17,8 +18,9 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
-PHASES = ("prefill", "decode")
 WIDTHS = ("f32", "f16", "bf16", "int8")
+
+ENGINE_CONTEXT, ENGINE_SEQUENCES = 512, 16
 
 Rates = dict[str, float]  # Tokens a second, by phase.
 
@@ -29,6 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--widths", nargs="+", choices=WIDTHS, default=WIDTHS)
     parser.add_argument("--prompt-tokens", type=int, default=128)
     parser.add_argument("--max-tokens", type=int, default=64)
+    parser.add_argument("--batch-size", type=int, default=8)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--propane", default=os.environ.get("PROPANE", ROOT / "build/bin/propane"))
@@ -36,7 +39,7 @@ def parse_arguments() -> argparse.Namespace:
         "--llama-cpp",
         type=Path,
         default=os.environ.get("LLAMA_CPP", Path.home() / ".cache/propane/llama"),
-        help="the folder that holds bin/llama-bench and bin/llama-quantize",
+        help="the folder that holds llama.cpp's programs, in bin/",
     )
     parser.add_argument("--json", action="store_true")
     return parser.parse_args()
@@ -66,26 +69,48 @@ def export(args: argparse.Namespace, width: str, folder: Path) -> tuple[Path, Pa
     return ours, folder / "int8.gguf"
 
 
-def time_propane(args: argparse.Namespace, model: Path, width: str) -> Rates:
+def bench(args: argparse.Namespace, model: Path | str, *flags: object) -> dict[str, Any]:
     output = run(
         *(args.propane, "bench", "generate", "--model", model, "--device", "cpu", "--json"),
-        *("--prompt-tokens", args.prompt_tokens, "--max-tokens", args.max_tokens, "--runs", 1),
-        *("--threads", args.threads, "--quantize", "w8" if width == "int8" else "none"),
+        *("--runs", 1, "--threads", args.threads, *flags),
     )
-    return {row["name"]: row["tokens_per_s"] for row in json.loads(output)["rows"]}
+    return {row["name"]: row for row in json.loads(output)["rows"]}
+
+
+def time_propane(args: argparse.Namespace, model: Path, width: str) -> Rates:
+    flags = ("--prompt-tokens", args.prompt_tokens, "--max-tokens", args.max_tokens)
+    flags += ("--quantize", "w8" if width == "int8" else "none")
+    one, many = (bench(args, model, *flags, "--batch-size", n) for n in (1, args.batch_size))
+    return {
+        "prefill": one["prefill"]["tokens_per_s"],
+        "decode": one["decode"]["tokens_per_s"],
+        "batch": many["decode"]["tokens_per_s"],
+    }
 
 
 def time_llama_cpp(args: argparse.Namespace, model: Path) -> Rates:
-    def rate(prompt: int, new: int, depth: int) -> float:
-        output = run(
-            *(args.llama_cpp / "bin/llama-bench", "-m", model, "-t", args.threads, "-ngl", 0),
-            *("-p", prompt, "-n", new, "-d", depth, "-r", 1, "-o", "json"),
-        )
-        return float(json.loads(output)[0]["avg_ts"])
+    """Each rate is the better of those with flash attention and without."""
 
+    def rates(flash: str) -> Rates:
+        output = run(
+            *(args.llama_cpp / "bin/llama-batched-bench", "-m", model, "-ngl", 0, "-fa", flash),
+            *("-t", args.threads, "-tb", args.threads, "--output-format", "jsonl"),
+            *("-npp", args.prompt_tokens, "-ntg", args.max_tokens, "-npl", f"1,{args.batch_size}"),
+            *("-c", args.batch_size * (args.prompt_tokens + args.max_tokens)),
+        )
+        one, many = (json.loads(line) for line in output.splitlines() if line.startswith("{"))
+        return {"prefill": one["speed_pp"], "decode": one["speed_tg"], "batch": many["speed_tg"]}
+
+    with_flash, without = rates("on"), rates("off")
+    return {phase: max(rate, without[phase]) for phase, rate in with_flash.items()}
+
+
+def predict_engine(args: argparse.Namespace) -> dict[int, float]:
+    """Returns the predicted tokens a second on an M4, by the number of sequences."""
+    flags = ("--chip", "m4", "--prompt-tokens", ENGINE_CONTEXT - 1, "--max-tokens", 1)
     return {
-        "prefill": rate(args.prompt_tokens, 0, 0),
-        "decode": rate(0, args.max_tokens, args.prompt_tokens),
+        n: 1000 * n / bench(args, args.model, *flags, "--batch-size", n)["decode"]["predicted_ms"]
+        for n in (1, ENGINE_SEQUENCES)
     }
 
 
@@ -98,7 +123,7 @@ def measure(args: argparse.Namespace) -> list[dict[str, Any]]:
                 pair = time_propane(args, ours, width), time_llama_cpp(args, theirs)
                 rounds[width].append(pair)
     rows = []
-    for phase in PHASES:
+    for phase in ("prefill", "decode", "batch"):
         for width, pairs in rounds.items():
             ratios = [ours[phase] / theirs[phase] for ours, theirs in pairs]
             rows.append(
@@ -110,6 +135,7 @@ def measure(args: argparse.Namespace) -> list[dict[str, Any]]:
                     "ratio": statistics.median(ratios),
                     "least_ratio": min(ratios),
                     "most_ratio": max(ratios),
+                    "gain": statistics.median(ours[phase] / ours["decode"] for ours, _ in pairs),
                 }
             )
     return rows
@@ -117,20 +143,29 @@ def measure(args: argparse.Namespace) -> list[dict[str, Any]]:
 
 def main() -> None:
     args = parse_arguments()
-    rows = measure(args)
+    rows, engine = measure(args), predict_engine(args)
     if args.json:
-        print(json.dumps({"model": args.model, "threads": args.threads, "rows": rows}))
+        result = {"model": args.model, "threads": args.threads, "rows": rows}
+        print(json.dumps(result | {"predicted_engine_tokens_per_s": engine}))
         return
     print(
         f"{args.model}, {args.threads} threads: tokens/s for a prompt of {args.prompt_tokens} and "
-        f"{args.max_tokens} after it, the median of {args.rounds} rounds"
+        f"{args.max_tokens} after it, the median of {args.rounds} rounds. A batch decodes "
+        f"{args.batch_size} sequences."
     )
-    print(f"{'':14}{'propane':>10}{'llama.cpp':>11}{'ratio':>8}  (least to most)")
+    print(
+        f"{'':14}{'propane':>10}{'llama.cpp':>11}{'ratio':>8}  (least to most)  over one decoding"
+    )
     for row in rows:
         print(
             "{phase:8}{width:6}{propane:10.1f}{llama_cpp:11.1f}{ratio:8.2f}  "
-            "({least_ratio:.2f} to {most_ratio:.2f})".format(**row)
+            "({least_ratio:.2f} to {most_ratio:.2f}){gain:10.2f}".format(**row)
         )
+    one, many = engine.values()
+    print(
+        f"Predicted for an M4's engine at a context of {ENGINE_CONTEXT}: {one:.0f} tokens/s for one "
+        f"sequence and {many:.0f} for {ENGINE_SEQUENCES}, which is {many / one:.2f} times as many."
+    )
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ Texts: TypeAlias = str | list[str] | tuple[str, ...]'''
 
 CLASSES = {"train": "TrainOptions", "eval": "EvaluateOptions", "generate": "GenerateOptions"}
 # These are positional in Python, or only concern a terminal.
-LEFT_OUT = {"model", "data", "out", "prompt", "json", "plain"}
+LEFT_OUT = {"model", "data", "out", "prompt", "prompts", "json", "plain"}
 # The keys are the names that the help gives to values. A switch has none.
 TYPES = {"": "bool", "N": "int", "X": "float", "NAMES": "Texts", "TEXT...": "Texts"}
 TYPES |= dict.fromkeys(("PATH", "FILE", "DIR"), "Path")
@@ -35,7 +35,7 @@ def main(program: str) -> None:
         print(f'    """The flags of `propane {command}`. None stands for the default."""\n')
         listing = subprocess.check_output([program, command, "--help"], text=True)
         for flag, value_name in re.findall(r"^  --([\w-]+)\S* ?(\S*)", listing, re.MULTILINE):
-            if flag not in LEFT_OUT:
+            if flag not in LEFT_OUT and (command, flag) != ("generate", "batch-size"):
                 print(annotation(flag.replace("-", "_"), value_name))
 
 

@@ -81,6 +81,9 @@ class EvaluateOptions(TypedDict, total=False):
 class GenerateOptions(TypedDict, total=False):
     """The flags of `propane generate`. None stands for the default."""
 
+    chat: bool | None
+    system: str | None
+    chat_template: Path | None
     context: int | None
     max_tokens: int | None
     temperature: float | None

@@ -3,20 +3,14 @@
 #include <mutex>
 
 #include "commands/commands.h"
-#include "commands/endings.h"
 #include "commands/generate.h"
 #include "commands/terminal/messages.h"
-#include "text/chat_template.h"
+#include "data/messages.h"
 
 namespace propane::commands {
 namespace {
 
 constexpr int64_t kDefaultReplyTokens = 512;
-
-struct ChatOptions : GenerationOptions {
-  std::optional<std::string> system;
-  std::string chat_template;  // An empty path selects the tokenizer's own template.
-};
 
 // A refused message leaves the conversation as it was, so the chat can go on.
 class RefusedMessage : public Error {
@@ -24,143 +18,81 @@ class RefusedMessage : public Error {
   using Error::Error;
 };
 
-using text::jinja::Value;
-
-// An engine reads its whole cache for every token, so the cache starts small and grows with the
-// chat.
-constexpr int64_t kFirstCapacity = 2048;
-
-Value message_of(const char* role, const std::string& content) {
-  return Value::dict({{"role", Value::string(role)}, {"content", Value::string(content)}});
-}
-
-text::ChatTemplate find_template(const ChatOptions& options, TokenizerSource& tokenizer) {
-  std::ignore = tokenizer.get();  // The lack of a tokenizer is the first thing to report.
-  text::ChatSettings settings = tokenizer.chat_settings();
-  if (!options.chat_template.empty()) {
-    settings = {text::read_template_file(options.chat_template), "", options.chat_template,
-                settings.special_tokens};
-  }
-  if (settings.source.empty()) {
-    throw Error(
-        "{}: has no chat template; use a model that was tuned to chat, give --chat-template FILE, "
-        "or use `propane generate`",
-        options.tokenizer.empty() ? options.model : options.tokenizer);
-  }
-  std::vector remedies = {advise("give another template with --chat-template FILE")};
-  if (options.system) remedies.insert(remedies.begin(), advise("leave --system out"));
-  return text::ChatTemplate(std::move(settings), remedies);
-}
-
 class Conversation {
  public:
   // Loads the model. Throws Error or DeviceError, as reply() does.
-  Conversation(ChatOptions options, Notify notify);
+  Conversation(const GenerationOptions& options, Notify notify);
 
   // Forgets the oldest turns if there is too little room for the reply.
   GenerateResult reply(const std::string& message, const GenerationHooks& hooks = {});
-  [[nodiscard]] DeviceNames devices() const { return text_generator_->devices(); }
-  [[nodiscard]] int64_t context() const { return context_; }
+  [[nodiscard]] DeviceNames devices() const { return model_.devices(); }
+  [[nodiscard]] int64_t context() const { return model_.context(); }
 
  private:
-  [[nodiscard]] text::Chat chat_from(size_t first_turn, const std::string& message) const;
-  std::vector<int32_t> encode(const text::Chat& chat);
-  void load(int64_t capacity);
+  [[nodiscard]] Prompt encode(size_t first_turn, const std::string& message) const;
 
   struct Turn {
     std::string message, reply;
   };
 
-  ChatOptions options_;
   Notify notify_;
-  ModelSource source_;
-  TokenizerSource tokenizer_;
-  text::ChatTemplate template_;
-  generate::Decoding decoding_;
-  int64_t context_;
-  std::optional<TextGenerator> text_generator_;
+  TextGenerator model_;
+  TextJob job_;  // Each turn's job is a copy of this.
+  int64_t max_tokens_ = 0;
   std::vector<Turn> turns_;
 };
 
-Conversation::Conversation(ChatOptions options, Notify notify)
-    : options_(std::move(options)),
-      notify_(std::move(notify)),
-      source_(ModelSource::find_with_adapter(options_.model, options_.adapter, notify_)),
-      tokenizer_(options_.tokenizer, &source_, notify_),
-      template_(find_template(options_, tokenizer_)),
-      decoding_(choose_decoding(options_, source_, kDefaultReplyTokens)),
-      context_(options_.context > 0
-                   ? source_.sequence_length(options_.context, notify_, "--context")
-                   : source_.config.max_positions) {
-  tokenizer_.resize_preset(source_);
-  if (const auto least = std::ssize(encode(chat_from(0, "?"))); least >= context_) {
+Conversation::Conversation(const GenerationOptions& options, Notify notify)
+    : notify_(std::move(notify)),
+      model_(options, notify_),
+      job_{.request = options.request, .default_max_tokens = kDefaultReplyTokens, .goes_on = true} {
+  job_.prompt = encode(0, "?");
+  if (const auto least = std::ssize(job_.prompt.ids); least >= context()) {
     throw Error("{}: with the template, takes {} tokens of a context of {}; raise --context{}",
-                options_.system ? "--system" : "the shortest message", least, context_,
-                options_.system ? ", or shorten it" : "");
+                options.system ? "--system" : "the shortest message", least, context(),
+                options.system ? ", or shorten it" : "");
   }
-  if (std::string mark = template_.closing_mark(); !mark.empty()) {
-    decoding_.stops.push_back(std::move(mark));
-  }
-  load(options_.context > 0 ? context_ : std::min(context_, kFirstCapacity));
-}
-
-void Conversation::load(int64_t capacity) {
-  const auto taught = taught_to_adapter(options_.adapter, source_, tokenizer_);
-  text_generator_.emplace(source_, options_, decoding_, capacity, tokenizer_.get(),
-                          special_tokens(source_, tokenizer_, taught).eos, notify_);
-}
-
-text::Chat Conversation::chat_from(size_t first_turn, const std::string& message) const {
-  text::Chat chat;
-  if (options_.system) chat.messages.push_back(message_of("system", *options_.system));
-  for (size_t i = first_turn; i < turns_.size(); ++i) {
-    chat.messages.push_back(message_of("user", turns_[i].message));
-    chat.messages.push_back(message_of("assistant", turns_[i].reply));
-  }
-  chat.messages.push_back(message_of("user", message));
-  return chat;
+  max_tokens_ = model_.check(job_).settings.max_tokens;
+  model_.load();
 }
 
 // The whole chat is written and tokenized again for each turn, since a template may rewrite earlier
 // turns, and a reply's text need not give the tokens that made it.
-std::vector<int32_t> Conversation::encode(const text::Chat& chat) {
-  std::vector<int32_t> ids = tokenizer_.get().encode(template_.prompt(chat));
-  if (ids.empty())
-    throw Error("the chat template writes nothing; give another with --chat-template");
-  data::check_vocabulary({"the chat", data::Tokens(ids)}, source_.config.vocab_size);
-  return ids;
+Prompt Conversation::encode(size_t first_turn, const std::string& message) const {
+  text::Chat chat;
+  for (size_t i = first_turn; i < turns_.size(); ++i) {
+    chat.messages.push_back(data::make_message("user", turns_[i].message));
+    chat.messages.push_back(data::make_message("assistant", turns_[i].reply));
+  }
+  chat.messages.push_back(data::make_message("user", message));
+  return model_.encode(std::move(chat));
 }
 
 GenerateResult Conversation::reply(const std::string& message, const GenerationHooks& hooks) {
-  std::vector<int32_t> prompt = encode(chat_from(0, message));
+  TextJob job = job_;
+  job.hooks = hooks;
+  job.prompt = encode(0, message);
+  const auto length = [&] { return std::ssize(job.prompt.ids); };
   size_t forgotten = 0;
   // What is left must be read again, so make room for several turns at once.
-  if (context_ - std::ssize(prompt) <
-      std::clamp<int64_t>(context_ / 4, 1, std::max<int64_t>(decoding_.settings.max_tokens, 1))) {
-    while (forgotten < turns_.size() && std::ssize(prompt) > context_ / 2) {
-      prompt = encode(chat_from(++forgotten, message));
-    }
+  if (context() - length() < std::max<int64_t>(std::min(context() / 4, max_tokens_), 1)) {
+    while (forgotten < turns_.size() && length() > context() / 2)
+      job.prompt = encode(++forgotten, message);
   }
-  const int64_t room = context_ - std::ssize(prompt);
-  if (room <= 0) {
+  if (length() >= context()) {
     throw RefusedMessage(
         "the message takes {} tokens with its template, and the context of {} must also hold a "
         "reply; shorten it{}",
-        prompt.size(), context_,
-        context_ < source_.config.max_positions ? ", or raise --context" : "");
+        length(), context(),
+        context() < model_.source().config.max_positions ? ", or raise --context" : "");
   }
   if (forgotten > 0) {
     notify_(
         fmt::format("the context of {} tokens is nearly full, so the model forgets the oldest {}",
-                    context_, forgotten == 1 ? "turn" : fmt::format("{} turns", forgotten)));
+                    context(), forgotten == 1 ? "turn" : fmt::format("{} turns", forgotten)));
     turns_.erase(turns_.begin(), turns_.begin() + forgotten);
   }
-  const int64_t max_tokens = std::min(decoding_.max_tokens_after(std::ssize(prompt)), room);
-  if (const int64_t needed = std::ssize(prompt) + max_tokens;
-      needed > text_generator_->capacity()) {
-    load(std::min(context_, std::max(needed, 2 * text_generator_->capacity())));
-  }
-  GenerateResult result = text_generator_->generate(std::move(prompt), max_tokens, true, hooks);
+  GenerateResult result = std::move(model_.run({std::move(job)}).front());
   turns_.push_back({message, result.text});
   return result;
 }
@@ -174,7 +106,6 @@ class Transcript {
     const std::lock_guard lock(mutex_);
     JsonValue& turn = turns_.emplace_back(json_of(result));
     turn["message"] = message;
-    turn["reused_tokens"] = result.reused_tokens;
     devices_ = result.devices;
   }
 
@@ -225,7 +156,7 @@ void converse(Conversation& conversation, Messages& messages, Transcript* transc
   }
 }
 
-ExitStatus run(const ChatOptions& options, Console& console) {
+ExitStatus run(const GenerationOptions& options, Console& console) {
   exit_on_signal();
   Conversation conversation(options, console.notifier());
   Messages messages;
@@ -251,13 +182,9 @@ Command chat_command() {
   Command command{.name = "chat",
                   .summary = "Talk with a model: each line of standard input is a message",
                   .example = "propane chat --model HuggingFaceTB/SmolLM2-135M-Instruct"};
-  ChatOptions& options = command.bind(run);
+  GenerationOptions& options = command.bind(run);
   add_model(command, options.model).required();
-  command.custom("--system", "TEXT", "The system message (default: the template's own, if any)",
-                 [&options](const std::string& text) { options.system = checked_text(text); });
-  command
-      .text("--chat-template", options.chat_template, "A Jinja file (default: the tokenizer's own)")
-      .shown_as("FILE");
+  add_chat_flags(command, options);
   command
       .integer("--context", options.context, {0, kMaxSequence},
                "The most tokens that the model sees; past them it forgets the oldest turns")

@@ -1,37 +1,134 @@
 #include "commands/generate.h"
 
-#include <algorithm>
-#include <array>
+#include <map>
 
 #include "base/error.h"
-#include "base/text_input.h"
 #include "commands/commands.h"
-#include "commands/endings.h"
-#include "commands/tokenizer_source.h"
-#include "text/stop_texts.h"
-#include "text/utf8.h"
+#include "commands/wording.h"
+#include "data/messages.h"
+#include "data/records.h"
 
 namespace propane::commands {
 namespace {
+
+constexpr int64_t kMostSequences = 256;
+
+struct Options : GenerateOptions {
+  std::filesystem::path prompts;
+};
 
 double rate(int64_t tokens, double seconds) {
   return tokens > 0 && seconds > 0 ? static_cast<double>(tokens) / seconds : 0;
 }
 
-std::string summarize(const GenerateResult& result) {
-  const auto& [prefill, decode] = result.devices;
+std::string summarize(int64_t tokens, double seconds, const DeviceNames& devices) {
+  const auto& [prefill, decode] = devices;
   return fmt::format(
-      "{} token{}, {:.1f} tokens/s on {}{}", result.ids.size(), result.ids.size() == 1 ? "" : "s",
-      rate(std::ssize(result.ids), result.seconds),
+      "{} token{}, {:.1f} tokens/s on {}{}", tokens, tokens == 1 ? "" : "s", rate(tokens, seconds),
       prefill == decode ? decode : fmt::format("{}, after prefill on {}", decode, prefill),
       is_emulated(prefill) || is_emulated(decode) ? " (the emulator's speed, not the engine's)"
                                                   : "");
 }
 
-ExitStatus run(const GenerateOptions& options, Console& console) {
+TextJob job_for(Prompt prompt, const GenerateOptions& options) {
+  if (!prompt.is_chat && !options.chat && (options.system || !options.chat_template.empty())) {
+    throw Error("{}: is for chats, and {} is a plain text; add --chat",
+                options.system ? "--system" : "--chat-template", prompt.name);
+  }
+  // Only --context lets a text go on past what the model sees.
+  return {.prompt = std::move(prompt), .request = options.request, .slides = options.context > 0};
+}
+
+void warn_if_full(const TextGenerator& model, const GenerateOptions& options,
+                  const GenerateResult& result, const Notify& notify) {
+  const int64_t made = std::ssize(result.ids);
+  if (options.context > 0 || result.finish != Finish::kLength ||
+      std::ssize(result.prompt_ids) + made < model.context() ||
+      options.request.max_tokens == made) {
+    return;
+  }
+  notify(
+      fmt::format("the text fills the {0} positions of {1}; to go on by forgetting its start, add "
+                  "--context {0}",
+                  model.context(), model.source().name));
+}
+
+// A row means what the same flags would make of its `prompt`, so only --chat templates that.
+std::vector<TextJob> read_prompts(const Options& options, const TextGenerator& model,
+                                  const Notify& notify) {
+  using Kind = data::Row::Kind;
+  std::vector<TextJob> jobs;
+  bool has_pairs = false;
+  const auto add = [&](int64_t line, const text::jinja::Value& record) {
+    const std::string name = fmt::format("{}:{}", options.prompts.string(), line);
+    Prompt prompt;
+    try {
+      data::Row row = data::read_row(record, data::Purpose::kAnswering);
+      has_pairs = has_pairs || (row.kind == Kind::kPair && !row.completion.empty());
+      if (row.kind == Kind::kDocument || row.kind == Kind::kText) {
+        if (row.kind == Kind::kDocument) row.prompt = row.completion;
+        row.chat.messages = {data::make_message("user", row.prompt)};
+        row.kind = Kind::kPair;
+      }
+      if (row.kind == Kind::kPair) {
+        row.kind = options.chat ? Kind::kChat : Kind::kText;
+        row.prompt += row.joint;
+      }
+      prompt = model.encode(row, name);
+    } catch (const Error& error) {
+      throw Error("{}: {}", name, message_of(error));
+    }
+    jobs.push_back(job_for(std::move(prompt), options));
+  };
+  data::read_records(options.prompts, add, data::Purpose::kAnswering);
+  if (jobs.empty()) throw Error("{}: has no rows; add some prompts", options.prompts.string());
+  if (has_pairs && !options.chat && !model.tokenizer().chat_settings().source.empty())
+    notify("the prompts are continued as plain text; to write them as training does, add --chat");
+  return jobs;
+}
+
+ExitStatus answer_rows(const Options& options, Console& console) {
+  if (!options.prompt.empty()) throw Error("--prompt and --prompts: give only one of the two");
+  TextGenerator model(options, console.notifier());
+  std::vector<TextJob> jobs = read_prompts(options, model, console.notifier());
+  const int64_t rows = std::ssize(jobs);
+  std::map<int64_t, std::string> waiting;  // A text waits here for those above it.
+  int64_t printed = 0, done = 0, tokens = 0;
+  for (int64_t row = 0; row < rows; ++row) {
+    jobs[row].on_done = [&, row](const GenerateResult& result) {
+      tokens += std::ssize(result.ids);
+      console.clear();
+      warn_if_full(model, options, result, console.notifier());
+      if (!console.wants_json) waiting[row] = result.text;
+      while (const auto next = waiting.extract(printed)) {
+        print_result(next.mapped() + "\n\n");
+        ++printed;
+      }
+      console.progress("row", ++done, rows, "");
+    };
+  }
+  const std::vector<GenerateResult> results = model.run(std::move(jobs));
+  console.clear();
+  if (!console.wants_json) {
+    console.print(summarize(tokens, model.seconds(), model.devices()));
+    return kDone;
+  }
+  JsonValue listed = JsonValue::array();
+  for (const GenerateResult& result : results) {
+    JsonValue& json = listed.emplace_back(json_of(result));
+    json["device"] = result.devices.decode;
+    json["prefill_device"] = result.devices.prefill;
+  }
+  print_json({{"results", std::move(listed)}, {"tokens_per_s", rate(tokens, model.seconds())}},
+             model.devices());
+  return kDone;
+}
+
+ExitStatus run(const Options& options, Console& console) {
   exit_on_signal();
+  if (!options.prompts.empty()) return answer_rows(options, console);
   // The prompt waits for the first token, so that an error leaves standard output empty.
-  std::string prompt = options.prompt;
+  std::string prompt = options.chat ? "" : options.prompt;
   const auto on_text = [&](const std::string& piece) {
     if (!console.wants_json) print_result(std::exchange(prompt, "") + piece);
   };
@@ -40,104 +137,24 @@ ExitStatus run(const GenerateOptions& options, Console& console) {
     print_json(json_of(result), result.devices);
   } else {
     print_result("\n");
-    console.print(summarize(result));
+    console.print(summarize(std::ssize(result.ids), result.seconds, result.devices));
   }
   return kDone;
 }
 
 }  // namespace
 
-std::string_view name_of(Finish finish) {
-  constexpr std::array<std::string_view, 4> kFinishes = {"length", "end", "stop", "interrupted"};
-  return kFinishes[static_cast<size_t>(finish)];
-}
-
-generate::Decoding choose_decoding(const GenerationOptions& options, const ModelSource& source,
-                                   int64_t default_max_tokens) {
-  std::string text = "{}", name = source.name;
-  if (options.generation_config && source.folder) {
-    const bool has_own = exists(*source.folder / formats::kGenerationFile);
-    name = *source.folder / (has_own ? formats::kGenerationFile : formats::kConfigFile);
-    text = read_text(name);
-  }
-  return generate::choose_decoding(
-      options.request, Json::parse(text, name, "correct the file"), default_max_tokens,
-      "remove it, or add --no-generation-config to ignore the model's settings");
-}
-
-TextGenerator::TextGenerator(const ModelSource& source, const LoadOptions& options,
-                             const generate::Decoding& decoding, int64_t capacity,
-                             const text::Tokenizer& tokenizer, std::vector<int64_t> end_ids,
-                             const Notify& notify)
-    : rules_{tokenizer, std::move(end_ids), decoding.stops},
-      model_(source, options, capacity, decoding.settings.seed, notify,
-             read_calibration(
-                 options.device.calibration, [&]() -> auto& { return tokenizer; }, source)),
-      generator_(model_.decoder(), decoding.settings) {}
-
-GenerateResult TextRules::continue_text(generate::Generator& generator, std::vector<int32_t> prompt,
-                                        int64_t max_tokens, bool starts_text,
-                                        const GenerationHooks& hooks) const {
-  std::string whole;
-  const auto emit = [&](const std::string& piece) {
-    whole += piece;
-    hooks.on_text(piece);
-  };
-  text::Utf8Stream characters;
-  text::StopTexts stops(stop_texts);
-  Finish finish = Finish::kLength;
-  generate::Continuation made = generator.run(prompt, max_tokens, [&](int32_t id) {
-    if (std::ranges::count(end_ids, id) > 0) {
-      finish = Finish::kEndToken;
-      return false;
-    }
-    const bool first = std::exchange(starts_text, false);
-    emit(stops.push(characters.push(first ? tokenizer.decode_first(id) : tokenizer.decode(id))));
-    if (hooks.should_stop()) finish = Finish::kInterrupted;
-    return finish == Finish::kLength && !stops.stopped();
-  });
-  emit(stops.push(characters.finish()));
-  emit(stops.finish());
-  if (stops.stopped()) finish = Finish::kStopText;
-  return {std::move(made), std::move(prompt), std::move(whole), finish};
-}
-
 GenerateResult generate_text(const GenerateOptions& options, const Notify& notify,
                              const GenerationHooks& hooks) {
-  ModelSource source = ModelSource::find_with_adapter(options.model, options.adapter, notify);
-  const TokenizerSource tokenizer(options.tokenizer, &source, notify);
-  tokenizer.resize_preset(source);
-  const model::SpecialTokens special =
-      special_tokens(source, tokenizer, taught_to_adapter(options.adapter, source, tokenizer));
-  std::vector<int32_t> prompt = tokenizer.encode_prompt(options.prompt, special);
-  data::check_vocabulary({"--prompt", data::Tokens(prompt)}, source.config.vocab_size);
-  const int64_t length = std::ssize(prompt), limit = source.config.max_positions;
-  const generate::Decoding decoding = choose_decoding(options, source, kDefaultNewTokens);
-  const int64_t wanted = decoding.max_tokens_after(length);
-
-  // Only --context lets a text go on past what the model sees, by forgetting its start.
-  const bool slides = options.context > 0;
-  if (slides ? length > options.context : length >= limit) {
-    throw Error("--prompt: has {} tokens, and {} is {}; shorten it{}", length,
-                slides ? "--context" : "the model's context", slides ? options.context : limit,
-                slides && options.context < limit ? ", or raise --context" : "");
-  }
-  int64_t capacity = std::min(length + wanted, slides ? options.context : limit);
-  if (capacity > limit) {
-    capacity = std::min(capacity, source.sequence_length(options.context, notify, "--context"));
-  }
-  const int64_t max_tokens = slides ? wanted : capacity - length;
-
-  TextGenerator text_generator(source, options, decoding, capacity, tokenizer.get(), special.eos,
-                               notify);
-  GenerateResult result =
-      text_generator.generate(std::move(prompt), max_tokens, options.prompt.empty(), hooks);
-  if (result.finish == Finish::kLength && max_tokens < wanted) {
-    notify(
-        fmt::format("the text fills the {0} positions of {1}; to go on by forgetting its start, "
-                    "add --context {0}",
-                    limit, source.name));
-  }
+  TextGenerator model(options, notify);
+  TextJob job = job_for(
+      options.chat
+          ? model.encode(text::Chat{{data::make_message("user", options.prompt)}}, "--prompt")
+          : model.encode(options.prompt, "--prompt"),
+      options);
+  job.hooks = hooks;
+  GenerateResult result = std::move(model.run({std::move(job)}).front());
+  warn_if_full(model, options, result, notify);
   return result;
 }
 
@@ -147,6 +164,7 @@ JsonValue json_of(const GenerateResult& result) {
           {"text", result.text},
           {"finish", name_of(result.finish)},
           {"prompt_ids", result.prompt_ids},
+          {"reused_tokens", result.reused_tokens},
           {"tokens_per_s", rate(made, result.seconds)},
           {"prefill_tokens_per_s",
            rate(std::ssize(result.prompt_ids) - result.reused_tokens, result.prompt_seconds)},
@@ -203,10 +221,25 @@ void add_generation(Command& command, GenerationOptions& options, int64_t defaul
   add_phase_devices(command, options.prefill_device, options.decode_device);
 }
 
+void add_chat_flags(Command& command, GenerationOptions& options) {
+  command.custom("--system", "TEXT", "The system message of a chat (default: the model's, if any)",
+                 [&options](const std::string& text) { options.system = checked_text(text); });
+  command
+      .text("--chat-template", options.chat_template, "A Jinja file (default: the tokenizer's own)")
+      .shown_as("FILE");
+}
+
+void add_sequences(Command& command, int64_t& batch_size) {
+  command.integer("--batch-size", batch_size, {1, kMostSequences},
+                  "The most texts that are written at once");
+}
+
 void add_generate_flags(Command& command, GenerateOptions& options) {
   add_model(command, options.model).required();
   add_prompt(command, "--prompt", options.prompt,
              "The text to continue (default: the model's BOS, or else a line end)");
+  command.toggle("--chat", options.chat, "The prompt is a user's message, in the model's template");
+  add_chat_flags(command, options);
   command
       .integer("--context", options.context, {0, kMaxSequence},
                "The most tokens that the model sees; past them it forgets the oldest")
@@ -216,9 +249,13 @@ void add_generate_flags(Command& command, GenerateOptions& options) {
 
 Command generate_command() {
   Command command{.name = "generate",
-                  .summary = "Continue a text",
+                  .summary = "Continue a text, or answer a file of prompts",
                   .example = "propane generate --model run --prompt 'Once upon a time'"};
-  add_generate_flags(command, command.bind(run));
+  Options& options = command.bind(run);
+  add_generate_flags(command, options);
+  command.path("--prompts", options.prompts, "Rows of prompt or messages, each answered on its own")
+      .shown_as("FILE");
+  add_sequences(command, options.batch_size = kDefaultSequences);
   return command;
 }
 

@@ -31,11 +31,12 @@ std::optional<train::Sample> LiveSampler::sample(const runtime::Session& session
     generate::Decoder decoder(session.weights(),
                               {.capacity = settings_.capacity_for(std::ssize(prompt_ids_)),
                                .request = session.schedule().decisions.request});
-    generate::Generator generator(decoder, settings_);
-    const GenerateResult made =
-        rules_.continue_text(generator, prompt_ids_, settings_.max_tokens, prompt_.empty(),
-                             {.should_stop = hooks_.should_stop});
-    if (!hooks_.should_stop()) return train::Sample{prompt_, made.text};
+    train::Sample sample{prompt_};
+    const TextJob job{
+        .prompt = {.ids = prompt_ids_, .starts_text = prompt_.empty()},
+        .hooks = {[&](const std::string& piece) { sample.text += piece; }, hooks_.should_stop}};
+    generate::Generator(decoder).run({rules_.lower(job, settings_)});
+    if (!hooks_.should_stop()) return sample;
   } catch (const Error& error) {
     hooks_.notify(fmt::format("left out a sample: {}", message_of(error)));
   }

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "commands/generate.h"
+#include "commands/text_generator.h"
 #include "commands/tokenizer_source.h"
 #include "commands/train.h"
 

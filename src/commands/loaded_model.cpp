@@ -55,9 +55,11 @@ generate::Sides on_engine(const LoadOptions& options, bool or_auto) {
 }  // namespace
 
 LoadedModel::LoadedModel(const ModelSource& source, const LoadOptions& options, int64_t capacity,
-                         int64_t seed, const Notify& notify, std::span<const int32_t> calibration)
+                         int64_t seed, const Notify& notify, std::span<const int32_t> calibration,
+                         int sequences)
     : device_(open_for_phases(options, notify)), weights_(source, seed, notify) {
   generate::DecoderOptions asked{.capacity = capacity,
+                                 .sequences = sequences,
                                  .request = device_.request(compiler::Goal::kLogits),
                                  .target = device_.target(),
                                  .engine = device_.engine(),

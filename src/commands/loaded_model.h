@@ -29,9 +29,10 @@ struct DeviceNames {
 
 class LoadedModel {
  public:
-  // A sequence holds up to `capacity` tokens. `seed` seeds random weights. Throws Error.
+  // Each sequence starts with room for `capacity` tokens. `seed` seeds random weights. Throws
+  // Error.
   LoadedModel(const ModelSource& source, const LoadOptions& options, int64_t capacity, int64_t seed,
-              const Notify& notify, std::span<const int32_t> calibration = {});
+              const Notify& notify, std::span<const int32_t> calibration = {}, int sequences = 1);
   LoadedModel(const LoadedModel&) = delete;  // The decoder refers to the other members.
   LoadedModel& operator=(const LoadedModel&) = delete;
 

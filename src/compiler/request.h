@@ -26,7 +26,7 @@ struct Request {
   Goal goal = Goal::kGradients;
   int64_t rows = 1;
   int64_t seq = 1;
-  // Unless it is 0, the one row continues a sequence that is in a cache of so many tokens.
+  // Unless it is 0, each row continues a sequence that is in a cache of so many tokens.
   int64_t cache_capacity = 0;
   Precision precision =
       Precision::kF32;  // For the host's matmuls, unless they are beside an engine.

@@ -142,24 +142,49 @@ Example ExampleMaker::from_text(Kind kind, const std::string& prompt,
   return example;
 }
 
+// A pair may be in the template's form already. trl takes every pair as it is.
+bool ExampleMaker::has_template_in(const std::string& prompt) const {
+  const std::string& before = reply_format().before_reply;
+  const std::string first_mark = before.substr(0, before.find('\n'));
+  if (options_.as_version1 || first_mark.find_first_of("<[") == std::string::npos ||
+      prompt.find(first_mark) == std::string::npos) {
+    return false;
+  }
+  if (strip(prompt).ends_with(before)) return true;
+  throw Refusal(
+      fmt::format("has the chat template's {} in its prompt, and would get the template twice",
+                  to_json(first_mark)),
+      {advise("to take the rows as they are written, give", Setting::kChatTemplate, "none")});
+}
+
+Row ExampleMaker::before_reply(Row row) const {
+  if (row.kind == Kind::kDocument) return {Kind::kText, row.completion};
+  if (row.kind == Kind::kText) return row;
+  if (row.kind == Kind::kTokens) {
+    const auto reply = std::find(row.is_learned.rbegin(), row.is_learned.rend(), true);
+    const int64_t given = row.is_learned.rend() - std::find(reply, row.is_learned.rend(), false);
+    if (given > 0) row.ids.resize(given);
+    return row;
+  }
+  if (row.kind == Kind::kPair && options_.chat.source.empty())
+    return {Kind::kText, row.prompt + row.joint};
+  if (row.kind == Kind::kPair && has_template_in(row.prompt)) return {Kind::kText, row.prompt};
+  Value::Items& messages = row.chat.messages;
+  if (!messages.empty() && messages.back().field("role").text() == "assistant") messages.pop_back();
+  if (messages.empty()) throw Error("has no message to answer; add one, or remove this row");
+  const text::ChatTemplate& chat_template = reply_format().chat_template;
+  check_roles(row.chat, chat_template);
+  render_with_calls(row.chat, chat_template);
+  chat_template.check_nothing_dropped(row.chat);
+  return {.kind = Kind::kChat, .chat = std::move(row.chat)};
+}
+
 Example ExampleMaker::from_pair(Row row) const {
   if (options_.chat.source.empty()) {
     return from_text(Kind::kText, row.prompt + row.joint, row.completion);
   }
-  // A pair may be in the template's form already. trl takes every pair as it is.
-  const std::string& before = reply_format().before_reply;
+  if (!has_template_in(row.prompt)) return from_chat(std::move(row));
   const std::string& after = reply_format().after_reply;
-  const std::string first_mark = before.substr(0, before.find('\n'));
-  if (options_.as_version1 || first_mark.find_first_of("<[") == std::string::npos ||
-      row.prompt.find(first_mark) == std::string::npos) {
-    return from_chat(std::move(row));
-  }
-  if (!strip(row.prompt).ends_with(before)) {
-    throw Refusal(
-        fmt::format("has the chat template's {} in its prompt, and would get the template twice",
-                    to_json(first_mark)),
-        {advise("to take the rows as they are written, give", Setting::kChatTemplate, "none")});
-  }
   const std::string whole =
       row.prompt + row.completion + (strip(row.completion).ends_with(after) ? "" : after);
   return encode(Kind::kChat, whole, {{options_.mask_prompt ? row.prompt.size() : 0, whole.size()}});

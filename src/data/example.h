@@ -43,6 +43,9 @@ class ExampleMaker {
 
   // Throws Error, with no file or line.
   [[nodiscard]] Example make(const jinja::Value& record) const;
+  // Gives what training writes before the row's last reply, or all of a row that has none: a chat
+  // for the template, a text in `prompt`, or ids. Throws Error, with no file or line.
+  [[nodiscard]] Row before_reply(Row row) const;
   [[nodiscard]] const ExampleOptions& options() const { return options_; }
 
  private:
@@ -55,6 +58,7 @@ class ExampleMaker {
   [[nodiscard]] Example from_tokens(Row row) const;
   [[nodiscard]] Example from_text(Row::Kind kind, const std::string& prompt,
                                   const std::string& completion) const;
+  [[nodiscard]] bool has_template_in(const std::string& prompt) const;
   [[nodiscard]] Example from_pair(Row row) const;
   [[nodiscard]] Example from_chat(Row row) const;
   [[nodiscard]] Example encode(Row::Kind kind, std::string text,

@@ -204,14 +204,14 @@ bool starts_as_json(std::string_view text) {
   return take('{') && (take('"') || take('\''));
 }
 
-void read_records(const std::filesystem::path& path, const RecordSink& sink) {
+void read_records(const std::filesystem::path& path, const RecordSink& sink, Purpose purpose) {
   std::string text = read_text(path);
   unify_line_ends(text);
   const std::string extension = extension_of(path);
   if (extension.find("json") != std::string::npos || starts_as_json(text)) {
     read_json(text, path.string(), sink);
   } else {
-    read_table(text, path.string(), sink);
+    read_table(text, path.string(), sink, purpose);
   }
 }
 

@@ -5,11 +5,9 @@
 #include <functional>
 #include <string_view>
 
-#include "text/jinja/value.h"
+#include "data/row.h"
 
 namespace propane::data {
-
-namespace jinja = text::jinja;
 
 // Gets the line on which a record starts, and an object with its fields in the file's order.
 using RecordSink = std::function<void(int64_t, jinja::Value)>;
@@ -18,7 +16,8 @@ using RecordSink = std::function<void(int64_t, jinja::Value)>;
 bool starts_as_json(std::string_view text);
 
 // Throws Error, with the file and the line.
-void read_records(const std::filesystem::path& path, const RecordSink& sink);
+void read_records(const std::filesystem::path& path, const RecordSink& sink,
+                  Purpose purpose = Purpose::kTraining);
 
 // Parses JSON that a field holds as a string. Gives an undefined value if it is not valid.
 jinja::Value parse_embedded_json(std::string_view text);

@@ -108,7 +108,7 @@ struct Field {
 // Holds the fields of a record that bear on training, in the table's order.
 class Fields {
  public:
-  explicit Fields(const Value::Fields& record) {
+  Fields(const Value::Fields& record, Purpose purpose) {
     std::array<Value, kKnown.size()> values;
     for (const auto& [name, value] : record) {
       const auto* known = std::ranges::find(kKnown, key_of(name), &Known::name);
@@ -121,6 +121,10 @@ class Fields {
     }
     for (size_t i = 0; i < kKnown.size(); ++i) {
       if (!values[i].is_null()) fields_.push_back({kKnown[i], values[i]});
+    }
+    if (purpose == Purpose::kAnswering && first(Use::kRequest) && !has_form()) {
+      const bool is_prompt = first(Use::kRequest)->known.name == "prompt";
+      fields_.push_back({{is_prompt ? "completion" : "answer", Use::kReply}, Value::string("")});
     }
   }
 
@@ -335,26 +339,31 @@ Row read_chat(const Fields& fields) {
   return row;
 }
 
-[[noreturn]] void refuse_form(const Value& record) {
+[[noreturn]] void refuse_form(const Value& record, Purpose purpose) {
   std::string names;
   for (const auto& [name, value] : record.fields()) {
     if (!is_empty_field(value)) names += (names.empty() ? "" : ", ") + to_json(name);
   }
   throw Error("has {:.200}, and needs {}; rename or fill in the fields, or remove this row",
-              names.empty() ? "no field with a value" : names, kForms);
+              names.empty() ? "no field with a value" : names, forms_of(purpose));
 }
 
 }  // namespace
 
-bool names_a_form(const std::vector<std::string>& names) {
-  Value::Fields record;
-  for (const std::string& name : names) record.emplace_back(name, Value::boolean(true));
-  return Fields(record).has_form();
+std::string_view forms_of(Purpose purpose) {
+  if (purpose == Purpose::kAnswering) return R"("prompt" or "messages")";
+  return R"("text", or "messages", or a prompt and a reply such as "prompt" and "completion")";
 }
 
-Row read_row(const Value& record) {
-  const Fields fields(record.fields());
-  if (!fields.has_form()) refuse_form(record);
+bool names_a_form(const std::vector<std::string>& names, Purpose purpose) {
+  Value::Fields record;
+  for (const std::string& name : names) record.emplace_back(name, Value::boolean(true));
+  return Fields(record, purpose).has_form();
+}
+
+Row read_row(const Value& record, Purpose purpose) {
+  const Fields fields(record.fields(), purpose);
+  if (!fields.has_form()) refuse_form(record, purpose);
   if (fields.first(Use::kIds)) return read_tokens(fields);
   const bool is_completion =
       fields.has_pair() && fields.first(Use::kReply)->known.name == "completion";

@@ -10,6 +10,9 @@ namespace propane::data {
 
 namespace jinja = text::jinja;
 
+// A row that is to be answered needs no reply.
+enum class Purpose { kTraining, kAnswering };
+
 struct Row {
   enum class Kind {
     kDocument,  // It has only `completion`.
@@ -32,13 +35,13 @@ struct Row {
 };
 
 // Error messages use this to say what a row needs.
-inline constexpr std::string_view kForms =
-    R"("text", or "messages", or a prompt and a reply such as "prompt" and "completion")";
+std::string_view forms_of(Purpose purpose);
 
 // Tells whether fields with these names make a row.
-bool names_a_form(const std::vector<std::string>& names);
+bool names_a_form(const std::vector<std::string>& names, Purpose purpose = Purpose::kTraining);
 
 // Throws Error, with no file or line, for a record that would not be trained on as it is meant.
-Row read_row(const jinja::Value& record);
+// A prompt that has no reply gets an empty one.
+Row read_row(const jinja::Value& record, Purpose purpose = Purpose::kTraining);
 
 }  // namespace propane::data

@@ -66,7 +66,7 @@ struct Header {
 
 // The header is the first line that names a form of row, under one of the usual delimiters. Titles
 // and notes may stand above it.
-std::optional<Header> find_header(std::string_view text) {
+std::optional<Header> find_header(std::string_view text, Purpose purpose) {
   size_t offset = 0;
   for (int64_t line = 1; line <= kMostLinesAboveHeader + 1 && offset < text.size(); ++line) {
     const std::string_view start = text.substr(offset, kLongestHeader);
@@ -75,7 +75,7 @@ std::optional<Header> find_header(std::string_view text) {
       Header header{line, offset, {.delimiter = delimiter, .trims = true}};
       split_rows(candidate, line, header.dialect,
                  [&](int64_t /*line*/, Cells cells) { header.names = std::move(cells); });
-      if (!names_a_form(header.names)) continue;
+      if (!names_a_form(header.names, purpose)) continue;
       header.dialect.trims = candidate.find(std::string{delimiter, ' '}) != std::string_view::npos;
       return header;
     }
@@ -89,7 +89,7 @@ bool is_blank(const std::string& cell) { return jinja::strip_left(cell).empty();
 }  // namespace
 
 bool starts_as_table(std::string_view text) {
-  const std::optional<Header> header = find_header(text);
+  const std::optional<Header> header = find_header(text, Purpose::kTraining);
   if (!header) return false;
   // A line of prose such as "text, of course" names a form too, by that one word.
   Cells names = header->names;
@@ -97,11 +97,13 @@ bool starts_as_table(std::string_view text) {
   return names_a_form(names);
 }
 
-void read_table(std::string_view text, const std::string& source, const RecordSink& sink) {
-  std::optional<Header> header = find_header(text);
+void read_table(std::string_view text, const std::string& source, const RecordSink& sink,
+                Purpose purpose) {
+  std::optional<Header> header = find_header(text, purpose);
   if (!header) {
     throw Error("{}: starts with {:.200}, and has no header with {}; add or rename the columns",
-                source, to_json(text.substr(0, std::min<size_t>(text.find('\n'), 200))), kForms);
+                source, to_json(text.substr(0, std::min<size_t>(text.find('\n'), 200))),
+                forms_of(purpose));
   }
   const Cells& names = header->names;
   Dialect& dialect = header->dialect;

@@ -13,6 +13,7 @@ bool starts_as_table(std::string_view text);
 
 // Gives each row below the header as an object of strings, without its empty cells. Lines must end
 // in LF. Throws Error, with the line.
-void read_table(std::string_view text, const std::string& source, const RecordSink& sink);
+void read_table(std::string_view text, const std::string& source, const RecordSink& sink,
+                Purpose purpose);
 
 }  // namespace propane::data

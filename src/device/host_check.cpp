@@ -16,7 +16,7 @@ using graph::Role;
 // A result that nearly cancels is mostly rounding, so it is measured against at least this share of
 // the median result's length.
 constexpr double kLeastLength = 1e-3;
-// So many tokens go before the sample in an empty cache, so that reading the cache is tried too.
+// So many tokens go before the sample in the cache, so that reading the cache is tried too.
 constexpr int64_t kLead = 5;
 
 // A count sketch (Charikar et al., 2002). It keeps lengths and distances to about 1%.
@@ -73,20 +73,24 @@ HostCheck::HostCheck(runtime::WeightStore& weights, const compiler::Request& req
 }
 
 HostCheck::HostCheck(runtime::WeightStore& weights, const compiler::Decisions& decisions,
-                     runtime::KvCache& cache, int64_t position, Tolerance tolerance)
-    : tolerance_(tolerance),
-      position_(position > 0 ? position : std::min(kLead, cache.capacity() - 1)) {
+                     runtime::KvCache& cache, std::vector<runtime::Place> places,
+                     Tolerance tolerance)
+    : tolerance_(tolerance), places_(std::move(places)) {
   const graph::Model& model = weights.model();
   runtime::Executable host(compile(model, decisions), weights, nullptr, &cache);
-  const std::vector<int32_t> lead = Sample::random(model.vocabulary(), 1, kLead).targets;
-  for (int64_t at = position; at < position_;) {
-    const int64_t count = std::min(decisions.micro_batch.seq, position_ - at);
-    static_cast<void>(
-        host.run({.tokens = std::span(lead).subspan(at, count), .seq = count, .position = at}));
-    at += count;
+  const int64_t rows = std::ssize(places_), seq = decisions.micro_batch.seq;
+  const int64_t room =
+      cache.capacity() - std::ranges::max(places_, {}, &runtime::Place::position).position;
+  const int64_t lead = std::min(kLead, room - 1);
+  const std::vector<int32_t> ids = Sample::random(model.vocabulary(), rows, lead).targets;
+  for (int64_t done = 0; done < lead; done += seq) {
+    const int64_t count = std::min(seq, lead - done);
+    static_cast<void>(host.run({.tokens = std::span(ids).subspan(rows * done, rows * count),
+                                .seq = count,
+                                .places = places_}));
+    for (runtime::Place& place : places_) place.position += count;
   }
-  sample_ = Sample::random(model.vocabulary(), 1,
-                           std::min(decisions.micro_batch.seq, cache.capacity() - position_));
+  sample_ = Sample::random(model.vocabulary(), rows, std::min(seq, room - lead));
   want_ = observe(host);
 }
 
@@ -128,24 +132,27 @@ HostCheck::Results HostCheck::observe(runtime::Executable& executable) const {
   if (!executable.run({.tokens = sample_.tokens,
                        .seq = sample_.seq,
                        .padding = sample_.tokens.back(),
-                       .position = position_})) {
+                       .places = places_})) {
     return {.verdict = {Verdict::kInconclusive,
                         "the model's activations are too large for the engine's fp16"}};
   }
   const runtime::KvCache& cache = *executable.workspace().cache();
-  for (int layer = 0; layer < cache.layers(); ++layer) {
-    std::vector<float> added(sample_.seq * cache.shape(layer).elements() / cache.capacity());
-    cache.read(layer, position_, kernels::Matrix::of(added, sample_.seq));
-    results.others.emplace_back(fmt::format("the keys and values of layer {} are", layer),
-                                std::move(added));
+  for (int64_t row = 0; const runtime::Place place : places_) {
+    for (int layer = 0; layer < cache.layers(); ++layer) {
+      std::vector<float> added(sample_.seq * cache.shape(layer).elements() / cache.capacity());
+      cache.read(layer, place, kernels::Matrix::of(added, sample_.seq));
+      results.others.emplace_back(fmt::format("the keys and values of layer {} are", layer),
+                                  std::move(added));
+    }
+    if (executable.result().empty()) continue;
+    const std::span<const float> given = executable.logits(row++);
+    std::vector<float> logits(given.begin(), given.end());
+    // A shift of them all changes nothing, and GPT-2's is many times their spread.
+    const double mean =
+        std::accumulate(logits.begin(), logits.end(), 0.0) / static_cast<double>(logits.size());
+    for (float& logit : logits) logit -= static_cast<float>(mean);
+    results.others.emplace_back("the logits are", std::move(logits));
   }
-  std::vector<float> logits(executable.result().begin(), executable.result().end());
-  if (logits.empty()) return results;
-  // A shift of them all changes nothing, and GPT-2's is many times their spread.
-  const double mean =
-      std::accumulate(logits.begin(), logits.end(), 0.0) / static_cast<double>(logits.size());
-  for (float& logit : logits) logit -= static_cast<float>(mean);
-  results.others.emplace_back("the logits are", std::move(logits));
   return results;
 }
 

@@ -50,9 +50,9 @@ class HostCheck {
   HostCheck(runtime::WeightStore& weights, const compiler::Request& request, Sample sample,
             Tolerance tolerance);
   // This checks an executable against the host's `decisions` for the same request, in the cache's
-  // slots from `position` on.
+  // slots from `places` on, which are one for each row.
   HostCheck(runtime::WeightStore& weights, const compiler::Decisions& decisions,
-            runtime::KvCache& cache, int64_t position, Tolerance tolerance);
+            runtime::KvCache& cache, std::vector<runtime::Place> places, Tolerance tolerance);
 
   [[nodiscard]] Verdict judge(runtime::Session& session) const;
   [[nodiscard]] Verdict judge(runtime::Executable& executable) const;
@@ -74,7 +74,7 @@ class HostCheck {
 
   Sample sample_;
   Tolerance tolerance_;
-  int64_t position_ = 0;
+  std::vector<runtime::Place> places_;
   std::vector<graph::Parameter> gradients_;  // The parameters whose gradients are compared.
   Results want_;
 };

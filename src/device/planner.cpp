@@ -161,13 +161,14 @@ std::vector<Plan> fallbacks(Plan plan) {
 Decisions for_length(Decisions decisions, int64_t length) {
   decisions.request.goal = length == kDecodeLength ? Goal::kLogits : Goal::kCache;
   decisions.request.seq = decisions.micro_batch.seq = length;
+  if (length != kDecodeLength) decisions.request.rows = decisions.micro_batch.rows = 1;
   return decisions;
 }
 
 GenerationPlan plan_generation(const graph::Model& model, Request request, Target target,
                                int64_t engine_executables, bool uses_host) {
   request.goal = Goal::kLogits;
-  request.rows = request.seq = 1;
+  request.seq = kDecodeLength;
   request.recompute = false;
   // Weights that are read in place have no narrow copy.
   if (model.frozen().empty() && request.precision == Precision::kBF16)
@@ -195,8 +196,12 @@ GenerationPlan plan_generation(const graph::Model& model, Request request, Targe
 
   uint64_t cache = 0;
   for (const Shape& shape : made.caches) cache += shape.elements() * size_of(made.cache_dtype);
+  // The engine prefills a batch's sequences in a cache of one.
+  cache *= request.rows + (engine_executables > 0 && request.rows > 1 ? 1 : 0);
   if (need + cache <= target.memory_bytes) return made;
   std::vector<Remedy> ways;
+  if (need < target.memory_bytes && request.rows > 1)
+    ways.push_back({Setting::kBatchSize, "", "a smaller"});
   if (need < target.memory_bytes) ways.push_back({Setting::kContext, "", "a smaller"});
   if (engine_executables > 1) ways.push_back({Setting::kDevice, "cpu"});
   if (request.int8.mode == Quantize::kNone) ways.push_back({Setting::kQuantize, "w8"});

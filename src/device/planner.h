@@ -53,14 +53,15 @@ Planned plan(const graph::Model& model, const compiler::Request& request, const 
 // The plans that a block falls back to, in order, if `plan` fails. The host comes after them.
 std::vector<compiler::Plan> fallbacks(compiler::Plan plan);
 
-// Generation has one executable that decodes a token, and others that only fill the cache.
+// Generation has one executable that decodes a token for each of the request's rows, and others
+// that only fill one row's cache.
 inline constexpr int64_t kDecodeLength = 1;
 // The same decisions, for the executable that takes so many tokens.
 compiler::Decisions for_length(compiler::Decisions decisions, int64_t length);
 
 struct GenerationPlan {
   compiler::Decisions engine, host;
-  std::vector<Shape> caches;
+  std::vector<Shape> caches;  // Of one row.
   DType cache_dtype = DType::kF32;
   std::optional<Refusal> engine_refusal;  // The chip cannot take the model.
   std::optional<Refusal> refusal;         // The memory cannot.

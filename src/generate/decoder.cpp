@@ -1,6 +1,7 @@
 #include "generate/decoder.h"
 
 #include <algorithm>
+#include <array>
 
 #include "device/device.h"
 
@@ -35,35 +36,61 @@ int64_t engine_executables(Sides sides, int64_t capacity) {
 }
 
 Decoder::Decoder(runtime::WeightStore& weights, DecoderOptions options)
-    : weights_(weights),
-      options_(std::move(options)),
-      plan_(make_plan()),
-      cache_(plan_.caches, plan_.cache_dtype,
-             sides().uses(Side::kEngine) ? options_.engine : nullptr) {
+    : weights_(weights), options_(std::move(options)) {
+  for (int sequence = 0; sequence < sequences(); ++sequence) places_.push_back({sequence, 0});
+  options_.request.rows = sequences();
+  options_.request.frozen_dtype = weights_.frozen().dtype;
+  if (sides().uses(Side::kEngine) && options_.verdicts)
+    options_.verdicts = options_.verdicts->with(weights_);
+  grow(capacity());
+}
+
+void Decoder::grow(int64_t capacity) {
+  device::GenerationPlan plan = make_plan(capacity);
+  std::unique_ptr<runtime::KvCache> cache = make_cache(plan, sequences());
+  for (const auto [sequence, count] : places_) {
+    if (count > 0) cache->copy(*cache_, {sequence, 0}, count, sequence);
+  }
+  plan_ = std::move(plan);
+  options_.capacity = options_.request.cache_capacity = capacity;
+  // The engine's programs go first, as they hold the weights. The host's lend theirs to the next.
+  std::erase_if(executables_, [](const auto& entry) { return entry.first.first == Side::kEngine; });
+  const auto old_executables = std::exchange(executables_, {});
+  lone_cache_.reset();
+  cache_ = std::move(cache);
   prepare(1);
 }
 
-device::GenerationPlan Decoder::make_plan() {
-  PROPANE_CHECK(capacity() > 0, "a cache of {} tokens", capacity());
-  options_.request.cache_capacity = capacity();
-  options_.request.frozen_dtype = weights_.frozen().dtype;
-  const bool on_engine = sides().uses(Side::kEngine);
-  if (on_engine && options_.verdicts) options_.verdicts = options_.verdicts->with(weights_);
-  // The check runs on the host.
-  const bool on_host = sides().uses(Side::kHost) || options_.verdicts;
-  device::GenerationPlan plan =
-      device::plan_generation(weights_.model(), options_.request, options_.target,
-                              engine_executables(sides(), capacity()), on_host);
-  if (plan.engine_refusal) {
-    if (!may_fall(&Sides::prefill) || !may_fall(&Sides::decode)) throw *plan.engine_refusal;
-    options_.notify(fmt::format("generation will run on the CPU: {}", plan.engine_refusal->what()));
-    options_.sides = {};
-    plan = device::plan_generation(weights_.model(), options_.request, options_.target, 0, true);
-  }
+device::GenerationPlan Decoder::make_plan(int64_t capacity) {
+  PROPANE_CHECK(capacity > 0, "a cache of {} tokens", capacity);
+  compiler::Request request = options_.request;
+  request.cache_capacity = capacity;
+  const auto plan_for = [&](Sides wanted) {
+    // The check runs on the host.
+    return device::plan_generation(weights_.model(), request, options_.target,
+                                   engine_executables(wanted, capacity),
+                                   wanted.uses(Side::kHost) || options_.verdicts);
+  };
+  device::GenerationPlan plan = plan_for(sides());
+  const std::optional<Refusal> unsuited = plan.engine_refusal;
+  if (unsuited && (!may_fall(&Sides::prefill) || !may_fall(&Sides::decode))) throw *unsuited;
+  if (unsuited) plan = plan_for({});
   if (plan.refusal) throw *plan.refusal;
+  if (unsuited) {
+    options_.notify(fmt::format("generation will run on the CPU: {}", unsuited->what()));
+    options_.sides = {};
+  }
   // This reads every weight, so it follows the refusals.
-  if (sides().uses(Side::kEngine)) plan.engine.request.peaks = device::find_peaks(weights_);
+  if (sides().uses(Side::kEngine))
+    plan.engine.request.peaks = cache_ ? plan_.engine.request.peaks : device::find_peaks(weights_);
   return plan;
+}
+
+std::unique_ptr<runtime::KvCache> Decoder::make_cache(const device::GenerationPlan& plan,
+                                                      int sequences) const {
+  return std::make_unique<runtime::KvCache>(
+      plan.caches, sequences, plan.cache_dtype,
+      sides().uses(Side::kEngine) ? options_.engine : nullptr);
 }
 
 bool Decoder::may_fall(Phase phase) const {
@@ -86,42 +113,52 @@ void Decoder::fall_to_host(Phase phase, std::string_view cause) {
   options_.notify(failure + "; it will run on the CPU");
 }
 
-runtime::Executable& Decoder::load(const compiler::Schedule& schedule) {
+Decoder::Binding Decoder::bind_prefill(int sequence) {
+  if (sides().prefill != Side::kEngine || sequences() == 1) return {*cache_, {places_[sequence]}};
+  if (!lone_cache_) lone_cache_ = make_cache(plan_, 1);
+  lone_cache_->copy(*cache_, {sequence, 0}, position(sequence), 0);
+  return {*lone_cache_, {{0, position(sequence)}}};
+}
+
+runtime::Executable& Decoder::load(const compiler::Schedule& schedule, const Binding& binding) {
   return executables_
       .try_emplace({Side::kEngine, schedule.decisions.micro_batch.seq}, schedule, weights_,
-                   options_.engine, &cache_)
+                   options_.engine, &binding.cache)
       .first->second;
 }
 
 // Baked programs hold the model's own weights, so those are what is tried, in the cache's free
 // slots.
-Verdict Decoder::check(const compiler::Schedule& schedule) {
+Verdict Decoder::check(const compiler::Schedule& schedule, const Binding& binding) {
   if (!options_.verdicts) return {};
   return options_.verdicts->find_or(schedule, [&] {
     const bool int8 = schedule.decisions.request.int8.mode != Quantize::kNone;
     return device::HostCheck(weights_,
                              device::for_length(plan_.host, schedule.decisions.micro_batch.seq),
-                             cache_, position_, int8 ? kInt8Tolerance : kTolerance)
-        .judge(load(schedule));
+                             binding.cache, binding.places, int8 ? kInt8Tolerance : kTolerance)
+        .judge(load(schedule, binding));
   });
 }
 
 // The host reads only the slots before a token, so the race is run amid the free ones.
-void Decoder::run_race(device::Race& race, const compiler::Schedule& schedule) {
-  const int64_t length = schedule.decisions.micro_batch.seq, room = capacity() - position_;
-  const device::Sample sample =
-      device::Sample::random(weights_.model().vocabulary(), 1, std::min(length, room));
-  const runtime::Feed feed{
-      .tokens = sample.tokens, .seq = sample.seq, .position = position_ + (room - sample.seq) / 2};
+void Decoder::run_race(device::Race& race, const compiler::Schedule& schedule,
+                       const Binding& binding) {
+  std::vector<Place> places = binding.places;
+  const int64_t length = schedule.decisions.micro_batch.seq;
+  const int64_t used = std::ranges::max(places, {}, &Place::position).position;
+  const device::Sample sample = device::Sample::random(
+      weights_.model().vocabulary(), std::ssize(places), std::min(length, capacity() - used));
+  for (Place& place : places) place.position = (used + capacity() - sample.seq) / 2;
+  const runtime::Feed feed{.tokens = sample.tokens, .seq = sample.seq, .places = places};
   runtime::Executable host(compile(weights_.model(), device::for_length(plan_.host, length)),
-                           weights_, nullptr, &cache_);
+                           weights_, nullptr, &binding.cache);
   race.time_host([&] { static_cast<void>(host.run(feed)); });
-  runtime::Executable& engine = load(schedule);
+  runtime::Executable& engine = load(schedule, binding);
   race.time_engine([&] { static_cast<void>(engine.run(feed)); });
 }
 
 // Loads the engine's executable of this length, or else gives the phase to the host.
-void Decoder::try_engine(Phase phase, int64_t length) {
+void Decoder::try_engine(Phase phase, int64_t length, const Binding& binding) {
   const compiler::Schedule schedule =
       compile(weights_.model(), device::for_length(plan_.engine, length));
   std::optional<device::Race> race;
@@ -130,9 +167,9 @@ void Decoder::try_engine(Phase phase, int64_t length) {
   Verdict verdict;
   try {
     if (!race || !race->is_lost()) {
-      verdict = check(schedule);
-      if (verdict.passed()) load(schedule);
-      if (verdict.passed() && race && !race->is_decided()) run_race(*race, schedule);
+      verdict = check(schedule, binding);
+      if (verdict.passed()) load(schedule, binding);
+      if (verdict.passed() && race && !race->is_decided()) run_race(*race, schedule, binding);
     }
   } catch (const DeviceError& error) {
     if (!options_.verdicts) throw;
@@ -148,7 +185,7 @@ void Decoder::try_engine(Phase phase, int64_t length) {
   }
 }
 
-runtime::Executable& Decoder::executable_for(Phase phase, int64_t tokens) {
+runtime::Executable& Decoder::executable_for(Phase phase, int64_t tokens, int sequence) {
   for (;;) {
     const Side side = options_.sides.*phase;
     const int64_t length = phase == &Sides::decode ? kDecodeLength : prefill_length(side, tokens);
@@ -157,56 +194,89 @@ runtime::Executable& Decoder::executable_for(Phase phase, int64_t tokens) {
     if (side == Side::kHost) {
       executables_.try_emplace({side, length},
                                compile(weights_.model(), device::for_length(plan_.host, length)),
-                               weights_, nullptr, &cache_);
+                               weights_, nullptr, cache_.get());
     } else {
-      try_engine(phase, length);
+      try_engine(phase, length,
+                 length == kDecodeLength ? Binding{*cache_, places_} : bind_prefill(sequence));
     }
   }
 }
 
-// Takes the first of `tokens` through one executable, and returns that executable.
-runtime::Executable& Decoder::advance(Phase phase, std::span<const int32_t>& tokens) {
+// Returns false if the engine failed, and the host has taken the phase over.
+bool Decoder::try_run(Phase phase, runtime::Executable& executable, const runtime::Feed& feed) {
+  try {
+    if (executable.run(feed)) return true;
+    fall_to_host(phase, "the model's activations are too large for the engine's fp16");
+  } catch (const DeviceError& error) {
+    if (!may_fall(phase)) throw;
+    fall_to_host(phase, error.what());
+  }
+  return false;
+}
+
+void Decoder::prepare(int64_t tokens, int sequence) {
+  executable_for(&Sides::decode, 1);
+  for (int64_t left = std::min(tokens, capacity() - position(sequence)) - 1; left > 0;) {
+    left -= executable_for(&Sides::prefill, left, sequence).schedule().decisions.micro_batch.seq;
+  }
+}
+
+int64_t Decoder::prefill(std::span<const int32_t> tokens, int sequence) {
+  PROPANE_CHECK(!tokens.empty() && position(sequence) + std::ssize(tokens) <= capacity(),
+                "{} tokens after {}, in a cache of {}", tokens.size(), position(sequence),
+                capacity());
   for (;;) {
-    runtime::Executable& executable = executable_for(phase, std::ssize(tokens));
+    runtime::Executable& executable = executable_for(&Sides::prefill, std::ssize(tokens), sequence);
     const int64_t count =
         std::min<int64_t>(executable.schedule().decisions.micro_batch.seq, std::ssize(tokens));
-    try {
-      // Padding repeats a real token, so that it is no harder on the engine's range.
-      if (executable.run({.tokens = tokens.first(count),
-                          .seq = count,
-                          .padding = tokens[count - 1],
-                          .position = position_})) {
-        position_ += count;
-        tokens = tokens.subspan(count);
-        return executable;
-      }
-      fall_to_host(phase, "the model's activations are too large for the engine's fp16");
-    } catch (const DeviceError& error) {
-      if (!may_fall(phase)) throw;
-      fall_to_host(phase, error.what());
+    const Binding binding = bind_prefill(sequence);
+    // Padding repeats a real token, so that it is no harder on the engine's range.
+    const runtime::Feed feed{.tokens = tokens.first(count),
+                             .seq = count,
+                             .padding = tokens[count - 1],
+                             .places = binding.places};
+    if (!try_run(&Sides::prefill, executable, feed)) continue;
+    if (&binding.cache != cache_.get())
+      cache_->copy(binding.cache, binding.places[0], count, sequence);
+    places_[sequence].position += count;
+    return count;
+  }
+}
+
+void Decoder::decode(std::span<const Token> tokens) {
+  for (decoded_ = nullptr; decoded_ == nullptr;) {
+    runtime::Executable& executable = executable_for(&Sides::decode, 1);
+    // The host computes only the rows that it is given, and the engine one for every sequence.
+    const bool is_full = executable.uses_engine();
+    row_ids_.assign(is_full ? places_.size() : tokens.size(), tokens.front().id);
+    row_places_.assign(row_ids_.size(), {Place::kPadding});
+    for (size_t i = 0; i < tokens.size(); ++i) {
+      const size_t row = is_full ? tokens[i].sequence : i;
+      row_ids_[row] = tokens[i].id;
+      row_places_[row] = places_[tokens[i].sequence];
     }
+    if (try_run(&Sides::decode, executable, {.tokens = row_ids_, .places = row_places_}))
+      decoded_ = &executable;
   }
+  for (const Token& token : tokens) ++places_[token.sequence].position;
 }
 
-void Decoder::prepare(int64_t tokens) {
-  executable_for(&Sides::decode, 1);
-  for (int64_t left = std::min(tokens, capacity() - position_) - 1; left > 0;) {
-    left -= executable_for(&Sides::prefill, left).schedule().decisions.micro_batch.seq;
-  }
+std::span<const float> Decoder::feed(std::span<const int32_t> tokens, int sequence) {
+  while (tokens.size() > 1)
+    tokens = tokens.subspan(prefill(tokens.first(tokens.size() - 1), sequence));
+  decode(std::array{Token{sequence, tokens.front()}});
+  return logits(sequence);
 }
 
-std::span<const float> Decoder::feed(std::span<const int32_t> tokens) {
-  PROPANE_CHECK(!tokens.empty() && position_ + std::ssize(tokens) <= capacity(),
-                "{} tokens after {}, in a cache of {}", tokens.size(), position_, capacity());
-  std::span<const int32_t> earlier = tokens.first(tokens.size() - 1), last = tokens.last(1);
-  while (!earlier.empty()) advance(&Sides::prefill, earlier);
-  return advance(&Sides::decode, last).result();
+std::span<const float> Decoder::logits(int sequence) const {
+  return decoded_->logits(std::ranges::find(row_places_, sequence, &Place::sequence) -
+                          row_places_.begin());
 }
 
-void Decoder::rewind(int64_t position) {
-  PROPANE_CHECK(position >= 0 && position <= position_, "rewinding from {} to {}", position_,
-                position);
-  position_ = position;
+void Decoder::branch(int sequence, int from, int64_t count) {
+  PROPANE_CHECK(count >= 0 && count <= position(from), "{} of {} tokens", count, position(from));
+  if (from != sequence) cache_->copy(*cache_, {from, 0}, count, sequence);
+  places_[sequence].position = count;
 }
 
 }  // namespace propane::generate

@@ -2,51 +2,201 @@
 
 #include <algorithm>
 #include <chrono>
+#include <tuple>
+
+#include "base/refusal.h"
 
 namespace propane::generate {
+namespace {
+
+// A step prefills about so many tokens, so that a long prompt does not hold up the other texts.
+constexpr int64_t kPrefillPerStep = 256;
+
+}  // namespace
 
 int64_t Settings::capacity_for(int64_t prompt_tokens) const {
   const int64_t all = prompt_tokens + max_tokens;
   return context > 0 ? std::min(all, context) : all;
 }
 
-Generator::Generator(Decoder& decoder, const Settings& settings)
-    : decoder_(decoder),
-      sampler_(settings.temperature, settings.seed, settings.top_k, settings.top_p, settings.min_p),
-      repetition_penalty_(settings.repetition_penalty) {}
+Generator::Generator(Decoder& decoder, int64_t context)
+    : decoder_(decoder), context_(context), sequences_(decoder.sequences()) {
+  for (int sequence = 0; sequence < decoder.sequences(); ++sequence) decoder.reset(sequence);
+}
 
-Continuation Generator::run(std::span<const int32_t> prompt, int64_t max_tokens,
-                            const OnToken& on_token) {
-  using Clock = std::chrono::steady_clock;
-  Continuation made;
-  if (max_tokens == 0) return made;
+template <class Work>
+double Generator::time(const Work& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+  seconds_ += taken.count();
+  return taken.count();
+}
+
+void Generator::reserve(int64_t tokens) {
   const int64_t capacity = decoder_.capacity();
-  prompt = prompt.last(std::min<int64_t>(std::ssize(prompt), capacity));
-  // The last token is read again even if it is there, for its logits.
-  const auto shared = std::ranges::mismatch(cached_, prompt.first(prompt.size() - 1));
-  made.reused_tokens = std::min<int64_t>(shared.in1 - cached_.begin(), decoder_.position());
-  decoder_.rewind(made.reused_tokens);
-  cached_.assign(prompt.begin(), prompt.end());
-  decoder_.prepare(std::ssize(prompt) - made.reused_tokens);
+  if (tokens > capacity) decoder_.grow(std::max(tokens, std::min(2 * capacity, context_)));
+}
 
-  do {
-    const Clock::time_point start = Clock::now();
-    if (std::ssize(cached_) > capacity) {
-      cached_.erase(cached_.begin(), cached_.end() - ceil_div(capacity, 2));
-      decoder_.reset();
+void Generator::start(Job job) {
+  PROPANE_CHECK(has_room() && !job.prompt.empty(), "no room, or no prompt");
+  if (const int64_t most = job.settings.context; most > 0 && std::ssize(job.prompt) > most)
+    job.prompt.erase(job.prompt.begin(), job.prompt.end() - most);
+  reserve(std::ssize(job.prompt));
+  const bool is_done = job.settings.max_tokens == 0;
+  running_.push_back({.job = std::move(job), .is_done = is_done});
+}
+
+// The prompt's last token is read again even if it is there, for its logits.
+int64_t Generator::shared_with(const Job& job, int sequence) const {
+  const Sequence& held = sequences_[sequence];
+  const auto usable =
+      std::span(held.tokens).first(job.goes_on ? decoder_.position(sequence) : held.prefilled);
+  return std::ranges::mismatch(usable, std::span(job.prompt).first(job.prompt.size() - 1)).in1 -
+         usable.begin();
+}
+
+// The best free sequence is one that the prompt goes on from, since that forgets nothing.
+// Otherwise it is the one that has lain longest.
+int Generator::choose_sequence(const Job& job) const {
+  int best = -1;
+  std::pair<int64_t, int64_t> best_rank;
+  for (int sequence = 0; sequence < decoder_.sequences(); ++sequence) {
+    if (std::ranges::count(running_, sequence, &Running::sequence) > 0) continue;
+    const Sequence& held = sequences_[sequence];
+    const int64_t kept = shared_with(job, sequence) >= held.prefilled ? held.prefilled : -1;
+    const std::pair rank(kept, -held.started);
+    if (best < 0 || rank > best_rank) std::tie(best, best_rank) = std::pair(sequence, rank);
+  }
+  return best;
+}
+
+// This waits for the job's turn to prefill, since by then the earlier prompts are in the cache.
+void Generator::place(Running& running) {
+  Job& job = running.job;
+  const int own = choose_sequence(job);
+  int from = own;
+  int64_t shared = shared_with(job, own);
+  for (int other = 0; other < decoder_.sequences(); ++other) {
+    if (const int64_t count = shared_with(job, other); count > shared)
+      std::tie(from, shared) = std::pair(other, count);
+  }
+  decoder_.branch(own, from, shared);
+  Sequence& sequence = sequences_[own];
+  sequence.prefilled = std::min(shared, sequences_[from].prefilled);
+  sequence.tokens = std::move(job.prompt);
+  sequence.started = ++started_;
+  if (const Settings& with = job.settings; !job.goes_on || !sequence.sampler)
+    sequence.sampler.emplace(with.temperature, with.seed, with.top_k, with.top_p, with.min_p);
+  running.sequence = own;
+  running.made.reused_tokens = shared;
+  decoder_.prepare(std::ssize(unread(own)), own);
+}
+
+std::span<const int32_t> Generator::unread(int sequence) const {
+  return std::span(sequences_[sequence].tokens).subspan(decoder_.position(sequence));
+}
+
+void Generator::prefill() {
+  int64_t budget = kPrefillPerStep;
+  for (Running& running : running_) {
+    if (budget <= 0) return;
+    if (running.sequence < 0) place(running);
+    const int own = running.sequence;
+    while (budget > 0 && unread(own).size() > 1) {
+      const bool follows_prefill = sequences_[own].prefilled == decoder_.position(own);
+      running.made.seconds +=
+          time([&] { budget -= decoder_.prefill(unread(own).first(unread(own).size() - 1), own); });
+      if (follows_prefill) sequences_[own].prefilled = decoder_.position(own);
     }
-    std::span<const float> logits = decoder_.feed(std::span(cached_).subspan(decoder_.position()));
-    if (repetition_penalty_ != 1) {
-      penalize_repeats(logits, cached_, repetition_penalty_, penalized_);
-      logits = penalized_;
+  }
+}
+
+// Returns false if the memory cannot hold the job's newest token.
+bool Generator::make_room(Running& running) {
+  Sequence& sequence = sequences_[running.sequence];
+  std::vector<int32_t>& tokens = sequence.tokens;
+  if (const int64_t most = running.job.settings.context; most > 0 && std::ssize(tokens) > most) {
+    tokens.erase(tokens.begin(), tokens.end() - ceil_div(most, 2));
+    decoder_.reset(running.sequence);
+    sequence.prefilled = 0;
+  }
+  try {
+    reserve(std::ssize(tokens));
+  } catch (const Refusal& refusal) {
+    if (decoder_.capacity() >= std::ssize(tokens)) throw;  // It was the engine that failed.
+    decoder_.options().notify(
+        fmt::format("a text ends at {} tokens: {}", tokens.size(), refusal.what()));
+    return false;
+  }
+  return true;
+}
+
+void Generator::decode() {
+  batch_.clear();
+  for (const Running& running : running_) {
+    if (running.sequence >= 0 && unread(running.sequence).size() == 1)
+      batch_.push_back({running.sequence, unread(running.sequence).front()});
+  }
+  if (batch_.empty()) return;
+  const double seconds = time([&] {
+    decoder_.decode(batch_);
+    for (Decoder::Token& token : batch_) {
+      const Job& job = std::ranges::find(running_, token.sequence, &Running::sequence)->job;
+      Sequence& sequence = sequences_[token.sequence];
+      std::span<const float> logits = decoder_.logits(token.sequence);
+      if (const double penalty = job.settings.repetition_penalty; penalty != 1) {
+        penalize_repeats(logits, sequence.tokens, penalty, penalized_);
+        logits = penalized_;
+      }
+      sequence.tokens.push_back(token.id = sequence.sampler.value().pick(logits));
     }
-    const int32_t id = sampler_.pick(logits);
-    made.seconds += std::chrono::duration<double>(Clock::now() - start).count();
+  });
+  for (const auto [sequence, id] : batch_) {
+    Running& running = *std::ranges::find(running_, sequence, &Running::sequence);
+    Continuation& made = running.made;
+    made.seconds += seconds;
     if (made.ids.empty()) made.prompt_seconds = made.seconds;
     made.ids.push_back(id);
-    cached_.push_back(id);
-  } while (on_token(made.ids.back()) && std::ssize(made.ids) < max_tokens);
-  return made;
+    running.is_done = !running.job.on_token(id) ||
+                      std::ssize(made.ids) == running.job.settings.max_tokens ||
+                      !make_room(running);
+  }
+}
+
+void Generator::finish() {
+  for (size_t i = 0; i < running_.size();) {
+    if (!running_[i++].is_done) continue;
+    Running done = std::move(running_[--i]);
+    running_.erase(running_.begin() + static_cast<int64_t>(i));
+    done.job.on_done(std::move(done.made));
+  }
+}
+
+void Generator::step() {
+  try {
+    finish();
+    prefill();
+    decode();
+    for (Running& running : running_) {
+      if (running.made.ids.empty()) running.is_done = running.job.should_stop();
+    }
+    finish();
+  } catch (...) {
+    running_.clear();
+    throw;
+  }
+}
+
+void Generator::run(std::vector<Job> jobs) {
+  // Growing in mid-run would compile everything again, and a refusal should come first.
+  int64_t most = 0;
+  for (const Job& job : jobs)
+    most = std::max(most, job.settings.capacity_for(std::ssize(job.prompt)));
+  reserve(most);
+  for (auto next = jobs.begin(); next != jobs.end() || !is_idle(); step()) {
+    while (next != jobs.end() && has_room()) start(std::move(*next++));
+  }
 }
 
 }  // namespace propane::generate

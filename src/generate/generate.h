@@ -1,7 +1,9 @@
-// Continues a run of tokens, with a cache of keys and values.
+// Continues many prompts at once: each step makes a token for every one, and a job that ends leaves
+// its place to the next (Yu et al., 2022).
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -18,7 +20,7 @@ struct Settings {
   double min_p = 0;
   double repetition_penalty = 1;  // It applies to all tokens that the model sees, the prompt's too.
   int64_t seed = 0;
-  int64_t context = 0;  // The most tokens that the model sees; 0 for all.
+  int64_t context = 0;  // Unless it is 0, a text that passes so many tokens keeps the last half.
 
   // Says how many tokens a decoder must hold to continue such a prompt.
   [[nodiscard]] int64_t capacity_for(int64_t prompt_tokens) const;
@@ -27,29 +29,78 @@ struct Settings {
 struct Continuation {
   std::vector<int32_t> ids;
   int64_t reused_tokens = 0;  // So many of the prompt's tokens were in the cache already.
-  // Neither counts compiling, or the time in `on_token`.
+  // Neither counts compiling, callbacks, or the prefill of other jobs.
   double prompt_seconds = 0;  // It ends at the first id.
   double seconds = 0;         // It includes the prompt.
 };
 
-// Gets each id, and returns whether to go on.
-using OnToken = std::function<bool(int32_t)>;
+struct Job {
+  std::vector<int32_t> prompt;  // It must not be empty.
+  Settings settings;
+  // The job goes on from its sequence's last, as a turn of a chat does. It takes over the random
+  // numbers, and also reuses decoded tokens, which prefill would have rounded differently.
+  bool goes_on = false;
+  // Gets each id, and returns whether to go on.
+  std::function<bool(int32_t)> on_token = [](int32_t) { return true; };
+  // It is polled after a step that leaves some of the prompt unread.
+  std::function<bool()> should_stop = [] { return false; };
+  std::function<void(Continuation)> on_done = [](const Continuation&) {};
+};
 
-// Continues one prompt after another, and reads only what each does not share with the last.
+// A beginning that a prompt shares with anything in the cache is not read again. On the host, a
+// job's ids do not depend on the other jobs.
 class Generator {
  public:
-  // Nothing else may feed the decoder while this lives, but it may be reset.
-  Generator(Decoder& decoder, const Settings& settings);
+  // Nothing else may feed the decoder while this lives. Its cache doubles as the jobs need, but
+  // not past `context` unless a job needs that.
+  explicit Generator(Decoder& decoder, int64_t context = 0);
 
-  // `prompt` must not be empty. When the decoder is full, starts again from the last half of it.
-  Continuation run(std::span<const int32_t> prompt, int64_t max_tokens, const OnToken& on_token);
+  [[nodiscard]] bool has_room() const { return std::ssize(running_) < decoder_.sequences(); }
+  [[nodiscard]] bool is_idle() const { return running_.empty(); }
+  // There must be room. Throws Refusal if the memory cannot hold the prompt.
+  void start(Job job);
+  // Prefills a little, and decodes a token for each job whose prompt is read. If it throws, it has
+  // dropped every job.
+  void step();
+  // Takes every job to its end, in order of starting.
+  void run(std::vector<Job> jobs);
+  // The time of all the steps so far, counted as in Continuation.
+  [[nodiscard]] double seconds() const { return seconds_; }
 
  private:
+  struct Sequence {
+    std::vector<int32_t> tokens;  // The cache holds these up to the decoder's position.
+    int64_t prefilled = 0;        // Prefill wrote so many of them.
+    int64_t started = 0;          // A later job has a higher number.
+    std::optional<Sampler> sampler;
+  };
+  struct Running {
+    Job job;
+    int sequence = -1;  // It has none until its prefill starts.
+    Continuation made;
+    bool is_done = false;
+  };
+
+  template <class Work>
+  double time(const Work& work);
+  void reserve(int64_t tokens);
+  [[nodiscard]] int64_t shared_with(const Job& job, int sequence) const;
+  [[nodiscard]] int choose_sequence(const Job& job) const;
+  void place(Running& running);
+  bool make_room(Running& running);
+  [[nodiscard]] std::span<const int32_t> unread(int sequence) const;
+  void prefill();
+  void decode();
+  void finish();
+
   Decoder& decoder_;
-  Sampler sampler_;
-  double repetition_penalty_;
+  int64_t context_;
+  std::vector<Sequence> sequences_;
+  std::vector<Running> running_;  // The oldest is first.
+  int64_t started_ = 0;
+  double seconds_ = 0;
+  std::vector<Decoder::Token> batch_;
   std::vector<float> penalized_;
-  std::vector<int32_t> cached_;
 };
 
 }  // namespace propane::generate

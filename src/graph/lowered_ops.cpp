@@ -96,7 +96,7 @@ std::string Cache::attributes() const { return fmt::to_string(cache); }
 
 Types CacheMask::types(const Types& in) const {
   require(has_kinds(in, {kIds}), "ids");
-  return {mask.window > 0 ? Type{kKeyMask, {group, capacity}} : Type{kTable, {1, capacity}}};
+  return {group > 0 ? Type{kKeyMask, {group, capacity}} : Type{kTable, {1, capacity}}};
 }
 
 Types AttentionBesideCache::types(const Types& in) const {

@@ -99,8 +99,8 @@ struct ScaleTokens {
   [[nodiscard]] static Types types(const Types& in);
 };
 
-// These continue a sequence whose earlier tokens are in the graph's caches. The position of the
-// first token is given at run time, and `cache` is an index into Graph::caches.
+// With these, each row continues a sequence whose earlier tokens are in the graph's caches. Its
+// place there is given at run time, and `cache` is an index into Graph::caches.
 
 // (q, k, v): adds k and v to the cache, and attends to it.
 struct CachedAttention {
@@ -119,7 +119,7 @@ struct CacheAppend {
   [[nodiscard]] std::string attributes() const;
 };
 
-// (ids) -> the rows of a cache of one head that come just before the first token.
+// (ids) -> for each row in turn, the slots of a cache of one head just before its first token.
 struct CacheHistory {
   static constexpr Traits kTraits{"cache_history", Category::kState, kWideResult};
   int cache = 0;
@@ -140,7 +140,7 @@ struct Cache {
 };
 
 // (ids) -> what to add to the scores of a cache's slots, to hide those that are free or outside the
-// window. Without a window, one row serves every query.
+// window. If `group` is 0, one row serves every query.
 struct CacheMask {
   static constexpr Traits kTraits{"cache_mask", Category::kIndexing, kWideResult};
   int64_t capacity = 0;

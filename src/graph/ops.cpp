@@ -181,9 +181,9 @@ Types ShortConv::types(const Types& in) {
               in[1].shape.rows() > 1 && in[1].channels() == in[0].channels(),
           "[tokens, c] [taps, c]");
   const int64_t taps = in[1].shape.rows();
-  require(in.size() == 2 || in[2].is_like({kTable, {taps - 1, in[0].channels()}}) ||
+  require(in.size() == 2 || (in[2].kind == kTable && in[2].channels() == in[0].channels()) ||
               in[2].is_like(activation(taps)),
-          "a history [taps - 1, c] or gates [tokens, taps]");
+          "a history [rows * (taps - 1), c] or gates [tokens, taps]");
   return {in[0]};
 }
 Values ShortConv::gradient(const Backward& b) {

@@ -233,8 +233,9 @@ void attend_many(const Matrix& q, const Head& head, int64_t first_col, int64_t g
 
   const int64_t seen = position + (first + count - 1) / group + 1;
   const V reach = splat(static_cast<float>(window == 0 ? seen : window));
-  for (int64_t begin = first_visible(position + first / group, window); begin < seen;
-       begin += kTile) {
+  // Tiles start at fixed slots, so that a query's result does not depend on its neighbours.
+  for (int64_t begin = first_visible(position + first / group, window) / kTile * kTile;
+       begin < seen; begin += kTile) {
     const int64_t keys = std::min(kTile, seen - begin);
     const auto widen = [&](const Matrix& m) HWY_ATTR {
       for (int64_t t = 0; t < keys; ++t) copy_row(Row(m, begin + t), Row(tile + t * wide), dim);
@@ -282,7 +283,6 @@ void attend_many(const Matrix& q, const Head& head, int64_t first_col, int64_t g
 
 void attend_to_cache(const Matrix& q, const Matrix& cache, int64_t capacity, int64_t position,
                      int64_t window, const Matrix& y) {
-  if (q.rows == 1) return attend_token(q, cache, capacity, position, window, y);
   const int64_t dim = cache.cols, key_heads = cache.rows / capacity / 2;
   const int64_t group = q.cols / dim / key_heads;
   const int64_t blocks = ceil_div(q.rows * group, kQueries);
@@ -300,10 +300,16 @@ HWY_AFTER_NAMESPACE();
 namespace propane::kernels {
 
 HWY_EXPORT(attend_to_cache);
+HWY_EXPORT(attend_token);
 
 void cached_attention(const Matrix& q, const Matrix& cache, int64_t capacity, int64_t position,
                       int64_t window, const Matrix& y) {
   HWY_DYNAMIC_DISPATCH(attend_to_cache)(q, cache, capacity, position, window, y);
+}
+
+void decode_attention(const Matrix& q, const Matrix& cache, int64_t capacity, int64_t position,
+                      int64_t window, const Matrix& y) {
+  HWY_DYNAMIC_DISPATCH(attend_token)(q, cache, capacity, position, window, y);
 }
 
 }  // namespace propane::kernels

@@ -14,9 +14,9 @@
 namespace propane::kernels {
 
 // The hardware's own prefetcher starts afresh at each page.
-inline void prefetch_after(const void* data) {
+inline void prefetch_after(const void* data, int64_t offset = 0) {
   constexpr uintptr_t kAheadBytes = 512;
-  const uintptr_t address = reinterpret_cast<uintptr_t>(data) + kAheadBytes;
+  const uintptr_t address = reinterpret_cast<uintptr_t>(data) + offset + kAheadBytes;
   // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the end of the array.
   __builtin_prefetch(reinterpret_cast<const void*>(address));
 }

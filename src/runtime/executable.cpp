@@ -104,8 +104,11 @@ void Executable::stage(const Feed& feed) {
   const std::span<float> weights = workspace_.loss_weights();
   pad(feed.tokens, feed.seq, workspace_.token_ids(), batch.seq, feed.padding);
   if (feed.positions.empty()) {
-    for (int64_t i = 0; i < batch.tokens(); ++i)
-      positions[i] = static_cast<int32_t>(feed.position + i % batch.seq);
+    for (int64_t i = 0; i < batch.tokens(); ++i) {
+      const int64_t row = i / batch.seq;
+      const int64_t first = row < std::ssize(feed.places) ? feed.places[row].position : 0;
+      positions[i] = static_cast<int32_t>(first + i % batch.seq);
+    }
     pad(feed.targets, feed.seq, workspace_.target_ids(), batch.seq, graph::kNoTarget);
   } else {
     // Each token of padding is a row by itself.
@@ -143,7 +146,7 @@ bool Executable::run(const Feed& feed, const OnProgress& on_progress) {
   if (queue_) queue_->set_mode(feed.calls);
   const auto rewind = [](EngineQueue* queue) { queue->rewind(); };
   const std::unique_ptr<EngineQueue, decltype(rewind)> running(queue_.get(), rewind);
-  state_ = {feed.adds_gradients, feed.position, std::ssize(feed.tokens),
+  state_ = {feed.adds_gradients, feed.places, std::ssize(feed.tokens),
             std::max<int64_t>(std::ssize(feed.scored), 1)};
   for (size_t i = 0; i < tasks_.size(); ++i) {
     if (schedule_.steps[i].backward && !feed.loss_weight) continue;
@@ -165,6 +168,11 @@ std::span<const float> Executable::result() const {
   const kernels::Matrix m =
       workspace_.resolve(*schedule_.result).row_range(0, state_.rows_of(*schedule_.result));
   return {static_cast<const float*>(m.data), static_cast<size_t>((m.rows - 1) * m.stride + m.cols)};
+}
+
+std::span<const float> Executable::logits(int64_t token) const {
+  const compiler::View& view = schedule_.result.value();
+  return result().subspan(token * view.stride, view.cols);
 }
 
 }  // namespace propane::runtime

@@ -20,7 +20,8 @@ struct Feed {
   std::span<const int32_t> targets;  // A token without one has graph::kNoTarget.
   int64_t seq = 1;
   int32_t padding = 0;
-  int64_t position = 0;  // The first token stands here in the cache.
+  // With a cache, each row has one. An engine's row r can continue only sequence r.
+  std::span<const Place> places;
   // This is the gradient of each token's loss. With none, the backward steps are skipped.
   std::optional<float> loss_weight;
   bool adds_gradients = false;  // Otherwise they replace those of the last run.
@@ -46,8 +47,9 @@ class Executable {
   // is idle when this returns or throws.
   [[nodiscard]] bool run(const Feed& feed, const OnProgress& on_progress = {});
 
-  // Each token's loss, or the logits, from the latest run.
+  // Each token's loss, and one token's logits, from the latest run.
   [[nodiscard]] std::span<const float> result() const;
+  [[nodiscard]] std::span<const float> logits(int64_t token) const;
   // The largest share of what is safe that the latest run's backward programs used. From 1 on,
   // the gradients cannot be trusted.
   [[nodiscard]] float backward_range() const { return backward_range_; }

@@ -69,6 +69,17 @@ struct Call {
     kernels::gemm(in[0], in[1], out[0], options);
   }
   [[nodiscard]] KvCache& cache() const { return *workspace.cache(); }
+  // Calls body(place, row, tokens) for each row that continues a sequence in the cache. `tokens`
+  // cuts a matrix to that row's own, without their padding.
+  template <class Body>
+  void each_sequence(const RunState& state, const Body& body) const {
+    const int64_t rows = std::ssize(state.places);
+    for (int64_t r = 0; r < rows; ++r) {
+      if (state.places[r].sequence == Place::kPadding) continue;
+      body(state.places[r], r,
+           [&](const Matrix& m) { return m.row_range(r * seq, state.tokens / rows); });
+    }
+  }
 };
 
 int32_t* ids(const Matrix& m) { return static_cast<int32_t*>(m.data); }
@@ -109,8 +120,8 @@ void run(const Scatter& /*op*/, const Call& c) {
 void run(const Linear& /*op*/, const Call& c) {
   if (c.in[1].dtype == DType::kInt8Blocks) {
     kernels::multiply_int8(c.in[0], Int8Matrix::at(c.in[1]), c.out[0]);
-  } else if (c.step.in[0].rows == 1 && !c.step.accumulates) {
-    kernels::matvec(c.in[0], c.in[1], c.out[0]);
+  } else if (c.seq == 1) {
+    kernels::matvec(c.in[0], c.in[1], c.out[0], c.step.accumulates ? Write::kAdd : Write::kAssign);
   } else {
     c.multiply({.transpose_b = true, .accumulate = c.step.accumulates});
   }
@@ -137,9 +148,13 @@ void run(const Softmax& op, const Call& c) {
 void run(const SoftmaxGrad& /*op*/, const Call& c) {
   kernels::softmax_grad(c.in[0], c.in[1], c.out[0]);
 }
-void run(const ShortConv& /*op*/, const Call& c) {
-  kernels::short_conv(c.in[0], c.in[1], c.positions(), c.in.size() > 2 ? c.in[2] : Matrix{},
-                      c.out[0]);
+void run(const ShortConv& /*op*/, const Call& c, const RunState& state) {
+  if (c.in.size() == 2) return kernels::short_conv(c.in[0], c.in[1], c.positions(), {}, c.out[0]);
+  const int64_t before = c.in[1].rows - 1;
+  c.each_sequence(state, [&](Place /*place*/, int64_t r, const auto& own) {
+    kernels::short_conv(own(c.in[0]), c.in[1], c.positions() + r * c.seq,
+                        c.in[2].row_range(r * before, before), own(c.out[0]));
+  });
 }
 void run(const ShortConvGrad& /*op*/, const Call& c, const RunState& state) {
   kernels::short_conv_grad(c.in[0], c.in[1], c.positions(), c.in[2], c.out[0], c.out[1],
@@ -181,28 +196,35 @@ void run(const CrossEntropyGrad& /*op*/, const Call& c) {
 }
 
 void run(const CachedAttention& op, const Call& c, const RunState& state) {
-  c.cache().append(op.cache, state.position, c.in[1]);
-  c.cache().append(op.cache, state.position, c.in[2], c.in[1].cols / op.of.head_dim);
-  c.cache().attend(op.cache, state.position, op.of.mask.window, c.in[0], c.out[0]);
+  c.each_sequence(state, [&](Place place, int64_t /*row*/, const auto& own) {
+    c.cache().append(op.cache, place, own(c.in[1]));
+    c.cache().append(op.cache, place, own(c.in[2]), c.in[1].cols / op.of.head_dim);
+    c.cache().attend(op.cache, place, op.of.mask.window, c.seq == 1, own(c.in[0]), own(c.out[0]));
+  });
 }
-// Padding has no slot in the cache.
 void run(const CacheAppend& op, const Call& c, const RunState& state) {
-  c.cache().append(op.cache, state.position, c.in[0].row_range(0, state.tokens));
+  c.each_sequence(state, [&](Place place, int64_t /*row*/, const auto& own) {
+    c.cache().append(op.cache, place, own(c.in[0]));
+  });
 }
 void run(const CacheHistory& op, const Call& c, const RunState& state) {
-  const Matrix& history = c.out[0];
-  const int64_t known = std::min(history.rows, state.position);
-  kernels::fill_zero(history);
-  if (known > 0)
-    c.cache().read(op.cache, state.position - known,
-                   history.row_range(history.rows - known, known));
+  const int64_t before = c.out[0].rows * c.seq / std::ssize(c.workspace.positions());
+  kernels::fill_zero(c.out[0]);
+  c.each_sequence(state, [&](Place place, int64_t r, const auto& /*own*/) {
+    const int64_t known = std::min(before, place.position);
+    place.position -= known;
+    if (known > 0)
+      c.cache().read(op.cache, place, c.out[0].row_range((r + 1) * before - known, known));
+  });
 }
-void run(const CacheMask& op, const Call& c, const RunState& state) {
+void run(const CacheMask& op, const Call& c) {
   for (int64_t r = 0; r < c.out[0].rows; ++r) {
     float* row = floats(c.out[0], r);
-    const int64_t first = kernels::first_visible(state.position + r / op.group, op.mask.window);
+    const int64_t token = r / std::max<int64_t>(op.group, 1);
+    const int64_t cached = c.positions()[token / c.seq * c.seq];
+    const int64_t first = kernels::first_visible(c.positions()[token], op.mask.window);
     std::fill_n(row, op.capacity, compiler::kMasked);
-    std::fill(row + std::min(first, state.position), row + state.position, 0.0F);
+    std::fill(row + std::min(first, cached), row + cached, 0.0F);
   }
 }
 

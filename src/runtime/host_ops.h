@@ -15,8 +15,8 @@ namespace propane::runtime {
 // This changes from one run of a schedule to the next.
 struct RunState {
   bool adds_gradients = false;  // Otherwise this is a step's first micro-batch, and replaces them.
-  int64_t position = 0;         // The first token stands here in the cache.
-  int64_t tokens = 0;           // So many tokens are not padding.
+  std::span<const Place> places;  // With a cache, each row of the feed has one.
+  int64_t tokens = 0;             // So many tokens are not padding.
   int64_t scored = 0;
 
   [[nodiscard]] int64_t rows_of(const compiler::View& view) const {

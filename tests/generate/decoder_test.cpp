@@ -107,10 +107,13 @@ struct Text : Job {
   Decoder open(const DecoderOptions& with) { return {shared, with}; }
 
   // Feeds the next tokens. The largest error in the logits, as a share of their root mean square.
-  double feed(Decoder& decoder, int64_t count) const {
-    const std::span<const float> got =
-        decoder.feed(std::span(tokens).subspan(decoder.position(), count));
-    const std::vector<float>& want = afresh.at(decoder.position() - 1);
+  double feed(Decoder& decoder, int64_t count, int sequence = 0) const {
+    decoder.feed(std::span(tokens).subspan(decoder.position(sequence), count), sequence);
+    return error(decoder, sequence);
+  }
+  [[nodiscard]] double error(const Decoder& decoder, int sequence) const {
+    const std::span<const float> got = decoder.logits(sequence);
+    const std::vector<float>& want = afresh.at(decoder.position(sequence) - 1);
     EXPECT_EQ(got.size(), want.size());
     double worst = 0, squares = 0;
     for (size_t i = 0; i < want.size(); ++i) {
@@ -196,8 +199,68 @@ TEST_P(Pipelines, EqualAfreshWithWindowsAndConvolutions) {
     Decoder decoder = text.open(text.on(GetParam()));
     for (const int64_t count : {1, 1, 3, 20, 1, 70})
       EXPECT_LT(text.feed(decoder, count), tolerance()) << decoder.position();
-    decoder.rewind(40);
+    decoder.branch(0, 0, 40);
     EXPECT_LT(text.feed(decoder, 2), tolerance());
+  }
+}
+
+// Sequence 1 holds other tokens, so that reading the wrong row shows. It is idle in some steps.
+TEST_P(Pipelines, EqualAfreshForSeveralSequencesAtOnce) {
+  using enum model::Architecture;
+  for (const model::Config& config :
+       {small(kQwen3), small(kGpt2), awkward_config(kGemma3), awkward_config(kLfm2)}) {
+    Text text(config, 90, lora_on_all(config));
+    DecoderOptions options = text.on(GetParam());
+    options.capacity = 40;
+    options.sequences = 5;
+    options.verdicts.emplace("", "a machine");
+    Decoder decoder = text.open(options);
+    decoder.feed(std::vector<int32_t>(9, 7), 1);
+    EXPECT_LT(text.feed(decoder, 30, 3), tolerance());
+    decoder.branch(2, 3, 11);
+    for (int step = 0; step < 6; ++step) {
+      if (step == 3) {
+        decoder.grow(90);
+        EXPECT_LT(text.feed(decoder, 40, 3), tolerance());
+      }
+      std::vector<Decoder::Token> batch;
+      for (const int sequence : {3, 0, 2})
+        batch.push_back({sequence, text.tokens[decoder.position(sequence)]});
+      if (step % 2 == 0) batch.push_back({1, 5});
+      decoder.decode(batch);
+      for (const int sequence : {0, 2, 3})
+        EXPECT_LT(text.error(decoder, sequence), tolerance()) << sequence << " in step " << step;
+    }
+    EXPECT_EQ(decoder.sides(), GetParam()) << text.notices;
+  }
+}
+
+// One decoder reads the text alone. The other reads it in other pieces, beside other sequences.
+TEST(Decoder, GivesTheSameBitsOnTheHostInAnyBatch) {
+  using enum model::Architecture;
+  for (const model::Config& config : {awkward_config(kGemma3), awkward_config(kLfm2)}) {
+    for (const compiler::Request& request :
+         {compiler::Request{}, {.precision = Precision::kBF16}, {.int8 = {Quantize::kW8}}}) {
+      Text text(config, 150, lora_on_all(config));
+      const std::span<const int32_t> tokens = text.tokens;
+      DecoderOptions options = text.on({});
+      options.request = request;
+      Decoder alone = text.open(options);
+      options.sequences = 6;
+      Decoder beside = text.open(options);
+      const std::span<const float> want = alone.feed(tokens);
+      for (const int64_t count : {71, 1, 77})
+        beside.prefill(tokens.subspan(beside.position(4), count), 4);
+      std::vector<Decoder::Token> batch(6);
+      for (int row = 0; row < 6; ++row) batch[row] = {row, row == 4 ? tokens.back() : row};
+      beside.decode(batch);
+      const std::span<const float> got = beside.logits(4);
+#ifndef __APPLE__  // Accelerate may choose its kernel by the number of rows.
+      EXPECT_TRUE(std::ranges::equal(got, want));
+#endif
+      EXPECT_EQ(std::ranges::max_element(got) - got.begin(),
+                std::ranges::max_element(want) - want.begin());
+    }
   }
 }
 
@@ -218,7 +281,7 @@ TEST_P(Pipelines, ForgetWhatTheyRewindOver) {
   Decoder decoder = text.open(text.on(GetParam()));
   text.feed(decoder, 4);
   decoder.feed(std::vector<int32_t>(8, 7));
-  decoder.rewind(4);
+  decoder.branch(0, 0, 4);
   EXPECT_LT(text.feed(decoder, 1), tolerance());
   EXPECT_LT(text.feed(decoder, 3), tolerance());
   decoder.reset();
@@ -308,9 +371,10 @@ TEST(Decoder, RefusesWhatCannotFit) {
 
 // Every schedule that a decoder with both sides on the engine could load.
 std::vector<compiler::Schedule> schedules_of(const graph::Model& model, const target::Chip& chip,
-                                             Quantize quantize = Quantize::kNone) {
+                                             Quantize quantize = Quantize::kNone,
+                                             int64_t rows = 1) {
   const device::GenerationPlan plan = device::plan_generation(
-      model, {.cache_capacity = 1000, .int8 = {quantize}}, {&chip}, 3, false);
+      model, {.rows = rows, .cache_capacity = 1000, .int8 = {quantize}}, {&chip}, 3, false);
   if (plan.engine_refusal) throw Error("{}", plan.engine_refusal->remedies.at(0).verb);
   std::vector<compiler::Schedule> schedules;
   for (const int64_t length : {1, 64, 256})
@@ -326,7 +390,10 @@ TEST(Decoder, BreaksNoRuleOfAnyChip) {
     const graph::Model model = model::build_decoder(config, model::Lora{});
     for (const char* name : {"m1", "m2", "m3", "m4", "m5"}) {
       const target::Chip& chip = target::find_chip(name);
-      for (const compiler::Schedule& schedule : schedules_of(model, chip)) {
+      std::vector<compiler::Schedule> schedules = schedules_of(model, chip);
+      for (const int64_t rows : {3, 16})
+        schedules.push_back(schedules_of(model, chip, Quantize::kNone, rows)[0]);
+      for (const compiler::Schedule& schedule : schedules) {
         for (const compiler::EngineProgram& program : schedule.programs) {
           for (const target::Finding& finding : target::check(*program.files.tree, chip)) {
             // Rows are padded (R13), and large scores are only slow (R40).

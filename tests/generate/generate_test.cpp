@@ -124,10 +124,18 @@ class Generating : public testing::Test {
     model::read_all(model_.parameters(), model::random_weights(config(), 1), weights_.all());
   }
 
+  static std::vector<Continuation> run_all(Generator& generator, std::vector<Job> jobs) {
+    std::vector<Continuation> made(jobs.size());
+    for (size_t i = 0; i < jobs.size(); ++i)
+      jobs[i].on_done = [&made, i](Continuation done) { made[i] = std::move(done); };
+    generator.run(std::move(jobs));
+    return made;
+  }
+
   Ids run(const Ids& prompt, const Settings& settings) {
     Decoder decoder(store_, {.capacity = settings.capacity_for(std::ssize(prompt))});
-    Generator generator(decoder, settings);
-    return generator.run(prompt, settings.max_tokens, [](int32_t) { return true; }).ids;
+    Generator generator(decoder);
+    return run_all(generator, {{prompt, settings}})[0].ids;
   }
 
   int32_t next_afresh(std::span<const int32_t> tokens) {
@@ -162,22 +170,78 @@ TEST_F(Generating, StartsAgainFromHalfOfAFullContext) {
 TEST_F(Generating, ReadsOnlyWhatAPromptDoesNotShareWithTheLast) {
   const Settings greedy{.max_tokens = 5, .temperature = 0};
   Decoder decoder(store_, {.capacity = 40});
-  Generator generator(decoder, greedy);
-  const auto reused = [&](const Ids& prompt) {
-    const Continuation made = generator.run(prompt, 5, [](int32_t) { return true; });
+  Generator generator(decoder);
+  const auto reused = [&](const Ids& prompt, bool goes_on) {
+    const Continuation made = run_all(generator, {{prompt, greedy, goes_on}})[0];
     EXPECT_EQ(made.ids, run(prompt, greedy));
     return made.reused_tokens;
   };
   Ids prompt = {3, 200, 17, 17, 90};
-  EXPECT_EQ(reused(prompt), 0);
-  EXPECT_EQ(reused(prompt), 4);
-  for (const int32_t id : run(prompt, greedy)) prompt.push_back(id);
-  prompt.insert(prompt.end(), {1, 2, 3});
-  EXPECT_EQ(reused(prompt), 9) << "all but the last token made, which was never read";
+  const auto add_turn = [&] {
+    for (const int32_t id : run(prompt, greedy)) prompt.push_back(id);
+    prompt.insert(prompt.end(), {1, 2, 3});
+  };
+  EXPECT_EQ(reused(prompt, false), 0);
+  EXPECT_EQ(reused(prompt, false), 4);
+  add_turn();
+  EXPECT_EQ(reused(prompt, false), 4) << "what prefill wrote";
+  add_turn();
+  EXPECT_EQ(reused(prompt, true), 17) << "all but the last token made, which was never read";
   prompt[2] = 18;
-  EXPECT_EQ(reused(prompt), 2);
-  decoder.reset();
-  EXPECT_EQ(reused(prompt), 0);
+  EXPECT_EQ(reused(prompt, false), 2);
+}
+
+// The prompts share a beginning that is longer than one step's prefill, and end at different times.
+TEST_F(Generating, GivesAJobInABatchTheIdsThatItGetsAlone) {
+  Ids start(300);
+  for (size_t i = 0; i < start.size(); ++i) start[i] = static_cast<int32_t>(i * i % 251);
+  std::vector<Job> jobs;
+  for (int32_t i = 0; i < 11; ++i) {
+    Ids prompt = i == 4 ? Ids{} : start;
+    prompt.insert(prompt.end(), 1 + i % 3, i + 1);
+    jobs.push_back({prompt,
+                    {.max_tokens = i * 5 % 13,
+                     .temperature = i % 2 == 0 ? 0 : 0.9,
+                     .repetition_penalty = i % 3 == 0 ? 1.3 : 1,
+                     .seed = i}});
+  }
+  Decoder decoder(store_, {.capacity = 8, .sequences = 3});
+  Generator generator(decoder);
+  const std::vector<Continuation> made = run_all(generator, jobs);
+  for (size_t i = 0; i < jobs.size(); ++i) {
+    EXPECT_EQ(std::ssize(made[i].ids), jobs[i].settings.max_tokens);
+    EXPECT_EQ(made[i].ids, run(jobs[i].prompt, jobs[i].settings)) << i;
+    EXPECT_EQ(made[i].reused_tokens, i < 2 || i == 4 ? 0 : 300) << i;
+  }
+}
+
+TEST_F(Generating, GrowsItsCacheAndFreesThePlaceOfAJobThatStops) {
+  const Settings greedy{.max_tokens = 30, .temperature = 0};
+  Decoder decoder(store_, {.capacity = 4, .sequences = 2});
+  Generator generator(decoder, 1000);
+  Ids made;
+  generator.start({.prompt = {1, 2, 3}, .settings = greedy, .on_done = [&](Continuation done) {
+                     made = std::move(done.ids);
+                   }});
+  generator.step();
+  generator.step();
+  generator.step();
+  EXPECT_EQ(decoder.capacity(), 8);
+  generator.start({.prompt = Ids(600, 7), .settings = greedy, .should_stop = [] { return true; }});
+  EXPECT_FALSE(generator.has_room());
+  generator.step();
+  EXPECT_TRUE(generator.has_room());
+  EXPECT_EQ(decoder.position(1), 256);
+  while (!generator.is_idle()) generator.step();
+  EXPECT_EQ(made, run({1, 2, 3}, greedy));
+}
+
+TEST_F(Generating, GoesOnAfterARefusalToGrow) {
+  Decoder decoder(store_, {.capacity = 4});
+  Generator generator(decoder, int64_t{1} << 40);
+  EXPECT_TRUE(test::refuses([&] { decoder.grow(int64_t{1} << 40); }, "for a context of"));
+  const Settings greedy{.max_tokens = 9, .temperature = 0};
+  EXPECT_EQ(run_all(generator, {{{5}, greedy}})[0].ids, run({5}, greedy));
 }
 
 TEST_F(Generating, RepeatsForOneSeedOnly) {

@@ -96,13 +96,16 @@ TEST_P(Products, Matvec) {
   for (const int64_t k : kWidths) {
     for (const DType weights : kFloatTypes) {
       // 301 rows of 130 are shared among threads.
-      for (const auto& [rows, ends] :
-           {std::pair{1, DType::kF32}, {9, DType::kBF16}, {301, DType::kF32}}) {
-        const Guarded x(rng, 1, k, ends), w(rng, rows, k, weights), y(1, rows, ends);
+      for (const auto& [tokens, rows, ends] : {std::tuple{1, 1, DType::kF32},
+                                               {1, 9, DType::kBF16},
+                                               {1, 301, DType::kF32},
+                                               {2, 9, DType::kBF16},
+                                               {9, 31, DType::kF32}}) {
+        const Guarded x(rng, tokens, k, ends), w(rng, rows, k, weights), y(tokens, rows, ends);
         matvec(x, w, y);
         EXPECT_TRUE(
-            y.is([&](int64_t,
-                     int64_t n) { return sum(k, [&](int64_t i) { return x(0, i) * w(n, i); }); },
+            y.is([&](int64_t t,
+                     int64_t n) { return sum(k, [&](int64_t i) { return x(t, i) * w(n, i); }); },
                  10));
       }
     }
@@ -198,6 +201,9 @@ TEST_P(Products, CachedAttention) {
         cached_attention(q->row_range(seq - count, count), cache, capacity, seq - count, window, y);
         EXPECT_TRUE(y.is(entries(want.y, seq - count)));
       }
+      const Guarded y(1, 6 * dim);
+      decode_attention(q->row_range(seq - 1, 1), cache, capacity, seq - 1, window, y);
+      EXPECT_TRUE(y.is(entries(want.y, seq - 1)));
     }
   }
 }

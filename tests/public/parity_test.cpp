@@ -154,9 +154,11 @@ TEST(Generation, GreedyEqualsTransformers) {
     const int64_t count = std::ssize(want.items());
     runtime::WeightStore weights(reference.model, reference.weights);
     generate::Decoder decoder(weights, {.capacity = kSeq + count});
-    generate::Generator generator(decoder, {.temperature = 0});
-    const generate::Continuation made =
-        generator.run(std::span(reference.tokens).first(kSeq), count, [](int32_t) { return true; });
+    generate::Continuation made;
+    generate::Generator(decoder).run(
+        {{.prompt = {reference.tokens.begin(), reference.tokens.begin() + kSeq},
+          .settings = {.max_tokens = count, .temperature = 0},
+          .on_done = [&](generate::Continuation done) { made = std::move(done); }}});
     std::vector<int32_t> ids;
     for (const Json& id : want.items()) ids.push_back(static_cast<int32_t>(id.integer()));
     EXPECT_EQ(made.ids, ids) << name;

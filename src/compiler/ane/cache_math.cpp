@@ -27,11 +27,13 @@ Tensor apply_mask(Tensor scores, graph::Mask shown) {
 // The softmax is spelt out over the two sets of keys. Joining the keys would copy the cache, and
 // parting joined probabilities would slice along the width.
 // The engine's own softmax is also wrong on very long rows.
-Tensor attend_beside_cache(const CacheOperands& in, graph::Mask mask, bool scaling,
-                           Monitor& monitor) {
+Tensor attend_beside_cache(const CacheOperands& in, graph::Mask mask, MicroBatch batch,
+                           bool scaling, Monitor& monitor) {
+  // Each row's keys count as heads of their own.
   const int64_t key_heads = in.cache.shape()[1] / 2, head_dim = in.cache.shape()[3];
-  const MicroBatch batch{1, in.q.shape()[3]};
-  const auto fold = [&](Tensor x) { return fold_heads(x, key_heads, head_dim, batch); };
+  const auto fold = [&](Tensor x) {
+    return fold_heads(x, key_heads / batch.rows, head_dim, batch);
+  };
   const auto watched = [&](Tensor product) {
     monitor.require(monitor.read(reduce("reduce_max", unary("abs", product), 3)), kSafeForwardSum);
     return product;
@@ -39,7 +41,9 @@ Tensor attend_beside_cache(const CacheOperands& in, graph::Mask mask, bool scali
 
   // The scale comes first, since a pretrained model's unscaled scores can overflow.
   const Tensor q = fold(in.q * (1 / std::sqrt(static_cast<float>(head_dim))));
-  Tensor past = watched(contract(q, false, slice(in.cache, 1, 0, key_heads), true)) + in.mask;
+  Tensor past = watched(contract(q, false, slice(in.cache, 1, 0, key_heads), true));
+  const Shape by_head = {1, key_heads / batch.rows, batch.rows * q.shape()[2], past.shape()[3]};
+  past = reshape(reshape(past, by_head) + in.mask, past.shape());
   Tensor own = apply_mask(watched(contract(q, false, fold(in.k), true)), mask);
 
   const auto over_keys = [](const char* op, Tensor x) {

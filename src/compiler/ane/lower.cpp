@@ -326,9 +326,9 @@ class Lowering {
     return {watched(mix_queries(tiles(0), in[1], batch_), op.factor * product_factor())};
   }
   Tensors lower(const AttentionBesideCache& op, const Tensors& in) {
-    return {
-        attend_beside_cache({in[0], in[1], in[2], in[3], in[4]}, op.of.mask, scaling_, monitor_),
-        concat(1, {in[1], in[2]})};
+    return {attend_beside_cache({in[0], in[1], in[2], in[3], in[4]}, op.of.mask, batch_, scaling_,
+                                monitor_),
+            concat(1, {in[1], in[2]})};
   }
   static Tensors lower(const Rotate& op, const Tensors& in) {
     return {rotate(in[0], in[1], op.inverse)};

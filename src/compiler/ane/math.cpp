@@ -147,8 +147,9 @@ Tensor center(Tensor x, Monitor& monitor) {
 
 Tensor short_conv(const Convolution& conv, Tensor history) {
   const Tensor rows = tokens_down(conv.x, conv.batch);
-  const Tensor padded =
-      concat(2, {history.builder != nullptr ? history : zero_padding(rows, conv.filter), rows});
+  const Shape before = rows.shape().with(2, conv.filter.shape()[1] - 1);
+  history = history.builder != nullptr ? reshape(history, before) : zero_padding(rows, conv.filter);
+  const Tensor padded = concat(2, {history, rows});
   return sum_taps(conv.filter,
                   [&](int64_t k) { return gated(slice(padded, 2, k, conv.batch.seq), conv, k); });
 }

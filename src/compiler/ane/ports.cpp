@@ -88,7 +88,7 @@ Shape engine_shape(const Type& type, MicroBatch batch) {
     case Kind::kScores: return {1, shape[0] * batch.rows, batch.seq * shape[1], batch.seq};
     case Kind::kKeyMask: return {1, 1, batch.tokens() * shape[0], shape[1]};
     case Kind::kTable: return {1, 1, shape[0], shape[1]};
-    case Kind::kCache: return {1, shape[0], shape[1], shape[2]};
+    case Kind::kCache: return {1, shape[0] * batch.rows, shape[1], shape[2]};
     case Kind::kMatrix:
     case Kind::kTokenTable:
     case Kind::kPerChannel: break;

@@ -1,4 +1,4 @@
-// Makes the graph continue a sequence: each op that looks back at earlier tokens gets a cache.
+// Makes the graph continue sequences: each op that looks back at earlier tokens gets a cache.
 //   on the host:    attention(q, k, v) -> cached_attention(q, k, v)
 //   on the engine:  attention(q, k, v) -> attention_beside_cache(q, k, v, cache, mask)
 //   on both:        short_conv(x, w)   -> short_conv(x, w, cache_history)
@@ -6,7 +6,6 @@
 // appends to the caches once the programs have run.
 #include <map>
 
-#include "base/error.h"
 #include "compiler/passes/passes.h"
 #include "compiler/placement.h"
 
@@ -43,8 +42,9 @@ class Caching {
   void prepare(const Rope& /*op*/, const Node& node, Value /*ids*/) { prepared_[&node] = {}; }
   void prepare(const Attention& op, const Node& node, Value ids) {
     const int64_t keys = graph_.type(node.inputs[1]).channels();
-    const int64_t group = graph_.type(node.inputs[0]).channels() / keys;
     const Mask mask = within_cache(op).mask;
+    const bool is_uniform = mask.window == 0 && rows_ == 1;
+    const int64_t group = is_uniform ? 0 : graph_.type(node.inputs[0]).channels() / keys;
     Value& shared = masks_[{group, mask}];
     if (!shared) shared = emit(CacheMask{decisions_.cache_slots, group, mask}, {ids});
     prepared_[&node] = {shared, add_cache(2 * keys / op.head_dim, op.head_dim)};
@@ -52,7 +52,8 @@ class Caching {
   void prepare(const ShortConv& /*op*/, const Node& node, Value ids) {
     const Shape& filter = graph_.type(node.inputs[1]).shape;
     const int cache = add_cache(1, filter.cols());
-    prepared_[&node] = {emit(CacheHistory{cache, filter.with(0, filter[0] - 1)}, {ids}), cache};
+    const Shape history = filter.with(0, rows_ * (filter[0] - 1));
+    prepared_[&node] = {emit(CacheHistory{cache, history}, {ids}), cache};
   }
   int add_cache(int64_t heads, int64_t channels) {
     caches_.push_back({heads, decisions_.cache_slots, channels});
@@ -99,6 +100,7 @@ class Caching {
 
   const Graph& graph_;
   const Decisions& decisions_;
+  int64_t rows_ = decisions_.micro_batch.rows;
   std::map<const Node*, Prepared> prepared_;
   std::map<std::pair<int64_t, Mask>, Value> masks_;
   std::vector<Shape> caches_;
@@ -109,7 +111,6 @@ class Caching {
 
 void use_caches(Unit& unit) {
   if (unit.decisions.cache_slots == 0) return;
-  PROPANE_CHECK(unit.decisions.micro_batch.rows == 1, "a cache holds one sequence");
   unit.graph = Caching(unit).run();
 }
 

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "compiler/summary.h"
+#include "device/prediction.h"
 #include "runtime/session.h"
 #include "text/private_paths.h"
 
@@ -36,7 +36,7 @@ double tolerance_of(const compiler::Request& options, generate::Sides sides) {
   return options.precision == Precision::kInt16 ? 0.01 : 1e-3;
 }
 
-// It counts the engine's calls alone, and is empty if the chip would refuse the model.
+// It includes the host's share, and is empty if the chip would refuse the model.
 std::optional<double> predict_decode_ms(const graph::Model& model,
                                         const generate::DecoderOptions& options) {
   const int64_t executables =
@@ -44,7 +44,7 @@ std::optional<double> predict_decode_ms(const graph::Model& model,
   const device::GenerationPlan plan =
       device::plan_generation(model, options.request, {options.target.chip}, executables, false);
   if (plan.engine_refusal) return std::nullopt;
-  return predict_ms(compile(model, plan.engine));
+  return device::predict(model, compile(model, plan.engine)).micro_batch_ms;
 }
 
 Row row_of(const char* name, int64_t tokens, const std::vector<double>& ms, bool host_only) {
@@ -58,28 +58,39 @@ Row row_of(const char* name, int64_t tokens, const std::vector<double>& ms, bool
 }  // namespace
 
 GenerateBench::GenerateBench(runtime::WeightStore& weights, int64_t prompt_tokens,
-                             int64_t new_tokens)
+                             int64_t new_tokens, int64_t sequences)
     : model_(weights.model()),
       prompt_tokens_(prompt_tokens),
       check_(weights, {.goal = compiler::Goal::kLoss},
-             device::Sample::random(model_.vocabulary(), 1, prompt_tokens + new_tokens), {}) {}
+             device::Sample::random(model_.vocabulary(), sequences, prompt_tokens + new_tokens),
+             {}) {}
 
 GenerateBench::Timing GenerateBench::run_once(generate::Decoder& decoder) const {
   using Clock = std::chrono::steady_clock;
-  const int64_t steps = check_.sample().seq - prompt_tokens_;
+  const device::Sample& sample = check_.sample();
+  const int64_t steps = sample.seq - prompt_tokens_;
   Timing timing;
-  decoder.reset();
-  for (int64_t end = prompt_tokens_; end <= check_.sample().seq; ++end) {
+  std::vector<generate::Decoder::Token> batch(decoder.sequences());
+  for (int row = 0; row < decoder.sequences(); ++row) decoder.reset(row);
+  for (int64_t last = prompt_tokens_ - 1; last < sample.seq; ++last) {
     const Clock::time_point start = Clock::now();
-    const std::span<const float> logits =
-        decoder.feed(std::span(check_.sample().tokens).first(end).subspan(decoder.position()));
-    (end == prompt_tokens_ ? timing.prefill_ms : timing.decode_ms) +=
+    for (int row = 0; row < decoder.sequences(); ++row) {
+      const auto earlier = std::span(sample.tokens).subspan(row * sample.seq, last);
+      while (decoder.position(row) < last)
+        decoder.prefill(earlier.subspan(decoder.position(row)), row);
+      batch[row] = {row, sample.tokens[row * sample.seq + last]};
+    }
+    decoder.decode(batch);
+    (last < prompt_tokens_ ? timing.prefill_ms : timing.decode_ms) +=
         std::chrono::duration<double, std::milli>(Clock::now() - start).count();
-    timing.error +=
-        std::pow(error_of(logits, check_.sample().targets[end - 1], check_.losses()[end - 1]), 2);
+    for (int row = 0; row < decoder.sequences(); ++row) {
+      const int64_t at = row * sample.seq + last;
+      timing.error +=
+          std::pow(error_of(decoder.logits(row), sample.targets[at], check_.losses()[at]), 2);
+    }
   }
   timing.decode_ms /= static_cast<double>(steps);
-  timing.error = std::sqrt(timing.error / static_cast<double>(steps + 1));
+  timing.error = std::sqrt(timing.error / static_cast<double>((steps + 1) * decoder.sequences()));
   return timing;
 }
 
@@ -114,8 +125,9 @@ Report GenerateBench::run(generate::Decoder& decoder, const Subject& subject,
 
   const generate::Sides sides = decoder.sides();
   // The prompt's last token is decoded.
-  report.rows = {row_of("prefill", prompt_tokens_, prefill_ms, sides == generate::Sides{}),
-                 row_of("decode", 1, decode_ms, sides.decode == Side::kHost)};
+  report.rows = {row_of("prefill", decoder.sequences() * prompt_tokens_, prefill_ms,
+                        sides == generate::Sides{}),
+                 row_of("decode", decoder.sequences(), decode_ms, sides.decode == Side::kHost)};
   report.rows[1].predicted_ms = predict_decode_ms(model_, decoder.options());
   report.figures = {{"error", "error, in spreads of the logits", error}};
   report.workload["runs"] = decode_ms.size();

@@ -13,7 +13,8 @@ class GenerateBench {
   // Draws the tokens, and works out their losses on the host in fp32, all at once with no cache.
   // `model` must be wholly frozen. Make it before the decoder, so that the two are never in memory
   // together.
-  GenerateBench(runtime::WeightStore& weights, int64_t prompt_tokens, int64_t new_tokens);
+  GenerateBench(runtime::WeightStore& weights, int64_t prompt_tokens, int64_t new_tokens,
+                int64_t sequences = 1);
 
   // With no `runs`, it makes 5, or 1 of whatever is emulated. A device's failure is a row.
   [[nodiscard]] Report run(generate::Decoder& decoder, const Subject& subject,
@@ -22,7 +23,7 @@ class GenerateBench {
  private:
   struct Timing {
     double prefill_ms = 0;
-    double decode_ms = 0;  // This is the time for one token.
+    double decode_ms = 0;  // This is the time for one token of each sequence.
     double error = 0;
   };
 

@@ -1,8 +1,7 @@
 // `propane bench generate`
 #include <fmt/format.h>
 
-#include "commands/loaded_model.h"
-#include "commands/tokenizer_source.h"
+#include "commands/generate.h"
 #include "model/decoder.h"
 #include "tools/bench/command.h"
 #include "tools/bench/generate.h"
@@ -13,6 +12,7 @@ namespace {
 struct Flags : BenchFlags {
   std::optional<int64_t> prompt_tokens;
   std::optional<int64_t> new_tokens;
+  int64_t sequences = 1;
   commands::LoadOptions loading;
 };
 
@@ -35,8 +35,9 @@ ExitStatus run(const Flags& flags, Console& console) {
   const graph::Model model = model::build_decoder(source.config, model::Lora{});
   const runtime::TensorSet none({});
   runtime::WeightStore store(model, none, source.weights(0));
-  const GenerateBench bench(store, prompt_tokens, new_tokens);
-  const commands::LoadedModel loaded(source, loading, capacity, 0, notify, calibration);
+  const GenerateBench bench(store, prompt_tokens, new_tokens, flags.sequences);
+  const commands::LoadedModel loaded(source, loading, capacity, 0, notify, calibration,
+                                     static_cast<int>(flags.sequences));
   const Subject subject = subject_of(loaded.device(), loaded.device().backend());
   Report report = bench.run(loaded.decoder(), subject, flags.runs);
   const commands::DeviceNames devices = loaded.devices();
@@ -46,13 +47,15 @@ ExitStatus run(const Flags& flags, Console& console) {
           : name_of(devices.decode != "cpu"                 ? DType::kF16
                     : subject.precision == Precision::kBF16 ? DType::kBF16
                                                             : store.frozen().dtype);
-  report.title =
-      fmt::format("{} in {}: a prompt of {} tokens ({}), then each of {} more ({})", name, weights,
-                  prompt_tokens, devices.prefill, new_tokens, devices.decode);
+  report.title = fmt::format(
+      "{} in {}: a prompt of {} tokens ({}), then each of {} more ({}){}", name, weights,
+      prompt_tokens, devices.prefill, new_tokens, devices.decode,
+      flags.sequences > 1 ? fmt::format(", for {} sequences at once", flags.sequences) : "");
   report.workload.update({{"model", name},
                           {"weights", weights},
                           {"prompt_tokens", prompt_tokens},
                           {"max_tokens", new_tokens},
+                          {"batch_size", flags.sequences},
                           {"prefill_device", devices.prefill},
                           {"decode_device", devices.decode}});
   return print_report(report, console);
@@ -70,6 +73,7 @@ Command bench_generate_command() {
                   "The prompt's length (default: 128)");
   command.integer("--max-tokens", flags.new_tokens, {1, commands::kMaxSequence},
                   "Tokens to decode after it (default: 64)");
+  commands::add_sequences(command, flags.sequences);
   add_bench_flags(command, flags);
   add_plan(command, flags.device.plan, flags.device.bake);
   add_quantize(command, flags.device.quantize, flags.device.calibration);
