@@ -163,7 +163,7 @@ def main() -> None:
         )
     one, many = engine.values()
     print(
-        f"Predicted for an M4's engine at a context of {ENGINE_CONTEXT}: {one:.0f} tokens/s for one "
+        f"Predicted for an M4 at a context of {ENGINE_CONTEXT}: {one:.0f} tokens/s for one "
         f"sequence and {many:.0f} for {ENGINE_SEQUENCES}, which is {many / one:.2f} times as many."
     )
 

@@ -71,8 +71,8 @@ LoadedModel::LoadedModel(const ModelSource& source, const LoadOptions& options, 
     if (!asked.target.plan.fused) notify("generation has only the fused plan, whatever --plan is");
     asked.target.plan = compiler::Plan::kFused;
     asked.verdicts = device_.verdicts();
-    asked.request.int8 =
-        calibrate_int8(weights_.store(), options.device.quantize, asked.target, calibration, notify);
+    asked.request.int8 = calibrate_int8(weights_.store(), options.device.quantize, asked.target,
+                                        calibration, notify);
   }
   decoder_ = std::make_unique<generate::Decoder>(weights_.store(), std::move(asked));
   source.warn_if_random(notify);
