@@ -11,8 +11,6 @@
 namespace propane::commands {
 namespace {
 
-constexpr int64_t kMostSequences = 256;
-
 struct Options : GenerateOptions {
   std::filesystem::path prompts;
 };

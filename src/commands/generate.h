@@ -7,7 +7,7 @@
 
 namespace propane::commands {
 
-inline constexpr int64_t kDefaultSequences = 8;
+inline constexpr int64_t kDefaultSequences = 8, kMostSequences = 256;
 
 struct GenerateOptions : GenerationOptions {
   std::string prompt;  // An empty prompt stands for the BOS, or else a line end.

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "commands/found_model.h"
 #include "commands/loaded_model.h"
-#include "commands/tokenizer_source.h"
 #include "data/example.h"
 #include "generate/generation_config.h"
 
@@ -102,6 +102,13 @@ class TextGenerator {
   [[nodiscard]] double seconds() const { return generator_.value().seconds(); }
   [[nodiscard]] const ModelSource& source() const { return source_; }
   [[nodiscard]] const TokenizerSource& tokenizer() const { return tokenizer_; }
+  [[nodiscard]] const GenerationOptions& options() const { return options_; }
+  [[nodiscard]] const std::vector<int64_t>& end_ids() const { return special_.eos; }
+  [[nodiscard]] text::ChatSettings chat_settings() const;
+  // Lends the model, which must be loaded, to be scored or exported.
+  [[nodiscard]] ModelParts parts() {
+    return {source_, tokenizer_, [this]() -> auto& { return model_.value().weights(); }};
+  }
 
  private:
   // Only a chat needs it, so a template that propane cannot run stops nothing else.
@@ -110,7 +117,6 @@ class TextGenerator {
     std::string closing_mark;
   };
 
-  [[nodiscard]] text::ChatSettings chat_settings() const;
   [[nodiscard]] const ChatFormat& chat_format() const;
   void load(int64_t capacity, int64_t sequences);
   [[nodiscard]] generate::Job lower(TextJob job) const;

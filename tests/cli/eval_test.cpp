@@ -26,6 +26,34 @@ TEST_F(Eval, ScoresOneSplitOfAFolder) {
   EXPECT_TRUE(mentions(run(eval + " --split test", 2).err, "--split test"));
 }
 
+TEST_F(Eval, WritesRepliesOnlyWhereNothingIsLost) {
+  const std::string row = R"({"prompt": "ab", "completion": "c"})";
+  scratch_.write("data/test.jsonl", row + "\n" + R"({"text": "no reply"})");
+  scratch_.write("texts.jsonl", R"({"text": "no reply"})");
+  scratch_.write("mine", "mine");
+  const std::string eval = "eval --model small.json --data data --generate ";
+  const auto before = snapshot(scratch_.path());
+  for (const auto& [arguments, words] : {
+           std::pair{eval + "--replies mine", "--replies mine: is there already"},
+           {eval + "--overwrite --replies data/test.jsonl", "is read by this command"},
+           {eval + "--replies data/new.jsonl", "is inside --data"},
+           {eval + "--replies mine/new.jsonl", "cannot be written"},
+           {eval + "--overwrite --replies data", "is not a plain file"},
+           {eval + "--data story.txt", "is not rows"},
+           {eval + "--data texts.jsonl", "has a prompt and a reply"},
+           {"eval --model small.json --data data --replies new", "add --generate"},
+       }) {
+    EXPECT_TRUE(mentions(run(arguments, 2).err, words));
+  }
+  EXPECT_TRUE(snapshot(scratch_.path()) == before);
+
+  const test::Exit exit = run(eval + "--overwrite --replies mine --max-tokens 3");
+  EXPECT_TRUE(mentions(exit.out, "exact match 0.0%, 0 of 1 replies"));
+  EXPECT_TRUE(mentions(exit.err, "1 rows have no reply to write, the first on line 2"));
+  EXPECT_TRUE(mentions(exit.err, "1 of 1 replies were cut short"));
+  EXPECT_EQ(Json::parse(test::read(scratch_ / "mine"), "", "")["expected"].string(), "c");
+}
+
 TEST_F(Eval, ACheckpointIsTheModelOfItsStep) {
   const std::string flags = "--schedule constant --warmup 0 --residual-scale 0.5 --save-every 3 ";
   run(train(flags + "--steps 3 --out short"));

@@ -1,13 +1,15 @@
 """What `propane eval` scores, against transformers."""
 
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from chats import write_rows
+from chats import WITH_TOOLS, chat, write_rows
 from conftest import Propane
 from families import random_model, their_logits, token_file
+from test_generation import greedy, save_chatter
 
 FP32 = ("--device", "cpu", "--precision", "fp32")
 DEVICES = [FP32, ("--device", "emu"), ("--device", "emu", "--plan", "minimal")]
@@ -52,3 +54,54 @@ def test_token_accuracy(propane: Propane, tmp_path: Path, vocabulary: int):
             )
             assert ours["tokens"] == len(want)
             assert ours["token_accuracy"] == pytest.approx(np.mean(want), abs=1e-9)
+
+
+def replies_to(propane: Propane, model: Path, data: Path, *flags: object):
+    out = data.with_name("replies.out")
+    command = ("eval", "--model", model, "--data", data, "--generate", "--replies", out)
+    result = propane.json(*command, "--overwrite", *flags)
+    return result, [json.loads(line) for line in out.read_text().splitlines()]
+
+
+def test_exact_match_is_of_transformers_greedy_replies(propane: Propane, tmp_path: Path):
+    tokenizer, model = save_chatter(tmp_path, "llama3.jinja")
+    (tmp_path / "generation_config.json").write_text('{"do_sample": true, "temperature": 5}')
+    asked = [
+        chat(("user", "One")),
+        chat(("system", "Be brief."), ("user", "Two")),
+        chat(("user", "a"), ("assistant", "b"), ("user", "Three")),
+    ]
+    prompts = [
+        tokenizer.apply_chat_template(row["messages"], add_generation_prompt=True)["input_ids"]
+        for row in asked
+    ]
+    one, two, three = (tokenizer.decode(greedy(model, ids, 6)) for ids in prompts)
+    later = chat(("assistant", f" {three}\n"), ("user", "Left over"))["messages"]
+    ids = tokenizer.encode(one, add_special_tokens=False)
+    cases = [
+        ({"prompt": "One", "completion": one}, one, True),
+        ({"prompt": "One", "completion": one[:-1]}, one, False),
+        ({"prompt": "One", "completion": one.upper()}, one, False),
+        ({"system": "Be brief.", "question": "Two", "answer": f"<think>?</think>{two}"}, two, True),
+        ({"messages": asked[2]["messages"] + later}, three, True),
+        ({"input_ids": prompts[0] + ids, "labels": [-100] * len(prompts[0]) + ids}, one, True),
+    ]
+    data = write_rows(tmp_path / "rows.jsonl", [row for row, _, _ in cases])
+    result, rows = replies_to(propane, tmp_path, data, "--max-tokens", 6, "--batch-size", 4)
+    assert [(row["reply"], row["match"]) for row in rows] == [case[1:] for case in cases]
+    assert [row["prompt"] for row in rows] == ["One"] * 3 + ["Two", "Three", None]
+    assert (result["exact_match"], result["replies"]) == (4 / 6, 6)
+    plain = propane.json("eval", "--model", tmp_path, "--data", data, "--batch-size", 4)
+    assert result["loss"] == plain["loss"]
+
+
+def test_a_call_of_a_tool_is_expected_as_the_template_writes_it(propane: Propane, tmp_path: Path):
+    tokenizer, _ = save_chatter(tmp_path, "qwen2_5.jinja")
+    asked, called = ({"messages": WITH_TOOLS["messages"][:n]} for n in (1, 2))
+    start = tokenizer.apply_chat_template(
+        asked["messages"], tokenize=False, add_generation_prompt=True
+    )
+    whole = tokenizer.apply_chat_template(called["messages"], tokenize=False)
+    data = write_rows(tmp_path / "rows.jsonl", [called])
+    _, rows = replies_to(propane, tmp_path, data, "--max-tokens", 1)
+    assert start + rows[0]["expected"] + "<|im_end|>\n" == whole

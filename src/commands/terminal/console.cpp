@@ -43,7 +43,7 @@ Notify Console::notifier() {
 void Console::progress(std::string_view unit, int64_t done, int64_t total, std::string_view figures,
                        bool keep) {
   const Clock::time_point now = Clock::now();
-  if (first_done_ < 0) {
+  if (first_done_ < 0 || done == 0) {
     first_done_ = done;
     first_time_ = shown_time_ = now;
   }
