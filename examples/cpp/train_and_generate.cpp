@@ -30,11 +30,11 @@ int main(int argc, char** argv) {
     const auto trained = propane::train(options, {.on_step = on_step, .on_notice = on_notice});
     std::cout << (trained.stopped ? "stopped" : "finished") << " at step " << trained.steps << '\n';
 
-    const auto measured = propane::evaluate({{"model", out}, {"data", data}, {"seq-len", 64}});
+    propane::Model model({{"model", out}}, on_notice);
+    const auto measured = model.evaluate({{"data", data}, {"seq-len", 64}});
     std::cout << "loss " << measured.loss << " over " << measured.tokens << " tokens\n";
 
-    const auto written = propane::generate({{"model", out}, {"prompt", "The "}, {"max-tokens", 40}},
-                                           {.on_text = on_text});
+    const auto written = model.generate("The ", {{"max-tokens", 40}}, {.on_text = on_text});
     std::cout << "\nwrote " << written.ids.size() << " tokens on " << written.device << '\n';
   } catch (const propane::Exception& error) {
     std::cerr << "error: " << error.what() << '\n';

@@ -1,4 +1,4 @@
-"""Trains a small model and continues a prompt: python train_and_generate.py book.txt run"""
+"""Trains a small model and continues prompts: python train_and_generate.py book.txt run"""
 
 import argparse
 
@@ -30,7 +30,9 @@ def main() -> None:
         resume=True,
         on_step=log,
     )
-    print(propane.generate(args.out, "The ", max_tokens=60).text)
+    model = propane.Model(args.out)
+    for result in model.generate(["The ", "A "], max_tokens=60):
+        print(result.text)
 
 
 if __name__ == "__main__":

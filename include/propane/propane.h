@@ -1,4 +1,5 @@
-// Training, evaluation and generation, for C++20. engine.h has the C interface to MIL programs.
+// Training, evaluation, generation and export, for C++20. engine.h has the C interface to MIL
+// programs.
 //
 // Nothing here prints or touches signals. Callbacks run on the caller's thread, and any may be
 // empty. What one throws comes out of the call unchanged. Later versions add members only at the
@@ -9,6 +10,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -96,7 +98,8 @@ struct TrainResult {
 PROPANE_EXPORT TrainResult train(const Options& options, const TrainCallbacks& callbacks = {});
 
 struct EvaluateCallbacks {
-  // Gets the windows done and their total. Throw from it to give up.
+  // Gets the windows done and their total, and then with "generate" the replies. Throw from it to
+  // give up.
   std::function<void(int64_t, int64_t)> on_progress = {};
   OnNotice on_notice = {};
 };
@@ -105,6 +108,8 @@ struct EvaluateResult {
   double loss = 0;  // This is the mean over the tokens, in nats.
   int64_t tokens = 0;
   std::string device;
+  double token_accuracy = 0;
+  std::optional<double> exact_match = {};  // "generate" sets it.
 };
 
 // Runs `propane eval`. It needs "model" and "data".
@@ -129,6 +134,61 @@ struct GenerateResult {
 // Runs `propane generate`. It needs "model".
 PROPANE_EXPORT GenerateResult generate(const Options& options,
                                        const GenerateCallbacks& callbacks = {});
+
+struct Message {
+  std::string role;  // "system", "user" or "assistant".
+  std::string content;
+};
+
+// These are GenerateCallbacks for many prompts. A stop ends all of their texts.
+struct BatchCallbacks {
+  std::function<bool(size_t index, const std::string&)> on_text = {};
+  OnNotice on_notice = {};
+  ShouldStop should_stop = {};
+};
+
+struct ExportCallbacks {
+  // Gets the weights done and their total. Throw from it to give up, which leaves no file.
+  std::function<void(int64_t, int64_t)> on_progress = {};
+  OnNotice on_notice = {};
+};
+
+// A model that is loaded once. Threads may share one, and their calls take turns. A callback may
+// not call the model that it came from.
+class PROPANE_EXPORT Model {
+ public:
+  // Takes the flags of `propane generate`, but for its prompts, and needs "model". Those for
+  // sampling become the defaults of the calls. Throw from `on_notice` to give up.
+  explicit Model(const Options& options, const OnNotice& on_notice = {});
+  Model(Model&& other) noexcept;
+  Model& operator=(Model&& other) noexcept;
+  ~Model();
+
+  // These take "max-tokens", "temperature", "top-k", "top-p", "min-p", "repetition-penalty", "stop"
+  // and "seed". With "chat", each prompt is a user's message.
+  GenerateResult generate(const std::string& prompt, const Options& options = {},
+                          const GenerateCallbacks& callbacks = {});
+  // Writes "batch-size" texts at a time. The results are in the order of the prompts.
+  std::vector<GenerateResult> generate_batch(const std::vector<std::string>& prompts,
+                                             const Options& options = {},
+                                             const BatchCallbacks& callbacks = {});
+  // Replies to the last message. The model keeps no history, but does not read again what it has in
+  // its cache.
+  GenerateResult chat(const std::vector<Message>& messages, const Options& options = {},
+                      const GenerateCallbacks& callbacks = {});
+
+  // These take the flags of `propane eval` and `export`, but for those of the model and its device.
+  EvaluateResult evaluate(const Options& options, const EvaluateCallbacks& callbacks = {});
+  // Returns the files that it wrote.
+  std::vector<std::filesystem::path> export_to(const Options& options,
+                                               const ExportCallbacks& callbacks = {});
+
+ private:
+  class Loaded;
+  [[nodiscard]] Loaded& loaded() const;
+
+  std::unique_ptr<Loaded> loaded_;
+};
 
 }  // namespace v1
 }  // namespace propane

@@ -14,8 +14,25 @@ except ImportError as error:
 
 from . import mil
 from ._errors import DeviceError, Error, Stop
-from ._keywords import EvaluateOptions, GenerateOptions, TrainOptions
-from ._models import EvaluateResult, GenerateResult, Step, TrainResult, evaluate, generate, train
+from ._keywords import (
+    EvaluateOptions,
+    ExportOptions,
+    GenerateOptions,
+    ModelOptions,
+    SamplingOptions,
+    ScoringOptions,
+    TrainOptions,
+)
+from ._models import (
+    EvaluateResult,
+    GenerateResult,
+    Model,
+    Step,
+    TrainResult,
+    evaluate,
+    generate,
+    train,
+)
 
 __version__: str = _version()
 
@@ -24,8 +41,13 @@ __all__ = [
     "Error",
     "EvaluateOptions",
     "EvaluateResult",
+    "ExportOptions",
     "GenerateOptions",
     "GenerateResult",
+    "Model",
+    "ModelOptions",
+    "SamplingOptions",
+    "ScoringOptions",
     "Step",
     "Stop",
     "TrainOptions",

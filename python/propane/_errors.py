@@ -1,4 +1,8 @@
-"""The package's exceptions."""
+"""The package's exceptions and notices."""
+
+import logging
+
+notify = logging.getLogger("propane").warning
 
 
 class Error(Exception):

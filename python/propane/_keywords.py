@@ -1,14 +1,16 @@
 """The commands' flags as keyword arguments. `make keywords` writes this file."""
 
 import os
+from collections.abc import Iterable, Mapping
 from typing import Literal, TypeAlias, TypedDict
 
 Path: TypeAlias = str | os.PathLike[str]
 Texts: TypeAlias = str | list[str] | tuple[str, ...]
+Data: TypeAlias = Path | Iterable[Mapping[str, object]]
 
 
 class TrainOptions(TypedDict, total=False):
-    """The flags of `propane train`. None stands for the default."""
+    """Flags of `propane train`, for `train`. None is the default."""
 
     mask_prompt: bool | None
     chat_template: Path | None
@@ -56,7 +58,7 @@ class TrainOptions(TypedDict, total=False):
 
 
 class EvaluateOptions(TypedDict, total=False):
-    """The flags of `propane eval`. None stands for the default."""
+    """Flags of `propane eval`, for `evaluate`. None is the default."""
 
     adapter: Path | None
     tokenizer: Path | None
@@ -67,6 +69,11 @@ class EvaluateOptions(TypedDict, total=False):
     split: Literal["train", "valid", "test"] | None
     seq_len: int | None
     batch_size: int | None
+    generate: bool | None
+    max_tokens: int | None
+    no_generation_config: bool | None
+    replies: Path | None
+    overwrite: bool | None
     device: Literal["auto", "ane", "emu", "cpu"] | None
     chip: str | None
     numerics: Literal["faithful", "wide"] | None
@@ -79,7 +86,7 @@ class EvaluateOptions(TypedDict, total=False):
 
 
 class GenerateOptions(TypedDict, total=False):
-    """The flags of `propane generate`. None stands for the default."""
+    """Flags of `propane generate`, for `generate`. None is the default."""
 
     chat: bool | None
     system: str | None
@@ -107,3 +114,72 @@ class GenerateOptions(TypedDict, total=False):
     calibration: Path | None
     prefill_device: Literal["auto", "ane", "emu", "cpu"] | None
     decode_device: Literal["auto", "ane", "emu", "cpu"] | None
+
+
+class ModelOptions(TypedDict, total=False):
+    """Flags of `propane generate`, for `Model`. None is the default."""
+
+    system: str | None
+    chat_template: Path | None
+    context: int | None
+    max_tokens: int | None
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    min_p: float | None
+    repetition_penalty: float | None
+    no_generation_config: bool | None
+    stop: Texts | None
+    seed: int | None
+    adapter: Path | None
+    tokenizer: Path | None
+    device: Literal["auto", "ane", "emu", "cpu"] | None
+    chip: str | None
+    numerics: Literal["faithful", "wide"] | None
+    precision: Literal["auto", "fp32", "bf16", "int16"] | None
+    threads: int | None
+    plan: str | None
+    no_bake: bool | None
+    quantize: Literal["none", "w8", "w8a8"] | None
+    calibration: Path | None
+    prefill_device: Literal["auto", "ane", "emu", "cpu"] | None
+    decode_device: Literal["auto", "ane", "emu", "cpu"] | None
+    batch_size: int | None
+
+
+class SamplingOptions(TypedDict, total=False):
+    """Flags of `propane generate`, for `Model.generate`. None is the default."""
+
+    chat: bool | None
+    max_tokens: int | None
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    min_p: float | None
+    repetition_penalty: float | None
+    stop: Texts | None
+    seed: int | None
+    threads: int | None
+
+
+class ScoringOptions(TypedDict, total=False):
+    """Flags of `propane eval`, for `Model.evaluate`. None is the default."""
+
+    mask_prompt: bool | None
+    separator: str | None
+    split: Literal["train", "valid", "test"] | None
+    seq_len: int | None
+    batch_size: int | None
+    generate: bool | None
+    max_tokens: int | None
+    replies: Path | None
+    overwrite: bool | None
+    threads: int | None
+
+
+class ExportOptions(TypedDict, total=False):
+    """Flags of `propane export`, for `Model.export`. None is the default."""
+
+    dtype: Literal["f32", "f16", "bf16", "q8_0"] | None
+    overwrite: bool | None
+    threads: int | None

@@ -10,6 +10,7 @@
 
 #include <cstdint>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <new>
 #include <optional>
@@ -134,28 +135,88 @@ nb::tuple train(const Flags& flags, nb::handle on_step, nb::handle notify) {
   return nb::make_tuple(result.steps, result.loss, result.val_loss, result.device, result.stopped);
 }
 
-nb::tuple evaluate(const Flags& flags, nb::handle on_progress, nb::handle notify) {
-  Job job(flags);
-  const auto report = [&](int64_t done, int64_t total) {
+std::function<void(int64_t, int64_t)> report_progress(Job& job, nb::handle on_progress) {
+  return [&job, on_progress](int64_t done, int64_t total) {
     job.call([&] { return on_progress(done, total).is_valid(); });
     job.rethrow();
   };
+}
+
+// `model` may be null, and the flags then name one.
+nb::tuple evaluate(propane::Model* model, const Flags& flags, nb::handle on_progress,
+                   nb::handle notify) {
+  Job job(flags);
+  const propane::EvaluateCallbacks callbacks{report_progress(job, on_progress),
+                                             job.on_notice(notify)};
   const propane::EvaluateResult result = job.run([&](const propane::Options& options) {
-    return propane::evaluate(options, {report, job.on_notice(notify)});
+    return model != nullptr ? model->evaluate(options, callbacks)
+                            : propane::evaluate(options, callbacks);
   });
-  return nb::make_tuple(result.loss, result.tokens, result.device);
+  return nb::make_tuple(result.loss, result.tokens, result.device, result.token_accuracy,
+                        result.exact_match);
+}
+
+nb::tuple fields_of(const propane::GenerateResult& result) {
+  return nb::make_tuple(to_text(result.text), result.ids, result.prompt_ids, result.finish,
+                        result.device);
+}
+
+propane::GenerateCallbacks report_text(Job& job, nb::handle on_text, nb::handle notify) {
+  const auto report = [&job, on_text](const std::string& text) {
+    return job.call([&] { return nb::cast<bool>(on_text(to_text(text))); });
+  };
+  return {report, job.on_notice(notify), job.should_stop()};
 }
 
 nb::tuple generate(const Flags& flags, nb::handle on_text, nb::handle notify) {
   Job job(flags);
-  const auto report = [&](const std::string& text) {
-    return job.call([&] { return nb::cast<bool>(on_text(to_text(text))); });
-  };
-  const propane::GenerateResult result = job.run([&](const propane::Options& options) {
-    return propane::generate(options, {report, job.on_notice(notify), job.should_stop()});
+  return fields_of(job.run([&](const propane::Options& options) {
+    return propane::generate(options, report_text(job, on_text, notify));
+  }));
+}
+
+propane::Model load(const Flags& flags, nb::handle notify) {
+  Job job(flags);
+  return job.run([&](const propane::Options& options) {
+    return propane::Model(options, job.on_notice(notify));
   });
-  return nb::make_tuple(to_text(result.text), result.ids, result.prompt_ids, result.finish,
-                        result.device);
+}
+
+nb::list generate_batch(propane::Model& model, const std::vector<std::string>& prompts,
+                        const Flags& flags, nb::handle on_text, nb::handle notify) {
+  Job job(flags);
+  const auto report = [&](size_t index, const std::string& text) {
+    return job.call([&] { return nb::cast<bool>(on_text(index, to_text(text))); });
+  };
+  const auto results = job.run([&](const propane::Options& options) {
+    return model.generate_batch(prompts, options,
+                                {report, job.on_notice(notify), job.should_stop()});
+  });
+  nb::list list;
+  for (const propane::GenerateResult& result : results) list.append(fields_of(result));
+  return list;
+}
+
+nb::tuple chat(propane::Model& model, const std::vector<std::pair<std::string, std::string>>& said,
+               const Flags& flags, nb::handle on_text, nb::handle notify) {
+  std::vector<propane::Message> messages;
+  messages.reserve(said.size());
+  for (const auto& [role, content] : said) messages.push_back({role, content});
+  Job job(flags);
+  return fields_of(job.run([&](const propane::Options& options) {
+    return model.chat(messages, options, report_text(job, on_text, notify));
+  }));
+}
+
+nb::list export_to(propane::Model& model, const Flags& flags, nb::handle on_progress,
+                   nb::handle notify) {
+  Job job(flags);
+  const auto files = job.run([&](const propane::Options& options) {
+    return model.export_to(options, {report_progress(job, on_progress), job.on_notice(notify)});
+  });
+  nb::list list;
+  for (const auto& file : files) list.append(nb::bytes(file.c_str()));
+  return list;
 }
 
 void require(propane_status status) {
@@ -267,12 +328,17 @@ NB_MODULE(_core, module) {
 
   module.def("version", propane_version);
   module.def("train", train);
-  module.def("evaluate", evaluate);
+  module.def("evaluate", evaluate, "model"_a.none(), "flags"_a, "on_progress"_a, "notify"_a);
   module.def("generate", generate);
+  module.def("load", load);
   module.def("check", check);
   module.def("open_engine", open_engine, "device"_a, "chip"_a.none(), "numerics"_a.none());
   module.def("new_weights", [] { return Weights(propane_weights_new); });
 
+  nb::class_<propane::Model>(module, "Model")
+      .def("generate", generate_batch)
+      .def("chat", chat)
+      .def("export", export_to);
   nb::class_<Program>(module, "Program")
       .def("inputs", list_ports<propane_input>)
       .def("outputs", list_ports<propane_output>)

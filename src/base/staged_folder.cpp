@@ -145,6 +145,8 @@ void check_not_an_input(const fs::path& target, const std::vector<fs::path>& inp
 }
 
 fs::path resolved(const fs::path& path) {
+  // A file that only /dev/fd leads to has no name to resolve to.
+  if (std::error_code absent; hard_link_count(path, absent) == 0) return absolute(path);
   return (weakly_canonical(absolute(path.empty() ? "." : path)) / "").parent_path();
 }
 

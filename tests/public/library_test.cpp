@@ -144,6 +144,69 @@ TEST_F(Library, EvaluatesAndContinuesWhatItLearnt) {
   EXPECT_EQ(result.text + " " + result.finish, "de interrupted");
 }
 
+TEST_F(Library, ALoadedModelDoesWhatTheFunctionsDo) {
+  v1::train(run("a") + Options{{"steps", 60}});
+  const Options named = {{"model", scratch_ / "a"}, {"device", "cpu"}, {"threads", 1}};
+  const Options sampling = {{"max-tokens", 9}, {"temperature", 3}, {"seed", 4}};
+  const std::vector<std::string> prompts = {"abc", "", "abcdefgha", "h", "abc"};
+  std::vector<GenerateResult> want;
+  want.reserve(prompts.size());
+  for (const std::string& prompt : prompts)
+    want.push_back(v1::generate(named + sampling + Options{{"prompt", prompt}}));
+  const Options reading = {{"data", data_}, {"seq-len", 16}, {"batch-size", 3}};
+  const EvaluateResult scored = evaluate(named + reading);
+  const std::string saved = weights("a");
+
+  Model model(named + Options{{"batch-size", 2}, {"temperature", 0}});
+  remove_all(scratch_ / "a");
+  std::vector<std::string> streamed(prompts.size());
+  const auto on_text = [&](size_t i, const std::string& s) { return streamed[i] += s, true; };
+  const std::vector<GenerateResult> results = model.generate_batch(prompts, sampling, {on_text});
+  ASSERT_EQ(results.size(), want.size());
+  for (size_t i = 0; i < want.size(); ++i) {
+    EXPECT_EQ(results[i].ids, want[i].ids);
+    EXPECT_EQ(streamed[i], want[i].text);
+  }
+  EXPECT_EQ(model.evaluate(reading).loss, scored.loss);
+  EXPECT_GT(model.evaluate(reading).token_accuracy, 0.95);
+  EXPECT_EQ(model.generate("abc", {{"max-tokens", 7}}).text, "defghab");
+  const auto files = model.export_to({{"out", scratch_ / "b"}, {"format", "hf"}});
+  EXPECT_EQ(files.at(0), scratch_ / "b/model.safetensors");
+  EXPECT_TRUE(weights("b") == saved);
+}
+
+TEST_F(Library, ALoadedModelOutlivesStopsAndRefusals) {
+  Model model({{"model", config_}, {"device", "cpu"}, {"batch-size", 2}, {"max-tokens", 5}});
+  const std::vector<int32_t> want = model.generate("abc").ids;
+
+  const auto results =
+      model.generate_batch({"a", "b", "c"}, {}, {.should_stop = [] { return true; }});
+  for (const GenerateResult& result : results) EXPECT_EQ(result.finish, "interrupted");
+  EXPECT_EQ(results.at(2).prompt_ids, std::vector<int32_t>{'c'});
+  EXPECT_TRUE(results.at(2).ids.empty());
+  EXPECT_THROW(model.generate("a", {}, {.should_stop = [] { return throw_from_callback(), true; }}),
+               std::filesystem::filesystem_error);
+  const Options gguf = {{"out", scratch_ / "a.gguf"}, {"format", "gguf"}};
+  const auto before = test::snapshot(scratch_.path());
+  EXPECT_THROW(model.export_to(gguf, {[](int64_t, int64_t) { throw_from_callback(); }}),
+               std::filesystem::filesystem_error);
+  EXPECT_TRUE(test::snapshot(scratch_.path()) == before);
+
+  const auto again = [&] { return model.generate("b").ids.empty(); };
+  const std::pair<std::function<void()>, const char*> cases[] = {
+      {[&] { model.generate("a", {}, {.should_stop = again}); }, "a callback cannot use"},
+      {[&] { model.generate("a", {{"device", "emu"}}); }, "--device: is settled"},
+      {[&] { model.evaluate({{"data", data_}, {"adapter", "x"}}); }, "--adapter: is settled"},
+      {[&] { model.generate_batch({"a", std::string(5000, 'b')}); }, "prompts[1]: has 5000 tokens"},
+      {[&] { model.generate("\xFF"); }, "is not UTF-8"},
+      {[&] { model.chat({{"user", "a"}}); }, "has no chat template"},
+      {[&] { model.chat({{"user", "a"}, {"assistant", "b"}}); }, "has no message to answer"},
+      {[&] { Model({{"model", config_}, {"prompt", "a"}}); }, "prompt: is not an option"},
+  };
+  for (const auto& [call, words] : cases) EXPECT_TRUE(test::refuses<Exception>(call, words));
+  EXPECT_EQ(model.generate("abc").ids, want);
+}
+
 TEST_F(Library, RefusesWhatTheCommandLineDoes) {
   const std::pair<Options, const char*> cases[] = {
       {{{"batch_size", 0}}, "--batch-size: '0' is not allowed; give a whole number from 1"},

@@ -106,7 +106,9 @@ def test_evaluates_as_the_command_does(command, trained, book):
     seen = []
     result = propane.evaluate(trained, book, on_progress=lambda *pair: seen.append(pair), **options)
     want = command.json("eval", "--model", trained, "--data", book, *as_flags(options))
-    assert result == propane.EvaluateResult(want["loss"], want["tokens"], want["device"])
+    assert result == propane.EvaluateResult(
+        want["loss"], want["tokens"], want["device"], want["token_accuracy"], None
+    )
     assert result.loss < np.log(256) / 2
     assert [done for done, _ in seen[:3]] == [0, 16, 32]
     with pytest.raises(ZeroDivisionError):
