@@ -1,7 +1,8 @@
 // The syntax is that of parser/parser.go and template/template.go in Ollama 0.24.
 #include "commands/modelfile.h"
 
-#include <algorithm>
+#include <utf8proc.h>
+
 #include <set>
 
 #include "base/atomic_file.h"
@@ -11,6 +12,7 @@
 #include "data/messages.h"
 #include "generate/generation_config.h"
 #include "text/chat_template.h"
+#include "text/utf8.h"
 
 namespace propane::commands {
 namespace {
@@ -105,15 +107,31 @@ std::string go_template(ChatForm form, const formats::Vocabulary& vocabulary) {
          "{{- if ne $last \"assistant\" }}" + constant(form.end) + "{{ end }}";
 }
 
-// Other values have no escapes, so some texts cannot be written.
+// Other values have no escapes, so some texts cannot be written. Go deems printable the letters,
+// marks, numbers, punctuation and symbols.
 std::optional<std::string> quoted(const std::string& text) {
-  const auto is_lost = [](char c) {
-    return static_cast<unsigned char>(c) < ' ' && c != '\n' && c != '\t';
-  };
-  const bool has_quote = text.find('"') != std::string::npos;
-  if (std::ranges::any_of(text, is_lost) || (has_quote && text.find('\n') != std::string::npos))
+  if (text::valid_utf8_prefix(text) < text.size() || text.find(R"(""")") != std::string::npos)
     return std::nullopt;
-  return fmt::format("{0}{1}{0}", has_quote ? R"(""")" : "\"", text);
+  for (std::string_view rest = text; !rest.empty();) {
+    const auto [code, size] = text::first_character(rest);
+    const char kind = *utf8proc_category_string(static_cast<utf8proc_int32_t>(code));
+    if ((kind == 'C' || kind == 'Z') && code != ' ' && code != '\n' && code != '\t')
+      return std::nullopt;
+    rest.remove_prefix(size);
+  }
+  return fmt::format("{0}{1}{0}", text.find('"') != std::string::npos ? R"(""")" : "\"", text);
+}
+
+// The template has the default system message too, but Ollama may prefer the GGUF's own template,
+// which lacks one that came from training.
+std::string system_line(const ChatForm& form) {
+  const size_t around = form.before_system.size() + form.after_system.size();
+  if (form.start.size() <= around || !form.start.starts_with(form.before_system) ||
+      !form.start.ends_with(form.after_system))
+    return "";
+  const auto value =
+      quoted(form.start.substr(form.before_system.size(), form.start.size() - around));
+  return value ? "SYSTEM " + *value + "\n" : "";
 }
 
 // Ollama has other defaults for sampling than propane, so all are spelt out.
@@ -151,7 +169,8 @@ std::string describe(const formats::Vocabulary& vocabulary, const TokenizerSourc
     if (vocabulary.chat_template.empty()) return "TEMPLATE \"{{ .Prompt }}\"\n";
     const text::ChatTemplate chat_template(tokenizer.chat_settings());
     if (std::string mark = chat_template.closing_mark(); !mark.empty()) stops.push_back(mark);
-    return R"(TEMPLATE """)" + go_template(find_form(chat_template), vocabulary) + "\"\"\"\n";
+    const ChatForm form = find_form(chat_template);
+    return R"(TEMPLATE """)" + go_template(form, vocabulary) + "\"\"\"\n" + system_line(form);
   });
   add("settings for sampling", [&] { return sampling_lines(tokenizer, stops); });
   for (const std::string& stop : std::set(stops.begin(), stops.end())) {

@@ -20,7 +20,11 @@ CHATS = [
     chat(("user", "a"), ("assistant", "b"), ("user", "c"), ("assistant", "d"), ("user", "e")),
 ]
 # Each part means something to a Modelfile or to Go's templates, or is lost in one.
-AWKWARD = 'Say """\nPARAMETER seed 1\n{{ .Prompt }} \\n\t\u00a0日本語 👩\u200d🔬"""\n'
+SYSTEMS = {
+    "quoted": '""\nPARAMETER seed 1\n\t{{ .Prompt }} \\n 日本語 "no"\n"',
+    "closed": 'Say """\nPARAMETER seed 1\n"""\n',
+    "unprintable": 'Say\u00a0"\u200d""\nPARAMETER seed 1\n👩\u200d🔬',
+}
 
 
 class Ollama:
@@ -72,13 +76,15 @@ def test_ollama_replies_as_propane_does(propane, ollama, smollm2, tmp_path):
     assert theirs["prompt_eval_count"] == len(ours["prompt_ids"])
 
 
-@pytest.mark.parametrize("name", ["qwen2_5", "qwen3", "llama3_1", "gemma3", "phi3", "awkward"])
+@pytest.mark.parametrize("name", ["qwen2_5", "qwen3", "llama3_1", "gemma3", "phi3", *SYSTEMS])
 def test_ollama_writes_the_prompts_of_transformers(propane, ollama, tmp_path, name):
     model = tmp_path / "model"
     propane.run("export", "--model", "tiny", "--format", "hf", "--out", model)
-    source = real_template(f"{'qwen2_5' if name == 'awkward' else name}.jinja")
-    if name == "awkward":
-        source = f"{{{{ {json.dumps(AWKWARD, ensure_ascii=False)} }}}}{source}"
+    source = real_template(f"{'qwen3' if name in SYSTEMS else name}.jinja")
+    if name in SYSTEMS:
+        first = json.dumps([{"role": "system", "content": SYSTEMS[name]}], ensure_ascii=False)
+        given = "messages if messages[0].role == 'system'"
+        source = f"{{% set messages = {given} else {first} + messages %}}{source}"
     (model / "chat_template.jinja").write_text(source)
     add_fields(model / "tokenizer_config.json", bos_token=None, eos_token=None)
     stops = ["\n\n", 'say "no"', " end "]
@@ -96,5 +102,6 @@ def test_ollama_writes_the_prompts_of_transformers(propane, ollama, tmp_path, na
     parameters = [line.split(None, 1) for line in shown["parameters"].splitlines()]
     assert {json.loads(value) for key, value in parameters if key == "stop"} >= set(stops)
     assert ["top_p", "0.5"] in parameters
-    assert "system" not in shown
+    if name in SYSTEMS:
+        assert shown.get("system") == (SYSTEMS[name] if name == "quoted" else None)
     assert "seed" not in dict(parameters)
