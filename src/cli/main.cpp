@@ -11,6 +11,7 @@
 #include "tools/bench/command.h"
 #include "tools/compile/compilation.h"
 #include "tools/doctor/doctor.h"
+#include "tools/serve/command.h"
 
 namespace propane::cli {
 namespace {
@@ -24,9 +25,10 @@ Command all_commands() {
           .summary = "Train language models on the Apple Neural Engine, its emulator or a CPU",
           .example = "propane train --model tiny --data book.txt --out run",
           .commands = {train_command(), watch_command(), report_command(), eval_command(),
-                       generate_command(), chat_command(), tokenize_command(), export_command(),
-                       logits_command(), plan_command(), std::move(mil), inspect_command(),
-                       tools::bench::bench_command(), tools::doctor_command()}};
+                       generate_command(), chat_command(), tools::serve::serve_command(),
+                       tokenize_command(), export_command(), logits_command(), plan_command(),
+                       std::move(mil), inspect_command(), tools::bench::bench_command(),
+                       tools::doctor_command()}};
 }
 
 void add_json(Command& command, bool& json) {
