@@ -1,6 +1,6 @@
 #include "commands/generate.h"
 
-#include <map>
+#include <mutex>
 
 #include "base/error.h"
 #include "commands/commands.h"
@@ -33,22 +33,23 @@ TextJob job_for(Prompt prompt, const GenerateOptions& options) {
     throw Error("{}: is for chats, and {} is a plain text; add --chat",
                 options.system ? "--system" : "--chat-template", prompt.name);
   }
-  // Only --context lets a text go on past what the model sees.
-  return {.prompt = std::move(prompt), .request = options.request, .slides = options.context > 0};
+  // Only --context lets a text go on past what the model sees. A chat would lose its template.
+  const bool slides = options.context > 0 && !prompt.is_chat;
+  return {.prompt = std::move(prompt), .request = options.request, .slides = slides};
 }
 
-void warn_if_full(const TextGenerator& model, const GenerateOptions& options,
-                  const GenerateResult& result, const Notify& notify) {
+bool fills_the_model(const TextGenerator& model, const GenerateOptions& options,
+                     const GenerateResult& result) {
   const int64_t made = std::ssize(result.ids);
-  if (options.context > 0 || result.finish != Finish::kLength ||
-      std::ssize(result.prompt_ids) + made < model.context() ||
-      options.request.max_tokens == made) {
-    return;
-  }
-  notify(
-      fmt::format("the text fills the {0} positions of {1}; to go on by forgetting its start, add "
-                  "--context {0}",
-                  model.context(), model.source().name));
+  return options.context == 0 && result.finish == Finish::kLength &&
+         std::ssize(result.prompt_ids) + made == model.context() &&
+         options.request.max_tokens != made;
+}
+
+std::string describe_full(std::string_view subject, const TextGenerator& model) {
+  return fmt::format(
+      "{0} fills the {1} positions of {2}; to go on by forgetting its start, add --context {1}",
+      subject, model.context(), model.source().name);
 }
 
 // A row means what the same flags would make of its `prompt`, so only --chat templates that.
@@ -57,6 +58,8 @@ std::vector<TextJob> read_prompts(const Options& options, const TextGenerator& m
   using Kind = data::Row::Kind;
   std::vector<TextJob> jobs;
   bool has_pairs = false;
+  // Without a template, a pair would pass as plain text.
+  if (options.chat) std::ignore = model.encode(text::Chat{{data::make_message("user", "?")}});
   const auto add = [&](int64_t line, const text::jinja::Value& record) {
     const std::string name = fmt::format("{}:{}", options.prompts.string(), line);
     Prompt prompt;
@@ -68,10 +71,7 @@ std::vector<TextJob> read_prompts(const Options& options, const TextGenerator& m
         row.chat.messages = {data::make_message("user", row.prompt)};
         row.kind = Kind::kPair;
       }
-      if (row.kind == Kind::kPair) {
-        row.kind = options.chat ? Kind::kChat : Kind::kText;
-        row.prompt += row.joint;
-      }
+      if (row.kind == Kind::kPair && !options.chat) row = {Kind::kText, row.prompt + row.joint};
       prompt = model.encode(row, name);
     } catch (const Error& error) {
       throw Error("{}: {}", name, message_of(error));
@@ -85,40 +85,68 @@ std::vector<TextJob> read_prompts(const Options& options, const TextGenerator& m
   return jobs;
 }
 
+// Prints the rows' results in order. With --json they wait for the end, even one by an error or a
+// signal, and a row that has none by then is null.
+class Answers {
+ public:
+  Answers(int64_t rows, bool as_json) : results_(rows), as_json_(as_json) {}
+
+  void add(int64_t row, const GenerateResult& result, double seconds_so_far) {
+    const std::scoped_lock lock(mutex_);
+    JsonValue& json = results_[row] = json_of(result);
+    json["device"] = result.devices.decode;
+    json["prefill_device"] = result.devices.prefill;
+    tokens_ += std::ssize(result.ids);
+    seconds_ = seconds_so_far;
+    devices_ = result.devices;
+    while (!as_json_ && printed_ < results_.size() && !results_[printed_].is_null())
+      print_result(std::exchange(results_[printed_++], {})["text"].get<std::string>() + "\n\n");
+  }
+  void finish() {
+    const std::scoped_lock lock(mutex_);
+    if (!std::exchange(as_json_, false) || devices_.decode.empty()) return;
+    print_json({{"results", results_}, {"tokens_per_s", rate(tokens_, seconds_)}}, devices_);
+    printed_ = results_.size();
+  }
+  [[nodiscard]] std::string summary() const { return summarize(tokens_, seconds_, devices_); }
+
+ private:
+  std::mutex mutex_;
+  std::vector<JsonValue> results_;
+  bool as_json_;
+  size_t printed_ = 0;
+  int64_t tokens_ = 0;
+  double seconds_ = 0;
+  DeviceNames devices_;
+};
+
 ExitStatus answer_rows(const Options& options, Console& console) {
   if (!options.prompt.empty()) throw Error("--prompt and --prompts: give only one of the two");
   TextGenerator model(options, console.notifier());
   std::vector<TextJob> jobs = read_prompts(options, model, console.notifier());
   const int64_t rows = std::ssize(jobs);
-  std::map<int64_t, std::string> waiting;  // A text waits here for those above it.
-  int64_t printed = 0, done = 0, tokens = 0;
+  Answers answers(rows, console.wants_json);
+  int64_t done = 0;
+  bool has_warned = false;
   for (int64_t row = 0; row < rows; ++row) {
-    jobs[row].on_done = [&, row](const GenerateResult& result) {
-      tokens += std::ssize(result.ids);
+    jobs[row].on_done = [&, row, name = jobs[row].prompt.name](const GenerateResult& result) {
       console.clear();
-      warn_if_full(model, options, result, console.notifier());
-      if (!console.wants_json) waiting[row] = result.text;
-      while (const auto next = waiting.extract(printed)) {
-        print_result(next.mapped() + "\n\n");
-        ++printed;
-      }
+      answers.add(row, result, model.seconds());
+      if (fills_the_model(model, options, result) && !std::exchange(has_warned, true))
+        console.notifier()(describe_full(name + ", and perhaps other rows,", model));
       console.progress("row", ++done, rows, "");
     };
   }
-  const std::vector<GenerateResult> results = model.run(std::move(jobs));
+  const BeforeSignalExit before_exit([&] { answers.finish(); });
+  try {
+    model.run(std::move(jobs));
+  } catch (...) {
+    answers.finish();
+    throw;
+  }
   console.clear();
-  if (!console.wants_json) {
-    console.print(summarize(tokens, model.seconds(), model.devices()));
-    return kDone;
-  }
-  JsonValue listed = JsonValue::array();
-  for (const GenerateResult& result : results) {
-    JsonValue& json = listed.emplace_back(json_of(result));
-    json["device"] = result.devices.decode;
-    json["prefill_device"] = result.devices.prefill;
-  }
-  print_json({{"results", std::move(listed)}, {"tokens_per_s", rate(tokens, model.seconds())}},
-             model.devices());
+  answers.finish();
+  if (!console.wants_json) console.print(answers.summary());
   return kDone;
 }
 
@@ -152,7 +180,7 @@ GenerateResult generate_text(const GenerateOptions& options, const Notify& notif
       options);
   job.hooks = hooks;
   GenerateResult result = std::move(model.run({std::move(job)}).front());
-  warn_if_full(model, options, result, notify);
+  if (fills_the_model(model, options, result)) notify(describe_full("the text", model));
   return result;
 }
 

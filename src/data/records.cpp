@@ -191,6 +191,16 @@ void read_json(std::string& text, const std::string& source, const RecordSink& s
   }
 }
 
+// Each line that is not blank is a prompt.
+void read_lines(std::string_view text, const RecordSink& sink) {
+  for (int64_t line = 1; !text.empty(); ++line) {
+    const std::string_view prompt = text.substr(0, text.find('\n'));
+    text.remove_prefix(std::min(prompt.size() + 1, text.size()));
+    if (!jinja::strip_left(prompt).empty())
+      sink(line, Value::dict({{"prompt", Value::string(std::string(prompt))}}));
+  }
+}
+
 }  // namespace
 
 bool starts_as_json(std::string_view text) {
@@ -210,6 +220,8 @@ void read_records(const std::filesystem::path& path, const RecordSink& sink, Pur
   const std::string extension = extension_of(path);
   if (extension.find("json") != std::string::npos || starts_as_json(text)) {
     read_json(text, path.string(), sink);
+  } else if (purpose == Purpose::kAnswering && extension == ".txt") {
+    read_lines(text, sink);
   } else {
     read_table(text, path.string(), sink, purpose);
   }

@@ -122,10 +122,7 @@ class Fields {
     for (size_t i = 0; i < kKnown.size(); ++i) {
       if (!values[i].is_null()) fields_.push_back({kKnown[i], values[i]});
     }
-    if (purpose == Purpose::kAnswering && first(Use::kRequest) && !has_form()) {
-      const bool is_prompt = first(Use::kRequest)->known.name == "prompt";
-      fields_.push_back({{is_prompt ? "completion" : "answer", Use::kReply}, Value::string("")});
-    }
+    if (purpose == Purpose::kAnswering) keep_the_question();
   }
 
   [[nodiscard]] const Field* first(Use use) const {
@@ -144,6 +141,22 @@ class Fields {
   }
 
  private:
+  void drop(std::initializer_list<Use> uses) {
+    std::erase_if(fields_, [&](const Field& f) { return std::ranges::count(uses, f.known.use); });
+  }
+
+  // What a row says of its answer must not change how it is asked.
+  void keep_the_question() {
+    const Field *request = first(Use::kRequest), *reply = first(Use::kReply);
+    const bool has_reply = reply != nullptr && reply->value.is(Holds::kString);
+    const Field blank{
+        {request && request->known.name != "prompt" ? "answer" : "completion", Use::kReply},
+        has_reply ? reply->value : Value::string("")};
+    drop({Use::kVerdict, Use::kPreference});
+    if (first(Use::kRequest) || first(Use::kMessages)) drop({Use::kReply, Use::kText});
+    if (first(Use::kRequest) && !first(Use::kMessages)) fields_.push_back(blank);
+  }
+
   std::vector<Field> fields_;
 };
 
@@ -339,6 +352,18 @@ Row read_chat(const Fields& fields) {
   return row;
 }
 
+// Beside a text or a chat, a prompt may only repeat a part of it. Otherwise either could be meant.
+void refuse_two_questions(const Fields& fields) {
+  const Field *request = fields.first(Use::kRequest), *messages = fields.first(Use::kMessages);
+  const Field* whole = messages ? messages : fields.first(Use::kText);
+  if (!request || !whole || !request->value.is(Holds::kString)) return;
+  const std::string asked =
+      Value::string(std::string(jinja::strip_right(jinja::strip_left(request->text())))).json();
+  if (whole->value.json().find(asked.substr(1, asked.size() - 2)) != std::string::npos) return;
+  throw Error("has {}, which its {} does not hold; remove one of the two, or join them",
+              request->name(), whole->name());
+}
+
 [[noreturn]] void refuse_form(const Value& record, Purpose purpose) {
   std::string names;
   for (const auto& [name, value] : record.fields()) {
@@ -362,6 +387,7 @@ bool names_a_form(const std::vector<std::string>& names, Purpose purpose) {
 }
 
 Row read_row(const Value& record, Purpose purpose) {
+  if (purpose == Purpose::kAnswering) refuse_two_questions({record.fields(), Purpose::kTraining});
   const Fields fields(record.fields(), purpose);
   if (!fields.has_form()) refuse_form(record, purpose);
   if (fields.first(Use::kIds)) return read_tokens(fields);

@@ -19,9 +19,13 @@ int64_t Settings::capacity_for(int64_t prompt_tokens) const {
   return context > 0 ? std::min(all, context) : all;
 }
 
-Generator::Generator(Decoder& decoder, int64_t context)
-    : decoder_(decoder), context_(context), sequences_(decoder.sequences()) {
-  for (int sequence = 0; sequence < decoder.sequences(); ++sequence) decoder.reset(sequence);
+Generator::Generator(Decoder& decoder, int64_t context) : decoder_(decoder), context_(context) {
+  forget();
+}
+
+void Generator::forget() {
+  sequences_.assign(decoder_.sequences(), {});
+  for (int sequence = 0; sequence < decoder_.sequences(); ++sequence) decoder_.reset(sequence);
 }
 
 template <class Work>
@@ -35,7 +39,16 @@ double Generator::time(const Work& work) {
 
 void Generator::reserve(int64_t tokens) {
   const int64_t capacity = decoder_.capacity();
-  if (tokens > capacity) decoder_.grow(std::max(tokens, std::min(2 * capacity, context_)));
+  if (tokens <= capacity) return;
+  // Where the memory cannot hold twice as much, it may hold less.
+  for (int64_t spare = std::min(2 * capacity, context_) - tokens; spare > 0; spare /= 2) {
+    try {
+      return decoder_.grow(tokens + spare);
+    } catch (const Refusal&) {
+      if (decoder_.capacity() > capacity) throw;  // It was the engine that failed.
+    }
+  }
+  decoder_.grow(tokens);
 }
 
 void Generator::start(Job job) {
@@ -184,6 +197,7 @@ void Generator::step() {
     finish();
   } catch (...) {
     running_.clear();
+    forget();
     throw;
   }
 }

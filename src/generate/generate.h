@@ -83,6 +83,7 @@ class Generator {
 
   template <class Work>
   double time(const Work& work);
+  void forget();
   void reserve(int64_t tokens);
   [[nodiscard]] int64_t shared_with(const Job& job, int sequence) const;
   [[nodiscard]] int choose_sequence(const Job& job) const;

@@ -1,10 +1,12 @@
 """`generate --prompts` and `--chat` against transformers."""
 
 import json
+import signal
+import subprocess
 from pathlib import Path
 
 import pytest
-from families import random_model
+from families import POSITIONS, random_model
 from test_generation import BYTES, GREEDY, greedy, save_chatter
 
 START = "All the rows begin like this. "
@@ -51,9 +53,15 @@ def test_chats_are_written_by_the_template(propane, tmp_path):
 
     brief, rude, hello = said("system", "Be brief."), said("system", "Be rude."), said("user", "Hi")
     earlier = [hello, said("assistant", "Yes?"), said("user", "Go on")]
+    written = tokenizer.apply_chat_template(
+        [rude, hello], add_generation_prompt=True, tokenize=False
+    )
     cases = [
         ({"prompt": "Hi"}, [brief, hello]),
         ({"prompt": "Hi", "completion": "Not this"}, [brief, hello]),
+        ({"prompt": "Hi", "label": 0, "answer": [4], "chosen": "No"}, [brief, hello]),
+        ({"prompt": written, "completion": "Not this"}, [rude, hello]),
+        ({"prompt": "Go on", "messages": earlier, "answer": 4}, [brief, *earlier]),
         ({"system": "Be rude.", "prompt": "Hi"}, [rude, hello]),
         ({"messages": earlier}, [brief, *earlier]),
         ({"messages": [rude, *earlier, said("assistant", "Not this")]}, [rude, *earlier]),
@@ -70,11 +78,17 @@ def test_chats_are_written_by_the_template(propane, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "table", ["prompt\nYes, you\nNo\n", "My prompts\n\nId;Prompt\r\n1;Yes, you\r\n;\r\n2;No\r\n"]
+    ("name", "text"),
+    [
+        ("rows.csv", "prompt\nYes, you\nNo\n"),
+        ("rows.csv", "My prompts\n\nId;Prompt;Output\r\n1;Yes, you;a\r\n;\r\n2;No;\r\n"),
+        ("rows.TXT", "Yes, you\r\n \r\nNo"),
+        ("rows.jsonl", '{"text": "Yes, you"}\n{"prompt": "No", "text": "No more"}'),
+    ],
 )
-def test_a_table_needs_only_a_column_of_prompts(propane, tmp_path, table):
-    (tmp_path / "rows.csv").write_text(table)
-    flags = ("--model", "tiny", "--prompts", tmp_path / "rows.csv", "--max-tokens", 1)
+def test_a_file_needs_only_its_prompts(propane, tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    flags = ("--model", "tiny", "--prompts", tmp_path / name, "--max-tokens", 1)
     results = propane.json("generate", *flags)["results"]
     assert [bytes(row["prompt_ids"]) for row in results] == [b"Yes, you", b"No"]
 
@@ -86,6 +100,8 @@ def test_a_table_needs_only_a_column_of_prompts(propane, tmp_path, table):
         ([{"prompt": "a"}, {"title": "b"}], (), 'rows.jsonl:2: has "title", and needs "prompt"'),
         ([{"prompt": "a"}, {"prompt": "b" * 5000}], (), "rows.jsonl:2: has 5000 tokens"),
         ([{"messages": [{"role": "user", "content": "a"}]}], (), "has no chat template"),
+        ([{"prompt": "Shorten:", "text": "An article"}], (), 'which its "text" does not hold'),
+        ([{"prompt": "a"}], ("--chat",), "has no chat template"),
         ([{"prompt": "a"}], ("--system", "b"), "add --chat"),
         ([{"prompt": "a"}], ("--prompt", "b"), "only one of the two"),
     ],
@@ -95,3 +111,15 @@ def test_a_bad_row_is_refused_before_any_is_answered(propane, tmp_path, rows, fl
     done = propane.run("generate", "--model", "tiny", "--prompts", path, *flags, status=2)
     assert said in done.stderr
     assert done.stdout == ""
+
+
+def test_ctrl_c_prints_the_rows_that_are_done(propane, tmp_path):
+    random_model("llama2", eos_token_id=None).save_pretrained(tmp_path)
+    rows = write_rows(tmp_path / "rows.jsonl", [{"prompt": "a"}] * 50_000)
+    flags = ("--model", tmp_path, "--prompts", rows, "--json", *BYTES, *GREEDY)
+    command = [propane.path, "generate", *map(str, flags)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as child:
+        assert any(b"rows.jsonl:1, and perhaps other rows, fills" in line for line in child.stderr)
+        child.send_signal(signal.SIGINT)
+        first, *_, last = json.load(child.stdout)["results"]
+    assert (child.returncode, len(first["ids"]), last) == (130, POSITIONS - 1, None)

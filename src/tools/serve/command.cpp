@@ -104,7 +104,7 @@ Command serve_command() {
                   .summary = "Answer other programs through OpenAI's HTTP API",
                   .example = "propane serve --model HuggingFaceTB/SmolLM2-135M-Instruct"};
   ServeOptions& options = command.bind(run);
-  options.batch_size = 8;
+  options.batch_size = kDefaultSequences;
   add_model(command, options.model).required();
   add_word(command, "--host", "ADDRESS", options.host,
            "Where to listen; any address but loopback needs --api-key");
