@@ -1,6 +1,5 @@
 #include "train/distributed/launcher.h"
 
-#include <dlfcn.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -13,14 +12,11 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/module.h"
 #include "base/parallel.h"
 
 namespace propane::train {
 namespace {
-
-namespace fs = std::filesystem;
-
-constexpr const char* kModuleFile = "propane-mpi.so";
 
 bool is_set(const char* variable) { return std::getenv(variable) != nullptr; }
 
@@ -43,24 +39,6 @@ void refuse_copies(const char* variable) {
       "started as {} processes with no MPI between them; start it with mpirun or "
       "`srun --mpi=pmix`, or unset {} if they are separate runs",
       copies, variable);
-}
-
-fs::path program_folder() {
-#ifdef __APPLE__
-  Dl_info image{};
-  dladdr(kModuleFile, &image);
-  const fs::path program = image.dli_fname;
-#else
-  const fs::path program = "/proc/self/exe";
-#endif
-  return weakly_canonical(program).parent_path();
-}
-
-fs::path find_module() {
-  if (const char* given = std::getenv("PROPANE_MPI_MODULE")) return given;
-  const fs::path folder = program_folder();
-  if (exists(folder / kModuleFile)) return folder / kModuleFile;
-  return folder.parent_path() / "lib/propane" / kModuleFile;
 }
 
 int cores_of([[maybe_unused]] pid_t process) {
@@ -87,23 +65,22 @@ Launch Launch::read() {
 
 const mpi::Module& load_mpi(const Launch& launch) {
   const std::string ranks = launch.ranks ? std::to_string(*launch.ranks) : "PMIx";
-  const fs::path path = find_module();
+  const std::filesystem::path path = find_module("propane-mpi.so", "PROPANE_MPI_MODULE");
   if (!exists(path)) {
     throw Error(
         "started as {} ranks, but this propane was built without MPI (there is no {}); install "
         "Open MPI and build it again, or run it without mpirun",
         ranks, path.string());
   }
-  // The symbols are global, for the plug-ins that Open MPI loads in turn.
-  void* library = dlopen(absolute(path).c_str(), RTLD_NOW | RTLD_GLOBAL);
-  const void* module = library != nullptr ? dlsym(library, mpi::kSymbol) : nullptr;
-  if (module == nullptr) {
+  try {
+    // Open MPI's plug-ins need its symbols.
+    return *static_cast<const mpi::Module*>(load_module(path, mpi::kSymbol, true));
+  } catch (const Error& error) {
     throw Error(
         "started as {} ranks, but MPI cannot be loaded ({}); install the MPI that this propane "
         "was built with, or build it again",
-        ranks, dlerror());
+        ranks, error.what());
   }
-  return *static_cast<const mpi::Module*>(module);
 }
 
 Cores Cores::read() { return {cores_of(getppid()), cores_of(0), thread_count()}; }
