@@ -23,18 +23,19 @@ function(propane_library folder)
 endfunction()
 
 propane_library(base fmt::fmt nlohmann_json::nlohmann_json Iconv::Iconv PkgConfig::xxhash
-  Threads::Threads)
+  Threads::Threads ${CMAKE_DL_LIBS})
 target_sources(propane_base PRIVATE
   src/base/parallel/workers.cpp src/base/parallel/${PROPANE_THREAD_BACKEND}.cpp)
 propane_library(kernels propane_base PkgConfig::hwy ${PROPANE_GEMM})
 target_sources(propane_kernels PRIVATE src/kernels/gemm/${PROPANE_GEMM_BACKEND}.cpp)
 propane_library(mil propane_base)
 propane_library(target propane_mil)
-propane_library(engine propane_target propane_kernels PkgConfig::xxhash ${CMAKE_DL_LIBS})
+propane_library(engine propane_target propane_kernels PkgConfig::xxhash)
 propane_library(graph propane_base)
 propane_library(quant propane_graph propane_kernels)
 propane_library(compiler propane_quant propane_target)
 propane_library(runtime propane_compiler propane_engine)
+propane_library(gpu propane_runtime)
 propane_library(device propane_runtime)
 propane_library(model propane_graph)
 propane_library(formats propane_model hub_libraries text_libraries flatbuffers_headers
@@ -42,7 +43,7 @@ propane_library(formats propane_model hub_libraries text_libraries flatbuffers_h
 propane_library(text propane_base text_libraries PkgConfig::xxhash)
 propane_library(data propane_text)
 propane_library(train propane_runtime propane_formats propane_data)
-propane_library(generate propane_device)
+propane_library(generate propane_device propane_gpu)
 propane_library(monitor propane_train)
 propane_library(commands propane_monitor propane_generate)
 target_link_libraries(propane_commands PRIVATE edit_library)
@@ -65,8 +66,10 @@ if(cli_sources)
   target_compile_options(propane PRIVATE -O1) # Nothing hot here, and CLI11 is slow to optimize.
 endif()
 
+if(NOT CMAKE_CROSSCOMPILING)
+  include(cmake/modules.cmake)
+endif()
 if(NOT SKBUILD) # A wheel has a layout of its own.
-  include(cmake/mpi.cmake)
   include(cmake/install.cmake)
 endif()
 

@@ -13,7 +13,7 @@ export PEERS LLAMA_CPP MACOS_TOOLS ARM_ROOT
 
 .PHONY: build configure demo test test-slow test-peers test-models test-all bench lint format clean
 .PHONY: fuzz test-driver check-macos test-arm install package test-install test-python test-pip
-.PHONY: test-sanitizers test-asan test-tsan keywords
+.PHONY: test-sanitizers test-asan test-tsan test-gpu keywords
 
 build: configure
 	cmake --build $(BUILD) -j $(JOBS) --target propane propane_shared
@@ -82,6 +82,23 @@ test-driver: configure
 	cmake --build $(BUILD) -j $(JOBS) --target driver_test
 	$(BUILD)/bin/driver_test --gtest_brief=1
 
+# On Linux, ggml is llama.cpp's, and its Vulkan device is lavapipe, which it hides by default.
+ifeq ($(shell uname),Linux)
+GPU_DEVICES ?= CPU Vulkan0
+test-gpu: GGML := $(LLAMA_CPP)
+test-gpu: export GGML_VK_VISIBLE_DEVICES := 0
+else
+GPU_DEVICES ?= CPU MTL0
+endif
+test-gpu: configure
+	@scripts/setup.sh peers ggml $(if $(filter Vulkan%,$(GPU_DEVICES)),lavapipe)
+	@cmake -S . -B $(BUILD) --log-level=WARNING -DPROPANE_GPU=ON -DPROPANE_GGML=$(GGML)
+	cmake --build $(BUILD) -j $(JOBS) --target propane gpu_test
+	for device in $(GPU_DEVICES); do \
+	  export PROPANE_GPU_DEVICE=$$device PROPANE=$(abspath $(PROPANE)); \
+	  $(BUILD)/bin/gpu_test --gtest_brief=1 && $(PEERS)/bin/python -m pytest -q tests/gpu || exit; \
+	done
+
 check-macos:
 	@scripts/setup.sh macos
 	$(MAKE) -f scripts/macos.mk -j $(JOBS) --no-print-directory OUT=$(BUILD)/macos
@@ -114,7 +131,7 @@ fuzz:
 	@scripts/setup.sh build fuzz
 	$(MAKE) -f fuzz/fuzz.mk -j $(JOBS) --no-print-directory OUT=$(BUILD)/fuzz FUZZ_SECONDS=$(FUZZ_SECONDS)
 
-test-all: test test-install test-python test-peers test-slow test-models test-pip
+test-all: test test-install test-python test-peers test-slow test-models test-pip test-gpu
 ifeq ($(shell uname),Linux)
 test-all: fuzz test-driver check-macos test-arm test-sanitizers
 endif

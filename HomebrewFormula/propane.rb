@@ -18,6 +18,7 @@ class Propane < Formula
   depends_on "pcre2"
   depends_on "utf8proc"
   depends_on "xxhash"
+  depends_on "ggml" => :optional
   depends_on "open-mpi" => :optional
 
   uses_from_macos "curl"

@@ -58,7 +58,7 @@ if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/kernels/gemm/${PROPANE_GEMM_BACKEND}.cpp
   message(FATAL_ERROR "There is no PROPANE_GEMM_BACKEND ${PROPANE_GEMM_BACKEND}; run `make clean`")
 endif()
 # Folders from which a build takes only the files of its backend.
-set(PROPANE_ALTERNATIVES "/src/(kernels/gemm|base/parallel|train/distributed/mpi)/")
+set(PROPANE_ALTERNATIVES "/src/(kernels/gemm|base/parallel|train/distributed/mpi|gpu/ggml)/")
 
 add_library(gemm_library INTERFACE)
 if(PROPANE_GEMM_BACKEND STREQUAL "cblas" AND APPLE)

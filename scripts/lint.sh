@@ -21,6 +21,6 @@ fi
 files '*.h' '*.c' '*.cpp' '*.m' '*.mm' | xargs "clang-format$suffix" --dry-run -Werror
 "$PEERS/bin/ruff" check -q .
 "$PEERS/bin/ruff" format -q --check .
-files '*.py' '*.pyi' ':!tests/peers' ':!tests/models' ':!tests/python' ':!tests/support' |
-  xargs "$PEERS/bin/mypy"
+files '*.py' '*.pyi' ':!tests/peers' ':!tests/models' ':!tests/gpu' ':!tests/python' \
+  ':!tests/support' | xargs "$PEERS/bin/mypy"
 files '*.cpp' | xargs "$PEERS/bin/python" scripts/tidy.py --build "$1" --jobs "$2" --suffix="$suffix"

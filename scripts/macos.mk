@@ -1,7 +1,9 @@
 # For `make check-macos`: compiles every source file for arm64 macOS, and links the driver.
 # zig has Apple's C and libdispatch headers but no frameworks, so OpenBLAS lends its cblas.h.
-NEEDS_MPI := src/train/distributed/mpi/module.cpp
-SOURCES := $(filter-out $(NEEDS_MPI),$(shell find src -name '*.cpp')) \
+# The modules need their libraries' headers, of which only ggml's may be here, after `make test-gpu`.
+GGML := $(wildcard $(LLAMA_CPP)/include/ggml.h)
+LEFT_OUT := src/train/distributed/mpi/% $(if $(GGML),,src/gpu/ggml/%)
+SOURCES := $(filter-out $(LEFT_OUT),$(shell find src -name '*.cpp')) \
            tests/macos/open_driver.cpp $(wildcard examples/cpp/*.cpp)
 OBJECTS := $(SOURCES:%.cpp=$(OUT)/%.o)
 DRIVER := $(filter $(addprefix $(OUT)/,src/base/% src/mil/% src/target/% src/engine/ane/% \
@@ -40,9 +42,11 @@ $(OUT)/libiconv.tbd:
 # precompiled, so a missing #include is still found.
 $(OUT)/%.o: %.cpp $(OUT)/plain.pch $(OUT)/linked.pch
 	@mkdir -p $(@D)
-	@$(ZIG) $($(KIND)_FLAGS) -M -MP -MT $@ -MF $(@:.o=.d) $<
-	@$(ZIG) $($(KIND)_FLAGS) -c $< -o $@ \
+	@$(ZIG) $($(KIND)_FLAGS) $(HEADERS) -M -MP -MT $@ -MF $(@:.o=.d) $<
+	@$(ZIG) $($(KIND)_FLAGS) $(HEADERS) -c $< -o $@ \
 	  $$(grep -q fmt/format.h $(@:.o=.d) && echo -include-pch $(OUT)/$(KIND).pch)
+
+$(OUT)/src/gpu/ggml/%.o: HEADERS := -idirafter $(dir $(GGML))
 
 $(OUT)/plain.pch $(OUT)/linked.pch: $(OUT)/%.pch: $(MACOS_TOOLS)/installed scripts/macos.mk | $(OUT)/include
 	@echo '#include <fmt/format.h>' >$(@:.pch=.h)

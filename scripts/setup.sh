@@ -130,6 +130,13 @@ setup_llama() {
   [[ -d $OLLAMA/bin ]] || "$conda" create -q -y -p "$OLLAMA" -c conda-forge 'ollama=*=cpu*'
 }
 
+setup_ggml() {
+  if on_macos; then brew_install ggml; else setup_llama; fi
+}
+
+# A Vulkan driver that runs on the CPU.
+setup_lavapipe() { apt_install mesa-vulkan-drivers; }
+
 # GNUstep, for the stand-in framework.
 setup_driver() {
   ! on_macos || fail "the stand-in is for Linux; on a Mac, run propane doctor"

@@ -78,8 +78,8 @@ def main() -> None:
         if file.is_relative_to(Path("python").resolve()):
             groups[binding_flags()].append(file)
             continue
-        if file.parent.name == "mpi" and file not in known:
-            continue  # This build has no <mpi.h>.
+        if file.parent.name in ("mpi", "ggml", "gpu") and file not in known:
+            continue  # This build lacks that module's library.
         # A file that this build leaves out borrows the flags of its nearest neighbour.
         near = next(f for up in (file, *file.parents) for f in known if f.is_relative_to(up))
         groups[known[near]].append(file)

@@ -112,7 +112,7 @@ class GenerateOptions(TypedDict, total=False):
     no_bake: bool | None
     quantize: Literal["none", "w8", "w8a8"] | None
     calibration: Path | None
-    prefill_device: Literal["auto", "ane", "emu", "cpu"] | None
+    prefill_device: Literal["auto", "ane", "emu", "cpu", "gpu"] | None
     decode_device: Literal["auto", "ane", "emu", "cpu"] | None
 
 
@@ -142,7 +142,7 @@ class ModelOptions(TypedDict, total=False):
     no_bake: bool | None
     quantize: Literal["none", "w8", "w8a8"] | None
     calibration: Path | None
-    prefill_device: Literal["auto", "ane", "emu", "cpu"] | None
+    prefill_device: Literal["auto", "ane", "emu", "cpu", "gpu"] | None
     decode_device: Literal["auto", "ane", "emu", "cpu"] | None
     batch_size: int | None
 

@@ -1,6 +1,8 @@
 #include "commands/loaded_model.h"
 
 #include "base/error.h"
+#include "gpu/prefill.h"
+#include "model/family.h"
 
 namespace propane::commands {
 namespace {
@@ -30,6 +32,8 @@ DeviceOptions choose_device(const LoadOptions& options) {
 
 // Where there is no engine, the error names the flag that asked for one.
 Device open_for_phases(const LoadOptions& options, const Notify& notify) {
+  // A missing GPU is found before any weights are fetched.
+  if (options.prefill_device == DeviceKind::kGpu) gpu::open_device();
   try {
     return open_device(choose_device(options), notify);
   } catch (const Refusal& refusal) {
@@ -46,7 +50,9 @@ generate::Sides on_engine(const LoadOptions& options, bool or_auto) {
   const bool emulated = choose_device(options).kind == DeviceKind::kEmu;
   const auto side = [&](std::optional<DeviceKind> asked) {
     const DeviceKind kind = asked.value_or(options.device.kind);
-    const bool engine = kind == DeviceKind::kAuto ? or_auto && !emulated : kind != DeviceKind::kCpu;
+    const bool engine = kind == DeviceKind::kAuto
+                            ? or_auto && !emulated
+                            : kind == DeviceKind::kAne || kind == DeviceKind::kEmu;
     return engine ? Side::kEngine : Side::kHost;
   };
   return {side(options.prefill_device), side(options.decode_device)};
@@ -58,11 +64,15 @@ LoadedModel::LoadedModel(const ModelSource& source, const LoadOptions& options, 
                          int64_t seed, const Notify& notify, std::span<const int32_t> calibration,
                          int sequences)
     : device_(open_for_phases(options, notify)), weights_(source, seed, notify) {
+  if (options.prefill_device == DeviceKind::kGpu)
+    gpu_ = std::make_unique<gpu::Prefill>(weights_.store(),
+                                          std::string(model::family_of(source.config).model_type));
   generate::DecoderOptions asked{.capacity = capacity,
                                  .sequences = sequences,
                                  .request = device_.request(compiler::Goal::kLogits),
                                  .target = device_.target(),
                                  .engine = device_.engine(),
+                                 .gpu = gpu_.get(),
                                  .required = on_engine(options, false),
                                  .races = true,
                                  .notify = notify};
@@ -74,9 +84,12 @@ LoadedModel::LoadedModel(const ModelSource& source, const LoadOptions& options, 
     asked.request.int8 = calibrate_int8(weights_.store(), options.device.quantize, asked.target,
                                         calibration, notify);
   }
+  if (gpu_) asked.sides.prefill = Side::kGpu;
   decoder_ = std::make_unique<generate::Decoder>(weights_.store(), std::move(asked));
   source.warn_if_random(notify);
 }
+
+LoadedModel::~LoadedModel() = default;
 
 void LoadedModel::check_devices(const LoadOptions& options) {
   open_for_phases(options, ignore_notice);
@@ -86,7 +99,7 @@ DeviceNames LoadedModel::devices() const {
   const auto name = [&](Side side) {
     return std::string(name_of(side == Side::kHost ? Backend::kCpu : device_.backend()));
   };
-  return {name(decoder_->sides().prefill), name(decoder_->sides().decode)};
+  return {gpu_ ? "gpu" : name(decoder_->sides().prefill), name(decoder_->sides().decode)};
 }
 
 }  // namespace propane::commands

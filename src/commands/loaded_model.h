@@ -21,7 +21,7 @@ struct LoadOptions {
   std::filesystem::path adapter;  // It may be empty.
 };
 
-// Each is the name of a Backend.
+// Each is the name of a Backend, or "gpu".
 struct DeviceNames {
   std::string prefill;
   std::string decode;
@@ -33,6 +33,7 @@ class LoadedModel {
   // Error.
   LoadedModel(const ModelSource& source, const LoadOptions& options, int64_t capacity, int64_t seed,
               const Notify& notify, std::span<const int32_t> calibration = {}, int sequences = 1);
+  ~LoadedModel();
   LoadedModel(const LoadedModel&) = delete;  // The decoder refers to the other members.
   LoadedModel& operator=(const LoadedModel&) = delete;
 
@@ -48,6 +49,7 @@ class LoadedModel {
  private:
   Device device_;
   AdaptedWeights weights_;
+  std::unique_ptr<gpu::Prefill> gpu_;
   std::unique_ptr<generate::Decoder> decoder_;
 };
 

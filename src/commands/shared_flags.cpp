@@ -170,7 +170,9 @@ void add_device(Command& command, DeviceOptions& device) {
 void add_phase_devices(Command& command, std::optional<DeviceKind>& prefill,
                        std::optional<DeviceKind>& decode) {
   const auto kinds = device_kinds<std::optional<DeviceKind>>();
-  command.choice("--prefill-device", prefill, kinds, "What reads the prompt (default: --device)");
+  auto or_gpu = kinds;
+  or_gpu.emplace_back("gpu", DeviceKind::kGpu);
+  command.choice("--prefill-device", prefill, or_gpu, "What reads the prompt (default: --device)");
   command.choice("--decode-device", decode, kinds, "What makes each token (default: --device)");
 }
 

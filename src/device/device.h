@@ -14,7 +14,8 @@
 
 namespace propane::device {
 
-enum class DeviceKind { kAuto, kAne, kEmu, kCpu };
+// A GPU only prefills, and is never the kind of a Device.
+enum class DeviceKind { kAuto, kAne, kEmu, kCpu, kGpu };
 
 struct DeviceOptions {
   DeviceKind kind = DeviceKind::kAuto;

@@ -75,7 +75,7 @@ HostCheck::HostCheck(runtime::WeightStore& weights, const compiler::Request& req
 HostCheck::HostCheck(runtime::WeightStore& weights, const compiler::Decisions& decisions,
                      runtime::KvCache& cache, std::vector<runtime::Place> places,
                      Tolerance tolerance)
-    : tolerance_(tolerance), places_(std::move(places)) {
+    : tolerance_(tolerance), cache_(&cache), places_(std::move(places)) {
   const graph::Model& model = weights.model();
   runtime::Executable host(compile(model, decisions), weights, nullptr, &cache);
   const int64_t rows = std::ssize(places_), seq = decisions.micro_batch.seq;
@@ -127,25 +127,33 @@ HostCheck::Results HostCheck::observe(runtime::Session& session) const {
   return results;
 }
 
-HostCheck::Results HostCheck::observe(runtime::Executable& executable) const {
-  Results results;
-  if (!executable.run({.tokens = sample_.tokens,
-                       .seq = sample_.seq,
-                       .padding = sample_.tokens.back(),
-                       .places = places_})) {
+HostCheck::Results HostCheck::observe(const FillCache& fill) const {
+  // The host's own results would pass for those of a device that wrote nothing.
+  for (const runtime::Place place : places_) cache_->clear(place, sample_.seq);
+  if (!fill({.tokens = sample_.tokens,
+             .seq = sample_.seq,
+             .padding = sample_.tokens.back(),
+             .places = places_})) {
     return {.verdict = {Verdict::kInconclusive,
                         "the model's activations are too large for the engine's fp16"}};
   }
-  const runtime::KvCache& cache = *executable.workspace().cache();
-  for (int64_t row = 0; const runtime::Place place : places_) {
-    for (int layer = 0; layer < cache.layers(); ++layer) {
-      std::vector<float> added(sample_.seq * cache.shape(layer).elements() / cache.capacity());
-      cache.read(layer, place, kernels::Matrix::of(added, sample_.seq));
+  Results results;
+  for (const runtime::Place place : places_) {
+    for (int layer = 0; layer < cache_->layers(); ++layer) {
+      std::vector<float> added(sample_.seq * cache_->shape(layer).elements() / cache_->capacity());
+      cache_->read(layer, place, kernels::Matrix::of(added, sample_.seq));
       results.others.emplace_back(fmt::format("the keys and values of layer {} are", layer),
                                   std::move(added));
     }
-    if (executable.result().empty()) continue;
-    const std::span<const float> given = executable.logits(row++);
+  }
+  return results;
+}
+
+HostCheck::Results HostCheck::observe(runtime::Executable& executable) const {
+  Results results = observe([&](const runtime::Feed& feed) { return executable.run(feed); });
+  if (!results.verdict.passed() || executable.result().empty()) return results;
+  for (int64_t row = 0; row < std::ssize(places_); ++row) {
+    const std::span<const float> given = executable.logits(row);
     std::vector<float> logits(given.begin(), given.end());
     // A shift of them all changes nothing, and GPT-2's is many times their spread.
     const double mean =
@@ -205,5 +213,6 @@ Verdict HostCheck::compare(Device& device) const {
 
 Verdict HostCheck::judge(runtime::Session& session) const { return compare(session); }
 Verdict HostCheck::judge(runtime::Executable& executable) const { return compare(executable); }
+Verdict HostCheck::judge(const FillCache& fill) const { return compare(fill); }
 
 }  // namespace propane::device

@@ -2,6 +2,7 @@
 // each result must lie within a distance of the host's.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -56,6 +57,9 @@ class HostCheck {
 
   [[nodiscard]] Verdict judge(runtime::Session& session) const;
   [[nodiscard]] Verdict judge(runtime::Executable& executable) const;
+  // Judges anything else that fills the cache. It returns false if a value left its range.
+  using FillCache = std::function<bool(const runtime::Feed&)>;
+  [[nodiscard]] Verdict judge(const FillCache& fill) const;
 
   [[nodiscard]] const Sample& sample() const { return sample_; }
   [[nodiscard]] const std::vector<float>& losses() const { return want_.losses; }
@@ -69,11 +73,13 @@ class HostCheck {
 
   [[nodiscard]] Results observe(runtime::Session& session) const;
   [[nodiscard]] Results observe(runtime::Executable& executable) const;
+  [[nodiscard]] Results observe(const FillCache& fill) const;
   template <class Device>
   [[nodiscard]] Verdict compare(Device& device) const;
 
   Sample sample_;
   Tolerance tolerance_;
+  runtime::KvCache* cache_ = nullptr;
   std::vector<runtime::Place> places_;
   std::vector<graph::Parameter> gradients_;  // The parameters whose gradients are compared.
   Results want_;

@@ -166,7 +166,7 @@ Decisions for_length(Decisions decisions, int64_t length) {
 }
 
 GenerationPlan plan_generation(const graph::Model& model, Request request, Target target,
-                               int64_t engine_executables, bool uses_host) {
+                               int64_t engine_executables, bool uses_host, uint64_t gpu_bytes) {
   request.goal = Goal::kLogits;
   request.seq = kDecodeLength;
   request.recompute = false;
@@ -180,7 +180,7 @@ GenerationPlan plan_generation(const graph::Model& model, Request request, Targe
   if (made.refusal) return made;
   if (request.precision == Precision::kBF16) made.cache_dtype = DType::kF16;
   const uint64_t trained = sizeof(float) * total_elements(model.parameters());
-  uint64_t need = uses_host ? memory_need(model, host.schedule, target) : trained;
+  uint64_t need = gpu_bytes + (uses_host ? memory_need(model, host.schedule, target) : trained);
   if (engine_executables > 0) {
     target.plan = Plan::kFused;
     target.program_budget /= engine_executables;
@@ -203,6 +203,7 @@ GenerationPlan plan_generation(const graph::Model& model, Request request, Targe
   if (need < target.memory_bytes && request.rows > 1)
     ways.push_back({Setting::kBatchSize, "", "a smaller"});
   if (need < target.memory_bytes) ways.push_back({Setting::kContext, "", "a smaller"});
+  if (gpu_bytes > 0) ways.push_back({Setting::kPrefillDevice, "cpu"});
   if (engine_executables > 1) ways.push_back({Setting::kDevice, "cpu"});
   if (request.int8.mode == Quantize::kNone) ways.push_back({Setting::kQuantize, "w8"});
   ways.push_back({{}, "a smaller model"});

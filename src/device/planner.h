@@ -67,8 +67,8 @@ struct GenerationPlan {
   std::optional<Refusal> refusal;         // The memory cannot.
 };
 
-// The engine's share is so many executables, which may be none.
+// The engine's share is so many executables, which may be none. A GPU shares the memory.
 GenerationPlan plan_generation(const graph::Model& model, compiler::Request request, Target target,
-                               int64_t engine_executables, bool uses_host);
+                               int64_t engine_executables, bool uses_host, uint64_t gpu_bytes = 0);
 
 }  // namespace propane::device

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "device/device.h"
+#include "gpu/prefill.h"
 
 namespace propane::generate {
 namespace {
@@ -13,6 +14,10 @@ using device::Verdict;
 
 // fp16 reaches 0.03 on GPT-2's logits; a wrong op, binding or stride is near 1.
 constexpr device::Tolerance kTolerance{.relative = 0.1}, kInt8Tolerance{.relative = 0.25};
+// A GPU has other kernels for a few tokens than for the many of a prompt.
+constexpr int64_t kGpuTokensChecked = 64;
+constexpr std::string_view kGpuOverflow =
+    "the model's activations are too large for the GPU's fp16";
 
 // The length of the executable that should take the first of so many tokens to prefill.
 int64_t prefill_length(Side side, int64_t tokens) {
@@ -25,6 +30,10 @@ int64_t prefill_length(Side side, int64_t tokens) {
 
 const char* phase_name(Side Sides::* phase) {
   return phase == &Sides::decode ? "decoding" : "prefill";
+}
+
+Refusal gpu_failure(std::string_view cause) {
+  return {fmt::format("prefill on the GPU failed: {}", cause), {{Setting::kPrefillDevice, "cpu"}}};
 }
 
 }  // namespace
@@ -43,6 +52,7 @@ Decoder::Decoder(runtime::WeightStore& weights, DecoderOptions options)
   if (sides().uses(Side::kEngine) && options_.verdicts)
     options_.verdicts = options_.verdicts->with(weights_);
   grow(capacity());
+  if (sides().prefill == Side::kGpu) check_gpu();
 }
 
 void Decoder::grow(int64_t capacity) {
@@ -65,11 +75,13 @@ device::GenerationPlan Decoder::make_plan(int64_t capacity) {
   PROPANE_CHECK(capacity > 0, "a cache of {} tokens", capacity);
   compiler::Request request = options_.request;
   request.cache_capacity = capacity;
+  const bool on_gpu = sides().prefill == Side::kGpu;
+  const uint64_t gpu_bytes = on_gpu ? options_.gpu->memory_need(capacity, sequences()) : 0;
   const auto plan_for = [&](Sides wanted) {
-    // The check runs on the host.
-    return device::plan_generation(weights_.model(), request, options_.target,
-                                   engine_executables(wanted, capacity),
-                                   wanted.uses(Side::kHost) || options_.verdicts);
+    // The checks run on the host.
+    return device::plan_generation(
+        weights_.model(), request, options_.target, engine_executables(wanted, capacity),
+        wanted.uses(Side::kHost) || options_.verdicts || on_gpu, gpu_bytes);
   };
   device::GenerationPlan plan = plan_for(sides());
   const std::optional<Refusal> unsuited = plan.engine_refusal;
@@ -77,8 +89,9 @@ device::GenerationPlan Decoder::make_plan(int64_t capacity) {
   if (unsuited) plan = plan_for({});
   if (plan.refusal) throw *plan.refusal;
   if (unsuited) {
-    options_.notify(fmt::format("generation will run on the CPU: {}", unsuited->what()));
-    options_.sides = {};
+    options_.notify(fmt::format("{} will run on the CPU: {}", on_gpu ? "decoding" : "generation",
+                                unsuited->what()));
+    options_.sides = {on_gpu ? Side::kGpu : Side::kHost};
   }
   // This reads every weight, so it follows the refusals.
   if (sides().uses(Side::kEngine))
@@ -132,12 +145,32 @@ runtime::Executable& Decoder::load(const compiler::Schedule& schedule, const Bin
 Verdict Decoder::check(const compiler::Schedule& schedule, const Binding& binding) {
   if (!options_.verdicts) return {};
   return options_.verdicts->find_or(schedule, [&] {
-    const bool int8 = schedule.decisions.request.int8.mode != Quantize::kNone;
-    return device::HostCheck(weights_,
-                             device::for_length(plan_.host, schedule.decisions.micro_batch.seq),
-                             binding.cache, binding.places, int8 ? kInt8Tolerance : kTolerance)
-        .judge(load(schedule, binding));
+    return host_check(schedule.decisions.micro_batch.seq, binding).judge(load(schedule, binding));
   });
+}
+
+device::HostCheck Decoder::host_check(int64_t length, const Binding& binding) const {
+  const bool int8 = options_.request.int8.mode != Quantize::kNone;
+  return {weights_, device::for_length(plan_.host, length), binding.cache, binding.places,
+          int8 ? kInt8Tolerance : kTolerance};
+}
+
+// The GPU must write the host's keys and values, and an engine must then see them.
+void Decoder::check_gpu() {
+  std::vector<Place> places = places_;
+  bool fits = true;
+  Verdict verdict = host_check(kGpuTokensChecked, {*cache_, {places.back()}})
+                        .judge([&](const runtime::Feed& feed) {
+                          places.back().position =
+                              std::min(feed.places[0].position + feed.seq, capacity() - 1);
+                          return fits = options_.gpu->run(feed.tokens, *cache_, feed.places[0]);
+                        });
+  if (!fits) throw gpu_failure(kGpuOverflow);
+  if (verdict.passed() && sides().decode == Side::kEngine) {
+    verdict = host_check(kDecodeLength, {*cache_, places}).judge(executable_for(&Sides::decode, 1));
+    verdict.cause = "the engine misreads its cache: " + verdict.cause;
+  }
+  if (!verdict.passed()) throw gpu_failure(verdict.cause);
 }
 
 // The host reads only the slots before a token, so the race is run amid the free ones.
@@ -216,6 +249,7 @@ bool Decoder::try_run(Phase phase, runtime::Executable& executable, const runtim
 
 void Decoder::prepare(int64_t tokens, int sequence) {
   executable_for(&Sides::decode, 1);
+  if (sides().prefill == Side::kGpu) return;
   for (int64_t left = std::min(tokens, capacity() - position(sequence)) - 1; left > 0;) {
     left -= executable_for(&Sides::prefill, left, sequence).schedule().decisions.micro_batch.seq;
   }
@@ -225,6 +259,13 @@ int64_t Decoder::prefill(std::span<const int32_t> tokens, int sequence) {
   PROPANE_CHECK(!tokens.empty() && position(sequence) + std::ssize(tokens) <= capacity(),
                 "{} tokens after {}, in a cache of {}", tokens.size(), position(sequence),
                 capacity());
+  if (sides().prefill == Side::kGpu) {
+    const int64_t count = std::min<int64_t>(gpu::Prefill::kMostTokens, std::ssize(tokens));
+    if (!options_.gpu->run(tokens.first(count), *cache_, places_[sequence]))
+      throw gpu_failure(kGpuOverflow);
+    places_[sequence].position += count;
+    return count;
+  }
   for (;;) {
     runtime::Executable& executable = executable_for(&Sides::prefill, std::ssize(tokens), sequence);
     const int64_t count =

@@ -10,9 +10,13 @@
 #include "device/planner.h"
 #include "device/race.h"
 
+namespace propane::gpu {
+class Prefill;
+}
+
 namespace propane::generate {
 
-enum class Side { kHost, kEngine };
+enum class Side { kHost, kEngine, kGpu };
 
 // Decoding takes one token of each of some sequences, and gives logits. Prefill takes many tokens
 // of one, and gives none.
@@ -31,6 +35,8 @@ struct DecoderOptions {
   compiler::Request request;  // It gives the precision, the scaling and int8.
   device::Target target{.memory_bytes = usable_memory_bytes()};
   engine::Engine* engine = nullptr;
+  gpu::Prefill* gpu =
+      nullptr;  // For prefill on kGpu, which is always checked and never taken over.
   // With these, the engine must first agree with the host, which takes over a phase that fails.
   std::optional<device::VerdictCache> verdicts;
   Sides required;      // A phase that is kEngine here is never taken over: its failure is thrown.
@@ -48,8 +54,8 @@ class Decoder {
     int32_t id = 0;
   };
 
-  // `weights` and the engine must outlive it. Throws Refusal if the model or the cache does not
-  // fit.
+  // `weights`, the engine and the GPU must outlive it. Throws Refusal if the model or the cache
+  // does not fit.
   Decoder(runtime::WeightStore& weights, DecoderOptions options);
 
   // Moves to a cache of this larger capacity. If that does not fit, throws Refusal and changes
@@ -58,7 +64,7 @@ class Decoder {
   // Compiles now what feeding so many tokens next would, to keep that out of a timing.
   void prepare(int64_t tokens, int sequence = 0);
 
-  // These three throw Refusal or DeviceError if the engine fails in a phase that the host may not
+  // These three throw Refusal or DeviceError if a device fails in a phase that the host may not
   // take over.
 
   // Appends as many of `tokens` as one micro-batch takes, and says how many that was.
@@ -97,6 +103,8 @@ class Decoder {
   [[nodiscard]] bool may_fall(Phase phase) const;
   void fall_to_host(Phase phase, std::string_view cause);
   void leave_engine(Phase phase);
+  [[nodiscard]] device::HostCheck host_check(int64_t length, const Binding& binding) const;
+  void check_gpu();
   Binding bind_prefill(int sequence);
   void try_engine(Phase phase, int64_t length, const Binding& binding);
   runtime::Executable& load(const compiler::Schedule& schedule, const Binding& binding);

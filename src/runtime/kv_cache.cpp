@@ -1,6 +1,5 @@
 #include "runtime/kv_cache.h"
 
-#include <optional>
 #include <utility>
 
 #include "base/error.h"
@@ -20,34 +19,24 @@ engine::TensorType type_of(const Shape& shape, int sequences) {
 
 }  // namespace
 
-// A layer as a matrix with a row for each head, sequence and slot, for as long as this lives.
-class KvCache::Layer {
- public:
-  Layer(const KvCache& cache, int index, Access access)
-      : sequences_(cache.sequences_), capacity_(cache.capacity()) {
-    const Shape& shape = cache.shapes_[index];
-    matrix_ = {nullptr, cache.dtype_, sequences_ * shape.rows(), shape.cols(), shape.cols()};
-    if (cache.surfaces_.empty()) {
-      matrix_.data = cache.buffers_[index].data();
-    } else {
-      matrix_.data = mapping_.emplace(cache.surface(index), access).data();
-      matrix_.stride = static_cast<int64_t>(type_of(shape, 1).row_bytes() / size_of(DType::kF16));
-    }
+KvCache::Layer::Layer(const KvCache& cache, int index, Access access)
+    : sequences_(cache.sequences_), capacity_(cache.capacity()) {
+  const Shape& shape = cache.shapes_[index];
+  matrix_ = {nullptr, cache.dtype_, sequences_ * shape.rows(), shape.cols(), shape.cols()};
+  if (cache.surfaces_.empty()) {
+    matrix_.data = cache.buffers_[index].data();
+  } else {
+    matrix_.data = mapping_.emplace(cache.surface(index), access).data();
+    matrix_.stride = static_cast<int64_t>(type_of(shape, 1).row_bytes() / size_of(DType::kF16));
   }
+}
 
-  [[nodiscard]] const Matrix& matrix() const { return matrix_; }
-  [[nodiscard]] Matrix slots(int64_t head, Place first, int64_t count) const {
-    PROPANE_CHECK(first.position + count <= capacity_ && first.sequence < sequences_,
-                  "{} slots after {}, of {}", count, first.position, capacity_);
-    return matrix_.row_range((head * sequences_ + first.sequence) * capacity_ + first.position,
-                             count);
-  }
-
- private:
-  int64_t sequences_, capacity_;
-  std::optional<engine::Mapping> mapping_;
-  Matrix matrix_;
-};
+Matrix KvCache::Layer::slots(int64_t head, Place first, int64_t count) const {
+  PROPANE_CHECK(first.position + count <= capacity_ && first.sequence < sequences_,
+                "{} slots after {}, of {}", count, first.position, capacity_);
+  return matrix_.row_range((head * sequences_ + first.sequence) * capacity_ + first.position,
+                           count);
+}
 
 KvCache::KvCache(std::vector<Shape> shapes, int sequences, DType dtype, engine::Engine* engine)
     : shapes_(std::move(shapes)),
@@ -87,6 +76,14 @@ void KvCache::copy(const KvCache& from, Place first, int64_t count, int sequence
       kernels::convert(source.slots(head, first, count),
                        to.slots(head, {sequence, first.position}, count));
     }
+  }
+}
+
+void KvCache::clear(Place first, int64_t count) {
+  for (int layer = 0; layer < layers(); ++layer) {
+    const Layer mapped(*this, layer, Access::kWrite);
+    for (int64_t head = 0; head < shapes_[layer][0]; ++head)
+      kernels::fill_zero(mapped.slots(head, first, count));
   }
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "base/buffer.h"
@@ -22,6 +23,20 @@ struct Place {
 // A layer is [heads, sequences, slots, channels], which is how an engine's attention takes it.
 class KvCache {
  public:
+  // A layer as a matrix with a row for each head, sequence and slot, for as long as this lives.
+  class Layer {
+   public:
+    Layer(const KvCache& cache, int index, engine::Access access);
+
+    [[nodiscard]] const kernels::Matrix& matrix() const { return matrix_; }
+    [[nodiscard]] kernels::Matrix slots(int64_t head, Place first, int64_t count) const;
+
+   private:
+    int64_t sequences_, capacity_;
+    std::optional<engine::Mapping> mapping_;
+    kernels::Matrix matrix_;
+  };
+
   // `shapes` are from Schedule::caches. With an engine each layer is a surface, of fp16.
   KvCache(std::vector<Shape> shapes, int sequences, DType dtype, engine::Engine* engine);
 
@@ -38,14 +53,14 @@ class KvCache {
   void read(int layer, Place place, const kernels::Matrix& x) const;
   // Copies so many slots of every layer to the same positions of `sequence`. `from` may be this.
   void copy(const KvCache& from, Place first, int64_t count, int sequence);
+  // Zeroes so many slots of every layer.
+  void clear(Place first, int64_t count);
   // Row r of q stands r slots after `place`, and its own key is in the cache already. With
   // `decodes`, q has one row.
   void attend(int layer, Place place, int64_t window, bool decodes, const kernels::Matrix& q,
               const kernels::Matrix& y) const;
 
  private:
-  class Layer;
-
   std::vector<Shape> shapes_;
   int sequences_;
   DType dtype_;

@@ -151,6 +151,7 @@ TEST_F(Training, BadInputExitsTwoAndChangesNothing) {
       {"generate --model old --prompt abcdef --context 5", "has 6 tokens, and --context is 5"},
       {"generate --model old --adapter old", "is no folder with an adapter_config.json"},
       {"generate --model old --prefill-device ane --decode-device emu", "cannot share a cache"},
+      {"generate --model old --decode-device gpu", "--decode-device"},
       {"chat --model old", "has no chat template"},
       {"tokenize story.txt", "--model: is required"},
   };

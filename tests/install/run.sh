@@ -62,7 +62,7 @@ diff <(grep '^propane_' <<<"$symbols" | sort) \
   <(grep -Eo 'propane_[a-z0-9_]+\(' prefix/include/propane/engine.h | tr -d '(' | sort) ||
   fail "libpropane's C functions are not those of engine.h"
 
-rm -rf prefix/lib/propane # The module for MPI, which the package leaves out.
+rm -rf prefix/lib/propane # The modules, which the package leaves out.
 dpkg-deb --extract "$deb" package
 diff <(cd prefix && find . | sort) <(cd package/usr && find . | sort) ||
   fail "the package does not hold what cmake --install gives"

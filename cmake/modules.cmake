@@ -1,0 +1,46 @@
+# Modules are loaded only when they are needed. Nothing links to one, or else to its libraries.
+function(propane_module name folder)
+  file(GLOB sources CONFIGURE_DEPENDS src/${folder}/*.cpp)
+  add_library(${name}_module MODULE ${sources})
+  target_include_directories(${name}_module PRIVATE src)
+  target_link_libraries(${name}_module PRIVATE ${ARGN})
+  set_target_properties(${name}_module PROPERTIES PREFIX "" OUTPUT_NAME propane-${name} SUFFIX .so
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} INSTALL_RPATH_USE_LINK_PATH ON)
+  add_dependencies(propane ${name}_module)
+  # src/base/module.cpp looks here, from the program's folder.
+  install(TARGETS ${name}_module LIBRARY DESTINATION lib/propane COMPONENT ${name})
+endfunction()
+# The Debian package leaves them out, and so does not depend on their libraries.
+set(CPACK_INSTALL_CMAKE_PROJECTS "${PROJECT_BINARY_DIR};${PROJECT_NAME};Unspecified;/")
+
+option(PROPANE_MPI "Build the module for training under mpirun, if MPI is installed" ON)
+if(PROPANE_MPI AND NOT SKBUILD)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI QUIET COMPONENTS CXX)
+  if(MPI_CXX_FOUND)
+    propane_module(mpi train/distributed/mpi MPI::MPI_CXX)
+  else()
+    message(STATUS "MPI is not installed: this propane will train as one process only")
+  endif()
+endif()
+
+option(PROPANE_GPU "Build the module for prefill on a GPU, if ggml is installed" ON)
+set(PROPANE_GGML "" CACHE PATH "Where ggml is installed, if that is no usual place")
+if(PROPANE_GPU)
+  # ggml's CMake package would ask for the development files of all its backends.
+  find_path(ggml_headers ggml-cpp.h HINTS ${PROPANE_GGML} PATH_SUFFIXES include NO_CACHE)
+  find_library(ggml_library ggml HINTS ${PROPANE_GGML} PATH_SUFFIXES lib NO_CACHE)
+  find_library(ggml_base_library ggml-base HINTS ${PROPANE_GGML} PATH_SUFFIXES lib NO_CACHE)
+  if(ggml_headers)
+    # The headers have no version. This is the latest of the functions that the module calls.
+    file(STRINGS ${ggml_headers}/ggml-alloc.h ggml_is_recent REGEX ggml_gallocr_reserve_n_size)
+  endif()
+  if(ggml_is_recent AND ggml_library AND ggml_base_library)
+    propane_module(gpu gpu/ggml propane_graph ${ggml_library} ${ggml_base_library})
+    target_include_directories(gpu_module SYSTEM PRIVATE ${ggml_headers})
+  elseif(PROPANE_GGML)
+    message(WARNING "There is no recent ggml in ${PROPANE_GGML}: this propane will use no GPU")
+  else()
+    message(STATUS "No recent ggml is installed: this propane will use no GPU")
+  endif()
+endif()
