@@ -17,6 +17,7 @@ struct Pass {
 };
 
 constexpr Pass kGraphPasses[] = {
+    {"add-dropout", add_dropout},
     {"gather-scored", gather_scored},
     {"attach-loss", attach_loss},
     // These come before differentiation, so that the backward pass gets the same shapes.

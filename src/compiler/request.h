@@ -35,6 +35,7 @@ struct Request {
   bool scaling = true;
   // The backward pass keeps only each layer's input, and computes the rest again.
   bool recompute = false;
+  float adapter_dropout = 0;  // A training step drops this share of each adapter's inputs.
   // A type that holds the frozen weights exactly, such as their file's. The host keeps them in it.
   DType frozen_dtype = DType::kF32;
   quant::Int8 int8;

@@ -84,6 +84,7 @@ std::string find_what_llama2c_lacks(const model::Config& config) {
   if (family_of(config).model_type != "llama") return "a model_type other than llama";
   if (config.qkv_bias || config.output_bias) return "attention_bias";
   if (config.mlp_bias) return "mlp_bias";
+  if (config.activation != model::Activation::kSilu) return "a hidden_act other than silu";
   if (config.heads * config.head_dim != config.dim) {
     return fmt::format("head_dim {}, which is not hidden_size over the heads", config.head_dim);
   }

@@ -16,12 +16,12 @@ using OneOf = std::variant<Ops...>;
 using Op =
     OneOf<Input, Weight, Positions, FindIds, Embedding, EmbeddingGrad, Linear, LinearInputGrad,
           LinearWeightGrad, RmsNorm, RmsNormGrad, Rope, Attention, AttentionGrad, ShortConv,
-          ShortConvGrad, SwiGlu, SwiGluGrad, Gelu, GeluGrad, Center, Bias, BiasGrad, Add, Mul,
-          Scale, Split, Concat, AddChannels, TakeChannels, CrossEntropy, CrossEntropyGrad,
-          Accumulate, Gather, Scatter, Scores, Softmax, SoftmaxGrad, MixKeys, MixQueries, Rms,
-          SwiGluSlopes, ApplySlopes, RowScaledWeightGrad, UnitTokens, ScaleTokens, CachedAttention,
-          CacheAppend, CacheHistory, Cache, CacheMask, AttentionBesideCache, RopeFactors, Rotate,
-          TapGates>;
+          ShortConvGrad, SwiGlu, SwiGluGrad, Gelu, GeluGrad, ReluSquared, ReluSquaredGrad,
+          DropoutMask, Center, Bias, BiasGrad, Add, Mul, Scale, Split, Concat, AddChannels,
+          TakeChannels, CrossEntropy, CrossEntropyGrad, Accumulate, Gather, Scatter, Scores,
+          Softmax, SoftmaxGrad, MixKeys, MixQueries, Rms, SwiGluSlopes, ApplySlopes,
+          RowScaledWeightGrad, UnitTokens, ScaleTokens, CachedAttention, CacheAppend, CacheHistory,
+          Cache, CacheMask, AttentionBesideCache, RopeFactors, Rotate, TapGates>;
 
 const Traits& traits_of(const Op& op);
 

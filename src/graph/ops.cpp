@@ -203,9 +203,27 @@ Values SwiGlu::gradient(const Backward& b) {
 Types SwiGluGrad::types(const Types& in) { return {same_type(in, 3)[0], in[1]}; }
 
 Types Gelu::types(const Types& in) { return same_type(in, 1); }
-Values Gelu::gradient(const Backward& b) { return {emit(GeluGrad{}, {b.in[0], b.d_out[0]})}; }
+Values Gelu::gradient(const Backward& b) const {
+  return {emit(GeluGrad{*this}, {b.in[0], b.d_out[0]})};
+}
 
 Types GeluGrad::types(const Types& in) { return same_type(in, 2); }
+
+Types ReluSquared::types(const Types& in) { return same_type(in, 1); }
+Values ReluSquared::gradient(const Backward& b) {
+  return {emit(ReluSquaredGrad{}, {b.in[0], b.d_out[0]})};
+}
+
+Types ReluSquaredGrad::types(const Types& in) { return same_type(in, 2); }
+
+Types DropoutMask::types(const Types& in) const {
+  require(has_kinds(in, {kIds}), "ids");
+  return {activation(channels)};
+}
+Values DropoutMask::gradient(const Backward& /*b*/) { return {}; }
+std::string DropoutMask::attributes() const {
+  return fmt::format("rate {}, stream {}", rate, stream);
+}
 
 Types Center::types(const Types& in) { return same_type(in, 1); }
 Values Center::gradient(const Backward& b) { return {emit(Center{}, b.d_out)}; }

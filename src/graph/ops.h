@@ -188,17 +188,45 @@ struct SwiGluGrad {
   [[nodiscard]] static Types types(const Types& in);
 };
 
-// (x) -> GELU in its tanh form.
+// (x) -> GELU.
 struct Gelu {
   static constexpr Traits kTraits{"gelu", Category::kPointwise, kCheap};
+  bool exact = false;  // Otherwise it has its tanh form, which is within 5e-4 of that.
   [[nodiscard]] static Types types(const Types& in);
-  [[nodiscard]] static Values gradient(const Backward& b);
+  [[nodiscard]] Values gradient(const Backward& b) const;
+  [[nodiscard]] std::string attributes() const { return exact ? "exact" : "tanh"; }
 };
 
 // (x, dy) -> dx.
 struct GeluGrad {
   static constexpr Traits kTraits{"gelu_grad", Category::kPointwise, kInPlace};
+  Gelu of;
   [[nodiscard]] static Types types(const Types& in);
+  [[nodiscard]] std::string attributes() const { return of.attributes(); }
+};
+
+// (x) -> max(x, 0)^2.
+struct ReluSquared {
+  static constexpr Traits kTraits{"relu_squared", Category::kPointwise, kCheap};
+  [[nodiscard]] static Types types(const Types& in);
+  [[nodiscard]] static Values gradient(const Backward& b);
+};
+
+// (x, dy) -> dx.
+struct ReluSquaredGrad {
+  static constexpr Traits kTraits{"relu_squared_grad", Category::kPointwise, kInPlace};
+  [[nodiscard]] static Types types(const Types& in);
+};
+
+// (ids) -> dropout's factor for each channel of each token. All are 1 outside a training step.
+struct DropoutMask {
+  static constexpr Traits kTraits{"dropout_mask", Category::kIndexing, kWideResult};
+  float rate = 0;
+  int64_t channels = 0;
+  int64_t stream = 0;  // Masks of different streams are independent.
+  [[nodiscard]] Types types(const Types& in) const;
+  [[nodiscard]] static Values gradient(const Backward& b);
+  [[nodiscard]] std::string attributes() const;
 };
 
 // Subtracts each token's mean. With RmsNorm and Bias, it makes a layer norm.

@@ -34,22 +34,52 @@ HWY_INLINE V gelu_gate(V x) {
   return sigmoid(hn::Mul(x, hn::MulAdd(hn::Mul(x, x), splat(kGeluCubic), splat(kGeluLinear))));
 }
 
-HWY_FLATTEN void gelu_row(const Matrix& x, const Matrix& y, int64_t r) {
+HWY_INLINE V gelu_slope(V x) {
+  const V s = gelu_gate(x);
+  const V inner = hn::Mul(x, hn::MulAdd(hn::Mul(x, x), splat(3 * kGeluCubic), splat(kGeluLinear)));
+  return hn::MulAdd(hn::NegMulAdd(s, s, s), inner, s);
+}
+
+HWY_INLINE V normal_density(V x) {
+  return hn::Mul(exp_of(hn::Mul(hn::Mul(x, x), splat(-0.5F))), splat(0.398942280F));
+}
+
+// This is formula 26.2.17 of Abramowitz and Stegun, which errs by less than 7.5e-8.
+HWY_INLINE V normal_distribution(V x) {
+  const V t = hn::Div(splat(1), hn::MulAdd(hn::Abs(x), splat(0.2316419F), splat(1)));
+  V sum = splat(0);
+  for (const float b : {1.330274429F, -1.821255978F, 1.781477937F, -0.356563782F, 0.319381530F})
+    sum = hn::Mul(hn::Add(sum, splat(b)), t);
+  const V tail = hn::Mul(sum, normal_density(x));
+  return hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail));
+}
+
+HWY_FLATTEN void gelu_row(const Matrix& x, bool exact, const Matrix& y, int64_t r) {
   const Row in(x, r), out(y, r);
   each_vector(y.cols, [&](int64_t i, int64_t n) HWY_ATTR {
     const V v = in.load(i, n);
-    out.store(hn::Mul(v, gelu_gate(v)), i, n);
+    out.store(hn::Mul(v, exact ? normal_distribution(v) : gelu_gate(v)), i, n);
   });
 }
 
-HWY_FLATTEN void gelu_grad_row(const Matrix& x, const Matrix& dy, const Matrix& dx, int64_t r) {
+HWY_FLATTEN void gelu_grad_row(const Matrix& x, bool exact, const Matrix& dy, const Matrix& dx,
+                               int64_t r) {
   const Row in(x, r), d_out(dy, r), d_in(dx, r);
   each_vector(x.cols, [&](int64_t i, int64_t n) HWY_ATTR {
-    const V v = in.load(i, n), s = gelu_gate(v);
-    const V inner =
-        hn::Mul(v, hn::MulAdd(hn::Mul(v, v), splat(3 * kGeluCubic), splat(kGeluLinear)));
-    const V slope = hn::MulAdd(hn::NegMulAdd(s, s, s), inner, s);
+    const V v = in.load(i, n);
+    const V slope =
+        exact ? hn::MulAdd(v, normal_density(v), normal_distribution(v)) : gelu_slope(v);
     d_in.store(hn::Mul(d_out.load(i, n), slope), i, n);
+  });
+}
+
+// It gives factor * max(x, 0) * other.
+HWY_FLATTEN void times_relu_row(const Matrix& x, float factor, const Matrix& other, const Matrix& y,
+                                int64_t r) {
+  const Row in(x, r), others(other, r), out(y, r);
+  each_vector(x.cols, [&](int64_t i, int64_t n) HWY_ATTR {
+    const V positive = hn::Max(in.load(i, n), splat(0));
+    out.store(hn::Mul(hn::Mul(positive, splat(factor)), others.load(i, n)), i, n);
   });
 }
 
@@ -83,6 +113,7 @@ HWY_EXPORT(add_row);
 HWY_EXPORT(multiply_row);
 HWY_EXPORT(gelu_row);
 HWY_EXPORT(gelu_grad_row);
+HWY_EXPORT(times_relu_row);
 HWY_EXPORT(swiglu_row);
 HWY_EXPORT(swiglu_grad_row);
 
@@ -94,12 +125,20 @@ void multiply(const Matrix& a, const Matrix& b, const Matrix& y) {
   for_each_row(y, [&](int64_t r) { HWY_DYNAMIC_DISPATCH(multiply_row)(a, b, y, r); });
 }
 
-void gelu(const Matrix& x, const Matrix& y) {
-  for_each_row(y, [&](int64_t r) { HWY_DYNAMIC_DISPATCH(gelu_row)(x, y, r); });
+void gelu(const Matrix& x, bool exact, const Matrix& y) {
+  for_each_row(y, [&](int64_t r) { HWY_DYNAMIC_DISPATCH(gelu_row)(x, exact, y, r); });
 }
 
-void gelu_grad(const Matrix& x, const Matrix& dy, const Matrix& dx) {
-  for_each_row(dx, [&](int64_t r) { HWY_DYNAMIC_DISPATCH(gelu_grad_row)(x, dy, dx, r); });
+void gelu_grad(const Matrix& x, bool exact, const Matrix& dy, const Matrix& dx) {
+  for_each_row(dx, [&](int64_t r) { HWY_DYNAMIC_DISPATCH(gelu_grad_row)(x, exact, dy, dx, r); });
+}
+
+void relu_squared(const Matrix& x, const Matrix& y) {
+  for_each_row(y, [&](int64_t r) { HWY_DYNAMIC_DISPATCH(times_relu_row)(x, 1, x, y, r); });
+}
+
+void relu_squared_grad(const Matrix& x, const Matrix& dy, const Matrix& dx) {
+  for_each_row(dx, [&](int64_t r) { HWY_DYNAMIC_DISPATCH(times_relu_row)(x, 2, dy, dx, r); });
 }
 
 void swiglu(const Matrix& gate, const Matrix& up, const Matrix& y) {

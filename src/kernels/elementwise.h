@@ -9,9 +9,12 @@ namespace propane::kernels {
 void add(const Matrix& a, const Matrix& b, const Matrix& sum);
 void multiply(const Matrix& a, const Matrix& b, const Matrix& y);
 
-// This is the tanh form.
-void gelu(const Matrix& x, const Matrix& y);
-void gelu_grad(const Matrix& x, const Matrix& dy, const Matrix& dx);
+// Unless it is `exact`, GELU has its tanh form.
+void gelu(const Matrix& x, bool exact, const Matrix& y);
+void gelu_grad(const Matrix& x, bool exact, const Matrix& dy, const Matrix& dx);
+
+void relu_squared(const Matrix& x, const Matrix& y);
+void relu_squared_grad(const Matrix& x, const Matrix& dy, const Matrix& dx);
 
 // y = silu(gate) * up.
 void swiglu(const Matrix& gate, const Matrix& up, const Matrix& y);

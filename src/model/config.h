@@ -23,6 +23,9 @@ inline constexpr int64_t kMaxPositions = 1 << 30;
 
 enum class Architecture { kLlama, kQwen2, kQwen3, kGpt2, kMistral, kGemma3, kLfm2 };
 
+// Says what gates the feed-forward network of Llama, Mistral and Qwen.
+enum class Activation { kSilu, kGelu, kTanhGelu, kReluSquared };
+
 // Says how a layer mixes tokens.
 enum class LayerType { kFull, kSliding, kConv };
 
@@ -57,6 +60,7 @@ struct Config {
   bool qkv_bias = false;
   bool output_bias = false;
   bool mlp_bias = false;
+  Activation activation = Activation::kSilu;
   std::vector<LayerType> layer_types;  // It is empty if every layer has full attention.
   int64_t window = 0;            // In a sliding layer, a query sees so many keys, with its own.
   double sliding_rope_base = 0;  // Unless it is 0, sliding layers have this base and no scaling.

@@ -14,6 +14,7 @@ struct Lora {
   std::vector<std::string> targets;
   // These tokens' rows of the embedding and of the classifier are trained too, as "token_deltas".
   std::vector<int32_t> tokens;
+  double dropout = 0;  // It is no part of the model: a training step asks the compiler for it.
 
   [[nodiscard]] float scale() const {
     return static_cast<float>(alpha / static_cast<double>(rank));

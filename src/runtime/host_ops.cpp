@@ -9,6 +9,7 @@
 #include "kernels/attention.h"
 #include "kernels/column_loss.h"
 #include "kernels/cross_entropy.h"
+#include "kernels/dropout.h"
 #include "kernels/elementwise.h"
 #include "kernels/embedding.h"
 #include "kernels/gemm.h"
@@ -164,8 +165,19 @@ void run(const SwiGlu& /*op*/, const Call& c) { kernels::swiglu(c.in[0], c.in[1]
 void run(const SwiGluGrad& /*op*/, const Call& c) {
   kernels::swiglu_grad(c.in[0], c.in[1], c.in[2], c.out[0], c.out[1]);
 }
-void run(const Gelu& /*op*/, const Call& c) { kernels::gelu(c.in[0], c.out[0]); }
-void run(const GeluGrad& /*op*/, const Call& c) { kernels::gelu_grad(c.in[0], c.in[1], c.out[0]); }
+void run(const Gelu& op, const Call& c) { kernels::gelu(c.in[0], op.exact, c.out[0]); }
+void run(const GeluGrad& op, const Call& c) {
+  kernels::gelu_grad(c.in[0], op.of.exact, c.in[1], c.out[0]);
+}
+void run(const ReluSquared& /*op*/, const Call& c) { kernels::relu_squared(c.in[0], c.out[0]); }
+void run(const ReluSquaredGrad& /*op*/, const Call& c) {
+  kernels::relu_squared_grad(c.in[0], c.in[1], c.out[0]);
+}
+void run(const DropoutMask& op, const Call& c) {
+  const std::optional<uint64_t> seed = c.workspace.dropout_seed();
+  kernels::dropout_mask(seed.value_or(0) + op.stream, seed ? op.rate : 0, ids(c.in[0]),
+                        c.positions(), c.out[0]);
+}
 void run(const UnitTokens& /*op*/, const Call& c) {
   kernels::unit_rows(c.in[0], c.out[0], c.out[1]);
 }

@@ -41,6 +41,7 @@ Loss Session::run(const Batch& batch, Feed feed, const Executable::OnProgress& o
                 "a batch is whole rows of {} tokens", seq());
   Loss loss{0, std::ranges::count_if(batch.targets, [](int32_t id) { return id >= 0; })};
   feed.seq = seq();
+  executable_.workspace().dropout_seed() = feed.loss_weight ? dropout_seed_ : std::nullopt;
   if (packer_) packer_->read(batch.tokens, batch.targets);
   const int64_t micro_batches = packer_ ? packer_->assign() : ceil_div(size, tokens_at_once());
   for (int64_t index = 0; index < micro_batches; ++index) {
@@ -91,9 +92,10 @@ float Session::initial_loss_scale() const {
                   4 * static_cast<float>(std::bit_floor(static_cast<uint64_t>(tokens_at_once()))));
 }
 
-void Session::begin_step(float loss_scale) {
+void Session::begin_step(float loss_scale, std::optional<uint64_t> dropout_seed) {
   PROPANE_CHECK(schedule().trains(), "this session has no backward pass");
   loss_weight_ = loss_scale / static_cast<float>(tokens_at_once());
+  dropout_seed_ = dropout_seed;
   micro_batches_ = targets_ = 0;
   range_used_ = 0;
   timeline().begin_step();

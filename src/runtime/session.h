@@ -63,7 +63,8 @@ class Session {
   // A power of two to start from; 1 where nothing needs scaling.
   [[nodiscard]] float initial_loss_scale() const;
   [[nodiscard]] bool scales_loss() const;
-  void begin_step(float loss_scale);
+  // Without a seed, nothing is dropped out. evaluate() drops nothing either way.
+  void begin_step(float loss_scale, std::optional<uint64_t> dropout_seed = {});
   [[nodiscard]] float loss_scale() const {
     return loss_weight_ * static_cast<float>(tokens_at_once());
   }
@@ -107,6 +108,7 @@ class Session {
 
   // These describe the step under way.
   float loss_weight_ = 1;
+  std::optional<uint64_t> dropout_seed_;
   int64_t micro_batches_ = 0;
   int64_t targets_ = 0;
   float range_used_ = 0;

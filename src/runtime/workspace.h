@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -26,6 +27,8 @@ class Workspace {
   [[nodiscard]] std::span<float> loss_weights() const { return loss_weights_.as<float>(); }
   // The loss leaves 1 here for each target that was the likeliest token, and 0 for the others.
   [[nodiscard]] std::span<float> hits() const { return hits_.as<float>(); }
+  // Nothing is dropped while it is empty.
+  [[nodiscard]] std::optional<uint64_t>& dropout_seed() const { return dropout_seed_; }
   [[nodiscard]] engine::Surface& surface(int index) const;
 
   // The data of a view in a surface is null, since that must be mapped.
@@ -38,6 +41,7 @@ class Workspace {
   KvCache* cache_;
   Buffer arena_, gradients_, token_ids_, positions_, target_ids_, scored_indices_, loss_weights_;
   Buffer hits_;
+  mutable std::optional<uint64_t> dropout_seed_;  // Like the buffers, it is an input of a run.
   std::vector<std::shared_ptr<WorkingCopy>> copies_;
   std::vector<std::unique_ptr<engine::Surface>> slots_;
 };

@@ -209,7 +209,7 @@ TEST_F(Toolkit, PlanDumpsWhatEachPassLeaves) {
   EXPECT_TRUE(mentions(dumped("06-differentiate"), "attention_grad"));
   EXPECT_FALSE(mentions(dumped("08-expand-ops"), "attention_grad"));
   EXPECT_TRUE(mentions(dumped("16-lower-regions"), "= matmul("));
-  EXPECT_TRUE(mentions(dumped("20-plan-memory"), "layer_backward"));
+  EXPECT_TRUE(mentions(dumped("21-plan-memory"), "layer_backward"));
   EXPECT_TRUE(mentions(run("plan --model tiny --dump-ir net/model.mil", 2).err, "--dump-ir"));
 }
 

@@ -57,6 +57,33 @@ class Passes : public testing::Test {
   int64_t offset_ = 0;
 };
 
+TEST_F(Passes, AddDropoutDrawsOneMaskForEachInputAheadOfTheLayer) {
+  decisions_.request.adapter_dropout = 0.25F;
+  unit_.graph.set_origin({BlockRole::kEmbedding});
+  const Value tokens = ids();
+  const Value x = emit(Embedding{}, {weight("table", {9, 4}, Role::kTokenTable), tokens});
+  unit_.graph.set_origin({BlockRole::kLayer});
+  const Value h = linear(x, "w", 3);
+  const Value q = linear(h, "q", 2, Role::kAdapterA);
+  EXPECT_EQ(graph_after(q + linear(h, "k", 2, Role::kAdapterA), {add_dropout}), R"(
+embedding 0:
+  %0: ids[tokens] = input{token ids}
+  %1: words[9, 4] = weight{table, at 0}
+  %2: [tokens, 4] = embedding %1 %0
+layer 0:
+  %3: [tokens, 3] = dropout_mask{rate 0.25, stream 0} %0
+  %4: matrix[3, 4] = weight{w, at 36}
+  %5: [tokens, 3] = linear %2 %4
+  %6: matrix[2, 3] = weight{q, at 48}
+  %7: [tokens, 3] = mul %5 %3
+  %8: [tokens, 2] = linear %7 %6
+  %9: matrix[2, 3] = weight{k, at 54}
+  %10: [tokens, 2] = linear %7 %9
+  %11: [tokens, 2] = add %8 %10
+result %11
+)");
+}
+
 TEST_F(Passes, GatherScoredStopsAtAttention) {
   decisions_.micro_batch.scored = 20;
   decisions_.narrows_last_layer = true;
@@ -242,12 +269,12 @@ TEST_F(Passes, RecomputeRepeatsCheapOpsInAFusedBackwardPass) {
             R"(
 layer 0:
   %0: [tokens, 4] = input{residual}
-  %1: [tokens, 4] = gelu %0
+  %1: [tokens, 4] = gelu{tanh} %0
   %2: matrix[1, 4] = weight{w, at 0}
   %3: [tokens, 1] = linear %1 %2
 layer 0, backward:
   %4: d [tokens, 1] = input{loss weights}
-  %5: [tokens, 4] = gelu %0
+  %5: [tokens, 4] = gelu{tanh} %0
   %6: d matrix[1, 4] = linear_weight_grad{plain} %4 %5
   accumulate{at 0} %6
 result %3
@@ -260,7 +287,7 @@ TEST_F(Passes, DropDeadNodes) {
   EXPECT_EQ(graph_after(emit(Gelu{}, {x}), {drop_dead_nodes}), R"(
 layer 0:
   %0: [tokens, 4] = input{residual}
-  %1: [tokens, 4] = gelu %0
+  %1: [tokens, 4] = gelu{tanh} %0
 result %1
 )");
 }
@@ -273,7 +300,7 @@ layer 0:
   %0: [tokens, 4] = input{residual}
   %1: matrix[4, 4] = weight{w, at 0}
   %2: [tokens, 4] = linear %0 %1 on the engine
-  %3: [tokens, 4] = gelu %2 on the engine
+  %3: [tokens, 4] = gelu{tanh} %2 on the engine
   %4: [tokens, 4] = add %0 %3
 result %4
 )");
@@ -288,7 +315,7 @@ layer 0:
   %0: [tokens, 4] = input{residual}
   %1: matrix[4, 4] int8 = weight{w, frozen at 0}
   %2: [tokens, 4] bf16 = linear %0 %1
-  %3: [tokens, 4] = gelu %2
+  %3: [tokens, 4] = gelu{tanh} %2
   %4: [tokens, 4] = add %0 %3
 result %4
 )");

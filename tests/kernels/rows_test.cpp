@@ -3,6 +3,7 @@
 #include "kernels/column_loss.h"
 #include "kernels/convert.h"
 #include "kernels/cross_entropy.h"
+#include "kernels/dropout.h"
 #include "kernels/elementwise.h"
 #include "kernels/embedding.h"
 #include "kernels/harness.h"
@@ -75,22 +76,55 @@ TEST_P(Rows, AddMultiplyAndSwiGlu) {
   });
 }
 
-TEST_P(Rows, Gelu) {
+TEST_P(Rows, Activations) {
   each_case([&](int64_t n, DType dtype) {
     Guarded x(rng, 3, n, dtype, 3);
     x.set(0, 0, -3000);
-    x.set(1, 0, 3000);
+    x.set(1, 0, 200);
     const Guarded dy(rng, 3, n), y(3, n, dtype), dx(3, n);
-    const auto plain = [](double v) {
-      return v / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (v + 0.044715 * v * v * v)));
+    const auto expect = [&](double (*plain)(double)) {
+      EXPECT_TRUE(y.is([&](int64_t r, int64_t c) { return plain(x(r, c)); }));
+      EXPECT_TRUE(dx.is([&](int64_t r, int64_t c) {
+        return (plain(x(r, c) + 1e-6) - plain(x(r, c) - 1e-6)) / 2e-6 * dy(r, c);
+      }));
     };
-    gelu(x, y);
-    EXPECT_TRUE(y.is([&](int64_t r, int64_t c) { return plain(x(r, c)); }));
-    gelu_grad(x, dy, dx);
-    EXPECT_TRUE(dx.is([&](int64_t r, int64_t c) {
-      return (plain(x(r, c) + 1e-5) - plain(x(r, c) - 1e-5)) / 2e-5 * dy(r, c);
-    }));
+    relu_squared(x, y);
+    relu_squared_grad(x, dy, dx);
+    expect([](double v) { return v > 0 ? v * v : 0; });
+
+    x.set(1, 0, 3000);
+    gelu(x, false, y);
+    gelu_grad(x, false, dy, dx);
+    expect([](double v) {
+      return v / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (v + 0.044715 * v * v * v)));
+    });
+    gelu(x, true, y);
+    gelu_grad(x, true, dy, dx);
+    expect([](double v) { return v / 2 * std::erfc(-v / std::numbers::sqrt2); });
   });
+}
+
+TEST(Dropout, AMaskFollowsFromTheSeedAndTheTokensBefore) {
+  constexpr int64_t kChannels = 4000;
+  const auto draw = [](uint64_t seed, std::vector<int32_t> ids, std::vector<int32_t> positions) {
+    std::vector<float> all(ids.size() * kChannels);
+    dropout_mask(seed, 0.2F, ids.data(), positions.data(), Matrix::of(all, std::ssize(ids)));
+    std::vector<std::vector<float>> rows;
+    for (auto at = all.begin(); at != all.end(); at += kChannels)
+      rows.emplace_back(at, at + kChannels);
+    return rows;
+  };
+  // The sequences 7 7 7 and 7 8 7, apart and then with their first token shared.
+  const auto apart = draw(1, {7, 7, 7, 7, 8, 7}, {0, 1, 2, 0, 1, 2});
+  EXPECT_EQ(draw(1, {7, 8, 7, 7, 7}, {0, 1, 2, 1, 2}),
+            (std::vector{apart[0], apart[4], apart[5], apart[1], apart[2]}));
+  EXPECT_NEAR(std::ranges::count(apart[2], 0.0F), 0.2 * kChannels, 100);
+  EXPECT_NEAR(std::ranges::count(apart[2], 1.25F), 0.8 * kChannels, 100);
+  for (const auto& other : {apart[1], apart[5], draw(2, {7, 7, 7}, {0, 1, 2})[2]}) {
+    int both = 0;
+    for (int64_t c = 0; c < kChannels; ++c) both += apart[2][c] + other[c] == 0 ? 1 : 0;
+    EXPECT_NEAR(both, 0.04 * kChannels, 50);  // They are independent.
+  }
 }
 
 TEST_P(Rows, CenterBiasAndSum) {

@@ -69,7 +69,7 @@ TEST(Config, RefusesWhatItCannotComputeByName) {
       {R"("model_type": "mistral", "num_key_value_heads": 3, "layer_types": [])", "layer_types"},
       {R"("architectures": ["LlamaForSequenceClassification"])", "architectures[0]"},
       {R"("model_type": "qwen3", "mlp_bias": true)", "mlp_bias is true"},
-      {R"("hidden_act": "gelu")", "hidden_act"},
+      {R"("hidden_act": "relu")", "hidden_act"},
       {R"("rope_scaling": {"rope_type": "llama3", "factor": 8})", "low_freq_factor is missing"},
       {R"("rope_scaling": {"type": "linear"})", "rope_scaling.factor is missing"},
       {R"("rope_scaling": {"type": "dynamic", "factor": 2})", "rope_scaling.type"},

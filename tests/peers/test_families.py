@@ -1,4 +1,4 @@
-"""Families with windows, sandwich norms or convolutions, against transformers and peft."""
+"""Families with windows, other activations or convolutions, against transformers and peft."""
 
 import json
 from itertools import cycle
@@ -29,7 +29,7 @@ from test_training import DEVICES, FP32, PLANS
 from transformers import AutoTokenizer
 
 USUAL = ("mistral", "gemma3", "lfm2")
-UNUSUAL = ("qwen2_window", "qwen3_window", "gemma3_odd", "lfm2_odd")
+UNUSUAL = ("qwen2_window", "qwen3_window", "gemma3_odd", "lfm2_odd", "gelu", "relu2")
 CHIPS = ("m1", "m2", "m3", "m4", "m5")
 # Two rows, so that nothing may reach across the start of the second.
 ROWS, SEQ = 2, 43

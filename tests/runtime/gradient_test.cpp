@@ -75,6 +75,11 @@ TEST(Gradient, SwiGlu) {
 
 TEST(Gradient, Gelu) {
   expect_op([](const Scope&, Value x) { return emit(Gelu{}, {emit(Scale{2}, {x})}); });
+  expect_op([](const Scope&, Value x) { return emit(Gelu{true}, {emit(Scale{2}, {x})}); });
+}
+
+TEST(Gradient, ReluSquared) {
+  expect_op([](const Scope&, Value x) { return emit(ReluSquared{}, {x}); });
 }
 
 TEST(Gradient, CenterAndBias) {

@@ -131,9 +131,13 @@ struct Evaluator {
   Grids operator()(const Positions&) const {
     return each([&](int64_t r, int64_t) { return static_cast<double>(r % seq); });
   }
-  Grids operator()(const Gelu&) const {
+  Grids operator()(const ReluSquared&) const {
+    return each([&](int64_t r, int64_t c) { return std::pow(std::max(in[0](r, c), 0.0), 2); });
+  }
+  Grids operator()(const Gelu& op) const {
     return each([&](int64_t r, int64_t c) {
       const double x = in[0](r, c);
+      if (op.exact) return x / 2 * std::erfc(-x / std::numbers::sqrt2);
       return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
     });
   }

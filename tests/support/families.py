@@ -66,6 +66,9 @@ FAMILIES: dict[str, dict[str, Any]] = {
     "linear_rope": LLAMA | {"rope_scaling": {"rope_type": "linear", "factor": 2.5}},
     "yarn": LLAMA | {"model_type": "qwen2", "rope_scaling": YARN, "rope_theta": 30.0},
     "biases": LLAMA | {"attention_bias": True, "mlp_bias": True},
+    "gelu": LLAMA | {"hidden_act": "gelu"},
+    "tanh_gelu": LLAMA | {"hidden_act": "gelu_pytorch_tanh"},
+    "relu2": LLAMA | {"hidden_act": "relu2"},
     "qwen2": LLAMA | {"model_type": "qwen2", "tie_word_embeddings": True, "rms_norm_eps": 1e-6},
     "qwen3": LLAMA | {"model_type": "qwen3", "head_dim": 24, "rope_theta": 1e6},
     "qwen3_biases": LLAMA | {"model_type": "qwen3", "head_dim": 14, "attention_bias": True},
@@ -99,6 +102,9 @@ FAMILIES: dict[str, dict[str, Any]] = {
 }
 # llama.cpp would compute another model for these, because of the field.
 NOT_IN_GGUF = {
+    "gelu": "hidden_act",
+    "tanh_gelu": "hidden_act",
+    "relu2": "hidden_act",
     "qwen3_biases": "attention_bias",
     "qwen2_window": "sliding_window",
     "qwen3_window": "sliding_window",

@@ -267,9 +267,17 @@ class Lowering {
     const auto [d_gate, d_up] = apply_slopes(in[0], in[1] * product_factor());
     return {d_gate, d_up};
   }
+  // The two forms of GELU differ by less than the engine's tables err, so it has only one.
   static Tensors lower(const Gelu& /*op*/, const Tensors& in) { return {gelu(in[0])}; }
   static Tensors lower(const GeluGrad& /*op*/, const Tensors& in) {
     return {gelu_grad(in[0], in[1])};
+  }
+  static Tensors lower(const ReluSquared& /*op*/, const Tensors& in) {
+    const Tensor positive = binary("maximum", in[0], 0.0F);
+    return {positive * positive};
+  }
+  static Tensors lower(const ReluSquaredGrad& /*op*/, const Tensors& in) {
+    return {binary("maximum", in[0], 0.0F) * 2.0F * in[1]};
   }
   Tensors lower(const Center& /*op*/, const Tensors& in) { return {center(in[0], monitor_)}; }
   static Tensors lower(const Bias& /*op*/, const Tensors& in) { return {add_bias(in[0], in[1])}; }

@@ -18,7 +18,9 @@ void gather_scored(Unit& unit) {
     const Node& node = nodes[i];
     const bool may = node.origin.role == BlockRole::kHead ||
                      (node.origin.role == BlockRole::kLayer && unit.decisions.narrows_last_layer);
-    narrows[i] = may && !node.inputs.empty() && !node.traits().has(kPositional) &&
+    // What the ids give, such as a mask, depends on the tokens before.
+    narrows[i] = may && !node.inputs.empty() && graph.type(node.inputs[0]).kind != Kind::kIds &&
+                 !node.traits().has(kPositional) &&
                  std::ranges::all_of(node.outputs, [&](ValueId id) {
                    return std::ranges::all_of(graph.readers(id),
                                               [&](int reader) -> bool { return narrows[reader]; });

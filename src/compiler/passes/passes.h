@@ -33,6 +33,7 @@ struct Unit {
   Schedule schedule{decisions};
 };
 
+void add_dropout(Unit& unit);
 void gather_scored(Unit& unit);
 void attach_loss(Unit& unit);
 void stack_linears(Unit& unit);

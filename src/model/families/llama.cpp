@@ -7,6 +7,32 @@
 namespace propane::model {
 namespace {
 
+// These are transformers' names. A save writes an activation's first.
+constexpr std::pair<std::string_view, Activation> kActivations[] = {
+    {"silu", Activation::kSilu},         {"swish", Activation::kSilu},
+    {"gelu", Activation::kGelu},         {"gelu_pytorch_tanh", Activation::kTanhGelu},
+    {"gelu_new", Activation::kTanhGelu}, {"gelu_fast", Activation::kTanhGelu},
+    {"relu2", Activation::kReluSquared}};
+
+Activation read_activation(const Json& name) {
+  for (const auto& [known, activation] : kActivations) {
+    if (name.is_null() || name.string() == known) return activation;
+  }
+  name.refuse("which propane does not implement",
+              "choose from silu, gelu, gelu_pytorch_tanh and relu2");
+}
+
+std::string_view name_of(Activation activation) {
+  return std::ranges::find(kActivations, activation, [](const auto& each) { return each.second; })
+      ->first;
+}
+
+Value gated(Activation activation, Value gate, Value up) {
+  if (activation == Activation::kSilu) return emit(graph::SwiGlu{}, {gate, up});
+  if (activation == Activation::kReluSquared) return emit(graph::ReluSquared{}, {gate}) * up;
+  return emit(graph::Gelu{.exact = activation == Activation::kGelu}, {gate}) * up;
+}
+
 void parse(ConfigFields& json, Config& c) {
   refuse_if_set(json, {"use_sliding_window"});
   refuse_if_given(json, {"sliding_window"});
@@ -48,10 +74,10 @@ Value llama_layer(const Scope& s, LayerType type, Value x, bool norms_heads) {
   }
   const Value mixed = rotary_attention(c, type, q, k, v);
   x = residual(s, x, project_back(attention, "o_proj", mixed, c.output_bias));
-  Value h = rms_norm(s / "post_attention_layernorm", x);
-  h = emit(graph::SwiGlu{},
-           linears(s / "mlp", h, {{"gate_proj", c.hidden}, {"up_proj", c.hidden}}, {c.mlp_bias}));
-  return residual(s, x, project_back(s / "mlp", "down_proj", h, c.mlp_bias));
+  const Values h = linears(s / "mlp", rms_norm(s / "post_attention_layernorm", x),
+                           {{"gate_proj", c.hidden}, {"up_proj", c.hidden}}, {c.mlp_bias});
+  return residual(
+      s, x, project_back(s / "mlp", "down_proj", gated(c.activation, h[0], h[1]), c.mlp_bias));
 }
 
 void parse_shape(ConfigFields& json, Config& c) {
@@ -79,7 +105,7 @@ void parse_shape(ConfigFields& json, Config& c) {
 }
 
 void parse_llama(ConfigFields& json, Config& c) {
-  refuse_unless(json["hidden_act"], {"silu", "swish"});
+  c.activation = read_activation(json["hidden_act"]);
   parse_shape(json, c);
   c.hidden = json["intermediate_size"].integer(1, kMaxWidth);
   c.norm_epsilon = fraction_or(json["rms_norm_eps"], 1e-30, c.norm_epsilon);
@@ -97,7 +123,7 @@ void print_shape(const Config& c, JsonValue& json) {
 
 void print_llama(const Config& c, JsonValue& json) {
   print_shape(c, json);
-  json.update({{"hidden_act", "silu"},
+  json.update({{"hidden_act", name_of(c.activation)},
                {"max_position_embeddings", c.max_positions},
                {"rms_norm_eps", shortest(c.norm_epsilon)}});
   print_rope(c, json);
@@ -124,7 +150,8 @@ Gguf rotary_gguf(std::string_view architecture, const Config& c) {
                     {"mlp.up_proj", "ffn_up"},
                     {"mlp.down_proj", "ffn_down"},
                     {"model.norm", "output_norm"},
-                    {"lm_head", "output"}}};
+                    {"lm_head", "output"}},
+          .lacks = c.activation == Activation::kSilu ? "" : "a hidden_act other than silu"};
 }
 
 }  // namespace propane::model
