@@ -18,6 +18,8 @@ using Kind = data::Row::Kind;
 
 constexpr std::string_view kNoTemplate = "none";
 constexpr std::string_view kUsualSeparator = "<|endoftext|>";
+// A run's best step and its patience mean nothing on other data, so its fingerprint covers that.
+constexpr const char* kValidatedOn = ", with a --val-data of ";
 // By default, a longer document goes on in further windows of this length.
 constexpr int64_t kDocumentSeq = 1024;
 constexpr int64_t kTokensSearched = 1 << 22;
@@ -51,12 +53,34 @@ DataSource::DataSource(std::filesystem::path path, DataOptions options, Tokenize
   if (!name.empty() && name != kNoTemplate) given_template_ = text::read_template_file(name);
 }
 
+void DataSource::validate_on(const std::filesystem::path& path) {
+  const data::DataFiles found = data::find_data_files(path);
+  if (found.format != files_.format) {
+    constexpr const char* kForms[] = {"tokens", "rows", "plain text"};
+    throw Error("--val-data {}: has {}, and {} has {}; give both in one form", path.string(),
+                kForms[static_cast<int>(found.format)], path_.string(),
+                kForms[static_cast<int>(files_.format)]);
+  }
+  val_path_ = path;
+  files_.validation = !found.validation.empty() ? found.validation
+                      : !found.test.empty()     ? found.test
+                                                : found.train;
+  for (const std::filesystem::path& file : files_.validation) {
+    std::error_code absent;
+    if (std::ranges::any_of(files_.train,
+                            [&](const auto& other) { return equivalent(file, other, absent); })) {
+      return notify_(fmt::format("{} is trained on too, so val_loss will not show overfitting",
+                                 file.string()));
+    }
+  }
+}
+
 TrainingData DataSource::for_training(std::optional<int64_t> seq, double val_fraction) {
   if (files_.train.empty()) {
     throw Error("{}: has only held-out files, such as {}; add one with train in its name",
                 path_.string(), paths().front().filename().string());
   }
-  if (val_fraction == 0) files_.validation.clear();
+  if (val_fraction == 0 && val_path_.empty()) files_.validation.clear();
   if (has_rows()) return split_rows(seq, val_fraction);
   return split_text(model_->sequence_length(seq, ignore_notice), val_fraction);
 }
@@ -156,6 +180,7 @@ TrainingData DataSource::split_text(int64_t seq, double val_fraction) {
         validation->source);
   }
   data.validation.emplace(validation->tokens, seq);
+  if (!val_path_.empty()) data.fingerprint += kValidatedOn + data::fingerprint(validation->tokens);
   return data;
 }
 
@@ -237,6 +262,7 @@ TrainingData DataSource::split_rows(std::optional<int64_t> seq, double val_fract
   TrainingData data{all.examples.windows(length, is_held, false), {}, fingerprint(all.counts)};
   if (held > 0) data.validation = all.examples.windows(length, is_held, true);
   if (validation) data.validation = validation->examples.windows(length);
+  if (!val_path_.empty()) data.fingerprint += kValidatedOn + fingerprint(validation->counts);
 
   const std::set<Kind>& kinds = all.counts.kinds;
   const auto teach = [&](std::optional<int32_t> id) {
@@ -319,7 +345,8 @@ text::ChatSettings DataSource::chat_settings() const {
 }
 
 std::string DataSource::name_of(const data::Paths& files) const {
-  return (files.size() == 1 ? files[0] : path_).string();
+  if (files.size() == 1) return files[0].string();
+  return (files == files_.validation && !val_path_.empty() ? val_path_ : path_).string();
 }
 
 }  // namespace propane::commands

@@ -29,6 +29,8 @@ class DataSource {
   DataSource(std::filesystem::path path, DataOptions options, TokenizerSource& tokenizer,
              const ModelSource* model, Notify notify);
 
+  // Has for_training validate on what is at `path`, and hold nothing else out.
+  void validate_on(const std::filesystem::path& path);
   TrainingData for_training(std::optional<int64_t> seq, double val_fraction);
   // Lists the files of a folder's `split`: "train", "valid" or "test". Without one, it takes a
   // single file, or the first that a folder has of validation, test and training data.
@@ -65,6 +67,7 @@ class DataSource {
   [[nodiscard]] std::string name_of(const data::Paths& files) const;
 
   std::filesystem::path path_;
+  std::filesystem::path val_path_;  // It is empty unless validate_on was called.
   DataOptions options_;
   TokenizerSource& tokenizer_;
   const ModelSource* model_;

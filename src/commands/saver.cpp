@@ -11,6 +11,11 @@ void Saver::save(const train::State& state) {
   write_model(state);
 }
 
+void Saver::save_best(const train::State& state) const {
+  folder_.best().replace(base_ ? formats::kAdapterWeightsFile : formats::kWeightsFile,
+                         [&](const std::filesystem::path& into) { write_trained(into, state); });
+}
+
 void Saver::finish(const train::State& state) {
   if (!has_saved_) write_model(state);
 }
@@ -32,22 +37,31 @@ void Saver::write_model(const train::State& state) {
     adapter.emplace(folder / train::RunFolder::kAdapter,
                     std::vector{std::string(formats::kAdapterWeightsFile)},
                     std::vector<std::filesystem::path>{}, true);
-    formats::write_adapter(adapter->path(), base_->adapter, state.weights.parameters(),
-                           state.weights.all());
-    // An adapter that is copied elsewhere still needs the template and the end tokens that it
-    // learned.
-    for (const auto& [name, contents] : tokenizer_) {
-      make_folder((adapter->path() / name).parent_path());
-      write_file(adapter->path() / name, contents);
-    }
-  } else {
-    formats::write_hf_folder(model.path(), recipe_.config, state.weights.parameters(),
-                             state.weights.all(), tokenizer_);
   }
+  write_trained(adapter ? adapter->path() : model.path(), state);
   model.commit();
   if (adapter) adapter->commit();
   folder_.forget_old_model();
   has_saved_ = true;
+}
+
+void Saver::write_trained(const std::filesystem::path& folder, const train::State& state) const {
+  const runtime::TensorSet& weights = state.weights;
+  if (!base_) {
+    return formats::write_hf_folder(folder, recipe_.config, weights.parameters(), weights.all(),
+                                    tokenizer_);
+  }
+  formats::write_adapter(folder, base_->adapter, weights.parameters(), weights.all());
+  // An adapter that is copied elsewhere still needs the template and the end tokens that it
+  // learned.
+  write_tokenizer(folder);
+}
+
+void Saver::write_tokenizer(const std::filesystem::path& folder) const {
+  for (const auto& [name, contents] : tokenizer_) {
+    make_folder((folder / name).parent_path());
+    write_file(folder / name, contents);
+  }
 }
 
 }  // namespace propane::commands

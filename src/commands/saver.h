@@ -30,11 +30,15 @@ class Saver {
         base_(std::move(base)) {}
 
   void save(const train::State& state);
+  void save_best(const train::State& state) const;
   // A run that was killed between its last checkpoint and its model has only that left to write.
   void finish(const train::State& state);
 
  private:
   void write_model(const train::State& state);
+  // Writes what the run trains: the whole model, or with LoRA the adapter.
+  void write_trained(const std::filesystem::path& folder, const train::State& state) const;
+  void write_tokenizer(const std::filesystem::path& folder) const;
 
   train::RunFolder& folder_;
   const train::Recipe& recipe_;

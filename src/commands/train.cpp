@@ -54,6 +54,19 @@ void warn_of_warmup(const train::Job& job, const Notify& notify) {
   }
 }
 
+void explain_end(const train::Job& job, const train::Progress& progress, const Notify& notify) {
+  if (!progress.best) return;
+  if (progress.step < job.steps) {
+    notify(fmt::format("--patience {} ended the run at step {} of {}", job.settings.patience,
+                       progress.step, job.steps));
+  }
+  if (progress.initial_val_loss && *progress.initial_val_loss < progress.best->val_loss) {
+    notify(fmt::format(
+        "no step beat the val_loss of {:.4f} that the model began with; try a lower --lr",
+        *progress.initial_val_loss));
+  }
+}
+
 // The session writes the file for as long as it lives.
 void start_trace(const TrainOptions& options, const Device& device, runtime::Session& session,
                  const Notify& notify) {
@@ -155,6 +168,7 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
   tokenizer.resize_preset(source);
   std::optional<model::Lora> lora = options.lora.resolve(source.config);
   DataSource reader(options.data, options.reading, tokenizer, &source, hooks.notify);
+  if (!options.val_data.empty()) reader.validate_on(options.val_data);
   const Device device = open_device(options.device, hooks.notify);
   const train::Settings& settings = options.settings;
   compiler::Request request = device.request(compiler::Goal::kGradients, settings.batch_size);
@@ -318,7 +332,7 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
     return {state.progress, device_name, stopped};
   }
 
-  folder->begin(state.progress.step);
+  folder->begin(state.progress);
   if (!options.trace.empty()) start_trace(options, device, *session, hooks.notify);
   train::RunInfo info{.model = options.model,
                       .device = device_name,
@@ -340,6 +354,7 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
   }
   Saver saver(*folder, recipe, std::move(saved.files), std::move(base));
   job.save = [&](const train::State& now) { saver.save(now); };
+  job.save_best = [&](const train::State& now) { saver.save_best(now); };
   job.sample = [&] { return sampler->sample(*session); };
   const auto meter = backend == Backend::kAne ? engine::PowerMeter::open() : nullptr;
   if (meter) job.read_watts = [&] { return meter->read(engine::PowerMeter::Clock::now()); };
@@ -361,6 +376,7 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
     const bool stopped = outcome == train::Outcome::kStopped;
     info.state = stopped ? train::RunState::kInterrupted : train::RunState::kFinished;
     record_end(*folder, info, hooks.notify);
+    if (!stopped) explain_end(job, state.progress, hooks.notify);
     return {state.progress, device_name, stopped};
   } catch (const std::exception& failure) {
     info.state = train::RunState::kFailed;

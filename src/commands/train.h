@@ -24,6 +24,7 @@ struct TrainOptions {
   std::string model;
   std::string tokenizer;  // The default is the model's own.
   std::filesystem::path data;
+  std::filesystem::path val_data;  // If it is empty, some of `data` is held out.
   DataOptions reading;
   std::filesystem::path out;
   std::filesystem::path trace;  // An empty path turns tracing off.

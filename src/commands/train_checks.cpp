@@ -51,6 +51,11 @@ void check_flags(const TrainOptions& options) {
   refuse_both(options.steps && options.epochs, "--steps and --epochs");
   refuse_both(options.resume && options.overwrite, "--resume and --overwrite");
   refuse_both(options.loss_scale && !options.device.scaling, "--loss-scale and --no-scaling");
+  if (options.settings.patience > 0) {
+    refuse_both(options.settings.eval_every == 0, "--patience and --eval-every 0");
+    refuse_both(options.val_fraction == 0 && options.val_data.empty(),
+                "--patience and --val-fraction 0");
+  }
   if (options.lora.rank > 0 && options.residual_scale != 1) {
     throw Error("--residual-scale: changes weights that --lora-rank freezes; give one of them");
   }
@@ -74,11 +79,13 @@ void check_outputs(const TrainOptions& options, const ModelSource& source,
   for (const std::string& name : train::RunFolder::entry_names(options.out)) {
     check_not_an_input(options.out / name, inputs);
   }
-  if (is_directory(options.data) && is_within(resolved(options.out), resolved(options.data))) {
+  for (const auto& [flag, folder] :
+       {std::pair{"--data", options.data}, {"--val-data", options.val_data}}) {
+    if (!is_directory(folder) || !is_within(resolved(options.out), resolved(folder))) continue;
     throw Error(
-        "--out {}: is inside --data {}, where its files would be read as data; choose a "
-        "folder outside it",
-        options.out.string(), options.data.string());
+        "--out {}: is inside {} {}, where its files would be read as data; choose a folder outside "
+        "it",
+        options.out.string(), flag, folder.string());
   }
   check_trace(options);
 }

@@ -11,6 +11,7 @@
 #include "commands/terminal/dashboard.h"
 #include "commands/train.h"
 #include "text/printable.h"
+#include "train/best_folder.h"
 #include "train/distributed/ranks.h"
 
 namespace propane::commands {
@@ -37,6 +38,9 @@ void show_start(Console& console, const TrainStart& start) {
 }
 
 void show_step(Console& console, const TrainStart& start, const train::StepRecord& record) {
+  if (record.initial_val_loss) {
+    console.print(fmt::format("step 0/{}  val_loss {:.3f}", start.steps, *record.initial_val_loss));
+  }
   fmt::memory_buffer text;
   const auto out = std::back_inserter(text);
   fmt::format_to(out, "loss {:.3f}", record.loss);
@@ -98,13 +102,23 @@ ExitStatus run(const Options& options, Console& output) {
   std::string text = fmt::format("saved {} at step {}", options.out.string(), progress.step);
   if (progress.loss) text += fmt::format(": loss {:.4f}", *progress.loss);
   if (progress.val_loss) text += fmt::format(", val_loss {:.4f}", *progress.val_loss);
+  text = text::printable_line(text) + "\n";
+  const std::optional<train::Best>& best = progress.best;
+  const std::filesystem::path kept = options.out / train::BestFolder::kName;
+  if (best && exists(kept)) {
+    text += fmt::format("{} is step {}: val_loss {:.4f}\n", text::printable_line(kept.string()),
+                        best->step, best->val_loss);
+  }
   return output.finish({{"steps", progress.step},
                         {"loss", progress.loss},
                         {"val_loss", progress.val_loss},
+                        {"initial_val_loss", progress.initial_val_loss},
+                        {"best_step", best ? JsonValue(best->step) : JsonValue()},
+                        {"best_val_loss", best ? JsonValue(best->val_loss) : JsonValue()},
                         {"device", result.device},
                         {"interrupted", result.stopped},
                         {"out", options.out.string()}},
-                       text::printable_line(text) + "\n", result.stopped ? kInterrupted : kDone);
+                       text, result.stopped ? kInterrupted : kDone);
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ constexpr int64_t kMaxSteps = 1'000'000'000'000;
 // The fixed values of a run hold this key, unless it reads data as the first release did.
 constexpr const char* kRulesKey = "rules";
 // Raise this whenever the messages between the ranks change.
-constexpr int kProtocol = 2;
+constexpr int kProtocol = 3;
 
 Command table_of(TrainOptions& options) {
   Command table;
@@ -102,6 +102,7 @@ void add_train_flags(Command& command, TrainOptions& options) {
   add_lora(command, options.lora);
   add_recompute(command, options.device.recompute);
 
+  command.path("--val-data", options.val_data, "Data to validate on, instead of a share of --data");
   command
       .number("--val-fraction", options.val_fraction, {0, 0.99},
               "Share of the rows, or of the end of a text, to validate on; 0 for none")
@@ -112,8 +113,13 @@ void add_train_flags(Command& command, TrainOptions& options) {
       .same_on_all_ranks();
   command
       .integer("--eval-every", settings.eval_every, {.low = 0},
-               "Steps between validations; 0 for the last step only")
+               "Steps between validations, from before step 1; 0 for the last step only")
+      .by_default("a tenth of the run")
       .same_on_all_ranks();
+  command
+      .integer("--patience", settings.patience, {.low = 0},
+               "Stop after so many validations without a new best; 0 never stops")
+      .on_resume(kAdjustable);
   command
       .integer("--save-every", settings.save_every, {.low = 0},
                "Steps between saves; 0 for the last step only")

@@ -87,6 +87,10 @@ void History::add_line(std::string_view line) {
   }
   step = static_cast<int64_t>(number);
   if (is_first) first_step = step;
+  if (const auto initial = number_of((*json)["initial_val_loss"]); initial && step == 1) {
+    first_step = 0;
+    val_loss.add(0, *initial);
+  }
 
   for (const auto& [name, series] : kFields) {
     const Json field = (*json)[name];

@@ -58,7 +58,7 @@ std::optional<double> RunView::bits_per_byte(double val_loss) const {
 JsonValue RunView::as_json() const {
   const History& h = history;
   JsonValue best, sample;
-  if (!h.val_loss.empty()) {
+  if (h.val_loss.lowest().step > 0) {
     const auto [step, value] = h.val_loss.lowest();
     best = {{"step", step}, {"val_loss", value}, {"bits_per_byte", bits_per_byte(value)}};
   }

@@ -19,7 +19,7 @@ void Series::Stretch::absorb(const Stretch& next) {
 void Series::add(int64_t step, double value) {
   if (!empty() && step <= last_.step) return;
   last_ = {step, value};
-  if (empty() || value < lowest_.value) lowest_ = last_;
+  if (lowest_.step == 0 || value < lowest_.value) lowest_ = last_;
   recent_[count_++ % std::ssize(recent_)] = value;
 
   if (stretches_.empty() || stretches_.back().count == points_per_stretch_) {

@@ -44,6 +44,7 @@ class Series {
   // These give zeros if it is empty.
   [[nodiscard]] Stretch whole() const;
   [[nodiscard]] Point last() const { return last_; }
+  // Step 0 comes before any training, and counts only while there is no other.
   [[nodiscard]] Point lowest() const { return lowest_; }
   // Returns the median of the last few points, which a pause in the run does not move.
   [[nodiscard]] double recent() const;

@@ -46,6 +46,12 @@ std::string print_header(const Recipe& recipe, const State& state) {
   if (const auto& scale = progress.loss_scale) {
     json["loss_scale"] = {{"value", scale->value}, {"calm_steps", scale->calm_steps}};
   }
+  if (progress.initial_val_loss) json["initial_val_loss"] = progress.initial_val_loss;
+  if (const auto& best = progress.best) {
+    json["best"] = {{"step", best->step},
+                    {"val_loss", best->val_loss},
+                    {"validations_since", best->validations_since}};
+  }
   if (!state.peaks.empty()) json["peaks"] = state.peaks;
   json["config"] = JsonValue::parse(model::print_config(recipe.config));
   json["fixed"] = recipe.fixed;
@@ -63,6 +69,12 @@ Progress read_progress(const Json& json) {
     progress.loss_scale = {
         static_cast<float>(scale["value"].number(LossScale::kLowest, LossScale::kHighest)),
         scale["calm_steps"].integer(0, LossScale::kCalmStepsToGrow)};
+  }
+  if (const Json loss = json["initial_val_loss"]; !loss.is_null())
+    progress.initial_val_loss = loss.number();
+  if (const Json best = json["best"]; !best.is_null()) {
+    progress.best = {best["step"].integer(1, progress.step), best["val_loss"].number(),
+                     best["validations_since"].integer(0, progress.step)};
   }
   return progress;
 }

@@ -68,6 +68,8 @@ void MetricsLog::append(const StepRecord& record) {
     fmt::format_to(out, R"(, "loss_scale": {}, "overflows": {})", *record.loss_scale,
                    record.overflows);
   }
+  if (record.initial_val_loss)
+    fmt::format_to(out, R"(, "initial_val_loss": {})", *record.initial_val_loss);
   if (record.val_loss) fmt::format_to(out, R"(, "val_loss": {})", *record.val_loss);
   if (record.sample) {
     fmt::format_to(out, R"(, "prompt": {}, "sample": {})", to_json(record.sample->prompt),
@@ -82,6 +84,7 @@ void MetricsLog::append(const StepRecord& record) {
 }
 
 void MetricsLog::add_val_loss(int64_t step, double val_loss) {
+  if (step == 0) return;  // It has no line.
   std::string text(MappedFile(path_).text());
   const std::string_view line = last_line(text);
   if (step_of(line) != step || !Json::parse(line, "", "")["val_loss"].is_absent()) return;

@@ -32,6 +32,7 @@ struct StepRecord {
   std::optional<double> loss_scale;  // The step was applied at this scale.
   int overflows = 0;                 // This many attempts at the step were thrown away.
   std::optional<double> val_loss;
+  std::optional<double> initial_val_loss;  // Only step 1 has it.
   std::optional<Sample> sample;
 };
 

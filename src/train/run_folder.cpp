@@ -42,6 +42,9 @@ std::vector<std::string> RunFolder::model_names(const fs::path& folder) {
 std::vector<std::string> RunFolder::entry_names(const fs::path& folder) {
   std::vector<std::string> names = model_names(folder);
   for (const std::string_view name : {kMetrics, kInfo, kCheckpoints}) names.emplace_back(name);
+  for (const std::string& name : formats::model_file_names(folder / BestFolder::kName)) {
+    names.push_back(BestFolder::kName / fs::path(name));
+  }
   return names;
 }
 
@@ -54,6 +57,7 @@ void RunFolder::claim() {
     throw Refusal(path_.string() + ": is not a folder", {another_output()});
   }
   lock_.emplace(path_);
+  BestFolder::check_is_own(path_);
   const auto holds = [&](const fs::path& name) { return exists(symlink_status(path_ / name)); };
   if (existing_ == Existing::kRefuse) {
     for (const std::string& name : entry_names(path_)) {
@@ -98,7 +102,7 @@ bool RunFolder::restore(const Recipe& recipe, State& state, const Notify& notify
   return !found_.empty();
 }
 
-void RunFolder::begin(int64_t step) {
+void RunFolder::begin(const Progress& progress) {
   if (!lock_) {
     make_folder(path_);
     if (existing_ == Existing::kResume) existing_ = Existing::kRefuse;  // There was nothing then.
@@ -110,13 +114,19 @@ void RunFolder::begin(int64_t step) {
   if (replace) write_file(folder / kOldModelMark, "");
   for (const std::string& name : entry_names(folder)) remove((folder / name).concat(".tmp"));
   for (const int64_t saved : checkpoint_steps()) {
-    if (replace || saved > step) remove(checkpoint_path(saved));
+    if (replace || saved > progress.step) remove(checkpoint_path(saved));
   }
   for (const fs::path& file : list(folder / kCheckpoints)) {
     if (file.string().ends_with(".ckpt.tmp")) remove(file);
   }
   if (replace) remove(folder / kInfo);
-  metrics_.emplace(folder / kMetrics, step);
+  metrics_.emplace(folder / kMetrics, progress.step);
+  match_best_to(progress);
+}
+
+void RunFolder::match_best_to(const Progress& saved) {
+  saved_best_step_ = saved.best ? saved.best->step : 0;
+  best().match_checkpoint();
 }
 
 void RunFolder::write_info(const RunInfo& info) const {
@@ -128,6 +138,7 @@ void RunFolder::save_checkpoint(const Recipe& recipe, const State& state) {
   write_checkpoint(checkpoint_path(state.progress.step), recipe, state);
   const std::vector<int64_t> steps = checkpoint_steps();
   for (size_t i = kCheckpointsKept; i < steps.size(); ++i) remove(checkpoint_path(steps[i]));
+  match_best_to(state.progress);
 }
 
 bool RunFolder::holds_old_model() const { return exists(path() / kOldModelMark); }

@@ -1,10 +1,12 @@
-// The folder that a run writes: a Hugging Face model, its checkpoints, its log and its adapter.
+// The folder that a run writes: a Hugging Face model, its checkpoints, its log, its adapter and its
+// best model.
 #pragma once
 
 #include <filesystem>
 #include <optional>
 
 #include "base/folder_lock.h"
+#include "train/best_folder.h"
 #include "train/checkpoint.h"
 #include "train/metrics.h"
 #include "train/run_info.h"
@@ -37,12 +39,13 @@ class RunFolder {
   // Loads that checkpoint. Returns false if there was none.
   bool restore(const Recipe& recipe, State& state, const Notify& notify) const;
 
-  // Makes the folder, and clears it of whatever comes after `step`. The model of a run that is
+  // Makes the folder, and clears it of whatever comes after `progress`. The model of a run that is
   // being overwritten stays, until the first save replaces it and calls forget_old_model().
-  void begin(int64_t step);
+  void begin(const Progress& progress);
   [[nodiscard]] bool holds_old_model() const;
   void forget_old_model() const;
   [[nodiscard]] MetricsLog& metrics() { return *metrics_; }
+  [[nodiscard]] BestFolder best() const { return {path(), saved_best_step_}; }
   void write_info(const RunInfo& info) const;
   // Keeps the checkpoint before it, and no others. Call it before the model takes its place.
   void save_checkpoint(const Recipe& recipe, const State& state);
@@ -51,6 +54,7 @@ class RunFolder {
 
  private:
   void claim();
+  void match_best_to(const Progress& saved);
   [[nodiscard]] std::filesystem::path checkpoint_path(int64_t step) const;
   [[nodiscard]] std::vector<int64_t> checkpoint_steps() const;  // The newest comes first.
 
@@ -59,6 +63,7 @@ class RunFolder {
   std::optional<FolderLock> lock_;
   std::filesystem::path found_;
   std::optional<MetricsLog> metrics_;
+  int64_t saved_best_step_ = 0;
 };
 
 }  // namespace propane::train

@@ -9,12 +9,24 @@
 
 namespace propane::train {
 
+// The step with the lowest validation loss so far. Step 0 does not compete: the user has that
+// model.
+struct Best {
+  int64_t step = 0;
+  double val_loss = 0;
+  int64_t validations_since = 0;
+
+  bool operator==(const Best&) const = default;
+};
+
 struct Progress {
   int64_t step = 0;  // This many updates have been applied.
   // The losses are those of that step.
   std::optional<double> loss;
   std::optional<double> val_loss;
-  std::optional<LossScale> loss_scale;  // It is empty where nothing is scaled.
+  std::optional<LossScale> loss_scale;     // It is empty where nothing is scaled.
+  std::optional<double> initial_val_loss;  // It is that of the weights before step 1.
+  std::optional<Best> best;
 
   bool operator==(const Progress&) const = default;
 };

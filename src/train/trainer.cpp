@@ -19,6 +19,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
+constexpr int64_t kValidationsInARun = 10;
+
 int64_t peak_memory_bytes() {
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
@@ -83,8 +85,10 @@ class Trainer {
     if (awaits_validation()) {
       if (!validate()) return Outcome::kStopped;
       if (ranks_.leads()) metrics_->add_val_loss(progress_.step, *progress_.val_loss);
+    } else if (progress_.val_loss && !progress_.best) {
+      compare_with_best();  // A checkpoint need not name a best step.
     }
-    while (progress_.step < job_.steps) {
+    while (!is_over()) {
       std::optional<StepRecord> record = take_step();
       if (!record) return Outcome::kStopped;
       const bool outgrown = is_outgrown();
@@ -154,7 +158,11 @@ class Trainer {
     }
     record.loss = gradient->loss.mean();
     record.grad_norm = gradient->report.norm;
-    progress_ = {.step = record.step, .loss = record.loss, .loss_scale = scale};
+    if (record.step == 1) record.initial_val_loss = progress_.initial_val_loss;
+    progress_.step = record.step;
+    progress_.loss = record.loss;
+    progress_.val_loss.reset();
+    progress_.loss_scale = scale;
 
     const std::chrono::duration<double> elapsed = Clock::now() - start;
     record.step_ms = 1000 * elapsed.count();
@@ -209,13 +217,17 @@ class Trainer {
     return sum_ ? sum_->finish_step(loss, tokens) : Gradient{loss, session_.finish_step(), tokens};
   }
 
+  [[nodiscard]] bool is_over() const {
+    return progress_.step >= job_.steps || settings_.is_out_of_patience(progress_);
+  }
+
   [[nodiscard]] bool is_due(int64_t every) const {
-    const int64_t step = progress_.step;
-    return step == job_.steps || (step > 0 && every > 0 && step % every == 0);
+    return is_over() || (every > 0 && progress_.step % every == 0);
   }
 
   [[nodiscard]] bool awaits_validation() const {
-    return job_.validation && is_due(settings_.eval_every) && !progress_.val_loss;
+    return job_.validation && !progress_.val_loss &&
+           is_due(settings_.eval_every.value_or(ceil_div(job_.steps, kValidationsInARun)));
   }
 
   // Returns false if it was stopped.
@@ -233,13 +245,29 @@ class Trainer {
     }
     if (!std::isfinite(loss.sum)) diverge("the validation loss is", progress_.step);
     progress_.val_loss = loss.mean();
+    if (progress_.step == 0) progress_.initial_val_loss = progress_.val_loss;
+    compare_with_best();
     return true;
+  }
+
+  void compare_with_best() {
+    if (progress_.step == 0) return;
+    if (progress_.best && progress_.best->val_loss <= *progress_.val_loss) {
+      ++progress_.best->validations_since;
+      return;
+    }
+    if (ranks_.leads()) save_with(job_.save_best);
+    progress_.best = Best{progress_.step, *progress_.val_loss};
+  }
+
+  void save_with(const std::function<void(const State&)>& write) const {
+    if (!model::all_finite(state_.weights.all())) diverge("a weight is", progress_.step);
+    write(state_);
   }
 
   void save() {
     if (saved_ == progress_) return;
-    if (!model::all_finite(state_.weights.all())) diverge("a weight is", progress_.step);
-    job_.save(state_);
+    save_with(job_.save);
     saved_ = progress_;
     last_saved_step_ = progress_.step;
   }

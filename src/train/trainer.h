@@ -25,12 +25,17 @@ struct Settings {
   int64_t seed = 0;
   // An interval of 0 means only at the last step.
   int64_t save_every = 500;
-  int64_t eval_every = 500;
+  std::optional<int64_t> eval_every;  // The default is a tenth of the run.
+  int64_t patience = 0;  // The run ends after so many validations with no new best, unless it is 0.
   int64_t sample_every = 0;      // 0 turns sampling off.
   int64_t val_tokens = 1 << 18;  // One validation reads at most this many; 0 reads all.
 
   [[nodiscard]] std::optional<uint64_t> order() const {
     return shuffle ? std::optional<uint64_t>(seed) : std::nullopt;
+  }
+
+  [[nodiscard]] bool is_out_of_patience(const Progress& progress) const {
+    return patience > 0 && progress.best && progress.best->validations_since >= patience;
   }
 
   // Returns how many of `windows` a validation reads.
@@ -52,6 +57,7 @@ struct Job {
   data::Windows train;
   std::optional<data::Windows> validation;
   std::function<void(const State&)> save;
+  std::function<void(const State&)> save_best = [](const State&) {};
   // Samples from the weights, which it must not change. Returns nothing if it is stopped or fails.
   std::function<std::optional<Sample>()> sample;
   std::function<std::optional<double>()> read_watts;  // It reads engine power, and may be null.
@@ -64,9 +70,9 @@ struct Job {
 // After the last two, the caller may go on with another session.
 enum class Outcome { kFinished, kStopped, kNeedsFallback, kOutgrown };
 
-// Takes `state` on to job.steps, and saves it when it finishes, is stopped, or meets a failure or a
-// limit of the device. A step is applied whole or not at all. `session` must be on state.weights;
-// the loss is scaled if state.progress.loss_scale is set.
+// Takes `state` on to job.steps or the end of its patience, and saves it when it finishes, is
+// stopped, or meets a failure or a limit of the device. A step is applied whole or not at all.
+// `session` must be on state.weights; the loss is scaled if state.progress.loss_scale is set.
 Outcome run(const Job& job, runtime::Session& session, State& state, MetricsLog& metrics,
             const Hooks& hooks);
 // Every rank but rank 0 runs this. It takes the same steps, with no log, sample or save.

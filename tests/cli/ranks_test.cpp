@@ -131,6 +131,14 @@ class Ranks : public Alone {
   }
 };
 
+TEST_F(Ranks, RunOutOfPatienceTogether) {
+  scratch_.write("held.txt", "THE STONE LIES; ITS FINE TO STORE THIS FOR HER\n");
+  const std::string flags = "--val-data held.txt --steps 60 --patience 2 ";
+  EXPECT_TRUE(mentions(finish(start(flags + "--batch-size 2 --out many")).err, "ended the run"));
+  expect_as_one_process(flags + "--batch-size 4");
+  EXPECT_TRUE(exists(scratch_ / "many/best/model.safetensors"));
+}
+
 // Slurm's srun sets no variable of Open MPI's.
 TEST_F(Ranks, JoinUnderAnyPmixLauncher) {
   for (const char* slurm : {"SLURM_STEP_NUM_TASKS=2", ""}) {

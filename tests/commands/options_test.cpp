@@ -65,9 +65,9 @@ TEST_F(Table, GivesTheRecipeItsKeysInTheirOrder) {
             R"({"model":"m","tokenizer":"t","data":"d","val-fraction":0.1,"seq-len":8,)"
             R"("batch-size times accum":12,"no-shuffle":true,"seed":0,"residual-scale":1.0,)"
             R"("lora-rank":2,"rules":2,"lora-alpha":3.0,"lora-targets":["q_proj","v_proj"]})");
-  EXPECT_EQ(
-      recipe().adjustable.dump(),
-      R"({"steps":9,"lr":0.001,"warmup":0,"schedule":"cosine","weight-decay":0.1,"clip":1.0})");
+  EXPECT_EQ(recipe().adjustable.dump(),
+            R"({"steps":9,"lr":0.001,"warmup":0,"schedule":"cosine","weight-decay":0.1,"clip":1.0,)"
+            R"("patience":0})");
 }
 
 TEST_F(Table, ListsWhatARunKeepsAndWhatItsRanksShare) {

@@ -67,12 +67,22 @@ class Reader : public testing::Test {
   RunReader reader_{run_};
 };
 
+TEST(History, PlotsTheValidationBeforeStepOneButDoesNotRankIt) {
+  RunView run;
+  run.history.add_line(R"({"step": 1, "loss": 3, "initial_val_loss": 1})");
+  EXPECT_EQ(run.history.val_loss.last().step, 0);
+  EXPECT_TRUE(run.as_json()["best"].is_null());
+  run.history.add_line(R"({"step": 2, "loss": 3, "val_loss": 2})");
+  EXPECT_EQ(run.history.val_loss.whole().low, 1);
+  EXPECT_EQ(run.as_json()["best"]["step"], 2);
+}
+
 TEST_F(Reader, FollowsARunThroughItsWholeLife) {
   EXPECT_EQ(poll().info.state, train::RunState::kWaiting);
   EXPECT_TRUE(refuses([&] { reader_.require_run(); }, "run: does not exist"));
   const auto start = [&](std::optional<train::RunFolder>& folder, train::Existing existing,
                          int64_t step) {
-    folder.emplace(run_, existing).begin(step);
+    folder.emplace(run_, existing).begin({.step = step});
     folder->write_info({.model = "tiny", .steps = 9, .settings = {{"lr", "0.1"}}});
   };
   std::optional<train::RunFolder> folder;

@@ -31,7 +31,7 @@ class Checkpoint : public testing::Test {
 
   void save_steps(std::initializer_list<int64_t> steps) {
     RunFolder folder(run_, Existing::kRefuse);
-    folder.begin(0);
+    folder.begin({});
     for (const int64_t step : steps) {
       state_.progress.step = step;
       folder.save_checkpoint(recipe_, state_);
@@ -123,8 +123,8 @@ TEST_F(Checkpoint, TheOneBeforeStandsInForADamagedOne) {
 TEST_F(Checkpoint, TwoRunsCannotShareAFolder) {
   RunFolder early(run_, Existing::kResume);
   RunFolder first(run_, Existing::kResume);
-  first.begin(0);
-  EXPECT_TRUE(refuses([&] { early.begin(0); }, "another run is writing"));
+  first.begin({});
+  EXPECT_TRUE(refuses([&] { early.begin({}); }, "another run is writing"));
   EXPECT_TRUE(refuses([&] { restore(); }, "another run is writing"));
 }
 
@@ -135,7 +135,7 @@ TEST_F(Checkpoint, OverwritingStartsByRemovingTheRunButNotItsModel) {
   scratch_.write("run/adapter/adapter_config.json", "{}");
   scratch_.write("run/checkpoint/best.ckpt", "mine");
   scratch_.write("run/checkpoint/step-00000004.ckpt.tmp", "torn");
-  RunFolder(run_, Existing::kOverwrite).begin(0);
+  RunFolder(run_, Existing::kOverwrite).begin({});
   const std::map<std::string, std::string> want = {{"adapter", ""},
                                                    {"adapter/notes.txt", "mine"},
                                                    {"adapter/adapter_config.json", "{}"},

@@ -144,7 +144,7 @@ TEST(Trainer, AStopAtAnyPassChangesNothingInTheEnd) {
   int passes = 0;
   unbroken.hooks.should_stop = [&] { return ++passes < 0; };
   ASSERT_EQ(unbroken.run(), Outcome::kFinished);
-  ASSERT_EQ(passes, 3 * 2 + 2 * 2);  // Three steps and two validations.
+  ASSERT_EQ(passes, 3 * 2 + 3 * 2);  // Three steps and three validations.
 
   for (int stop = 0; stop < passes; ++stop) {
     SCOPED_TRACE(stop);
@@ -236,6 +236,7 @@ TEST(Trainer, ALowScaleGrows) {
 
 TEST(Trainer, ALossThatIsNotFiniteIsNeitherAppliedNorSaved) {
   Rig rig(compiler::Plan::kHost);
+  rig.job.validation.reset();
   rig.state.weights.all().back() = NAN;
   rig.weights.refresh();
   const std::string before = rig.tensors();

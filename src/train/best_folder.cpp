@@ -1,0 +1,63 @@
+#include "train/best_folder.h"
+
+#include <vector>
+
+#include "base/atomic_file.h"
+#include "base/refusal.h"
+#include "base/staged_folder.h"
+#include "formats/folder_contents.h"
+
+namespace propane::train {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kMark = ".written-by-propane";  // People keep folders called best too.
+constexpr std::string_view kHeldPrefix = ".step-";
+
+std::vector<fs::path> list(const fs::path& folder) {
+  std::error_code absent;
+  return {fs::directory_iterator(folder, absent), fs::directory_iterator()};
+}
+
+}  // namespace
+
+void BestFolder::check_is_own(const fs::path& run) {
+  const fs::path path = run / kName;
+  if (!exists(symlink_status(path)) || exists(path / kMark)) return;
+  if (is_directory(symlink_status(path)) && fs::is_empty(path)) return;
+  throw Refusal(path.string() + ": is where a run keeps its best model, and holds something else",
+                {advise("rename it"), another_output()});
+}
+
+void BestFolder::replace(std::string_view weights,
+                         const std::function<void(const fs::path&)>& write) const {
+  // Staging inside an unmarked folder would make it look like somebody else's.
+  if (exists(path_) && !exists(path_ / kMark)) fs::remove(path_);
+  StagedFolder staged(path_, {std::string(weights)}, {}, /*overwrite=*/true);
+  write(staged.path());
+  write_file(staged.path() / kMark, "");
+  if (saved_step_ > 0 && exists(path_ / weights) && !exists(held())) {
+    make_folder(held());
+    std::error_code unsupported;
+    create_hard_link(path_ / weights, held() / weights, unsupported);
+    if (unsupported) rename(path_ / weights, held() / weights);
+    sync_folder(held());
+  }
+  staged.commit();
+}
+
+void BestFolder::match_checkpoint() const {
+  if (!exists(path_ / kMark)) return;
+  for (const fs::path& file : list(held())) rename(file, path_ / file.filename());
+  for (const fs::path& entry : list(path_)) {
+    if (entry.filename().string().starts_with(kHeldPrefix)) remove_all(entry);
+  }
+  if (saved_step_ > 0) return;
+  for (const std::string& name : formats::model_file_names(path_)) fs::remove(path_ / name);
+  if (list(path_).size() == 1) remove_all(path_);
+}
+
+fs::path BestFolder::held() const { return path_ / fmt::format("{}{}", kHeldPrefix, saved_step_); }
+
+}  // namespace propane::train

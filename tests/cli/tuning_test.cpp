@@ -1,0 +1,116 @@
+// The fine-tuner's loop: validating, keeping the best, going on from an adapter, and a run's files.
+#include <algorithm>
+
+#include "cli/training.h"
+
+namespace propane::cli {
+namespace {
+
+// The held-out text shares only its letters with the story, so its loss falls and then rises.
+class Tuning : public Training {
+ protected:
+  Tuning() { scratch_.write("held.txt", "the stone lies; its fine to store this 1 for her\n"); }
+
+  static std::string overfit(const std::string& flags) {
+    return train("--val-data held.txt --precision fp32 --schedule constant " + flags);
+  }
+
+  std::map<int64_t, double> validations(const char* out) {
+    std::map<int64_t, double> losses;
+    for (const Json& line : test::read_metrics(scratch_ / out)) {
+      if (!line["val_loss"].is_absent()) losses[line["step"].integer()] = line["val_loss"].number();
+    }
+    return losses;
+  }
+
+  int64_t best_step(const char* out) {
+    const std::map<int64_t, double> losses = validations(out);
+    return std::ranges::min_element(losses, {}, [](const auto& each) { return each.second; })
+        ->first;
+  }
+
+  double held_loss(const std::string& model) {
+    return json("eval --data held.txt --seq-len 16 --precision fp32 --model " + model)["loss"]
+        .number();
+  }
+
+  std::string read(const std::string& name) { return test::read(scratch_ / name); }
+};
+
+TEST_F(Tuning, ValidatesTenTimesAndKeepsTheBest) {
+  const Json result = json(overfit("--out run --steps 100"));
+  const std::map<int64_t, double> losses = validations("run");
+  ASSERT_EQ(losses.size(), 10);
+  EXPECT_NEAR(result["initial_val_loss"].number(), held_loss("small.json"), 1e-5);
+  EXPECT_EQ(test::read_metrics(scratch_ / "run").at(0)["initial_val_loss"].dump(),
+            result["initial_val_loss"].dump());
+
+  const int64_t best = best_step("run");
+  ASSERT_LT(best, 100);
+  EXPECT_EQ(result["best_step"].integer(), best);
+  EXPECT_EQ(result["best_val_loss"].number(), losses.at(best));
+  EXPECT_EQ(json("watch run")["best"]["step"].integer(), best);
+  EXPECT_NEAR(held_loss("run/best"), losses.at(best), 1e-5);
+  EXPECT_TRUE(
+      mentions(run("train --out run --resume").out, fmt::format("run/best is step {}:", best)));
+}
+
+TEST_F(Tuning, PatienceEndsARunUntilItIsRaised) {
+  const std::string flags = "--steps 1000 --eval-every 5 --resume --patience ";
+  const test::Exit exit = run(overfit(flags + "2 --out a"));
+  EXPECT_TRUE(mentions(exit.err, "--patience 2 ended the run"));
+  const int64_t end = best_step("a") + 2 * 5;
+  EXPECT_EQ(json("train --out a --resume")["steps"].integer(), end);
+  EXPECT_EQ(json("watch a")["state"].string(), "finished");
+  EXPECT_GT(json(overfit(flags + "4 --out a"))["steps"].integer(), end);
+  run(overfit(flags + "4 --out b"));
+  remove(scratch_ / fmt::format("a/checkpoint/step-{:08}.ckpt", end));
+  expect_same_run("a", "b");
+}
+
+TEST_F(Tuning, KillsChangeNeitherTheBestNorThePatience) {
+  expect_kills_to_change_nothing("--val-data held.txt --patience 15 ");
+}
+
+TEST_F(Tuning, ResumingTakesBackABestThatWasAheadOfTheCheckpoint) {
+  const std::string flags = "--eval-every 1 --save-every 0 --resume --out run --lr 0.001 --steps ";
+  run(overfit(flags + "2"));
+  const auto saved = snapshot(scratch_ / "run/best");
+  // There is room for a model, but not for a checkpoint.
+  const test::Launch full{.file_size_limit = 2 * saved.at("model.safetensors").size()};
+  EXPECT_EQ(test::Process(scratch_.path(), overfit(flags + "6"), full).wait().status, 2);
+  EXPECT_TRUE(read("run/best/model.safetensors") != saved.at("model.safetensors"));
+  run(overfit(flags + "2"));
+  EXPECT_TRUE(snapshot(scratch_ / "run/best") == saved);
+}
+
+TEST_F(Tuning, OverwritingRemovesOnlyTheRunsOwnBest) {
+  run(overfit("--out run --steps 2"));
+  run(train("--out run --steps 2 --overwrite --val-fraction 0"));
+  EXPECT_FALSE(exists(scratch_ / "run/best"));
+  scratch_.write("run/best/model.safetensors", "mine");
+  for (const std::string flag : {"--overwrite", "--resume"}) {
+    EXPECT_TRUE(mentions(run(train("--out run " + flag), 2).err, "holds something else"));
+  }
+  EXPECT_EQ(read("run/best/model.safetensors"), "mine");
+}
+
+TEST_F(Tuning, HeldOutDataMustSuitTheRun) {
+  scratch_.write("rows.jsonl", R"({"text": "a row"})");
+  run(overfit("--out run --steps 2 --val-fraction 0"));
+  EXPECT_EQ(validations("run").size(), 2);
+  const auto before = snapshot(scratch_.path());
+  const std::pair<const char*, const char*> cases[] = {
+      {"--out new --val-data absent.txt", "absent.txt: does not exist"},
+      {"--out new --val-data rows.jsonl", "has rows, and story.txt has plain text"},
+      {"--out new --patience 1 --val-fraction 0", "contradict"},
+      {"--out new --patience 1 --eval-every 0", "contradict"},
+      {"--out run --resume --val-data story.txt", "with a --val-data of"},
+      {"--out run --overwrite --model run/best", "which this command reads"},
+  };
+  for (const auto& [flags, words] : cases) EXPECT_TRUE(mentions(run(train(flags), 2).err, words));
+  EXPECT_TRUE(snapshot(scratch_.path()) == before);
+}
+
+}  // namespace
+}  // namespace propane::cli
