@@ -62,14 +62,14 @@ AdaptedWeights::AdaptedWeights(const ModelSource& source, int64_t seed,
     adapter->load(model_.parameters(), store_.frozen().read, trained_.all());
     return;
   }
-  // A checkpoint's B lacks the scale that the reader of adapters multiplies in.
+  // A checkpoint's B lacks any factor that the reader of adapters multiplies in.
   const formats::AdapterSettings settings(source.adapter_folders().back() /
                                           formats::kAdapterConfigFile);
   formats::StoredWeights saved = source.adapter_checkpoint->map(model_.parameters());
   for (const graph::Parameter& parameter : model_.parameters()) {
     if (parameter.role == graph::Role::kAdapterB)
       saved.tensors.at(parameter.name).factor =
-          static_cast<float>(settings.scale(parameter.module));
+          static_cast<float>(settings.scale(parameter.module)) / lora_.scale();
     saved.read(parameter, 0, trained_[parameter]);
   }
 }

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <set>
 
 #include "base/error.h"
 #include "model/decoder.h"
@@ -26,6 +27,27 @@ std::optional<model::Lora> LoraOptions::resolve(const model::Config& config) con
     std::erase_if(names, [&](const auto& name) { return std::ranges::count(targets, name) == 0; });
   }
   return model::Lora{rank, alpha.value_or(2 * static_cast<double>(rank)), std::move(names)};
+}
+
+void LoraOptions::follow(const model::Lora& adapter) {
+  if (adapter.rank < 1 || adapter.rank > kMaxLoraRank) {
+    throw Error(
+        "--adapter: has rank {}, and propane trains ranks from 1 to {}; merge it with `propane "
+        "export`, and train on that",
+        adapter.rank, kMaxLoraRank);
+  }
+  const auto refuse_if = [](bool differs, const char* flag, const auto& own) {
+    if (differs)
+      throw Error("{}: contradicts --adapter, which has {}; leave the flag out", flag, own);
+  };
+  const auto sorted = [](const std::vector<std::string>& names) {
+    return std::set(names.begin(), names.end());
+  };
+  refuse_if(rank != 0 && rank != adapter.rank, "--lora-rank", adapter.rank);
+  refuse_if(alpha && alpha != adapter.alpha, "--lora-alpha", adapter.alpha);
+  refuse_if(!targets.empty() && sorted(targets) != sorted(adapter.targets), "--lora-targets",
+            fmt::to_string(fmt::join(adapter.targets, ",")));
+  *this = {adapter.rank, adapter.alpha, adapter.targets};
 }
 
 }  // namespace propane::commands

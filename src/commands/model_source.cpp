@@ -55,7 +55,8 @@ model::Config read_config(const fs::path& folder) {
 
 ModelSource open_folder(const std::string& name, const Context& context) {
   const fs::path folder = name, config = folder / formats::kConfigFile;
-  if (!exists(config) && holds_adapter(folder)) {
+  if (!exists(config) &&
+      (holds_adapter(folder) || holds_adapter(folder / train::RunFolder::kAdapter))) {
     throw Error(
         "{}: is a LoRA adapter, not a whole model; give its base as --model and this as --adapter",
         name);

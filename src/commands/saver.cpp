@@ -23,17 +23,13 @@ void Saver::finish(const train::State& state) {
 // Everything is written aside first, so that a failure leaves the last model and its adapter.
 void Saver::write_model(const train::State& state) {
   const std::filesystem::path folder = folder_.path();
-  const std::vector<std::string> replaced = folder_.holds_old_model()
-                                                ? train::RunFolder::model_names(folder)
-                                                : std::vector{std::string(formats::kWeightsFile)};
+  std::vector<std::string> replaced = {std::string(formats::kWeightsFile),
+                                       std::string(formats::kConfigFile)};
+  if (folder_.holds_old_model()) replaced = train::RunFolder::model_names(folder);
   StagedFolder model(folder, replaced, {}, /*overwrite=*/true);
   std::optional<StagedFolder> adapter;
   if (base_) {
-    base_->check_unchanged();
-    formats::write_hf_folder(model.path(), recipe_.config, base_->parameters,
-                             train::merge(base_->read, base_->adapter.lora, state.weights),
-                             tokenizer_);
-    base_->check_unchanged();
+    write_merged(model.path(), state);
     adapter.emplace(folder / train::RunFolder::kAdapter,
                     std::vector{std::string(formats::kAdapterWeightsFile)},
                     std::vector<std::filesystem::path>{}, true);
@@ -55,6 +51,16 @@ void Saver::write_trained(const std::filesystem::path& folder, const train::Stat
   // An adapter that is copied elsewhere still needs the template and the end tokens that it
   // learned.
   write_tokenizer(folder);
+}
+
+void Saver::write_merged(const std::filesystem::path& folder, const train::State& state) const {
+  if (!base_->merges)
+    return write_tokenizer(folder);  // A run has its tokenizer at the top either way.
+  base_->check_unchanged();
+  formats::write_hf_folder(folder, recipe_.config, base_->parameters,
+                           train::merge(base_->read, base_->adapter.lora, state.weights),
+                           tokenizer_);
+  base_->check_unchanged();
 }
 
 void Saver::write_tokenizer(const std::filesystem::path& folder) const {

@@ -17,6 +17,7 @@ struct Base {
   std::vector<graph::Parameter> parameters;
   runtime::ReadFrozen read;
   std::function<void()> check_unchanged;  // Throws Error if `read` no longer gives that model.
+  bool merges = true;
 };
 
 class Saver {
@@ -38,6 +39,7 @@ class Saver {
   void write_model(const train::State& state);
   // Writes what the run trains: the whole model, or with LoRA the adapter.
   void write_trained(const std::filesystem::path& folder, const train::State& state) const;
+  void write_merged(const std::filesystem::path& folder, const train::State& state) const;
   void write_tokenizer(const std::filesystem::path& folder) const;
 
   train::RunFolder& folder_;

@@ -100,7 +100,7 @@ void add_lora(Command& command, LoraOptions& lora) {
     if (lora.targets.empty()) throw Error("is empty; give names, parted by commas");
   };
   command
-      .integer("--lora-rank", lora.rank, {0, 1024},
+      .integer("--lora-rank", lora.rank, {0, kMaxLoraRank},
                "Freeze the model and train adapters of this rank; 0 trains every weight")
       .on_resume(Resume::kFixed);
   command

@@ -4,8 +4,11 @@
 #include <cmath>
 #include <exception>
 
+#include "base/checksum.h"
 #include "base/error.h"
+#include "base/mapped_file.h"
 #include "base/staged_folder.h"
+#include "commands/adapter_source.h"
 #include "commands/data_source.h"
 #include "commands/endings.h"
 #include "commands/live_sampler.h"
@@ -154,12 +157,16 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
   check_flags(options);
 
   ModelSource source = ModelSource::find_for_run(options.model, resumes, hooks.notify);
-  if (options.lora.rank > 0 && source.is_random() && !resumes) {
+  if (options.lora_flag() != nullptr && source.is_random() && !resumes) {
     throw Error(
-        "--lora-rank: {} has random weights, which LoRA would leave as they are; give a trained "
+        "{}: {} has random weights, which LoRA would leave as they are; give a trained "
         "model's folder or hub name, or leave the flag out to train every weight",
-        source.name);
+        options.lora_flag(), source.name);
   }
+  source.adapter = options.adapter;
+  std::optional<formats::Adapter> adapter =
+      read_adapter(source, options.settings.seed, hooks.notify);
+  if (adapter) options.lora.follow(adapter->lora());
   source.config.residual_scale = static_cast<float>(options.residual_scale);
   TokenizerSource tokenizer(options.tokenizer, &source, hooks.notify,
                             options.reading.as_version1
@@ -197,7 +204,10 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
   train::Rows::describe(data.train, data.validation, settings.order(), at_once * request.rows,
                         request);
   if (reader.has_rows()) check_fit();
-  SavedModel saved = describe_saved_model(source, tokenizer, source.config, data.taught);
+  std::vector<int32_t> ends = data.taught;
+  std::ranges::copy(taught_to_adapter(options.adapter, source, tokenizer),
+                    std::back_inserter(ends));
+  SavedModel saved = describe_saved_model(source, tokenizer, source.config, ends);
   reader.replace_template(saved.files);
 
   // From here on, the options hold what their defaults came to.
@@ -223,7 +233,7 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
 
   std::optional<LiveSampler> sampler;
   if (ranks.leads() && job.settings.sample_every > 0) {
-    sampler.emplace(options, source, seq, tokenizer, hooks, data.taught);
+    sampler.emplace(options, source, seq, tokenizer, hooks, ends);
   }
 
   const Frozen frozen = lora ? source.weights(options.settings.seed) : Frozen{};
@@ -234,13 +244,18 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
                                fmt::join(lora->tokens, ", ")));
     }
   }
+  std::string start = source.fingerprint();
+  if (adapter) {
+    adapter->add_tokens(lora->tokens);
+    lora->tokens = adapter->lora().tokens;
+    start += ", with an --adapter of " + fingerprint(MappedFile(adapter->weights_file()).bytes());
+  }
   const graph::Model model = model::build_decoder(source.config, lora);
   saved.config.max_positions = std::max(saved.config.max_positions, seq);
-  const train::Recipe recipe = make_recipe(options, saved.config,
-                                           {{"model", source.fingerprint()},
-                                            {"tokenizer", tokenizer.fingerprint()},
-                                            {"data", data.fingerprint}},
-                                           rows_per_step(job));
+  const train::Recipe recipe = make_recipe(
+      options, saved.config,
+      {{"model", start}, {"tokenizer", tokenizer.fingerprint()}, {"data", data.fingerprint}},
+      rows_per_step(job));
   if (ranks.size() > 1) {
     JsonValue facts = list_shared_facts(options, recipe);
     if (job.validation) facts["the validation data"] = train::fingerprint_windows(*job.validation);
@@ -248,12 +263,15 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
   }
   train::State state(model.parameters());
   if (ranks.leads() && !folder->restore(recipe, state, hooks.notify)) {
-    if (lora) {
+    if (adapter) {
+      adapter->load(model.parameters(), frozen.read, state.weights.all());
+    } else if (lora) {
       train::initialize_adapters(job.settings.seed, state.weights);
     } else {
       source.load(job.settings.seed, state.weights);
     }
   }
+  adapter.reset();
   if (state.progress.step > job.steps) {
     throw Error("{}: is at step {}, past the {} asked for; raise --steps, or choose another --out",
                 options.out.string(), state.progress.step, job.steps);
@@ -350,7 +368,8 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
     base = {.adapter = formats::describe_adapter(source.config, *lora, source.folder, frozen.read),
             .parameters = model.frozen(),
             .read = frozen.read,
-            .check_unchanged = [&] { check_base_unchanged(source); }};
+            .check_unchanged = [&] { check_base_unchanged(source); },
+            .merges = options.merges};
   }
   Saver saver(*folder, recipe, std::move(saved.files), std::move(base));
   job.save = [&](const train::State& now) { saver.save(now); };

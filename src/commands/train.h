@@ -30,6 +30,8 @@ struct TrainOptions {
   std::filesystem::path trace;  // An empty path turns tracing off.
   DeviceOptions device;
   LoraOptions lora;
+  std::filesystem::path adapter;  // Unless it is empty, LoRA starts from this one.
+  bool merges = true;             // With LoRA, a save writes the merged model too.
   train::Settings settings;
   SampleOptions sample;
   std::optional<int64_t> steps;  // Without it, epochs or a default below sets the length.
@@ -41,6 +43,11 @@ struct TrainOptions {
   bool resume = false;
   bool overwrite = false;
   Given given;  // It includes the flags that a resumed run has inherited.
+
+  // Returns the flag that asks for LoRA, or null.
+  [[nodiscard]] const char* lora_flag() const {
+    return !adapter.empty() ? "--adapter" : lora.rank > 0 ? "--lora-rank" : nullptr;
+  }
 };
 
 inline constexpr int64_t kDefaultSteps = 1000;

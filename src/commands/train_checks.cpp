@@ -56,8 +56,12 @@ void check_flags(const TrainOptions& options) {
     refuse_both(options.val_fraction == 0 && options.val_data.empty(),
                 "--patience and --val-fraction 0");
   }
-  if (options.lora.rank > 0 && options.residual_scale != 1) {
-    throw Error("--residual-scale: changes weights that --lora-rank freezes; give one of them");
+  const char* lora_flag = options.lora_flag();
+  if (lora_flag != nullptr && options.residual_scale != 1) {
+    throw Error("--residual-scale: changes weights that {} freezes; give one of them", lora_flag);
+  }
+  if (lora_flag == nullptr && !options.merges) {
+    throw Error("--no-merge: has no effect without LoRA; add --lora-rank, such as 8");
   }
   if (options.settings.sample_every == 0 && options.sample != SampleOptions{}) {
     throw Error(

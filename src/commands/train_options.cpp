@@ -100,6 +100,12 @@ void add_train_flags(Command& command, TrainOptions& options) {
               "Scale nothing on the engine, and watch small gradients vanish", false)
       .same_on_all_ranks();
   add_lora(command, options.lora);
+  command
+      .path("--adapter", options.adapter,
+            "Go on training this adapter of --model: a run, or a folder of peft or mlx-lm")
+      .shown_as("DIR");
+  command.toggle("--no-merge", options.merges, "With LoRA, save the adapter and no merged model",
+                 false);
   add_recompute(command, options.device.recompute);
 
   command.path("--val-data", options.val_data, "Data to validate on, instead of a share of --data");

@@ -9,12 +9,16 @@
 #include "formats/base_model.h"
 #include "formats/safetensors.h"
 #include "formats/stored_weights.h"
+#include "model/config_fields.h"
 #include "model/decoder.h"
 
 namespace propane::formats {
 namespace {
 
 namespace fs = std::filesystem;
+
+// A scale beyond these would strain fp16, or give an alpha that no run can have.
+constexpr double kLeastScale = 0x1p-6, kMostScale = 0x1p6;
 
 Remedy right_base() { return advise("give the model that it was trained on as", Setting::kModel); }
 
@@ -81,6 +85,7 @@ class Adapter::Reader {
 
 Adapter::Adapter(const fs::path& folder, const model::Config& config) : config_(config) {
   Reader reader(folder);
+  weights_file_ = reader.file.name();
   base_ = reader.settings.base();
   const Metadata& metadata = reader.stored.metadata();
   if (metadata.contains(kFingerprintKey)) fingerprint_ = metadata.at(kFingerprintKey);
@@ -93,6 +98,7 @@ void Adapter::read_projections(Reader& reader) {
   const bool mlx = reader.settings.is_mlx();
   const graph::Model model = model::build_decoder(config_);
   std::set<std::string> targets;
+  double common_scale = 0;
   for (const graph::Parameter& weight : model.parameters()) {
     if (weight.role != graph::Role::kProjection) continue;
     const std::string& module = weight.module;
@@ -108,24 +114,30 @@ void Adapter::read_projections(Reader& reader) {
                               : reader.read(name, {rows, cols})};
     };
     const int64_t rank = reader.settings.rank(module);
-    const auto scale = static_cast<float>(reader.settings.scale(module));
+    const double scale = reader.settings.scale(module);
+    if (common_scale == 0) common_scale = scale >= kLeastScale && scale <= kMostScale ? scale : 1;
     factors_[a] = read(stored_a, rank, weight.shape.cols());
     factors_[b] = read(stored_b, weight.shape.rows(), rank);
-    for (float& value : factors_[b].values) value *= scale;
+    for (float& value : factors_[b].values) value *= static_cast<float>(scale / common_scale);
     targets.insert(module.substr(module.rfind('.') + 1));
     lora_.rank = std::max(lora_.rank, rank);
   }
-  lora_.alpha = static_cast<double>(lora_.rank);
+  // Rounding gives back the file's own alpha, which was divided by the rank.
+  lora_.alpha = model::shortest(static_cast<float>(common_scale * static_cast<double>(lora_.rank)));
   lora_.targets.assign(targets.begin(), targets.end());
 }
 
 void Adapter::read_tokens(Reader& reader) {
-  std::set<int32_t> all;
   for (const auto& [table, tokens] : reader.settings.tokens(config_)) {
     token_rows_[table] = {tokens, reader.read(kPeftPrefix + table + kPeftTokenRows,
                                               {std::ssize(tokens), config_.dim})};
-    all.insert(tokens.begin(), tokens.end());
+    add_tokens(tokens);
   }
+}
+
+void Adapter::add_tokens(std::span<const int32_t> tokens) {
+  std::set<int32_t> all(lora_.tokens.begin(), lora_.tokens.end());
+  all.insert(tokens.begin(), tokens.end());
   lora_.tokens.assign(all.begin(), all.end());
 }
 

@@ -15,13 +15,16 @@
 namespace propane::formats {
 
 // peft lets each projection have a rank and a scale of its own, or no adapter. Here all have the
-// largest rank, padded with zeros, and a scale of 1, with their own multiplied into B.
+// largest rank, padded with zeros, and the first one's scale. Any other scale is made up for in B.
 class Adapter {
  public:
   // Throws Error unless the folder holds plain LoRA for projections that such a model has.
   Adapter(const std::filesystem::path& folder, const model::Config& config);
 
   [[nodiscard]] const model::Lora& lora() const { return lora_; }
+  // Adds tokens to lora(). Those that the adapter has not trained start as the base has them.
+  void add_tokens(std::span<const int32_t> tokens);
+  [[nodiscard]] const std::filesystem::path& weights_file() const { return weights_file_; }
   // Returns the model that the adapter names as its base, or an empty string.
   [[nodiscard]] const std::string& base() const { return base_; }
   // It is empty unless propane trained the adapter.
@@ -47,6 +50,7 @@ class Adapter {
 
   model::Config config_;
   model::Lora lora_;
+  std::filesystem::path weights_file_;
   std::string base_;
   std::string fingerprint_;
   std::map<std::string, Factor> factors_;        // The key is the parameter.

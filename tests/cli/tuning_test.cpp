@@ -112,5 +112,61 @@ TEST_F(Tuning, HeldOutDataMustSuitTheRun) {
   EXPECT_TRUE(snapshot(scratch_.path()) == before);
 }
 
+class Adapters : public Tuning {
+ protected:
+  Adapters() {
+    run(train("--out base --steps 5"));
+    run(
+        overfit("--model base --lora-rank 3 --lora-alpha 7 --lora-targets up_proj,q_proj --steps 9 "
+                "--out first"));
+  }
+};
+
+TEST_F(Adapters, GoOnFromWhereTheyWereOnTheSameBase) {
+  const std::string flags = "--model base --adapter first --data held.txt --resume --steps ";
+  const Json result = json(overfit(flags + "4 --eval-every 2 --out a"));
+  EXPECT_NEAR(result["initial_val_loss"].number(), held_loss("first"), 1e-5);
+  EXPECT_LT(held_loss("a"), held_loss("first") - 0.01);
+  for (const char* folder : {"a/adapter/", "a/best/", "first/best/"}) {
+    EXPECT_EQ(read(folder + std::string("adapter_config.json")),
+              read("first/adapter/adapter_config.json"));
+  }
+  run(overfit(flags + "2 --eval-every 2 --out b"));
+  run("train --out b --resume --steps 4 --threads 1");
+  remove(scratch_ / "b/checkpoint/step-00000002.ckpt");
+  expect_same_run("a", "b");
+
+  const auto before = snapshot(scratch_.path());
+  const std::pair<const char*, const char*> cases[] = {
+      {"--out new --lora-rank 2", "--lora-rank: contradicts --adapter, which has 3"},
+      {"--out new --lora-alpha 6", "which has 7"},
+      {"--out new --lora-targets q_proj", "which has q_proj,up_proj"},
+      {"--out new --model first", "is merged into first already"},
+      {"--out new --model small.json", "--adapter: small.json has random weights"},
+      {"--out first --overwrite", "which this command reads"},
+      {"--out a --resume --data held.txt --adapter b", "with an --adapter of"},
+  };
+  for (const auto& [change, words] : cases) {
+    EXPECT_TRUE(mentions(run(overfit("--model base --adapter first ") + change, 2).err, words));
+  }
+  EXPECT_TRUE(snapshot(scratch_.path()) == before);
+}
+
+TEST_F(Adapters, WithoutMergingLeaveNoModelThatIsOutOfDate) {
+  const std::string flags =
+      "--model base --lora-rank 3 --lora-alpha 7 --lora-targets up_proj,q_proj ";
+  run(overfit(flags + "--steps 9 --no-merge --out bare"));
+  const std::string weights = "/adapter/adapter_model.safetensors";
+  EXPECT_TRUE(read("bare" + weights) == read("first" + weights));
+  run("train --out first --resume --steps 10 --no-merge");
+  for (const char* out : {"bare", "first"}) {
+    EXPECT_FALSE(exists(scratch_ / out / "model.safetensors"));
+    EXPECT_FALSE(exists(scratch_ / out / "config.json"));
+  }
+  EXPECT_TRUE(mentions(run("generate --model bare", 2).err, "this as --adapter"));
+  run("generate --model base --adapter bare --max-tokens 1");
+  EXPECT_TRUE(mentions(run(train("--out new --no-merge"), 2).err, "no effect without LoRA"));
+}
+
 }  // namespace
 }  // namespace propane::cli

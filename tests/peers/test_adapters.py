@@ -12,6 +12,7 @@ from conftest import Propane
 from families import assert_same_logits, load, random_model, their_logits, their_loss, token_file
 from peft import LoraConfig, PeftModel, get_peft_model
 from test_generation import BYTES, GREEDY, PROMPT, greedy, worst_choice
+from test_training import FP32
 
 IDS = list(PROMPT.encode())
 TOKENS = 20
@@ -66,6 +67,37 @@ def test_a_setting_means_what_it_does_to_peft(propane, tmp_path, family, options
     assert propane.json(*scoring, "--device", "emu")["loss"] == pytest.approx(loss, abs=0.02)
     propane.run("export", *both, "--format", "hf", "--out", tmp_path / "merged")
     assert_same_logits(their_logits(load(tmp_path / "merged"), IDS), their_logits(model, IDS))
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("llama2", {"lora_alpha": 7, "r": 3}),
+        ("llama2", {"layers_to_transform": [1], "target_modules": ["v_proj"], "use_rslora": True}),
+        ("gpt2", {"trainable_token_indices": {"wte": [110, 32, 7]}}),
+    ],
+)
+def test_training_goes_on_as_it_would_in_peft(propane, tmp_path, family, options):
+    save_with_peft(tmp_path, family, **options)
+    base, run, tokens = tmp_path / "base", tmp_path / "run", np.arange(49) * 7 % 256
+    data = token_file(tmp_path, tokens)
+    result = propane.json(
+        *("train", "--model", base, "--adapter", tmp_path / "adapter", "--out", run, *FP32),
+        *("--data", data, "--val-data", data, "--seq-len", 48, "--batch-size", 1, "--steps", 3),
+        *("--lr", 1e-3, "--schedule", "constant", "--weight-decay", 0, "--clip", 0, "--no-merge"),
+    )
+    model = PeftModel.from_pretrained(load(base), tmp_path / "adapter", is_trainable=True).eval()
+    assert result["initial_val_loss"] == pytest.approx(their_loss(model, tokens), abs=1e-4)
+    optimizer = torch.optim.Adam(model.parameters(), 1e-3, betas=(0.9, 0.95))
+    for _ in range(3):
+        optimizer.zero_grad()
+        model(torch.tensor(tokens)[None], labels=torch.tensor(tokens)[None]).loss.backward()
+        optimizer.step()
+    assert result["val_loss"] < result["initial_val_loss"] - 0.01
+    assert result["val_loss"] == pytest.approx(their_loss(model, tokens), abs=1e-3)
+    for saved in ("adapter", "best"):
+        ours = PeftModel.from_pretrained(load(base), run / saved)
+        assert result["val_loss"] == pytest.approx(their_loss(ours, tokens), abs=1e-4)
 
 
 def test_the_first_pattern_in_the_file_wins(propane: Propane, tmp_path: Path):
