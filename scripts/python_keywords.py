@@ -15,7 +15,7 @@ Texts: TypeAlias = str | list[str] | tuple[str, ...]
 Data: TypeAlias = Path | Iterable[Mapping[str, object]]'''
 
 # These are positional in Python, or only concern a terminal.
-LEFT_OUT = {"model", "data", "out", "format", "prompt", "prompts", "json", "plain"}
+LEFT_OUT = {"model", "data", "out", "format", "prompt", "prompts", "json", "plain", "config"}
 # A Model's call may give these anew. Its other flags are settled when it is loaded.
 OF_ONE_CALL = {"max-tokens", "temperature", "top-k", "top-p", "min-p", "repetition-penalty"}
 OF_ONE_CALL |= {"stop", "seed", "threads", "chat"}

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "cli/config_file.h"
 
 namespace propane::cli {
 namespace {
@@ -32,6 +33,15 @@ void refuse_swallowed_flag(const CLI::App& app, const Flag& flag, const Words& w
   }
 }
 
+// CLI11 checks values once it has read the whole command line, and before it misses any flag.
+void read_flags(const std::string& file, const Command& command, CLI::App& app) {
+  if (file.empty()) throw Error("--config: is empty; give a path");
+  const auto option = [&](const Flag& flag) { return app.get_option(flag.spellings().front()); };
+  const auto is_given = [&](const Flag& flag) { return option(flag)->count() > 0; };
+  for (const Flag* flag : apply_config_file(file, command, is_given))
+    option(*flag)->required(false);
+}
+
 void declare(const Command& command, CLI::App& app, const Words& words) {
   app.allow_extras();  // They are refused afterwards, with the nearest name.
   app.require_subcommand(0, 1);
@@ -46,6 +56,7 @@ void declare(const Command& command, CLI::App& app, const Words& words) {
     option->required(flag.is_required)->take_all()->check([&](const std::string& value) {
       refuse_swallowed_flag(app, flag, words, value);
       command.give(flag, flag.is_switch() ? "true" : value);
+      if (flag.names_flags) read_flags(value, command, app);
       return std::string();
     });
     if (!option->get_positional()) continue;

@@ -175,22 +175,21 @@ void Command::give(const Flag& flag, const std::string& value) const {
   if (flag.is_switch() && value == "false") given->erase(flag.key());
 }
 
-void Command::set_by_name(const std::vector<std::pair<std::string, std::string>>& values) const {
+const Flag& Command::find(std::string key) const {
+  std::ranges::replace(key, '_', '-');
   std::vector<std::string> known;
-  std::map<std::string, const Flag*> by_name;
   for (const Flag& flag : flags) {
-    for (const std::string& dashed : flag.spellings())
-      by_name[known.emplace_back(dashed.substr(2))] = &flag;
-  }
-  std::set<const Flag*> seen;
-  for (auto [key, value] : values) {
-    std::ranges::replace(key, '_', '-');
-    if (!by_name.contains(key)) {
-      throw Error("{0}: is not an option of {1}; {2}see `propane {1} --help`", key, name,
-                  suggest(key, known));
+    for (const std::string& dashed : flag.spellings()) {
+      if (known.emplace_back(dashed.substr(2)) == key) return flag;
     }
-    give(**seen.insert(by_name[key]).first, value);
   }
+  throw Error("{0}: is not an option of {1}; {2}see `propane {1} --help`", key, name,
+              suggest(key, known));
+}
+
+void Command::set_by_name(const std::vector<std::pair<std::string, std::string>>& values) const {
+  std::set<const Flag*> seen;
+  for (const auto& [key, value] : values) give(**seen.insert(&find(key)).first, value);
   for (const Flag& flag : flags) {
     if (flag.is_required && !seen.contains(&flag))
       throw Error("--{}: is required; add it to the options", flag.key());

@@ -41,6 +41,9 @@ struct Flag {
   Resume resume = Resume::kInherited;
   bool is_required = false;
   bool repeats = false;
+  bool is_list = false;      // Its one value has items, parted by commas.
+  bool names_flags = false;  // Its value is a TOML file of other flags, which the parser reads.
+  std::string rival;         // This flag and the one with that key decide the same thing.
   bool ranks_agree = false;  // The ranks must agree on it even if no checkpoint holds it.
   // While this is false, another flag has replaced this one or turned it off, so a run neither
   // stores nor inherits it.
@@ -49,6 +52,8 @@ struct Flag {
   Flag& required() { return is_required = true, default_text.clear(), *this; }
   Flag& shown_as(std::string name) { return value_name = std::move(name), *this; }
   Flag& by_default(std::string text) { return default_text = std::move(text), *this; }
+  Flag& list() { return is_list = true, *this; }
+  Flag& instead_of(std::string key) { return rival = std::move(key), *this; }
   Flag& on_resume(Resume kind) { return resume = kind, *this; }
   Flag& same_on_all_ranks() { return ranks_agree = true, *this; }
   Flag& when(std::function<bool()> test) { return applies = std::move(test), *this; }
@@ -122,8 +127,9 @@ struct Command {
 
   // A switch takes "true" or "false". Throws an Error that names the flag.
   void give(const Flag& flag, const std::string& value) const;
-  // A name has no dashes before it, and may have underscores for hyphens. Throws Error, also if a
-  // required flag is left out.
+  // A key has no dashes before it, and may have underscores for hyphens. Throws Error.
+  [[nodiscard]] const Flag& find(std::string key) const;
+  // The names are such keys. Throws Error, also if a required flag is left out.
   void set_by_name(const std::vector<std::pair<std::string, std::string>>& values) const;
   // Runs `work` on the threads that --threads asks for, and words its errors for the user.
   void execute(const std::function<void()>& work) const;

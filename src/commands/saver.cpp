@@ -37,6 +37,7 @@ void Saver::write_model(const train::State& state) {
   write_trained(adapter ? adapter->path() : model.path(), state);
   model.commit();
   if (adapter) adapter->commit();
+  card_.write(folder, recipe_, state.progress);
   folder_.forget_old_model();
   has_saved_ = true;
 }

@@ -1,9 +1,10 @@
-// What each save of a run writes: its checkpoint, its model, and with LoRA its adapter.
+// What each save of a run writes: its checkpoint, its model and card, and with LoRA its adapter.
 #pragma once
 
 #include <functional>
 #include <optional>
 
+#include "commands/model_card.h"
 #include "formats/adapter.h"
 #include "formats/hf_folder.h"
 #include "runtime/weight_store.h"
@@ -24,11 +25,12 @@ class Saver {
  public:
   // `folder` and `recipe` must outlive it.
   Saver(train::RunFolder& folder, const train::Recipe& recipe, formats::Files tokenizer,
-        std::optional<Base> base)
+        std::optional<Base> base, ModelCard card)
       : folder_(folder),
         recipe_(recipe),
         tokenizer_(std::move(tokenizer)),
-        base_(std::move(base)) {}
+        base_(std::move(base)),
+        card_(std::move(card)) {}
 
   void save(const train::State& state);
   void save_best(const train::State& state) const;
@@ -46,6 +48,7 @@ class Saver {
   const train::Recipe& recipe_;
   formats::Files tokenizer_;
   std::optional<Base> base_;
+  ModelCard card_;
   bool has_saved_ = false;
 };
 

@@ -112,6 +112,7 @@ void add_lora(Command& command, LoraOptions& lora) {
       .custom("--lora-targets", "NAMES",
               "Projections to adapt, such as q_proj,v_proj (default: all of them)", set_targets,
               [&lora] { return lora.targets; })
+      .list()
       .on_resume(Resume::kFixed)
       .when(is_on);
 }

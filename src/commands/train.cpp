@@ -371,7 +371,8 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
             .check_unchanged = [&] { check_base_unchanged(source); },
             .merges = options.merges};
   }
-  Saver saver(*folder, recipe, std::move(saved.files), std::move(base));
+  Saver saver(*folder, recipe, std::move(saved.files), std::move(base),
+              ModelCard(source, options.data, options.merges));
   job.save = [&](const train::State& now) { saver.save(now); };
   job.save_best = [&](const train::State& now) { saver.save_best(now); };
   job.sample = [&] { return sampler->sample(*session); };

@@ -130,6 +130,10 @@ Command train_command() {
       .example = "propane train --model tiny --data book.txt --out run --steps 2000 --lr 1e-3"};
   Options& options = command.bind(run);
   add_train_flags(command, options);
+  command
+      .custom("--config", "FILE", "A TOML file of flags, as in lr = 1e-3; the command line wins",
+              [](const std::string& /*file*/) {})
+      .names_flags = true;
   command.toggle("--plain", options.plain, "Print lines, as in a pipe, and no dashboard");
   return command;
 }

@@ -55,6 +55,7 @@ void add_train_flags(Command& command, TrainOptions& options) {
       .when([&options] { return !options.epochs; });
   command
       .number("--epochs", options.epochs, {1e-9, 1e9}, "Times to read the data, instead of --steps")
+      .instead_of("steps")
       .on_resume(kForgotten);
   command
       .integer("--batch-size", settings.batch_size, kBatchSizes,
@@ -135,6 +136,7 @@ void add_train_flags(Command& command, TrainOptions& options) {
               "Continue the run in --out, if there is one, with the flags that it had")
       .on_resume(kForgotten);
   command.toggle("--overwrite", options.overwrite, "Replace the run in --out")
+      .instead_of("resume")
       .on_resume(kForgotten);
   command.path("--trace", options.trace, "Write a timeline that Perfetto opens")
       .shown_as("FILE")

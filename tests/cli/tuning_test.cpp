@@ -112,6 +112,78 @@ TEST_F(Tuning, HeldOutDataMustSuitTheRun) {
   EXPECT_TRUE(snapshot(scratch_.path()) == before);
 }
 
+TEST_F(Tuning, AConfigFileGivesTheFlagsThatTheCommandLineDoesNot) {
+  scratch_.write("run.toml", R"(# A comment
+      model = "small.json"
+      data = 'story.txt'  # Another
+      out = "a"
+      batch_size = 2
+      learning-rate = 0.5
+      epochs = 7
+      no-shuffle = true
+      recompute = false
+      [train]
+      sample-every = 3
+      sample-prompt = "it's a, b")");
+  const std::string flags = " --seq-len 16 --device cpu --threads 1";
+  run("train --lr 0.01 --config run.toml --iters 3" + flags);
+  run(train("--out b --steps 3 --no-shuffle"));
+  EXPECT_TRUE(read("a/model.safetensors") == read("b/model.safetensors"));
+  EXPECT_EQ(json("watch a")["sample"]["prompt"].string(), "it's a, b");
+  EXPECT_EQ(json("train --out a --resume --steps 4")["steps"].integer(), 4);
+
+  const std::pair<const char*, const char*> cases[] = {
+      {"stpes = 3", "bad.toml: stpes: is not an option of train; did you mean steps?"},
+      {"[lora]\nrank = 3", "lora.rank: is not an option"},
+      {"steps = 0", "bad.toml: --steps: '0' is not allowed"},
+      {"steps = 1\nseed = 1\niters = 2", "is there twice"},
+      {"steps = [1, 2]", "has several values"},
+      {"steps = 1\nepochs = 1", "contradict"},
+      {"resume = \"no\"", "give true or false"},
+      {"config = \"bad.toml\"", "cannot name another"},
+      {"lora-rank = 1\nlora-targets = [\"q_proj\", \"x\"]", "no projection 'x'"},
+  };
+  for (const auto& [text, words] : cases) {
+    scratch_.write("bad.toml", text);
+    EXPECT_TRUE(mentions(run(train("--model a --out new --config bad.toml"), 2).err, words));
+  }
+  EXPECT_TRUE(mentions(run(train("--out new --config absent.toml"), 2).err, "absent.toml"));
+  EXPECT_FALSE(exists(scratch_ / "new"));
+}
+
+TEST_F(Tuning, AStringInAConfigFileIsReadRightOrRefused) {
+  for (const auto& [typed, meant] : {std::pair{R"("a # b")", "a # b"}, {R"("a\nb")", "a\nb"}}) {
+    scratch_.write("run.toml", std::string("sample-prompt = ") + typed);
+    const test::Exit exit =
+        test::Process(scratch_.path(),
+                      train("--out run --overwrite --steps 1 --sample-every 1 --config run.toml"))
+            .wait();
+    if (exit.status == 0) {
+      EXPECT_EQ(json("watch run")["sample"]["prompt"].string(), meant);
+    } else {
+      EXPECT_TRUE(mentions(exit.err, "give --sample-prompt on the command line"));
+    }
+  }
+}
+
+TEST_F(Tuning, TheModelCardHasNoPathsAndGivesWayToTheUsersOwn) {
+  run(train("--out base --steps 1"));
+  const std::string flags =
+      fmt::format("--model {0}/base --data {0}/story.txt --out run --resume --steps ",
+                  scratch_.path().string());
+  run(overfit(flags + "2"));
+  run(overfit(flags + "3"));
+  const std::string card = read("run/README.md");
+  for (const char* words : {"`base`", "`story.txt`", "| Steps | 3 |", "--lr 0.01"})
+    EXPECT_TRUE(mentions(card, words));
+  EXPECT_FALSE(mentions(card, scratch_.path().filename().string()));
+  for (const std::string& own : {"Edited: " + card, card + "More.\n", std::string()}) {
+    scratch_.write("run/README.md", own);
+    run(train("--out run --steps 1 --overwrite"));
+    EXPECT_EQ(read("run/README.md"), own);
+  }
+}
+
 class Adapters : public Tuning {
  protected:
   Adapters() {
