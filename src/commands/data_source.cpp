@@ -136,7 +136,8 @@ data::Paths DataSource::paths() const {
   return all;
 }
 
-void DataSource::replace_template(formats::Files& files) const {
+void DataSource::write_chat_settings(formats::Files& files) const {
+  if (given_template_ || shared_system_) text::write_system_prompt(shared_system_, files);
   if (!given_template_) return;
   std::erase_if(files, [](const auto& file) { return file.first.ends_with(".jinja"); });
   files[text::kChatTemplateFile] = *given_template_;
@@ -270,6 +271,8 @@ TrainingData DataSource::split_rows(std::optional<int64_t> seq, double val_fract
   };
   if (kinds.contains(Kind::kChat)) teach(end_of_reply());
   if (kinds.size() > kinds.count(Kind::kChat)) teach(end_of_text(model_, tokenizer_));
+  if (kinds.contains(Kind::kChat)) data.request = all.counts.first_request;
+  shared_system_ = all.counts.system;
   if (kinds == std::set{Kind::kTokens}) tokenizer_.forget_assumed_bytes();
   return data;
 }
@@ -304,7 +307,9 @@ int64_t DataSource::fitting_seq(const RowPart& part) const {
 std::string DataSource::fingerprint(const data::ExampleCounts& counts) const {
   std::string text = fmt::format("{} rows, checksum {:016x}{}", counts.rows, counts.checksum,
                                  options_.mask_prompt ? ", with --mask-prompt" : "");
-  if (const std::string source = chat_settings().source; has_prompts(counts) && !source.empty()) {
+  const text::ChatSettings chat = chat_settings();
+  if (has_prompts(counts) && !chat.source.empty()) {
+    const std::string source = chat.source + chat.system.value_or("");
     text += ", a chat template of " + propane::fingerprint(std::as_bytes(std::span(source)));
   }
   return text;
@@ -337,11 +342,14 @@ data::ExampleMaker DataSource::example_maker() const {
 }
 
 text::ChatSettings DataSource::chat_settings() const {
-  text::ChatSettings own = tokenizer_.chat_settings();
-  if (options_.chat_template.empty()) return own;
-  return {.source = given_template_.value_or(""),
-          .origin = options_.chat_template,
-          .special_tokens = own.special_tokens};
+  text::ChatSettings settings = tokenizer_.chat_settings();
+  if (!options_.chat_template.empty()) {
+    settings = {.source = given_template_.value_or(""),
+                .origin = options_.chat_template,
+                .special_tokens = settings.special_tokens};
+  }
+  if (shared_system_) settings.system = shared_system_;
+  return settings;
 }
 
 std::string DataSource::name_of(const data::Paths& files) const {

@@ -20,6 +20,8 @@ struct TrainingData {
   std::optional<data::Windows> validation;
   std::string fingerprint;
   std::vector<int32_t> taught;  // These ids end the replies, rows or documents.
+  // If the rows are chats, it has the first one's messages before its reply.
+  std::optional<text::Chat> request;
 };
 
 // Its members throw Error. Each `seq` is the length that the user gave, if any.
@@ -43,8 +45,9 @@ class DataSource {
   [[nodiscard]] bool has_rows() const { return files_.format == data::DataFormat::kRows; }
   // Lists every file that is read or held out.
   [[nodiscard]] data::Paths paths() const;
-  // Puts the chat template that was given in place of the tokenizer's own.
-  void replace_template(formats::Files& files) const;
+  // After for_training, these have the system prompt that all of its rows shared.
+  [[nodiscard]] text::ChatSettings chat_settings() const;
+  void write_chat_settings(formats::Files& files) const;
 
  private:
   struct RowPart {
@@ -63,7 +66,6 @@ class DataSource {
   [[nodiscard]] std::string fingerprint(const data::ExampleCounts& counts) const;
   [[nodiscard]] std::optional<int32_t> end_of_reply() const;
   [[nodiscard]] data::ExampleMaker example_maker() const;
-  [[nodiscard]] text::ChatSettings chat_settings() const;
   [[nodiscard]] std::string name_of(const data::Paths& files) const;
 
   std::filesystem::path path_;
@@ -74,6 +76,7 @@ class DataSource {
   Notify notify_;
   data::DataFiles files_;
   std::optional<std::string> given_template_;
+  std::optional<std::string> shared_system_;
   std::unique_ptr<text::Tokenizer> documents_;  // It is null unless a separator splits the text.
 };
 

@@ -208,7 +208,7 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
   std::ranges::copy(taught_to_adapter(options.adapter, source, tokenizer),
                     std::back_inserter(ends));
   SavedModel saved = describe_saved_model(source, tokenizer, source.config, ends);
-  reader.replace_template(saved.files);
+  reader.write_chat_settings(saved.files);
 
   // From here on, the options hold what their defaults came to.
   const bool moves_trained_weights = !source.is_random() && !lora;

@@ -208,7 +208,13 @@ Example ExampleMaker::from_chat(Row row) const {
   } else {
     targets = {{0, whole.text.size()}};
   }
-  return encode(Kind::kChat, std::move(whole.text), targets);
+  Example example = encode(Kind::kChat, std::move(whole.text), targets);
+  const auto is_reply = [](const Value& message) {
+    return message.field("role").text() == "assistant";
+  };
+  chat.messages.erase(std::ranges::find_if(chat.messages, is_reply), chat.messages.end());
+  example.request = std::move(chat);
+  return example;
 }
 
 // The text is tokenized whole, as the model will meet it. A token that has any part in a span

@@ -19,6 +19,7 @@ struct Example {
   std::vector<int32_t> ids;
   std::vector<bool> is_target;  // The first token is never a target, as nothing predicts it.
   bool goes_on = false;         // It has no prompt, so it may be spread over several windows.
+  text::Chat request;           // It has a chat's messages before the first reply.
 };
 
 // Returns what the template writes after a chat's last reply, trimmed of white space, or nothing if

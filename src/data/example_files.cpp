@@ -9,6 +9,7 @@
 #include "base/json_writer.h"
 #include "base/parallel.h"
 #include "base/refusal.h"
+#include "data/messages.h"
 #include "data/records.h"
 
 namespace propane::data {
@@ -69,6 +70,13 @@ void for_each_row(const std::filesystem::path& file, const ExampleMaker& maker,
   flush();
 }
 
+std::optional<std::string> system_of(const text::Chat& chat) {
+  if (chat.messages.empty() || chat.messages[0].field("role").text() != "system")
+    return std::nullopt;
+  const jinja::Value content = chat.messages[0].field("content");
+  return content.is_null() ? "" : read_content(content, "messages[0].content");
+}
+
 // Counts the rows of one file that were treated alike.
 struct Tally {
   int64_t count = 0;
@@ -110,6 +118,9 @@ ExampleCounts read_examples(const Paths& files, const ExampleMaker& maker, Lengt
       }
       if (!has_target(example)) idle.add(row.line);
       all.add(row.line);
+      const std::optional<std::string> system = system_of(example.request);
+      counts.system = counts.kinds.empty() || system == counts.system ? system : std::nullopt;
+      if (counts.first_request.messages.empty()) counts.first_request = example.request;
       counts.kinds.insert(example.kind);
       counts.checksum = XXH3_64bits_withSeed(&row.checksum, sizeof row.checksum, counts.checksum);
       visit(row.line, example);

@@ -22,6 +22,8 @@ struct ExampleCounts {
   int64_t rows = 0;
   int64_t cut = 0;
   std::set<Row::Kind> kinds;
+  std::optional<std::string> system;  // Every row begins with this system message.
+  text::Chat first_request;
   // It covers the records, however they were spelled. Their tokens may hold today's date.
   uint64_t checksum = 0;
 };

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "base/json.h"
+#include "base/json_writer.h"
 #include "base/refusal.h"
 #include "base/text_input.h"
 
@@ -12,6 +13,9 @@ namespace propane::text {
 namespace {
 
 constexpr std::string_view kNamedFolder = "additional_chat_templates/";
+constexpr const char* kConfigFile = "tokenizer_config.json";
+constexpr const char* kSystemField =
+    "propane_system_prompt";  // transformers keeps it, but does not use it.
 
 constexpr auto kStandardTokens = std::to_array<std::string_view>(
     {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"});
@@ -72,13 +76,25 @@ ChatSettings ChatSettings::read(const std::map<std::string, std::string>& files,
     add_template(std::filesystem::path(name).stem().string(), contents, path_of(name), settings);
     has_template_files = true;
   }
-  for (const std::string name : {"tokenizer_config.json", "special_tokens_map.json"}) {
+  for (const std::string name : {kConfigFile, "special_tokens_map.json"}) {
     if (!files.contains(name)) continue;
     const Json config = Json::parse(files.at(name), path_of(name), "get the model's file again");
     read_special_tokens(config, settings);
+    if (const Json system = config[kSystemField]; !system.is_null())
+      settings.system = system.string();
     if (!has_template_files) read_templates(config["chat_template"], path_of(name), settings);
   }
   return settings;
+}
+
+void write_system_prompt(const std::optional<std::string>& system,
+                         std::map<std::string, std::string>& files) {
+  if (ChatSettings::read(files, "").system == system) return;
+  std::string& text = files.try_emplace(kConfigFile, "{}").first->second;
+  JsonValue config = JsonValue::parse(Json::parse(text, kConfigFile, "").dump());
+  config.erase(kSystemField);
+  if (system) config[kSystemField] = *system;
+  text = json_page(config);
 }
 
 std::string read_template_file(const std::string& path) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 
 namespace propane::text {
@@ -16,11 +17,16 @@ struct ChatSettings {
   // The keys are such as bos_token. A value is empty if the files say that there is no such token.
   std::map<std::string, std::string> special_tokens;
   std::string tool_origin;
+  std::optional<std::string> system;  // A chat that has no system message gets this one.
 
   // `files` are contents by name, from `folder`. Throws Error.
   static ChatSettings read(const std::map<std::string, std::string>& files,
                            const std::string& folder);
 };
+
+// Has a tokenizer's `files` give this ChatSettings::system.
+void write_system_prompt(const std::optional<std::string>& system,
+                         std::map<std::string, std::string>& files);
 
 // Reads a template that the user gave. Throws Error.
 std::string read_template_file(const std::string& path);

@@ -27,6 +27,18 @@ std::string first_mark(std::string_view text) {
   return std::string(jinja::strip_right(text));
 }
 
+Value::Items with_system(Value::Items messages, const std::optional<std::string>& system) {
+  const auto is_system = [](const Value& message) {
+    const Value role = message.field("role");
+    return role.equals(Value::string("system")) || role.equals(Value::string("developer"));
+  };
+  if (system && std::ranges::none_of(messages, is_system)) {
+    messages.insert(messages.begin(), Value::dict({{"role", Value::string("system")},
+                                                   {"content", Value::string(*system)}}));
+  }
+  return messages;
+}
+
 }  // namespace
 
 ChatTemplate::ChatTemplate(ChatSettings settings, std::vector<Remedy> remedies)
@@ -88,7 +100,7 @@ jinja::Rendering ChatTemplate::run(const Chat& chat, bool prompt) const {
     if (!token.empty()) variables.emplace_back(name, Value::string(token));
   }
   variables.insert(variables.end(), chat.variables.begin(), chat.variables.end());
-  variables.emplace_back("messages", Value::list(chat.messages));
+  variables.emplace_back("messages", Value::list(with_system(chat.messages, settings_.system)));
   variables.emplace_back("add_generation_prompt", Value::boolean(prompt));
   const int64_t messages = std::min<int64_t>(std::ssize(chat.messages), 10'000);
   return jinja::render(uses_tool_template(chat) ? *tool_root_ : root_, variables,

@@ -54,6 +54,28 @@ class Data : public Training {
   }
 };
 
+TEST_F(Data, ASystemPromptThatEveryRowSharesBecomesTheDefault) {
+  const auto row = [](const char* system) {
+    return json_line({{"system", system}, {"prompt", "q"}, {"completion", "r"}}) + "\n";
+  };
+  scratch_.write("same.jsonl", row("Be \"brief\".") + row("Be \"brief\"."));
+  scratch_.write("mixed.jsonl", row("x") + pair("q", "r") + row("x"));
+  scratch_.write("probe.jsonl", pair("q", "r") + row("own"));
+  const auto texts = [&](const std::string& flags) {
+    const std::vector<Json> rows = json("tokenize --rows probe.jsonl " + flags)["rows"].items();
+    EXPECT_EQ(rows.at(1)["text"].string(), "s:own<end>u:q<end>a:r<end>");
+    return rows.at(0)["text"].string();
+  };
+  run(tune("mixed.jsonl --steps 1"));
+  EXPECT_EQ(texts("--model run"), "u:q<end>a:r<end>");
+  run(tune("same.jsonl --steps 1 --lora-rank 1"));
+  run(tune("mixed.jsonl --steps 1 --adapter run --out more"));
+  for (const char* flags :
+       {"--model run", "--tokenizer run/adapter", "--tokenizer run/best", "--model more"}) {
+    EXPECT_EQ(texts(flags), "s:Be \"brief\".<end>u:q<end>a:r<end>") << flags;
+  }
+}
+
 TEST_F(Data, NothingIsCutUnlessALengthIsGiven) {
   scratch_.write("chats.jsonl", pair("q", "r") + pair(std::string(1100, 'q'), "rr"));
   EXPECT_EQ(eval("chats.jsonl --mask-prompt")["tokens"].integer(), 2 + 3);
