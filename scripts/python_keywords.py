@@ -21,6 +21,7 @@ OF_ONE_CALL = {"max-tokens", "temperature", "top-k", "top-p", "min-p", "repetiti
 OF_ONE_CALL |= {"stop", "seed", "threads", "chat"}
 # The keys are the names that the help gives to values. A switch has none.
 TYPES = {"": "bool", "N": "int", "X": "float", "NAMES": "Texts", "TEXT...": "Texts"}
+TYPES["B1,B2"] = "tuple[float, float]"
 TYPES |= dict.fromkeys(("PATH", "FILE", "DIR"), "Path")
 
 

@@ -43,6 +43,10 @@ def _spell(name: str, value: Any, hint: object) -> list[str]:
         items = [value] if isinstance(value, str) else value
         if isinstance(items, list | tuple) and all(isinstance(item, str) for item in items):
             return list(items) if name == "stop" else [",".join(items)]
+    elif tuple in kinds:
+        wanted = "a tuple of numbers"
+        if isinstance(value, list | tuple):
+            return [",".join(_spell(name, item, float)[0] for item in value)]
     else:
         wanted = "a str"
         if isinstance(value, str):

@@ -21,6 +21,7 @@
 #include "engine/ane/power.h"
 #include "engine/ane/stay_awake.h"
 #include "formats/base_model.h"
+#include "model/config_json.h"
 #include "model/decoder.h"
 #include "runtime/trace_file.h"
 #include "train/adapters.h"
@@ -47,6 +48,13 @@ int64_t count_steps(const TrainOptions& options, const ModelSource& source, cons
     throw Error("--steps: a run of {} rows would never end; ask for fewer", steps * rows);
   }
   return static_cast<int64_t>(steps);
+}
+
+double default_learning_rate(const TrainOptions& options, const ModelSource& source) {
+  if (options.lora_flag() != nullptr) return train::kDefaultLearningRate;
+  if (!source.is_random()) return kFineTuningLearningRate;
+  return options.settings.optimizer == train::Optimizer::kMuon ? kMuonLearningRate
+                                                               : train::kDefaultLearningRate;
 }
 
 void warn_of_warmup(const train::Job& job, const Notify& notify) {
@@ -211,10 +219,8 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
   reader.write_chat_settings(saved.files);
 
   // From here on, the options hold what their defaults came to.
-  const bool moves_trained_weights = !source.is_random() && !lora;
   std::optional<double>& rate = options.settings.schedule.peak;
-  rate =
-      rate.value_or(moves_trained_weights ? kFineTuningLearningRate : train::kDefaultLearningRate);
+  rate = rate.value_or(default_learning_rate(options, source));
   train::Job job{.settings = options.settings,
                  .train = data.train,
                  .validation = data.validation,
@@ -352,14 +358,17 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
 
   folder->begin(state.progress);
   if (!options.trace.empty()) start_trace(options, device, *session, hooks.notify);
-  train::RunInfo info{.model = options.model,
-                      .device = device_name,
-                      .description = description,
-                      .parameters = std::ssize(state.weights.all()),
-                      .steps = job.steps,
-                      .tokenizer = tokenizer.fingerprint(),
-                      .val_bytes_per_token = val_bytes_per_token(job, tokenizer),
-                      .settings = list_settings(options, device_name)};
+  train::RunInfo info{
+      .model = options.model,
+      .device = device_name,
+      .description = description,
+      .parameters = std::ssize(state.weights.all()),
+      .model_parameters = total_elements(lora ? model.frozen() : model.parameters()),
+      .steps = job.steps,
+      .tokenizer = tokenizer.fingerprint(),
+      .val_bytes_per_token = val_bytes_per_token(job, tokenizer),
+      .settings = list_settings(options, device_name),
+      .config = model::shaping_fields(saved.config)};
   folder->write_info(info);
   hooks.on_folder_ready();
 

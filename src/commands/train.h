@@ -54,6 +54,7 @@ inline constexpr int64_t kDefaultSteps = 1000;
 inline constexpr double kFineTuningEpochs = 3;  // With more, a model learns its data by heart.
 // Full fine-tuning takes small steps, because larger ones undo what the model knows.
 inline constexpr double kFineTuningLearningRate = 2e-5;
+inline constexpr double kMuonLearningRate = 3e-3;  // It is for random weights.
 
 struct TrainStart {
   std::string model;

@@ -1,5 +1,6 @@
 // The options of `train`, and what a run stores, inherits and compares by their table.
 #include "base/json.h"
+#include "base/read_double.h"
 #include "base/text_input.h"
 #include "commands/train.h"
 #include "model/config_json.h"
@@ -28,6 +29,22 @@ train::RunInfo read_info(const std::filesystem::path& file) {
   } catch (const Error&) {
     return {};
   }
+}
+
+std::array<double, 2> parse_betas(const std::string& text) {
+  char* end = nullptr;
+  const char* next = text.c_str();
+  std::array<double, 2> betas{};
+  for (double& beta : betas) {
+    beta = read_double(next, &end);
+    if (end == next || *end != (&beta == &betas.back() ? '\0' : ',') ||
+        !(beta >= 0 && static_cast<float>(beta) < 1)) {
+      throw Error("'{}' is not allowed; give two numbers from 0 to under 1, such as 0.9,0.999",
+                  text);
+    }
+    next = end + 1;
+  }
+  return betas;
 }
 
 }  // namespace
@@ -71,8 +88,9 @@ void add_train_flags(Command& command, TrainOptions& options) {
       .on_resume(kFixed);
 
   command.number("--lr,--learning-rate", schedule.peak, {.low = 0}, "Peak learning rate")
-      .by_default(fmt::format("{}, or {} for every weight of a trained model",
-                              train::kDefaultLearningRate, kFineTuningLearningRate))
+      .by_default(
+          fmt::format("{}; {} for every weight of a trained model, {} for muon on random weights",
+                      train::kDefaultLearningRate, kFineTuningLearningRate, kMuonLearningRate))
       .on_resume(kAdjustable);
   command.integer("--warmup", schedule.warmup, {0, kMaxSteps}, "Steps to reach --lr")
       .on_resume(kAdjustable);
@@ -82,9 +100,22 @@ void add_train_flags(Command& command, TrainOptions& options) {
           {{"cosine", train::Decay::kCosine}, {"constant", train::Decay::kConstant}},
           "After the warm-up; cosine ends at a tenth of --lr")
       .on_resume(kAdjustable);
-  command.number("--weight-decay", settings.weight_decay, {.low = 0}, "AdamW's, on matrices")
+  command.number("--weight-decay", settings.weight_decay, {.low = 0}, "Decoupled, on matrices")
       .on_resume(kAdjustable);
   command.number("--clip", settings.clip, {.low = 0}, "Largest global gradient norm; 0 for any")
+      .on_resume(kAdjustable);
+  command
+      .choice<train::Optimizer>(
+          "--optimizer", settings.optimizer,
+          {{"adamw", train::Optimizer::kAdamW}, {"muon", train::Optimizer::kMuon}},
+          "muon takes the projections, and leaves the rest to adamw")
+      .on_resume(kFixed);
+  command
+      .custom(
+          "--betas", "B1,B2", "The decay rates of AdamW's two moments",
+          [&settings](const std::string& text) { settings.betas = parse_betas(text); },
+          [&settings] { return settings.betas; })
+      .list()
       .on_resume(kAdjustable);
   command
       .number("--residual-scale", options.residual_scale, {1e-3, 1e3},
@@ -210,6 +241,7 @@ train::Recipe make_recipe(TrainOptions options, model::Config config, JsonValue 
   }
   recipe.fixed["batch-size times accum"] = rows_per_step;
   if (!options.reading.as_version1) recipe.fixed[kRulesKey] = 2;
+  recipe.implied = {{"optimizer", "adamw"}, {"betas", train::Settings().betas}, {"patience", 0}};
   for (const Flag& flag : table_of(options).flags) {
     if (flag.resume < Resume::kAdjustable || !flag.applies()) continue;
     (flag.resume == Resume::kFixed ? recipe.fixed : recipe.adjustable)[flag.key()] = flag.get();

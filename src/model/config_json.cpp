@@ -158,6 +158,16 @@ std::string print_config(const Config& config, DType dtype) {
   return json_page(json);
 }
 
+std::map<std::string, std::string> shaping_fields(const Config& config) {
+  std::map<std::string, std::string> fields;
+  const JsonValue json = print_mathematics(config);
+  for (const auto& [name, value] : json.items()) {
+    fields[name] = value.is_string() ? value.get<std::string>() : json_line(value);
+  }
+  fields.erase("architectures");  // It repeats model_type.
+  return fields;
+}
+
 std::vector<std::string> config_differences(const Config& before, const Config& now) {
   JsonValue was = print_mathematics(before), is = print_mathematics(now), either = was;
   either.update(is);

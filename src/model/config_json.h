@@ -26,4 +26,7 @@ std::vector<std::string> config_differences(const Config& before, const Config& 
 // Names the fields under which transformers would train the model with dropout.
 std::vector<std::string> dropout_fields(const Config& config);
 
+// Returns the fields that decide what the model computes, as text.
+std::map<std::string, std::string> shaping_fields(const Config& config);
+
 }  // namespace propane::model

@@ -94,8 +94,15 @@ std::vector<std::string> differences(const Json& saved, const Json& now, std::st
 void compare(const Json& header, const Recipe& recipe, const std::string& source,
              const Notify& notify) {
   const auto flags = [&](const char* group, const JsonValue& now) {
-    return differences(header[group], Json::parse(json_line(now), "the flags", kRemedy),
-                       recipe.key_prefix);
+    JsonValue saved = JsonValue::object();
+    for (const auto& [key, value] : recipe.implied.items()) {
+      if (now.contains(key)) saved[key] = value;
+    }
+    if (!header[group].keys().empty()) saved.update(JsonValue::parse(header[group].dump()));
+    const auto as_json = [&](const JsonValue& value) {
+      return Json::parse(json_line(value), source, kRemedy);
+    };
+    return differences(as_json(saved), as_json(now), recipe.key_prefix);
   };
   std::vector<std::string> found = flags("fixed", recipe.fixed);
   if (found.empty()) {

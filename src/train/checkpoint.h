@@ -21,7 +21,9 @@ struct Recipe {
   model::Config config;
   JsonValue fixed = JsonValue::object();       // A run cannot be resumed with other values.
   JsonValue adjustable = JsonValue::object();  // Resuming with other values gets a notice.
-  std::string key_prefix;                      // Messages put it before each key.
+  JsonValue implied =
+      JsonValue::object();  // A checkpoint that lacks one of these keys had this value.
+  std::string key_prefix;   // Messages put it before each key.
 };
 
 // The file is not as it was written, so an older one should be tried.

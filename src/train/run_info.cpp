@@ -16,6 +16,12 @@ constexpr std::array<std::string_view, 7> kStateNames = {
 std::string text_of(const Json& value) { return value.is_null() ? "" : value.string(); }
 int64_t count_of(const Json& value) { return value.is_null() ? 0 : value.integer(); }
 
+std::map<std::string, std::string> texts_of(const Json& object) {
+  std::map<std::string, std::string> texts;
+  for (const std::string& key : object.keys()) texts[key] = text_of(object[key]);
+  return texts;
+}
+
 }  // namespace
 
 std::string_view name_of(RunState state) { return kStateNames[static_cast<size_t>(state)]; }
@@ -38,10 +44,12 @@ JsonValue RunInfo::as_json() const {
           {"device", text(device)},
           {"description", text(description)},
           {"parameters", count(parameters)},
+          {"model_parameters", count(model_parameters)},
           {"steps", count(steps)},
           {"tokenizer", text(tokenizer)},
           {"val_bytes_per_token", val_bytes_per_token},
-          {"settings", safe.settings}};
+          {"settings", safe.settings},
+          {"config", config}};
 }
 
 RunInfo RunInfo::parse(std::string_view text, const std::string& source) {
@@ -54,14 +62,14 @@ RunInfo RunInfo::parse(std::string_view text, const std::string& source) {
                .device = text_of(json["device"]),
                .description = text_of(json["description"]),
                .parameters = count_of(json["parameters"]),
+               .model_parameters = count_of(json["model_parameters"]),
                .steps = count_of(json["steps"]),
                .tokenizer = text_of(json["tokenizer"])};
   if (const Json bytes = json["val_bytes_per_token"]; !bytes.is_null()) {
     info.val_bytes_per_token = bytes.number(0);
   }
-  for (const std::string& flag : json["settings"].keys()) {
-    info.settings[flag] = text_of(json["settings"][flag]);
-  }
+  info.settings = texts_of(json["settings"]);
+  info.config = texts_of(json["config"]);
   return info;
 }
 

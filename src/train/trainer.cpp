@@ -12,7 +12,6 @@
 #include "train/distributed/agreement.h"
 #include "train/distributed/gradient_sum.h"
 #include "train/distributed/ranks.h"
-#include "train/optimizer.h"
 
 namespace propane::train {
 namespace {
@@ -149,7 +148,10 @@ class Trainer {
     apply({.step = record.step,
            .learning_rate = static_cast<float>(record.learning_rate),
            .weight_decay = static_cast<float>(settings_.weight_decay),
-           .clip = static_cast<float>(settings_.clip)},
+           .clip = static_cast<float>(settings_.clip),
+           .beta1 = static_cast<float>(settings_.betas[0]),
+           .beta2 = static_cast<float>(settings_.betas[1]),
+           .optimizer = settings_.optimizer},
           gradient->report.norm, session_, state_.first_moments, state_.second_moments);
     applying_ = false;
     if (scale) {

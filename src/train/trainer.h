@@ -2,12 +2,14 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <functional>
 #include <optional>
 
 #include "base/notice.h"
 #include "train/learning_rate.h"
 #include "train/metrics.h"
+#include "train/optimizer.h"
 #include "train/rows.h"
 #include "train/state.h"
 
@@ -19,6 +21,8 @@ struct Settings {
   int64_t batch_size = 4;  // Each rank takes this many rows.
   int64_t accum = 1;
   LearningRateSchedule schedule;
+  Optimizer optimizer = Optimizer::kAdamW;
+  std::array<double, 2> betas = {0.9, 0.95};  // These are AdamW's.
   double weight_decay = 0.1;
   double clip = 1;  // 0 turns clipping off.
   bool shuffle = true;

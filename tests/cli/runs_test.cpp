@@ -148,6 +148,7 @@ TEST_F(Runs, ThoseOfVersionOneResumeToTheSameLosses) {
                    test::read(fs::path(PROPANE_SOURCE_DIR "/tests/fixtures") / each.file));
     const std::string flags =
         "train --model least.json --device cpu --precision fp32 --batch-size 2 --resume --out run ";
+    EXPECT_TRUE(mentions(run(flags + each.flags + " --optimizer muon", 2).err, R"(was "adamw")"));
     run(flags + each.flags);
     const Json resumed = test::read_metrics(scratch_ / "run").at(0);
     EXPECT_EQ(resumed["step"].integer(), 6) << each.file;

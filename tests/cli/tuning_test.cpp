@@ -184,6 +184,30 @@ TEST_F(Tuning, TheModelCardHasNoPathsAndGivesWayToTheUsersOwn) {
   }
 }
 
+TEST_F(Tuning, MuonResumesToTheSameBytesOnAnyThreads) {
+  const std::string flags =
+      "--optimizer muon --betas 0.8,0.9 --eval-every 2 --save-every 2 --steps ";
+  run(overfit(flags + "4 --out a"));
+  run(overfit(flags + "2 --out b"));
+  run("train --out b --resume --steps 4 --threads 2");
+  expect_same_run("a", "b");
+}
+
+TEST_F(Tuning, TheReportSetsTheModelsSideBySide) {
+  model::Config config = test::small_config();
+  config.activation = model::Activation::kReluSquared;
+  config.layers = 1;
+  scratch_.write("other.json", model::print_config(config));
+  run(train("--out a --steps 1"));
+  run(train("--out b --steps 1 --model other.json"));
+  run("report a b");
+  for (const char* row : {R"("differs"><th>hidden_act</th><td>silu</td><td>relu2</td>)",
+                          R"("differs"><th>Parameters</th>)", R"(""><th>hidden_size</th>)"}) {
+    EXPECT_TRUE(mentions(read("report.html"), row));
+  }
+  EXPECT_TRUE(mentions(run("export --model b --format llama2c --out b.bin", 2).err, "hidden_act"));
+}
+
 class Adapters : public Tuning {
  protected:
   Adapters() {

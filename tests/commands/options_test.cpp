@@ -45,6 +45,9 @@ TEST_F(Table, RefusesByNameWhatAFlagCannotTake) {
   EXPECT_TRUE(refuses([&] { give({{"iters", "0"}}); }, "--steps: '0' is not allowed"));
   EXPECT_TRUE(refuses([&] { give({{"resume", "yes"}}); }, "give true or false"));
   EXPECT_TRUE(refuses([&] { give({{"schedule", "x"}}); }, "choose from cosine, constant"));
+  for (const char* betas : {"", "0.9", "0.9,", "0.9,1", "-0.1,0.5", "0.9,nan", "0.9,0.9,0.9"}) {
+    EXPECT_TRUE(refuses([&] { give({{"betas", betas}}); }, "give two numbers")) << betas;
+  }
   EXPECT_TRUE(refuses([&] { table_.set_by_name({}); }, "--out: is required"));
 }
 
@@ -64,10 +67,11 @@ TEST_F(Table, GivesTheRecipeItsKeysInTheirOrder) {
   EXPECT_EQ(recipe().fixed.dump(),
             R"({"model":"m","tokenizer":"t","data":"d","val-fraction":0.1,"seq-len":8,)"
             R"("batch-size times accum":12,"no-shuffle":true,"seed":0,"residual-scale":1.0,)"
-            R"("lora-rank":2,"rules":2,"lora-alpha":3.0,"lora-targets":["q_proj","v_proj"]})");
+            R"("lora-rank":2,"rules":2,"optimizer":"adamw",)"
+            R"("lora-alpha":3.0,"lora-targets":["q_proj","v_proj"]})");
   EXPECT_EQ(recipe().adjustable.dump(),
             R"({"steps":9,"lr":0.001,"warmup":0,"schedule":"cosine","weight-decay":0.1,"clip":1.0,)"
-            R"("patience":0})");
+            R"("betas":[0.9,0.95],"patience":0})");
 }
 
 TEST_F(Table, ListsWhatARunKeepsAndWhatItsRanksShare) {

@@ -94,18 +94,28 @@ class Trajectory:
     first_gradients: dict[str, Any]
 
 
-def train(model: Any, rates: tuple[float, ...] = (LR,) * STEPS) -> Trajectory:
+def train(
+    model: Any,
+    rates: tuple[float, ...] = (LR,) * STEPS,
+    betas: tuple[float, float] = (0.9, 0.95),
+    muon: bool = False,
+) -> Trajectory:
     """A step for each learning rate, on the windows in order."""
-    weights = [w for w in model.parameters() if w.requires_grad]
+    named = {n: w for n, w in model.named_parameters() if w.requires_grad}
+    weights = list(named.values())
+    projections = [named.pop(n) for n in list(named) if muon and n.endswith("_proj.weight")]
     groups = [
-        {"params": [w for w in weights if w.dim() > 1], "weight_decay": WEIGHT_DECAY},
-        {"params": [w for w in weights if w.dim() == 1], "weight_decay": 0.0},
+        {"params": [w for w in named.values() if w.dim() > 1], "weight_decay": WEIGHT_DECAY},
+        {"params": [w for w in named.values() if w.dim() == 1], "weight_decay": 0.0},
     ]
-    optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.95), eps=1e-8)
+    optimizers: list[Any] = [torch.optim.AdamW(groups, betas=betas, eps=1e-8)]
+    if muon:
+        options = {"weight_decay": WEIGHT_DECAY, "adjust_lr_fn": "match_rms_adamw"}
+        optimizers.append(torch.optim.Muon(projections, **options))
     tokens = make_tokens()
     result = Trajectory([], [], {})
     for step, rate in enumerate(rates):
-        optimizer.zero_grad()
+        model.zero_grad()
         loss = mean_loss(model, tokens[step * ROWS * SEQ : (step + 1) * ROWS * SEQ + 1])
         loss.backward()
         if step == 0:
@@ -114,9 +124,10 @@ def train(model: Any, rates: tuple[float, ...] = (LR,) * STEPS) -> Trajectory:
             }
         result.losses.append(loss.item())
         result.grad_norms.append(torch.nn.utils.clip_grad_norm_(weights, CLIP).item())
-        for group in optimizer.param_groups:
-            group["lr"] = rate
-        optimizer.step()
+        for optimizer in optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = rate
+            optimizer.step()
     return result
 
 

@@ -71,6 +71,14 @@ def load(folder: Path) -> Any:
     return model
 
 
+def assert_same_changes(out: Path, model: Any, case: Case, bound: float) -> None:
+    """The change is what is compared: leaving out the decay would hardly move a weight."""
+    ours, before = (dict(load(folder).named_parameters()) for folder in (out, case.folder))
+    for name, weight in model.named_parameters():
+        got, want = ((w - before[name]).detach().numpy() for w in (ours[name], weight))
+        assert relative_error(got, want) <= bound, name
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_eight_steps(propane: Propane, case: Case, device: str, tmp_path: Path) -> None:
     flags, loss_bound, gradient_bound = DEVICES[device]
@@ -97,17 +105,32 @@ def test_weights_after_warmup_cosine_and_accumulation(
     cosine = [LR * (0.1 + 0.45 * (1 + math.cos(math.pi * i / 5))) for i in range(1, 6)]
     rates = (LR / 3, 2 * LR / 3, LR, *cosine)
     model = reference.make_model(case.config)
-    before = {name: weight.detach().clone() for name, weight in model.named_parameters()}
     reference.train(model, rates)
 
     changes = ("--schedule", "cosine", "--warmup", 3, "--batch-size", 1, "--accum", ROWS)
     propane.run(*case.flags(tmp_path, STEPS), *changes, *FP32)
     assert column(tmp_path, "lr") == pytest.approx(rates, rel=1e-9)
-    ours = dict(load(tmp_path).named_parameters())
-    for name, weight in model.named_parameters():
-        # The change is what is compared: leaving out the decay would hardly move the weight.
-        got, want = ((w.detach() - before[name]).numpy() for w in (ours[name], weight))
-        assert relative_error(got, want) <= 1e-3, name
+    assert_same_changes(tmp_path, model, case, 1e-3)
+
+
+@pytest.mark.parametrize("device", ["fp32", "bf16", "emu-fused", "emu-classic"])
+def test_muon_and_betas(propane: Propane, case: Case, device: str, tmp_path: Path) -> None:
+    """All but fp32 stack Q, K and V in one working copy, which must not change the update."""
+    model = reference.make_model(case.config)
+    want = reference.train(model, betas=(0.7, 0.99), muon=True)
+    flags, loss_bound, _ = DEVICES[device]
+    propane.run(*case.flags(tmp_path, STEPS), "--optimizer", "muon", "--betas", "0.7,0.99", *flags)
+    assert column(tmp_path, "loss") == pytest.approx(want.losses, abs=loss_bound)
+    # PyTorch orthogonalizes in bf16.
+    assert_same_changes(tmp_path, model, case, 0.02 if device == "fp32" else 0.1)
+
+
+def test_muon_in_fp32(propane: Propane, case: Case, tmp_path: Path, monkeypatch: Any) -> None:
+    monkeypatch.setattr(torch.Tensor, "bfloat16", torch.Tensor.clone)
+    model = reference.make_model(case.config)
+    reference.train(model, betas=(0.7, 0.99), muon=True)
+    propane.run(*case.flags(tmp_path, STEPS), "--optimizer", "muon", "--betas", "0.7,0.99", *FP32)
+    assert_same_changes(tmp_path, model, case, 1e-3)
 
 
 @pytest.mark.parametrize("residual_scale", [1, 0.3])

@@ -166,7 +166,8 @@ TEST(Generation, GreedyEqualsTransformers) {
 }
 
 // nanoGPT's README gives these flags for a CPU, and a loss of 1.88 for its own model.
-TEST(SlowRecipe, NanoGptOnShakespeare) {
+void expect_on_shakespeare(train::Optimizer optimizer, std::optional<double> rate, int64_t steps,
+                           double most) {
   const std::filesystem::path text = test::shared_folder() / "data/tinyshakespeare.txt";
   if (!exists(text)) GTEST_SKIP() << text << " is absent";
   const test::Scratch scratch;
@@ -175,12 +176,23 @@ TEST(SlowRecipe, NanoGptOnShakespeare) {
       .data = text,
       .out = scratch.path(),
       .device = {.kind = DeviceKind::kCpu},
-      .settings = {.batch_size = 12, .schedule = {.peak = 1e-3, .warmup = 100}, .eval_every = 0},
-      .steps = 2000,
+      .settings = {.batch_size = 12,
+                   .schedule = {.peak = rate, .warmup = 100},
+                   .optimizer = optimizer,
+                   .eval_every = 0},
+      .steps = steps,
       .seq_len = 64,
   });
   fmt::print("validation loss {:.4f}\n", *result.progress.val_loss);
-  EXPECT_LE(*result.progress.val_loss, 1.70);
+  EXPECT_LE(*result.progress.val_loss, most);
+}
+
+TEST(SlowRecipe, NanoGptOnShakespeare) {
+  expect_on_shakespeare(train::Optimizer::kAdamW, 1e-3, 2000, 1.70);
+}
+
+TEST(SlowRecipe, MuonNeedsHalfTheSteps) {
+  expect_on_shakespeare(train::Optimizer::kMuon, std::nullopt, 1000, 1.66);
 }
 
 }  // namespace

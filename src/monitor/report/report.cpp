@@ -160,33 +160,52 @@ std::string step_times(Runs runs) {
          rows + "</tbody></table></div>\n";
 }
 
-// The settings that differ between the runs come first.
-std::string settings(Runs runs) {
-  std::set<std::string> flags;
+using Fields = std::map<std::string, std::string>;
+
+// Draws a table with a column for each run that has any fields. Those that differ come first.
+std::string comparison(Runs runs, const char* title, const char* kind,
+                       Fields (*fields_of)(const train::RunInfo&)) {
+  std::vector<Fields> columns;
+  std::set<std::string> names;
   std::string heads;
   for (size_t i = 0; i < runs.size(); ++i) {
-    for (const auto& [flag, value] : runs[i].info.settings) flags.insert(flag);
-    if (!runs[i].info.settings.empty()) heads += fmt::format("<th>{}</th>", name_tag(runs, i));
+    Fields fields = fields_of(runs[i].info);
+    if (fields.empty()) continue;
+    for (const auto& [name, value] : fields) names.insert(name);
+    columns.push_back(std::move(fields));
+    heads += fmt::format("<th>{}</th>", name_tag(runs, i));
   }
   std::string differing, same;
-  for (const std::string& flag : flags) {
+  for (const std::string& name : names) {
     std::set<std::string> values;
     std::string cells;
-    for (const RunView& run : runs) {
-      if (run.info.settings.empty()) continue;
-      const auto found = run.info.settings.find(flag);
-      const std::string value = found == run.info.settings.end() ? "" : found->second;
-      values.insert(value);
-      cells += cell(true, text_or_nothing(value));
+    for (Fields& fields : columns) {
+      values.insert(fields[name]);
+      cells += cell(true, text_or_nothing(fields[name]));
     }
     const bool differs = values.size() > 1;
-    (differs ? differing : same) += fmt::format("<tr class=\"{}\"><th>--{}</th>{}</tr>\n",
-                                                differs ? "differs" : "", escape_html(flag), cells);
+    (differs ? differing : same) += fmt::format("<tr class=\"{}\"><th>{}</th>{}</tr>\n",
+                                                differs ? "differs" : "", escape_html(name), cells);
   }
-  if (flags.empty()) return "";
-  return fmt::format(R"(<h2>Settings</h2><div class="card"><table class="settings"><thead><tr>)"
-                     "<th>Flag</th>{}</tr></thead><tbody>\n{}{}</tbody></table></div>\n",
-                     heads, differing, same);
+  if (names.empty()) return "";
+  return fmt::format(R"(<h2>{}</h2><div class="card"><table class="settings"><thead><tr>)"
+                     "<th>{}</th>{}</tr></thead><tbody>\n{}{}</tbody></table></div>\n",
+                     title, kind, heads, differing, same);
+}
+
+Fields model_of(const train::RunInfo& info) {
+  Fields fields = info.config;
+  for (const auto& [name, count] :
+       {std::pair{"Parameters", info.model_parameters}, {"Trained parameters", info.parameters}}) {
+    if (count > 0) fields[name] = count_text(static_cast<double>(count));
+  }
+  return fields;
+}
+
+Fields flags_of(const train::RunInfo& info) {
+  Fields flags;
+  for (const auto& [key, value] : info.settings) flags["--" + key] = value;
+  return flags;
 }
 
 std::string sample_block(const History::StepSample& sample) {
@@ -268,7 +287,10 @@ std::string make_report(Runs given) {
 {3}{4}{5}{6}{7}</body></html>
 )",
       title, kReportStyle, hiding, results(runs, ranking), plots(runs, ranking.unit),
-      step_times(runs), samples(runs), settings(runs), kEndOfTitle);
+      step_times(runs), samples(runs),
+      comparison(runs, "Models", "Field", model_of) +
+          comparison(runs, "Settings", "Flag", flags_of),
+      kEndOfTitle);
 }
 
 fs::path default_report_path() {
