@@ -187,6 +187,8 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
   const Device device = open_device(options.device, hooks.notify);
   const train::Settings& settings = options.settings;
   compiler::Request request = device.request(compiler::Goal::kGradients, settings.batch_size);
+  if (lora) lora->dropout = options.lora_dropout;
+  request.adapter_dropout = static_cast<float>(options.lora_dropout);
   const auto check_fit = [&] {
     device.check_fit(model::build_decoder(source.config, lora), request,
                      lora ? source.least_dtype() : DType::kF32);

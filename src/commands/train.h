@@ -31,7 +31,8 @@ struct TrainOptions {
   DeviceOptions device;
   LoraOptions lora;
   std::filesystem::path adapter;  // Unless it is empty, LoRA starts from this one.
-  bool merges = true;             // With LoRA, a save writes the merged model too.
+  double lora_dropout = 0;
+  bool merges = true;  // With LoRA, a save writes the merged model too.
   train::Settings settings;
   SampleOptions sample;
   std::optional<int64_t> steps;  // Without it, epochs or a default below sets the length.

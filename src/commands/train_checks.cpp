@@ -60,8 +60,9 @@ void check_flags(const TrainOptions& options) {
   if (lora_flag != nullptr && options.residual_scale != 1) {
     throw Error("--residual-scale: changes weights that {} freezes; give one of them", lora_flag);
   }
-  if (lora_flag == nullptr && !options.merges) {
-    throw Error("--no-merge: has no effect without LoRA; add --lora-rank, such as 8");
+  if (lora_flag == nullptr && (!options.merges || options.lora_dropout > 0)) {
+    throw Error("{}: has no effect without LoRA; add --lora-rank, such as 8",
+                options.merges ? "--lora-dropout" : "--no-merge");
   }
   if (options.settings.sample_every == 0 && options.sample != SampleOptions{}) {
     throw Error(

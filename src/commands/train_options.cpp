@@ -133,6 +133,11 @@ void add_train_flags(Command& command, TrainOptions& options) {
       .same_on_all_ranks();
   add_lora(command, options.lora);
   command
+      .number("--lora-dropout", options.lora_dropout, {0, 0.99},
+              "Share of the adapters' inputs that a step drops")
+      .on_resume(kAdjustable)
+      .when([&options] { return options.lora_flag() != nullptr; });
+  command
       .path("--adapter", options.adapter,
             "Go on training this adapter of --model: a run, or a folder of peft or mlx-lm")
       .shown_as("DIR");
@@ -241,7 +246,10 @@ train::Recipe make_recipe(TrainOptions options, model::Config config, JsonValue 
   }
   recipe.fixed["batch-size times accum"] = rows_per_step;
   if (!options.reading.as_version1) recipe.fixed[kRulesKey] = 2;
-  recipe.implied = {{"optimizer", "adamw"}, {"betas", train::Settings().betas}, {"patience", 0}};
+  recipe.implied = {{"optimizer", "adamw"},
+                    {"betas", train::Settings().betas},
+                    {"patience", 0},
+                    {"lora-dropout", 0.0}};
   for (const Flag& flag : table_of(options).flags) {
     if (flag.resume < Resume::kAdjustable || !flag.applies()) continue;
     (flag.resume == Resume::kFixed ? recipe.fixed : recipe.adjustable)[flag.key()] = flag.get();

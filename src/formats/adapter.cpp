@@ -23,7 +23,7 @@ std::string print_adapter_config(const AdapterConfig& config) {
       {"revision", config.revision},
       {"r", lora.rank},
       {"lora_alpha", JsonValue::parse(fmt::format("{}", lora.alpha))},  // It stays whole if it can.
-      {"lora_dropout", 0.0},
+      {"lora_dropout", lora.dropout},
       {"target_modules", lora.targets},
       {"bias", "none"},
       {"fan_in_fan_out", config.is_base_transposed},

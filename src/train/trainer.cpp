@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/refusal.h"
+#include "base/rng.h"
 #include "model/weights.h"
 #include "train/distributed/agreement.h"
 #include "train/distributed/gradient_sum.h"
@@ -204,7 +205,8 @@ class Trainer {
   std::optional<Gradient> find_gradient(int64_t step, float loss_scale) {
     runtime::Loss loss;
     const int64_t tokens_before = rows_.tokens_read();
-    session_.begin_step(loss_scale);
+    // Dropout counts its streams down, since the seed's other uses count theirs up.
+    session_.begin_step(loss_scale, Rng(settings_.seed, -step).next());
     for (int64_t i = (step - 1) * settings_.accum, end = i + settings_.accum; i < end;
          i += at_once_) {
       const int64_t first_row = (i * ranks_.size() + ranks_.rank()) * settings_.batch_size;

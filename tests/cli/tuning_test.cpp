@@ -248,6 +248,40 @@ TEST_F(Adapters, GoOnFromWhereTheyWereOnTheSameBase) {
   EXPECT_TRUE(snapshot(scratch_.path()) == before);
 }
 
+TEST_F(Adapters, DropoutIsTheSameOnEveryDeviceAndOnlyInTrainingSteps) {
+  std::string rows;
+  for (int i = 0; i < 30; ++i)
+    rows += fmt::format("{{\"text\": \"line {}{}\"}}\n", i % 7, std::string(i % 9, 's'));
+  scratch_.write("rows.jsonl", rows);
+  // Packed rows that share their beginnings, under an adapter that has much effect.
+  const std::string flags = train(
+      "--model base --lora-rank 4 --lora-alpha 64 --data rows.jsonl --val-data rows.jsonl "
+      "--precision fp32 "
+      "--schedule constant --eval-every 3 --save-every 3 --resume --batch-size 4 --steps 6 "
+      "--lora-dropout 0.5 --out ");
+  const auto last_norm = [&](const std::string& out, const std::string& more) {
+    run(flags + out + more);
+    return test::read_metrics(scratch_ / out).back()["grad_norm"].number();
+  };
+  const double norm = last_norm("a", "");
+  EXPECT_GT(std::abs(last_norm("none", " --lora-dropout 0") - norm), 0.05 * norm);
+  EXPECT_NEAR(last_norm("parts", " --batch-size 1 --accum 4 --recompute"), norm, 1e-4 * norm);
+  EXPECT_NEAR(last_norm("emu", " --device emu"), norm, 0.02 * norm);
+  EXPECT_NEAR(
+      json("eval --model a --data rows.jsonl --seq-len 16 --precision fp32")["loss"].number(),
+      validations("a").at(6), 1e-5);
+  EXPECT_TRUE(mentions(read("a/adapter/adapter_config.json"), R"("lora_dropout": 0.5)"));
+
+  run(flags + "b --steps 3");
+  run("train --out b --resume --steps 6");
+  expect_same_run("a", "b");
+  run(flags +
+      "sampled --sample-every 6 --sample-prompt line --sample-temperature 0 --sample-tokens 9");
+  EXPECT_EQ(
+      json("watch sampled")["sample"]["text"].string(),
+      json("generate --model a --prompt line --temperature 0 --max-tokens 9")["text"].string());
+}
+
 TEST_F(Adapters, WithoutMergingLeaveNoModelThatIsOutOfDate) {
   const std::string flags =
       "--model base --lora-rank 3 --lora-alpha 7 --lora-targets up_proj,q_proj ";

@@ -71,7 +71,7 @@ TEST_F(Table, GivesTheRecipeItsKeysInTheirOrder) {
             R"("lora-alpha":3.0,"lora-targets":["q_proj","v_proj"]})");
   EXPECT_EQ(recipe().adjustable.dump(),
             R"({"steps":9,"lr":0.001,"warmup":0,"schedule":"cosine","weight-decay":0.1,"clip":1.0,)"
-            R"("betas":[0.9,0.95],"patience":0})");
+            R"("betas":[0.9,0.95],"lora-dropout":0.0,"patience":0})");
 }
 
 TEST_F(Table, ListsWhatARunKeepsAndWhatItsRanksShare) {

@@ -136,6 +136,52 @@ def test_steps_follow_peft(run: Run, followed: Any, device: str, tmp_path: Path)
             assert relative_error(got, end[name]) <= 1e-3, name
 
 
+DROPOUT = 0.25
+# Those of a layer's projections that read one value share a mask.
+INPUTS = {"q_proj": "qkv", "k_proj": "qkv", "v_proj": "qkv", "gate_proj": "h", "up_proj": "h"}
+
+
+class OurMasks(torch.nn.Module):
+    """Takes the place of one of peft's dropouts, and draws what propane draws."""
+
+    def __init__(self, stream: int) -> None:
+        super().__init__()
+        self.stream, self.step = stream, 0
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        def draw(seed: int, stream: int, count: int = 1) -> Any:
+            return reference.random_bits(int(seed) % 2**64, stream % 2**64, count)
+
+        ids = reference.make_tokens()[self.step * ROWS * SEQ :][: ROWS * SEQ]
+        self.step += 1
+        key, keeps = 0, []
+        for i, token in enumerate(ids):
+            key = draw(key if i % SEQ else int(draw(0, -self.step)[0]) + self.stream, token)[0]
+            keeps.append(draw(key, 0, x.shape[-1]) >= DROPOUT * 2**64)
+        return x * torch.tensor(np.array(keeps)).reshape(x.shape) / (1 - DROPOUT)
+
+
+@pytest.fixture(scope="module")
+def dropped(run: Run, start: dict[str, Any]) -> reference.Trajectory:
+    model, streams = run.fresh_peft_model(), {}
+    for name, weight in adapters_of(model).items():
+        weight.data.copy_(torch.tensor(start[name]))
+    for name, module in list(model.named_modules()):
+        if hasattr(module, "lora_dropout"):
+            parent, own = name.rsplit(".", 1)
+            stream = streams.setdefault((parent, INPUTS.get(own, own)), len(streams))
+            module.lora_dropout["default"] = OurMasks(stream)
+    return reference.train(model)
+
+
+@pytest.mark.parametrize("device", [*LORA_DEVICES, "emu-minimal"])
+def test_dropout_follows_peft(run: Run, dropped: Any, device: str, tmp_path: Path) -> None:
+    flags, loss_bound, norm_bound = DEVICES[device]
+    run.train(tmp_path, "--lora-dropout", DROPOUT, *flags)
+    assert column(tmp_path, "loss") == pytest.approx(dropped.losses, abs=loss_bound)
+    assert column(tmp_path, "grad_norm") == pytest.approx(dropped.grad_norms, rel=norm_bound)
+
+
 @pytest.mark.parametrize("device", LORA_DEVICES)
 def test_recomputing_changes_nothing(run: Run, device: str, tmp_path: Path) -> None:
     kept, again = tmp_path / "kept", tmp_path / "again"
