@@ -137,7 +137,7 @@ data::Paths DataSource::paths() const {
 }
 
 void DataSource::write_chat_settings(formats::Files& files) const {
-  if (given_template_ || shared_system_) text::write_system_prompt(shared_system_, files);
+  if (shared_system_) text::write_system_prompt(*shared_system_, files);
   if (!given_template_) return;
   std::erase_if(files, [](const auto& file) { return file.first.ends_with(".jinja"); });
   files[text::kChatTemplateFile] = *given_template_;
@@ -344,9 +344,9 @@ data::ExampleMaker DataSource::example_maker() const {
 text::ChatSettings DataSource::chat_settings() const {
   text::ChatSettings settings = tokenizer_.chat_settings();
   if (!options_.chat_template.empty()) {
-    settings = {.source = given_template_.value_or(""),
-                .origin = options_.chat_template,
-                .special_tokens = settings.special_tokens};
+    settings.source = given_template_.value_or("");
+    settings.tool_source.clear();
+    settings.origin = options_.chat_template;
   }
   if (shared_system_) settings.system = shared_system_;
   return settings;

@@ -1,27 +1,54 @@
 #include "commands/live_sampler.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "commands/endings.h"
 #include "commands/wording.h"
+#include "data/messages.h"
 
 namespace propane::commands {
-LiveSampler::LiveSampler(const TrainOptions& options, const ModelSource& source, int64_t seq,
-                         const TokenizerSource& tokenizer, const train::Hooks& hooks,
-                         std::span<const int32_t> taught)
+namespace {
+
+// Returns nothing unless the sample is to be a reply. A prompt that has the end of a turn in it has
+// been through the template already.
+std::optional<text::Chat> chat_for(const std::string& prompt, const text::Tokenizer& tokenizer,
+                                   const TrainingData& data) {
+  if (!data.request) return std::nullopt;
+  if (prompt.empty()) return data.request->messages.empty() ? std::nullopt : data.request;
+  const std::vector<int32_t> ids = tokenizer.encode(prompt);
+  if (std::ranges::find_first_of(ids, data.taught) != ids.end()) return std::nullopt;
+  return text::Chat{{data::make_message("user", prompt)}};
+}
+
+}  // namespace
+
+LiveSampler::LiveSampler(const TrainOptions& options, const ModelSource& source,
+                         const TokenizerSource& tokenizer, const DataSource& reader,
+                         const TrainingData& data, std::span<const int32_t> taught,
+                         const train::Hooks& hooks)
     : rules_{tokenizer.get()},
       hooks_(hooks),
       prompt_(options.sample.prompt),
       settings_{.max_tokens = options.sample.tokens,
                 .temperature = options.sample.temperature,
                 .seed = options.settings.seed,
-                .context = seq} {
+                .context = data.train.seq()} {
   const model::SpecialTokens special = special_tokens(source, tokenizer, taught);
   rules_.end_ids = special.eos;
-  prompt_ids_ = tokenizer.encode_prompt(prompt_, special);
+  const std::optional<text::Chat> chat = chat_for(prompt_, tokenizer.get(), data);
+  if (chat) {
+    prompt_ = text::ChatTemplate(reader.chat_settings()).prompt(*chat);
+    prompt_ids_ = tokenizer.get().encode(prompt_);
+    // The rows may be shorter than this chat, which must keep its beginning.
+    settings_.context = std::max(settings_.context, source.config.max_positions);
+  } else {
+    prompt_ids_ = tokenizer.encode_prompt(prompt_, special);
+  }
   data::check_vocabulary({"--sample-prompt", data::Tokens(prompt_ids_)}, source.config.vocab_size);
-  if (std::ssize(prompt_ids_) > seq) {
-    throw Error("--sample-prompt: has {} tokens, more than the --seq-len of {}; shorten it",
-                prompt_ids_.size(), seq);
+  if (std::ssize(prompt_ids_) > settings_.context) {
+    throw Error("--sample-prompt: has {} tokens, more than the {} of {}; shorten it",
+                prompt_ids_.size(), chat ? "model's limit" : "--seq-len", settings_.context);
   }
 }
 

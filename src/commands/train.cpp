@@ -241,7 +241,7 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
 
   std::optional<LiveSampler> sampler;
   if (ranks.leads() && job.settings.sample_every > 0) {
-    sampler.emplace(options, source, seq, tokenizer, hooks, ends);
+    sampler.emplace(options, source, tokenizer, reader, data, ends, hooks);
   }
 
   const Frozen frozen = lora ? source.weights(options.settings.seed) : Frozen{};

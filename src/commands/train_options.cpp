@@ -181,7 +181,7 @@ void add_train_flags(Command& command, TrainOptions& options) {
   command.integer("--sample-every", settings.sample_every, {.low = 0},
                   "Steps between samples of what the model writes; 0 for none");
   add_prompt(command, "--sample-prompt", options.sample.prompt,
-             "The text that each sample continues")
+             "The text that each sample continues, or with chats the message that it answers")
       .when(samples);
   command.integer("--sample-tokens", options.sample.tokens, {1, 4096}, "Length of a sample")
       .when(samples);

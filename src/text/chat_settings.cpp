@@ -87,13 +87,10 @@ ChatSettings ChatSettings::read(const std::map<std::string, std::string>& files,
   return settings;
 }
 
-void write_system_prompt(const std::optional<std::string>& system,
-                         std::map<std::string, std::string>& files) {
-  if (ChatSettings::read(files, "").system == system) return;
+void write_system_prompt(const std::string& system, std::map<std::string, std::string>& files) {
   std::string& text = files.try_emplace(kConfigFile, "{}").first->second;
   JsonValue config = JsonValue::parse(Json::parse(text, kConfigFile, "").dump());
-  config.erase(kSystemField);
-  if (system) config[kSystemField] = *system;
+  config[kSystemField] = system;
   text = json_page(config);
 }
 

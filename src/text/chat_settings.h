@@ -25,8 +25,7 @@ struct ChatSettings {
 };
 
 // Has a tokenizer's `files` give this ChatSettings::system.
-void write_system_prompt(const std::optional<std::string>& system,
-                         std::map<std::string, std::string>& files);
+void write_system_prompt(const std::string& system, std::map<std::string, std::string>& files);
 
 // Reads a template that the user gave. Throws Error.
 std::string read_template_file(const std::string& path);

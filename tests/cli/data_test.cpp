@@ -7,6 +7,8 @@
 namespace propane::cli {
 namespace {
 
+using namespace std::string_literals;
+
 // "base" reads bytes, and has three special tokens. Its config ends a text with the first, its
 // tokenizer with the second, and its template a reply with the third.
 class Data : public Training {
@@ -74,6 +76,30 @@ TEST_F(Data, ASystemPromptThatEveryRowSharesBecomesTheDefault) {
        {"--model run", "--tokenizer run/adapter", "--tokenizer run/best", "--model more"}) {
     EXPECT_EQ(texts(flags), "s:Be \"brief\".<end>u:q<end>a:r<end>") << flags;
   }
+}
+
+TEST_F(Data, ASampleOfChatsIsAReplyInTheirTemplate) {
+  const std::string row =
+      json_line({{"system", "S"}, {"prompt", "q"}, {"completion", "rr"}}) + "\n";
+  scratch_.write("chats.jsonl", row + row);
+  const auto sample = [&](const std::string& flags) {
+    run(
+        tune("chats.jsonl --steps 30 --lr 0.01 --sample-every 30 --sample-temperature 0 "
+             "--sample-tokens 5" +
+             flags));
+    const Json made = json("watch run")["sample"];
+    return std::pair(made["prompt"].string(), made["text"].string());
+  };
+  EXPECT_EQ(sample(""), std::pair("s:S<end>u:q<end>a:"s, "rr"s));
+  EXPECT_EQ(sample(" --sample-prompt u:x<end>a:").first, "u:x<end>a:");
+  const auto [prompt, reply] = sample(" --sample-prompt longer-than-any-row");
+  EXPECT_EQ(prompt, "s:S<end>u:longer-than-any-row<end>a:");
+  EXPECT_EQ(
+      reply,
+      json(
+          "generate --model run --chat --prompt longer-than-any-row --temperature 0 --max-tokens 5")
+          ["text"]
+              .string());
 }
 
 TEST_F(Data, NothingIsCutUnlessALengthIsGiven) {

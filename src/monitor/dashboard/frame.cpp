@@ -207,6 +207,9 @@ Lines sample(const History::StepSample& latest, int width, int height) {
     paragraphs.back().add(piece, ink);
   };
   add(latest.prompt, Ink::kBold);
+  constexpr int kPromptLines = 3;  // A chat's whole prompt would leave no room for the reply.
+  if (size_of(paragraphs) > kPromptLines)
+    paragraphs.erase(paragraphs.begin(), paragraphs.end() - kPromptLines);
   add(latest.text, Ink::kPlain);
 
   Lines lines = {heading.add(U'─', Ink::kDim, width - heading.width())};
