@@ -32,8 +32,8 @@ void BestFolder::check_is_own(const fs::path& run) {
 
 void BestFolder::replace(std::string_view weights,
                          const std::function<void(const fs::path&)>& write) const {
-  // Staging inside an unmarked folder would make it look like somebody else's.
-  if (exists(path_) && !exists(path_ / kMark)) fs::remove(path_);
+  check_is_own(path_.parent_path());
+  if (!exists(path_ / kMark)) fs::remove(path_);  // So the folder appears whole, with its mark.
   StagedFolder staged(path_, {std::string(weights)}, {}, /*overwrite=*/true);
   write(staged.path());
   write_file(staged.path() / kMark, "");

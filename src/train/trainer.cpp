@@ -19,8 +19,6 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr int64_t kValidationsInARun = 10;
-
 int64_t peak_memory_bytes() {
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
@@ -230,8 +228,8 @@ class Trainer {
   }
 
   [[nodiscard]] bool awaits_validation() const {
-    return job_.validation && !progress_.val_loss &&
-           is_due(settings_.eval_every.value_or(ceil_div(job_.steps, kValidationsInARun)));
+    const int64_t tenth = std::max<int64_t>((job_.steps + 5) / 10, 1);
+    return job_.validation && !progress_.val_loss && is_due(settings_.eval_every.value_or(tenth));
   }
 
   // Returns false if it was stopped.
