@@ -92,6 +92,10 @@ struct TrainResult {
   std::optional<double> val_loss;
   std::string device;  // "cpu", "emu" or "ane"; in propane's own tests, also "stand-in".
   bool stopped = false;
+  std::optional<double> initial_val_loss = {};  // It is from before step 1.
+  // These two describe the model or adapter in the run's best/.
+  std::optional<int64_t> best_step = {};
+  std::optional<double> best_val_loss = {};
 };
 
 // Runs `propane train`. It needs "model", "data" and "out".

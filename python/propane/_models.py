@@ -3,7 +3,7 @@
 import os
 import pathlib
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Unpack, overload
 
 from . import _core
@@ -51,6 +51,10 @@ class TrainResult:
     val_loss: float | None
     device: str
     stopped: bool  # By Stop, before the run's end.
+    # These describe the way there, and so do not count in a comparison.
+    initial_val_loss: float | None = field(default=None, compare=False)  # From before step 1.
+    best_step: int | None = field(default=None, compare=False)  # The one in the run's best/.
+    best_val_loss: float | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

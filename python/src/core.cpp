@@ -132,7 +132,8 @@ nb::tuple train(const Flags& flags, nb::handle on_step, nb::handle notify) {
   const propane::TrainResult result = job.run([&](const propane::Options& options) {
     return propane::train(options, {report, job.on_notice(notify), job.should_stop()});
   });
-  return nb::make_tuple(result.steps, result.loss, result.val_loss, result.device, result.stopped);
+  return nb::make_tuple(result.steps, result.loss, result.val_loss, result.device, result.stopped,
+                        result.initial_val_loss, result.best_step, result.best_val_loss);
 }
 
 std::function<void(int64_t, int64_t)> report_progress(Job& job, nb::handle on_progress) {

@@ -67,8 +67,12 @@ TrainResult train(const Options& options, const TrainCallbacks& callbacks) {
   };
   run_command("train", commands::add_train_flags, options, relay, [&](const auto& settings) {
     const commands::TrainResult done = commands::train_model(settings, hooks);
-    result = {done.progress.step, done.progress.loss, done.progress.val_loss, done.device,
-              done.stopped};
+    result = {done.progress.step, done.progress.loss, done.progress.val_loss,
+              done.device,        done.stopped,       done.progress.initial_val_loss};
+    if (const auto& best = done.progress.best) {
+      result.best_step = best->step;
+      result.best_val_loss = best->val_loss;
+    }
   });
   return result;
 }

@@ -8,8 +8,9 @@
 namespace propane::test {
 namespace {
 
-constexpr const char* kTiny = "--model tiny --steps 3 --batch-size 2 --seq-len 32";
-constexpr const char* kSmall = "--model config.json --steps 6 --batch-size 1 --seq-len 16";
+constexpr const char* kTiny = "--model tiny --steps 3 --batch-size 2 --seq-len 32 --eval-every 3";
+constexpr const char* kSmall =
+    "--model config.json --steps 6 --batch-size 1 --seq-len 16 --eval-every 0";
 
 class Training : public ProgramOnStandIn {
  protected:

@@ -58,11 +58,13 @@ TEST_F(Library, StepsAreThoseOfTheMetrics) {
     EXPECT_FLOAT_EQ(steps[i].learning_rate, metrics[i]["lr"].number());
     EXPECT_FLOAT_EQ(steps[i].grad_norm, metrics[i]["grad_norm"].number());
     EXPECT_TRUE(steps[i].loss_scale);
-    EXPECT_EQ(steps[i].val_loss.has_value(), i == 5);
+    EXPECT_EQ(steps[i].val_loss, metrics[i]["val_loss"].number());
     EXPECT_EQ(steps[i].sample.has_value(), i == 5);
   }
   EXPECT_EQ(result.loss, steps.back().loss);
   EXPECT_EQ(result.val_loss, steps.back().val_loss);
+  EXPECT_EQ(result.initial_val_loss, metrics[0]["initial_val_loss"].number());
+  EXPECT_EQ(result.best_val_loss, steps.at(result.best_step.value() - 1).val_loss);
   EXPECT_EQ(result.device, "emu");
   EXPECT_FALSE(result.stopped);
   EXPECT_EQ(thread_count(), threads);

@@ -44,8 +44,9 @@ def trained(model, book, tmp_path_factory):
     [
         {"device": "cpu", "no_shuffle": True, "accum": 2, "sample_every": 3, "sample_tokens": 5},
         {"device": "emu", "chip": "m2", "numerics": "wide", "schedule": "constant"},
+        {"device": "cpu", "optimizer": "muon", "betas": (0.8, 0.99), "patience": 1},
     ],
-    ids=["cpu", "emu"],
+    ids=["cpu", "emu", "muon"],
 )
 def test_trains_as_the_command_does(command, model, book, tmp_path, more):
     options = {**SMALL, "steps": 4, "eval_every": 2, "seed": 5, "weight_decay": 1 / 3, **more}
@@ -56,6 +57,8 @@ def test_trains_as_the_command_does(command, model, book, tmp_path, more):
 
     assert weights(tmp_path / "py") == weights(tmp_path / "cli")
     assert result == propane.TrainResult(4, want["loss"], want["val_loss"], more["device"], False)
+    for name in ("initial_val_loss", "best_step", "best_val_loss"):
+        assert getattr(result, name) == want[name] is not None
     assert [(step.step, step.steps) for step in steps] == [(1, 4), (2, 4), (3, 4), (4, 4)]
     for step, line in zip(steps, metrics(tmp_path / "cli"), strict=True):
         scalars = step.scalars()
