@@ -259,12 +259,12 @@ TEST_F(Training, ASignalSavesAndExits130) {
 
 TEST_F(Training, AFullDiskLeavesThePreviousCheckpointWhole) {
   const std::string flags = "--schedule constant --save-every 3 --eval-every 3 --resume --steps ";
-  run(train(flags + "3 --out a"));
+  run(train(flags + "6 --out a"));
   auto before = snapshot(scratch_ / "a");
   // Full in the log, and then in the checkpoint.
   for (const rlim_t limit : {before["metrics.jsonl"].size() + 200, size_t{50'000}}) {
     const test::Exit exit =
-        test::Process(scratch_.path(), train(flags + "6 --out a"), {.file_size_limit = limit})
+        test::Process(scratch_.path(), train(flags + "9 --out a"), {.file_size_limit = limit})
             .wait();
     EXPECT_EQ(exit.status, 2);
     EXPECT_TRUE(mentions(exit.err, "free some disk space"));
@@ -273,9 +273,9 @@ TEST_F(Training, AFullDiskLeavesThePreviousCheckpointWhole) {
     for (const char* name : {"metrics.jsonl", "propane-run.json"}) after[name] = before[name];
     EXPECT_TRUE(after == before);
   }
-  run(train(flags + "6 --out a"));
-  run(train(flags + "3 --out b"));
+  run(train(flags + "9 --out a"));
   run(train(flags + "6 --out b"));
+  run(train(flags + "9 --out b"));
   expect_same_run("a", "b");
 }
 

@@ -71,12 +71,12 @@ def load(folder: Path) -> Any:
     return model
 
 
-def assert_same_changes(out: Path, model: Any, case: Case, bound: float) -> None:
+def assert_same_changes(out: Path, model: Any, case: Case, bound: float, suffix: str = "") -> None:
     """The change is what is compared: leaving out the decay would hardly move a weight."""
     ours, before = (dict(load(folder).named_parameters()) for folder in (out, case.folder))
     for name, weight in model.named_parameters():
         got, want = ((w - before[name]).detach().numpy() for w in (ours[name], weight))
-        assert relative_error(got, want) <= bound, name
+        assert not name.endswith(suffix) or relative_error(got, want) <= bound, name
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -121,8 +121,8 @@ def test_muon_and_betas(propane: Propane, case: Case, device: str, tmp_path: Pat
     flags, loss_bound, _ = DEVICES[device]
     propane.run(*case.flags(tmp_path, STEPS), "--optimizer", "muon", "--betas", "0.7,0.99", *flags)
     assert column(tmp_path, "loss") == pytest.approx(want.losses, abs=loss_bound)
-    # PyTorch orthogonalizes in bf16.
-    assert_same_changes(tmp_path, model, case, 0.02 if device == "fp32" else 0.1)
+    # PyTorch orthogonalizes in bf16. The next test has the weights that are left to AdamW.
+    assert_same_changes(tmp_path, model, case, 0.02 if device == "fp32" else 0.1, "_proj.weight")
 
 
 def test_muon_in_fp32(propane: Propane, case: Case, tmp_path: Path, monkeypatch: Any) -> None:

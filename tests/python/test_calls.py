@@ -19,7 +19,8 @@ SMALL = {"seq_len": 32, "batch_size": 2, "lr": 3e-3, "warmup": 2, "threads": 1}
 def as_flags(options):
     flags = []
     for name, value in options.items():
-        for each in value if isinstance(value, list) else [value]:
+        typed = ",".join(map(str, value)) if isinstance(value, tuple) else value
+        for each in typed if isinstance(typed, list) else [typed]:
             flags += ["--" + name.replace("_", "-")] + ([] if each is True else [each])
     return flags
 
