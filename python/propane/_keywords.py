@@ -27,16 +27,23 @@ class TrainOptions(TypedDict, total=False):
     schedule: Literal["cosine", "constant"] | None
     weight_decay: float | None
     clip: float | None
+    optimizer: Literal["adamw", "muon"] | None
+    betas: tuple[float, float] | None
     residual_scale: float | None
     loss_scale: float | None
     no_scaling: bool | None
     lora_rank: int | None
     lora_alpha: float | None
     lora_targets: Texts | None
+    lora_dropout: float | None
+    adapter: Path | None
+    no_merge: bool | None
     recompute: bool | None
+    val_data: Data | None
     val_fraction: float | None
     val_tokens: int | None
     eval_every: int | None
+    patience: int | None
     save_every: int | None
     resume: bool | None
     overwrite: bool | None

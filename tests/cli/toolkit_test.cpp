@@ -205,10 +205,10 @@ TEST_F(Toolkit, PlanDumpsWhatEachPassLeaves) {
   const auto dumped = [&](const std::string& name) {
     return test::read(scratch_ / "ir" / (name + ".txt"));
   };
-  EXPECT_FALSE(mentions(dumped("05-use-caches"), "attention_grad"));
-  EXPECT_TRUE(mentions(dumped("06-differentiate"), "attention_grad"));
-  EXPECT_FALSE(mentions(dumped("08-expand-ops"), "attention_grad"));
-  EXPECT_TRUE(mentions(dumped("16-lower-regions"), "= matmul("));
+  EXPECT_FALSE(mentions(dumped("06-use-caches"), "attention_grad"));
+  EXPECT_TRUE(mentions(dumped("07-differentiate"), "attention_grad"));
+  EXPECT_FALSE(mentions(dumped("09-expand-ops"), "attention_grad"));
+  EXPECT_TRUE(mentions(dumped("17-lower-regions"), "= matmul("));
   EXPECT_TRUE(mentions(dumped("21-plan-memory"), "layer_backward"));
   EXPECT_TRUE(mentions(run("plan --model tiny --dump-ir net/model.mil", 2).err, "--dump-ir"));
 }

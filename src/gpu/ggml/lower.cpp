@@ -123,7 +123,10 @@ class Lowering {
   Tensor lower(const Mul& /*op*/) { return ggml_mul(c_, in(0), in(1)); }
   Tensor lower(const Scale& op) { return ggml_scale(c_, in(0), op.factor); }
   Tensor lower(const SwiGlu& /*op*/) { return ggml_swiglu_split(c_, in(0), in(1)); }
-  Tensor lower(const Gelu& /*op*/) { return ggml_gelu(c_, in(0)); }
+  Tensor lower(const Gelu& op) {
+    return op.exact ? ggml_gelu_erf(c_, in(0)) : ggml_gelu(c_, in(0));
+  }
+  Tensor lower(const ReluSquared& /*op*/) { return ggml_sqr(c_, ggml_relu(c_, in(0))); }
   Tensor lower(const Center& /*op*/) { return ggml_sub(c_, in(0), ggml_mean(c_, in(0))); }
   Tensor lower(const RmsNorm& op) {
     Tensor normed = ggml_rms_norm(c_, in_heads(in(0), in(1)->ne[0]), op.epsilon);
