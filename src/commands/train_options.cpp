@@ -1,4 +1,6 @@
 // The options of `train`, and what a run stores, inherits and compares by their table.
+#include <cmath>
+
 #include "base/json.h"
 #include "base/read_double.h"
 #include "base/text_input.h"
@@ -37,8 +39,8 @@ std::array<double, 2> parse_betas(const std::string& text) {
   std::array<double, 2> betas{};
   for (double& beta : betas) {
     beta = read_double(next, &end);
-    if (end == next || *end != (&beta == &betas.back() ? '\0' : ',') ||
-        !(beta >= 0 && static_cast<float>(beta) < 1)) {
+    if (end == next || *end != (&beta == &betas.back() ? '\0' : ',') || std::isnan(beta) ||
+        beta < 0 || static_cast<float>(beta) >= 1) {
       throw Error("'{}' is not allowed; give two numbers from 0 to under 1, such as 0.9,0.999",
                   text);
     }

@@ -59,7 +59,7 @@ TEST_F(Tuning, PatienceEndsARunUntilItIsRaised) {
   const std::string flags = "--steps 1000 --eval-every 5 --resume --patience ";
   const test::Exit exit = run(overfit(flags + "2 --out a"));
   EXPECT_TRUE(mentions(exit.err, "--patience 2 ended the run"));
-  const int64_t end = best_step("a") + 2 * 5;
+  const int64_t end = best_step("a") + 10;  // That is two validations later.
   EXPECT_EQ(json("train --out a --resume")["steps"].integer(), end);
   EXPECT_EQ(json("watch a")["state"].string(), "finished");
   EXPECT_GT(json(overfit(flags + "4 --out a"))["steps"].integer(), end);
