@@ -77,10 +77,14 @@ device::GenerationPlan Decoder::make_plan(int64_t capacity) {
   request.cache_capacity = capacity;
   const bool on_gpu = sides().prefill == Side::kGpu;
   const uint64_t gpu_bytes = on_gpu ? options_.gpu->memory_need(capacity, sequences()) : 0;
+  device::Target target = options_.target;
+  // The old cache lives until the new one has its tokens.
+  for (const Shape& shape : plan_.caches)
+    target.memory_bytes -= sequences() * shape.elements() * size_of(plan_.cache_dtype);
   const auto plan_for = [&](Sides wanted) {
     // The checks run on the host.
     return device::plan_generation(
-        weights_.model(), request, options_.target, engine_executables(wanted, capacity),
+        weights_.model(), request, target, engine_executables(wanted, capacity),
         wanted.uses(Side::kHost) || options_.verdicts || on_gpu, gpu_bytes);
   };
   device::GenerationPlan plan = plan_for(sides());
@@ -119,9 +123,16 @@ void Decoder::leave_engine(Phase phase) {
   if (may_fall(phase)) options_.sides.*phase = Side::kHost;
 }
 
+// A run that failed may have left infinities there, which no mask hides from an engine.
+void Decoder::clear_free_slots() {
+  for (const Place place : places_) cache_->clear(place, cache_->capacity() - place.position);
+  if (lone_cache_) lone_cache_->clear({}, lone_cache_->capacity());
+}
+
 void Decoder::fall_to_host(Phase phase, std::string_view cause) {
   const std::string failure = fmt::format("{} on the engine failed: {}", phase_name(phase), cause);
   leave_engine(phase);
+  clear_free_slots();
   if (!may_fall(phase)) throw Refusal(failure, {{Setting::kDevice, "cpu"}});
   options_.notify(failure + "; it will run on the CPU");
 }
@@ -261,8 +272,10 @@ int64_t Decoder::prefill(std::span<const int32_t> tokens, int sequence) {
                 capacity());
   if (sides().prefill == Side::kGpu) {
     const int64_t count = std::min<int64_t>(gpu::Prefill::kMostTokens, std::ssize(tokens));
-    if (!options_.gpu->run(tokens.first(count), *cache_, places_[sequence]))
+    if (!options_.gpu->run(tokens.first(count), *cache_, places_[sequence])) {
+      clear_free_slots();
       throw gpu_failure(kGpuOverflow);
+    }
     places_[sequence].position += count;
     return count;
   }

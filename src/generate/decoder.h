@@ -101,6 +101,7 @@ class Decoder {
   [[nodiscard]] std::unique_ptr<runtime::KvCache> make_cache(const device::GenerationPlan& plan,
                                                              int sequences) const;
   [[nodiscard]] bool may_fall(Phase phase) const;
+  void clear_free_slots();
   void fall_to_host(Phase phase, std::string_view cause);
   void leave_engine(Phase phase);
   [[nodiscard]] device::HostCheck host_check(int64_t length, const Binding& binding) const;

@@ -41,7 +41,7 @@ class WatchedEngine : public engine::Engine {
 
   std::vector<Shape> allocated;
   int compiles = 0, runs = 0;
-  bool refuses = false, fails = false, blind = false;
+  bool refuses = false, fails = false, blind = false, overflows = false;
 
  private:
   class Watched : public engine::Program {
@@ -65,6 +65,11 @@ class WatchedEngine : public engine::Engine {
         seen[i] = empty.emplace_back(owner_.inner_->allocate(inputs()[i].type)).get();
       }
       inner_->run(seen, out);
+      for (size_t i = 0; owner_.overflows && i < out.size(); ++i) {
+        const engine::Mapping mapping(*out[i], engine::Access::kWrite);
+        std::fill_n(reinterpret_cast<uint16_t*>(mapping.data()), outputs()[i].type.size_bytes() / 2,
+                    to_f16(INFINITY));
+      }
     }
 
    private:
@@ -337,6 +342,19 @@ TEST(Decoder, HandsOverWithoutCopyingTheCache) {
     // In: the embedding, the mask and RoPE's factors. Out: the logits, and one token's keys.
     EXPECT_EQ(compiler::summarize(decoding).host_copy_bytes,
               int64_t{2} * (36 + 128 + 20 + 53) + kTokenBytes);
+  }
+}
+
+TEST(Decoder, LeavesNothingOfAnOverflowForLaterTokens) {
+  Text text(small(model::Architecture::kQwen3), 30);
+  DecoderOptions options = text.on(kOnEngine);
+  options.sequences = 2;
+  Decoder decoder = text.open(options);
+  for (const int64_t count : {1, 20}) {
+    text.engine.overflows = true;
+    EXPECT_TRUE(test::refuses([&] { text.feed(decoder, count, 1); }, "too large"));
+    text.engine.overflows = false;
+    EXPECT_LT(text.feed(decoder, 3), kHalf);
   }
 }
 

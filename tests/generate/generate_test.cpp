@@ -236,12 +236,26 @@ TEST_F(Generating, GrowsItsCacheAndFreesThePlaceOfAJobThatStops) {
   EXPECT_EQ(made, run({1, 2, 3}, greedy));
 }
 
-TEST_F(Generating, GoesOnAfterARefusalToGrow) {
-  Decoder decoder(store_, {.capacity = 4});
-  Generator generator(decoder, int64_t{1} << 40);
-  EXPECT_TRUE(test::refuses([&] { decoder.grow(int64_t{1} << 40); }, "for a context of"));
-  const Settings greedy{.max_tokens = 9, .temperature = 0};
-  EXPECT_EQ(run_all(generator, {{{5}, greedy}})[0].ids, run({5}, greedy));
+TEST_F(Generating, EndsATextThatTheMemoryCannotHold) {
+  const auto fits = [&](uint64_t bytes) {
+    return !device::plan_generation(model_, {.cache_capacity = 100}, {.memory_bytes = bytes}, 0, true)
+                .refusal;
+  };
+  uint64_t bytes = uint64_t{1} << 30;
+  for (uint64_t step = bytes / 2; step > 0; step /= 2) bytes -= fits(bytes - step) ? step : 0;
+  std::string notice;
+  Decoder decoder(store_, {.capacity = 40,
+                           .target = {.memory_bytes = bytes},
+                           .notify = [&](const std::string& text) { notice = text; }});
+  Generator generator(decoder, 1000);
+  Ids made;
+  generator.start({.prompt = {5},
+                   .settings = {.max_tokens = 200, .temperature = 0},
+                   .on_done = [&](Continuation done) { made = std::move(done.ids); }});
+  while (!generator.is_idle()) generator.step();
+  // Beside the first cache there is room for 60 tokens, though not for 80.
+  EXPECT_EQ(made, run({5}, {.max_tokens = 60, .temperature = 0}));
+  EXPECT_TRUE(test::mentions(notice, "a text ends at 61 tokens"));
 }
 
 TEST_F(Generating, RepeatsForOneSeedOnly) {
