@@ -13,7 +13,7 @@ export PEERS LLAMA_CPP MACOS_TOOLS ARM_ROOT
 
 .PHONY: build configure demo test test-slow test-peers test-models test-all bench lint format clean
 .PHONY: fuzz test-driver check-macos test-arm install package test-install test-python test-pip
-.PHONY: test-sanitizers test-asan test-tsan test-gpu keywords
+.PHONY: test-sanitizers test-asan test-tsan test-gpu generated
 
 build: configure
 	cmake --build $(BUILD) -j $(JOBS) --target propane propane_shared
@@ -36,8 +36,10 @@ package: build
 	rm -rf $(BUILD)/package
 	cpack --config $(BUILD)/CPackConfig.cmake
 
-demo: build
-	@scripts/setup.sh demo
+demo: configure
+	@echo "Building propane. The first time, that takes about ten minutes on two cores."
+	@cmake --build $(BUILD) -j $(JOBS) --target propane >$(BUILD)/build.log || \
+	  { cat $(BUILD)/build.log; exit 1; }
 	@scripts/demo.sh $(PROPANE) $(BUILD)/demo
 
 test: configure
@@ -140,7 +142,8 @@ lint: configure
 	@scripts/setup.sh lint python
 	scripts/lint.sh $(BUILD) $(JOBS)
 
-keywords: build
+generated: build
+	python3 scripts/flag_reference.py $(PROPANE) >docs/flags.md
 	python3 scripts/python_keywords.py $(PROPANE) >python/propane/_keywords.py
 
 format:

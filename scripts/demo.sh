@@ -1,18 +1,22 @@
 #!/usr/bin/env bash
-# Trains the tiny preset on the fortune files and prints a sample: scripts/demo.sh PROPANE FOLDER
+# Scores a small model on the sample task, tunes it, and scores it again:
+# scripts/demo.sh PROPANE FOLDER
 set -euo pipefail
 
 propane=$1
 folder=$2
-fortunes=/usr/share/games/fortunes
-[[ $(uname) != Darwin ]] || fortunes=$(brew --prefix fortune)/share/games/fortunes
+base=HuggingFaceTB/SmolLM2-135M-Instruct
+data=(--data examples/tickets --mask-prompt)
+ticket="My parcel is two weeks late"
 
-mkdir -p "$folder"
-# Plain ASCII prose, with a blank line for each "%" that parts two fortunes.
-(cd "$fortunes" && cat people wisdom work literature science education love) |
-  LC_ALL=C tr -cd '\t\n -~' | sed 's/^%$//' >"$folder/fortunes.txt"
+say() { printf '\n== %s\n' "$*"; }
 
-"$propane" train --model tiny --data "$folder/fortunes.txt" --out "$folder/model" --overwrite \
-  --steps 500 --batch-size 12 --seq-len 64 --lr 3e-3 --warmup 30 --val-fraction 0.02
-"$propane" generate --model "$folder/model" --prompt "The secret of " --max-tokens 300 \
-  --context 64 --temperature 0.6
+say "$base (a download of 270 MB) is asked to route 40 support tickets. Expect none right."
+"$propane" eval --model $base "${data[@]}" --split test --generate
+say "It is tuned on 160 others, for about a minute. Expect val_loss to fall from 7.5 to under 0.1."
+"$propane" train --model $base "${data[@]}" --lora-rank 8 --out "$folder" --overwrite
+say "The same 40 tickets again. Expect about 34 right."
+"$propane" eval --model "$folder" "${data[@]}" --split test --generate
+say "A new ticket: $ticket"
+"$propane" generate --model "$folder" --chat --temperature 0 --prompt "$ticket"
+say "Try your own with \`$propane chat --model $folder\`, and then read docs/tutorial.md."

@@ -2,7 +2,7 @@
 """Fits the cost model's constants to published timings, and reports its error.
 
 Each row of a timings file names MIL programs or describes one, and `propane mil cost` counts the
-work of their tasks. Only the rates are fitted here. docs/emulator.md describes files and method.
+work of their tasks. Only the rates are fitted here. CONTRIBUTING.md describes files and method.
 """
 
 import argparse
@@ -354,7 +354,7 @@ def main() -> None:
         rows = [row for timings in args.timings for row in read_rows(timings)]
         model = Model(rows, args.propane)
     except (OSError, ValueError, LookupError, subprocess.CalledProcessError) as error:
-        sys.exit(f"{error!r}; see docs/emulator.md, and run `make build`")
+        sys.exit(f"{error!r}; see CONTRIBUTING.md, and run `make build`")
 
     weight = np.array([GROUPS[row.group] for row in rows])
     logs = model.fit(weight)

@@ -4,7 +4,7 @@ import re
 import subprocess
 import sys
 
-HEAD = '''"""The commands' flags as keyword arguments. `make keywords` writes this file."""
+HEAD = '''"""The commands' flags as keyword arguments. `make generated` writes this file."""
 
 import os
 from collections.abc import Iterable, Mapping

@@ -52,11 +52,6 @@ setup_build() {
   fi
 }
 
-# The text that the demo trains on.
-setup_demo() {
-  if on_macos; then brew_install fortune; else apt_install fortunes fortunes-min; fi
-}
-
 setup_mpi() {
   if on_macos; then brew_install open-mpi; else apt_install libopenmpi-dev openmpi-bin; fi
 }

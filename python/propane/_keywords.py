@@ -1,4 +1,4 @@
-"""The commands' flags as keyword arguments. `make keywords` writes this file."""
+"""The commands' flags as keyword arguments. `make generated` writes this file."""
 
 import os
 from collections.abc import Iterable, Mapping

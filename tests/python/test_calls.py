@@ -213,4 +213,4 @@ def test_the_keywords_are_the_commands_flags():
     script = Path(__file__).parents[2] / "scripts/python_keywords.py"
     program = Path(sysconfig.get_path("scripts")) / "propane"
     written = subprocess.check_output([sys.executable, script, program], text=True)
-    assert written == Path(propane._keywords.__file__).read_text(), "run `make keywords`"
+    assert written == Path(propane._keywords.__file__).read_text(), "run `make generated`"
