@@ -78,8 +78,8 @@ def bench(args: argparse.Namespace, model: Path | str, *flags: object) -> dict[s
 
 
 def time_propane(args: argparse.Namespace, model: Path, width: str) -> Rates:
-    flags = ("--prompt-tokens", args.prompt_tokens, "--max-tokens", args.max_tokens)
-    flags += ("--quantize", "w8" if width == "int8" else "none")
+    flags = ["--prompt-tokens", args.prompt_tokens, "--max-tokens", args.max_tokens]
+    flags += ["--quantize", "w8" if width == "int8" else "none"]
     one, many = (bench(args, model, *flags, "--batch-size", n) for n in (1, args.batch_size))
     return {
         "prefill": one["prefill"]["tokens_per_s"],

@@ -116,17 +116,25 @@ setup_python() {
   on_macos || [[ -d $PEERS/conda-meta ]] || apt_install python3-dev
 }
 
+# Installs a package in a folder of its own, unless the folder has that program.
+conda_install() {
+  local conda folder=$1 program=$2 package=$3
+  [[ ! -x $folder/bin/$program ]] || return 0
+  conda=$(find_conda) || fail "$program comes from conda-forge; install micromamba, mamba or conda"
+  "$conda" create -q -y -p "$folder" -c conda-forge "$package"
+}
+
+# conda-forge has ggml only as a part of llama.cpp.
+install_llama_cpp() { conda_install "$LLAMA_CPP" llama-tokenize 'llama.cpp=9222=cpu*'; }
+
 # llama.cpp and Ollama, which judge the GGUF files that propane writes.
 setup_llama() {
-  local conda
-  [[ ! -x $LLAMA_CPP/bin/llama-tokenize || ! -x $OLLAMA/bin/ollama ]] || return 0
-  conda=$(find_conda) || fail "llama.cpp comes from conda-forge; install micromamba, mamba or conda"
-  [[ -d $LLAMA_CPP/bin ]] || "$conda" create -q -y -p "$LLAMA_CPP" -c conda-forge 'llama.cpp=*=cpu*'
-  [[ -d $OLLAMA/bin ]] || "$conda" create -q -y -p "$OLLAMA" -c conda-forge 'ollama=*=cpu*'
+  install_llama_cpp
+  conda_install "$OLLAMA" ollama 'ollama=*=cpu*'
 }
 
 setup_ggml() {
-  if on_macos; then brew_install ggml; else setup_llama; fi
+  if on_macos; then brew_install ggml; else install_llama_cpp; fi
 }
 
 # A Vulkan driver that runs on the CPU.

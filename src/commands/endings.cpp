@@ -114,8 +114,7 @@ model::SpecialTokens special_tokens(const ModelSource& model, const TokenizerSou
   return tokens;
 }
 
-std::vector<int32_t> taught_to_adapter(const std::filesystem::path& /*adapter*/,
-                                       const ModelSource& model, const TokenizerSource& tokenizer) {
+std::vector<int32_t> taught_to_adapter(const ModelSource& model, const TokenizerSource& tokenizer) {
   if (model.adapter.empty()) return {};
   for (const std::filesystem::path& folder : model.adapter_folders()) {
     if (!exists(folder / kGenerationFile)) continue;

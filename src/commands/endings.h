@@ -19,9 +19,8 @@ std::optional<int32_t> end_of_text(const ModelSource* model, const TokenizerSour
 model::SpecialTokens special_tokens(const ModelSource& model, const TokenizerSource& tokenizer,
                                     std::span<const int32_t> taught = {});
 
-// Returns the `taught` ids of the adapter in this folder. The path may be empty. Throws Error.
-std::vector<int32_t> taught_to_adapter(const std::filesystem::path& adapter,
-                                       const ModelSource& model, const TokenizerSource& tokenizer);
+// Returns the `taught` ids of the model's adapter, if it has one. Throws Error.
+std::vector<int32_t> taught_to_adapter(const ModelSource& model, const TokenizerSource& tokenizer);
 
 // A Hugging Face folder holds these besides the weights.
 struct SavedModel {

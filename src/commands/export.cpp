@@ -45,8 +45,8 @@ class Export {
     if (exists(options_.out) && !is_directory(options_.out)) {
       throw Error("--out {}: is a file; give the name of a folder", options_.out.string());
     }
-    const SavedModel saved = describe_saved_model(
-        source_, tokenizer_, config_, taught_to_adapter(source_.adapter, source_, tokenizer_));
+    const SavedModel saved =
+        describe_saved_model(source_, tokenizer_, config_, taught_to_adapter(source_, tokenizer_));
     std::optional<FolderLock> lock;
     if (exists(options_.out)) lock.emplace(options_.out);
     const std::vector<std::string> names = formats::model_file_names(options_.out);
@@ -56,6 +56,14 @@ class Export {
           "--out {}: holds a run, whose checkpoints and adapter belong to its own model; "
           "choose another folder",
           options_.out.string());
+    }
+    const fs::path real =
+        weakly_canonical(options_.out / "x").parent_path();  // It may end in a slash.
+    if (train::RunFolder::holds_run(real.parent_path()) &&
+        (real.filename() == train::RunFolder::kAdapter ||
+         real.filename() == train::BestFolder::kName)) {
+      throw Error("--out {}: is a part of the run that holds it; choose another folder",
+                  options_.out.string());
     }
     StagedFolder staged = stage(options_.out, names, type);
     formats::write_hf_folder(staged.path(), saved.config, model_.parameters(), weights(),

@@ -40,6 +40,8 @@ LiveSampler::LiveSampler(const TrainOptions& options, const ModelSource& source,
   if (chat) {
     prompt_ = text::ChatTemplate(reader.chat_settings()).prompt(*chat);
     prompt_ids_ = tokenizer.get().encode(prompt_);
+    // The log and the report may be shared, and the data not.
+    if (options.sample.prompt.empty()) prompt_ = "(the first row's request) ";
     // The rows may be shorter than this chat, which must keep its beginning.
     settings_.context = std::max(settings_.context, source.config.max_positions);
   } else {

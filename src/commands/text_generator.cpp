@@ -79,6 +79,7 @@ std::string_view name_of(Finish finish) {
 
 generate::Job TextRules::lower(TextJob job, const generate::Settings& settings) const {
   generate::Job lowered{job.prompt.ids, settings, job.goes_on};
+  lowered.on_error = job.on_error;
   const auto stream = std::make_shared<TextStream>(*this, std::move(job));
   lowered.on_token = [stream](int32_t id) { return stream->push(id); };
   lowered.should_stop = [stream] { return stream->should_stop(); };
@@ -94,8 +95,7 @@ TextGenerator::TextGenerator(GenerationOptions options, Notify notify)
       generation_config_(read_generation_config(options_, source_)) {
   tokenizer_.resize_preset(source_);
   std::ignore = tokenizer_.get();  // The lack of a tokenizer is the first thing to report.
-  special_ =
-      special_tokens(source_, tokenizer_, taught_to_adapter(options_.adapter, source_, tokenizer_));
+  special_ = special_tokens(source_, tokenizer_, taught_to_adapter(source_, tokenizer_));
 }
 
 text::ChatSettings TextGenerator::chat_settings() const {
@@ -115,7 +115,7 @@ const TextGenerator::ChatFormat& TextGenerator::chat_format() const {
   if (settings.source.empty()) {
     throw Error(
         "{}: has no chat template; use a model that was tuned to chat, give --chat-template FILE, "
-        "or continue a plain text with `propane generate`",
+        "or send a plain text",
         options_.tokenizer.empty() ? options_.model : options_.tokenizer);
   }
   std::vector remedies = {advise("give another template with --chat-template FILE")};
@@ -138,7 +138,7 @@ Prompt TextGenerator::encode(text::Chat chat, std::string name) const {
   std::vector<int32_t> ids = tokenizer_.get().encode(chat_format().chat_template.prompt(chat));
   if (ids.empty())
     throw Error("the chat template writes nothing; give another with --chat-template");
-  return {std::move(ids), true, true, std::move(name)};
+  return {std::move(ids), true, true, std::move(name), chat_format().closing_mark};
 }
 
 Prompt TextGenerator::encode(const data::Row& row, std::string name) const {
@@ -179,8 +179,7 @@ generate::Decoding TextGenerator::check(const TextJob& job) const {
   // Learned positions have an end.
   if (settings.capacity_for(length) > limit)
     std::ignore = source_.sequence_length(context(), ignore_notice, "--context");
-  if (prompt.is_chat && !chat_format().closing_mark.empty())
-    decoding.stops.push_back(chat_format().closing_mark);
+  if (!prompt.closing_mark.empty()) decoding.stops.push_back(prompt.closing_mark);
   return decoding;
 }
 

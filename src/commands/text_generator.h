@@ -51,6 +51,7 @@ struct Prompt {
   // The first new token loses the space that a tokenizer puts before a text.
   bool starts_text = false;
   std::string name = "the prompt";  // Errors call it this.
+  std::string closing_mark;         // A chat's reply ends at this text, unless it is empty.
 };
 
 struct TextJob {
@@ -59,8 +60,9 @@ struct TextJob {
   int64_t default_max_tokens = kDefaultNewTokens;  // It holds if the model has no limit either.
   GenerationHooks hooks;
   std::function<void(GenerateResult)> on_done = [](const GenerateResult&) {};
-  bool slides = false;   // The text goes on past the context, by forgetting its start.
-  bool goes_on = false;  // See generate::Job.
+  bool slides = false;  // The text goes on past the context, by forgetting its start.
+  generate::OnError on_error = std::rethrow_exception;  // See generate::Job.
+  bool goes_on = false;                                 // See generate::Job.
 };
 
 // They say how ids become text, and where the text ends.

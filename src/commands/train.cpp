@@ -215,8 +215,7 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
                         request);
   if (reader.has_rows()) check_fit();
   std::vector<int32_t> ends = data.taught;
-  std::ranges::copy(taught_to_adapter(options.adapter, source, tokenizer),
-                    std::back_inserter(ends));
+  std::ranges::copy(taught_to_adapter(source, tokenizer), std::back_inserter(ends));
   SavedModel saved = describe_saved_model(source, tokenizer, source.config, ends);
   reader.write_chat_settings(saved.files);
 

@@ -194,7 +194,7 @@ void check_spaces(const text::BpeSpec& spec, const std::string& source) {
 void name_special_tokens(const ModelSource& model, const TokenizerSource& tokenizer,
                          Vocabulary& vocabulary) {
   const model::SpecialTokens special =
-      special_tokens(model, tokenizer, taught_to_adapter(model.adapter, model, tokenizer));
+      special_tokens(model, tokenizer, taught_to_adapter(model, tokenizer));
   const auto named = [&](const char* role) -> std::optional<int64_t> {
     const std::optional<int64_t> id = tokenizer.named_token(role);
     return id < model.config.vocab_size ? id : std::nullopt;

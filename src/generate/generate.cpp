@@ -19,13 +19,24 @@ int64_t Settings::capacity_for(int64_t prompt_tokens) const {
   return context > 0 ? std::min(all, context) : all;
 }
 
-Generator::Generator(Decoder& decoder, int64_t context) : decoder_(decoder), context_(context) {
-  forget();
+Generator::Generator(Decoder& decoder, int64_t context)
+    : decoder_(decoder), context_(context), sequences_(decoder.sequences()) {
+  for (int sequence = 0; sequence < decoder.sequences(); ++sequence) forget(sequence);
 }
 
-void Generator::forget() {
-  sequences_.assign(decoder_.sequences(), {});
-  for (int sequence = 0; sequence < decoder_.sequences(); ++sequence) decoder_.reset(sequence);
+void Generator::forget(int sequence) {
+  sequences_[sequence] = {};
+  decoder_.reset(sequence);
+}
+
+template <class Work>
+void Generator::attempt(Running& running, const Work& work) {
+  try {
+    work();
+  } catch (const Refusal&) {
+    running.failure = std::current_exception();
+    running.is_done = true;
+  }
 }
 
 template <class Work>
@@ -110,19 +121,17 @@ std::span<const int32_t> Generator::unread(int sequence) const {
   return std::span(sequences_[sequence].tokens).subspan(decoder_.position(sequence));
 }
 
-void Generator::prefill() {
-  int64_t budget = kPrefillPerStep;
-  for (Running& running : running_) {
-    if (budget <= 0) return;
-    if (running.sequence < 0) place(running);
-    const int own = running.sequence;
-    while (budget > 0 && unread(own).size() > 1) {
-      const bool follows_prefill = sequences_[own].prefilled == decoder_.position(own);
-      running.made.seconds +=
-          time([&] { budget -= decoder_.prefill(unread(own).first(unread(own).size() - 1), own); });
-      if (follows_prefill) sequences_[own].prefilled = decoder_.position(own);
-    }
+// Returns what is left of the step's budget of tokens.
+int64_t Generator::prefill(Running& running, int64_t budget) {
+  if (running.sequence < 0) place(running);
+  const int own = running.sequence;
+  while (budget > 0 && unread(own).size() > 1) {
+    const bool follows_prefill = sequences_[own].prefilled == decoder_.position(own);
+    running.made.seconds +=
+        time([&] { budget -= decoder_.prefill(unread(own).first(unread(own).size() - 1), own); });
+    if (follows_prefill) sequences_[own].prefilled = decoder_.position(own);
   }
+  return budget;
 }
 
 // Returns false if the memory cannot hold the job's newest token.
@@ -145,59 +154,69 @@ bool Generator::make_room(Running& running) {
   return true;
 }
 
-void Generator::decode() {
-  batch_.clear();
-  for (const Running& running : running_) {
-    if (running.sequence >= 0 && unread(running.sequence).size() == 1)
-      batch_.push_back({running.sequence, unread(running.sequence).front()});
+void Generator::pick(const Running& running) {
+  Sequence& sequence = sequences_[running.sequence];
+  std::span<const float> logits = decoder_.logits(running.sequence);
+  if (const double penalty = running.job.settings.repetition_penalty; penalty != 1) {
+    penalize_repeats(logits, sequence.tokens, penalty, penalized_);
+    logits = penalized_;
   }
-  if (batch_.empty()) return;
+  sequence.tokens.push_back(sequence.sampler.value().pick(logits));
+}
+
+void Generator::decode() {
+  std::vector<Running*> ready;
+  batch_.clear();
+  for (Running& running : running_) {
+    if (running.is_done || running.sequence < 0 || unread(running.sequence).size() > 1) continue;
+    ready.push_back(&running);
+    batch_.push_back({running.sequence, unread(running.sequence).front()});
+  }
+  if (ready.empty()) return;
   const double seconds = time([&] {
     decoder_.decode(batch_);
-    for (Decoder::Token& token : batch_) {
-      const Job& job = std::ranges::find(running_, token.sequence, &Running::sequence)->job;
-      Sequence& sequence = sequences_[token.sequence];
-      std::span<const float> logits = decoder_.logits(token.sequence);
-      if (const double penalty = job.settings.repetition_penalty; penalty != 1) {
-        penalize_repeats(logits, sequence.tokens, penalty, penalized_);
-        logits = penalized_;
-      }
-      sequence.tokens.push_back(token.id = sequence.sampler.value().pick(logits));
-    }
+    for (Running* running : ready) attempt(*running, [&] { pick(*running); });
   });
-  for (const auto [sequence, id] : batch_) {
-    Running& running = *std::ranges::find(running_, sequence, &Running::sequence);
-    Continuation& made = running.made;
+  for (Running* running : ready) {
+    if (running->failure) continue;
+    Continuation& made = running->made;
     made.seconds += seconds;
     if (made.ids.empty()) made.prompt_seconds = made.seconds;
-    made.ids.push_back(id);
-    running.is_done = !running.job.on_token(id) ||
-                      std::ssize(made.ids) == running.job.settings.max_tokens ||
-                      !make_room(running);
+    made.ids.push_back(sequences_[running->sequence].tokens.back());
+    running->is_done = !running->job.on_token(made.ids.back()) ||
+                       std::ssize(made.ids) == running->job.settings.max_tokens ||
+                       !make_room(*running);
   }
 }
 
 void Generator::finish() {
-  for (size_t i = 0; i < running_.size();) {
-    if (!running_[i++].is_done) continue;
-    Running done = std::move(running_[--i]);
-    running_.erase(running_.begin() + static_cast<int64_t>(i));
-    done.job.on_done(std::move(done.made));
+  for (auto next = running_.begin(); next != running_.end();) {
+    if (!next->is_done) {
+      ++next;
+      continue;
+    }
+    Running done = std::move(*next);
+    next = running_.erase(next);
+    if (done.failure) forget(done.sequence);
+    done.failure ? done.job.on_error(done.failure) : done.job.on_done(std::move(done.made));
   }
 }
 
 void Generator::step() {
   try {
     finish();
-    prefill();
+    int64_t budget = kPrefillPerStep;
+    for (Running& running : running_) {
+      if (budget > 0) attempt(running, [&] { budget = prefill(running, budget); });
+    }
     decode();
     for (Running& running : running_) {
-      if (running.made.ids.empty()) running.is_done = running.job.should_stop();
+      if (!running.is_done && running.made.ids.empty()) running.is_done = running.job.should_stop();
     }
     finish();
   } catch (...) {
     running_.clear();
-    forget();
+    for (int sequence = 0; sequence < decoder_.sequences(); ++sequence) forget(sequence);
     throw;
   }
 }

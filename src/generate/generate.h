@@ -2,6 +2,7 @@
 // its place to the next (Yu et al., 2022).
 #pragma once
 
+#include <exception>
 #include <functional>
 #include <optional>
 #include <span>
@@ -34,6 +35,8 @@ struct Continuation {
   double seconds = 0;         // It includes the prompt.
 };
 
+using OnError = std::function<void(std::exception_ptr)>;
+
 struct Job {
   std::vector<int32_t> prompt;  // It must not be empty.
   Settings settings;
@@ -45,6 +48,9 @@ struct Job {
   // It is polled after a step that leaves some of the prompt unread.
   std::function<bool()> should_stop = [] { return false; };
   std::function<void(Continuation)> on_done = [](const Continuation&) {};
+  // It is called instead for a Refusal that is this job's alone. Unless it throws, the others go
+  // on.
+  OnError on_error = std::rethrow_exception;
 };
 
 // A beginning that a prompt shares with anything in the cache is not read again. On the host, a
@@ -79,18 +85,22 @@ class Generator {
     int sequence = -1;  // It has none until its prefill starts.
     Continuation made;
     bool is_done = false;
+    std::exception_ptr failure;
   };
 
   template <class Work>
   double time(const Work& work);
-  void forget();
+  template <class Work>
+  static void attempt(Running& running, const Work& work);
+  void forget(int sequence);
   void reserve(int64_t tokens);
   [[nodiscard]] int64_t shared_with(const Job& job, int sequence) const;
   [[nodiscard]] int choose_sequence(const Job& job) const;
   void place(Running& running);
   bool make_room(Running& running);
   [[nodiscard]] std::span<const int32_t> unread(int sequence) const;
-  void prefill();
+  int64_t prefill(Running& running, int64_t budget);
+  void pick(const Running& running);
   void decode();
   void finish();
 

@@ -90,7 +90,7 @@ TEST_F(Data, ASampleOfChatsIsAReplyInTheirTemplate) {
     const Json made = json("watch run")["sample"];
     return std::pair(made["prompt"].string(), made["text"].string());
   };
-  EXPECT_EQ(sample(""), std::pair("s:S<end>u:q<end>a:"s, "rr"s));
+  EXPECT_EQ(sample(""), std::pair("(the first row's request) "s, "rr"s));
   EXPECT_EQ(sample(" --sample-prompt u:x<end>a:").first, "u:x<end>a:");
   const auto [prompt, reply] = sample(" --sample-prompt longer-than-any-row");
   EXPECT_EQ(prompt, "s:S<end>u:longer-than-any-row<end>a:");

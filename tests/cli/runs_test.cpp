@@ -116,6 +116,8 @@ TEST_F(Runs, ALiveRunKeepsItsFolderUnderAnyName) {
   EXPECT_TRUE(snapshot(scratch_ / "run") == second);
   EXPECT_TRUE(exists(scratch_ / "moved/model.safetensors"));
   EXPECT_TRUE(mentions(run(command + "moved", 2).err, "holds a run"));
+  for (const char* part : {"moved/best/", "moved/adapter"})
+    EXPECT_TRUE(mentions(run(command + part, 2).err, "is a part of the run"));
 }
 
 TEST_F(Runs, WhatAKilledWriterLeftIsRemoved) {

@@ -238,7 +238,8 @@ TEST_F(Generating, GrowsItsCacheAndFreesThePlaceOfAJobThatStops) {
 
 TEST_F(Generating, EndsATextThatTheMemoryCannotHold) {
   const auto fits = [&](uint64_t bytes) {
-    return !device::plan_generation(model_, {.cache_capacity = 100}, {.memory_bytes = bytes}, 0, true)
+    return !device::plan_generation(model_, {.cache_capacity = 100}, {.memory_bytes = bytes}, 0,
+                                    true)
                 .refusal;
   };
   uint64_t bytes = uint64_t{1} << 30;
@@ -256,6 +257,23 @@ TEST_F(Generating, EndsATextThatTheMemoryCannotHold) {
   // Beside the first cache there is room for 60 tokens, though not for 80.
   EXPECT_EQ(made, run({5}, {.max_tokens = 60, .temperature = 0}));
   EXPECT_TRUE(test::mentions(notice, "a text ends at 61 tokens"));
+}
+
+TEST_F(Generating, FailsOnlyTheJobWhoseLogitsAreNotFinite) {
+  weights_[model_.parameters().front()][0] = NAN;  // It is in the embedding of token 0.
+  const Settings greedy{.max_tokens = 5, .temperature = 0};
+  Decoder decoder(store_, {.capacity = 9, .sequences = 2});
+  Generator generator(decoder);
+  int failures = 0;
+  const Job bad{.prompt = {4, 0},
+                .settings = greedy,
+                .on_error = [&](const std::exception_ptr& /*failure*/) { ++failures; }};
+  const std::vector<Continuation> made =
+      run_all(generator, {{{4, 1}, greedy}, bad, {{4, 2}, greedy}});
+  EXPECT_EQ(failures, 1);
+  EXPECT_EQ(made[0].ids, run({4, 1}, greedy));
+  EXPECT_EQ(made[2].ids, run({4, 2}, greedy));
+  EXPECT_TRUE(test::refuses([&] { run({0}, greedy); }, "not finite"));
 }
 
 TEST_F(Generating, RepeatsForOneSeedOnly) {

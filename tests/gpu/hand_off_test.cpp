@@ -28,7 +28,7 @@ struct Calls {
 
 // The module's own libraries have ggml's function of this name.
 template <class Function>
-Function* real(Function& /*ours*/, const char* name) {
+Function* real(Function* /*ours*/, const char* name) {
   const std::filesystem::path module = find_module("propane-gpu.so", "PROPANE_GPU_MODULE");
   return reinterpret_cast<Function*>(const_cast<void*>(load_module(module, name, false)));
 }
@@ -224,6 +224,19 @@ TEST_F(HandOff, RecoversFromAFailedRun) {
   EXPECT_EQ(engine_.contents()[kSpoilt], std::byte{0});
   calls = {};
   EXPECT_LT(error_of(decoder), 0.01);
+}
+
+// That is how Metal reports a command buffer that failed.
+TEST_F(HandOff, TakesALoggedErrorForAFailure) {
+  Decoder decoder = open();
+  calls.compute = [&](const auto& compute) {
+    ggml_log_callback log = nullptr;
+    void* user = nullptr;
+    real(decltype(&ggml_log_get){}, "ggml_log_get")(&log, &user);
+    log(GGML_LOG_LEVEL_ERROR, "out of memory", user);
+    return compute();
+  };
+  EXPECT_TRUE(refuses<DeviceError>([&] { decoder.feed(job_.tokens); }, "out of memory"));
 }
 
 TEST_F(HandOff, CountsTheScoresWhereThereIsNoFlashAttention) {

@@ -440,7 +440,7 @@ def test_a_models_failure_ends_only_its_requests(propane, tmp_path):
     model.model.embed_tokens.weight.data[ord("!"), 0] = 100
     model.lm_head.weight.data[:, 0] = 3e38
     model.save_pretrained(tmp_path)
-    with serve(propane, tmp_path, "--batch-size", 1) as server:
+    with serve(propane, tmp_path, "--batch-size", 2) as server:
         want = server.complete("a", max_tokens=3).choices[0].text
         with pytest.raises(openai.InternalServerError, match="not finite"):
             server.complete("!")

@@ -237,7 +237,8 @@ def test_the_package_is_typed_and_holds_nothing_else():
         path for path in importlib.metadata.files("propane-ane") if ".dist-info" not in str(path)
     ]
     assert {"py.typed", "_core.pyi"} <= {path.name for path in files}
-    assert [path.name for path in files if path.parts[0] != "propane"] == ["propane"]
+    programs = {path.name for path in files if path.parts[0] != "propane"}
+    assert programs - {"propane-gpu.so"} == {"propane"}  # A build that finds ggml has that module.
 
 
 def test_names_a_library_that_is_missing(tmp_path):

@@ -32,7 +32,10 @@ class Lowering {
       if (made_.unsupported) return std::move(made_);
     }
     // An overflow stays in the residual stream, and so reaches whatever is cached last.
-    made_.monitor = ggml_mean(c_, last_cached_);
+    const auto as_cached = [&](Tensor x) {
+      return ggml_mean(c_, ggml_cast(c_, ggml_cast(c_, x, made_.caches[0]->type), GGML_TYPE_F32));
+    };
+    made_.monitor = ggml_add(c_, as_cached(last_cached_[0]), as_cached(last_cached_[1]));
     ggml_set_output(made_.monitor);
     ggml_build_forward_expand(made_.graph, made_.monitor);
     // A backend aborts the process on an op that it lacks.
@@ -168,7 +171,7 @@ class Lowering {
     Tensor heads = swap_heads_and_tokens(in_heads(x, run_.caches[cache].cols));
     Tensor target = slots(cache, run_.position, tokens(), first_head, heads->ne[2]);
     ggml_build_forward_expand(made_.graph, ggml_cpy(c_, heads, target));
-    last_cached_ = x;
+    last_cached_ = {x, last_cached_[0] != nullptr ? last_cached_[0] : x};
   }
   void lower(const CacheAppend& op) { append(op.cache, in(0)); }
 
@@ -249,7 +252,7 @@ class Lowering {
   Lowered made_{make_context(most_tensors_)};
   ggml_context* c_ = made_.context.get();
   const Node* node_ = nullptr;
-  Tensor last_cached_ = nullptr;
+  std::array<Tensor, 2> last_cached_{};  // The last layer's keys and values are two.
   // The layers share these inputs.
   Tensor positions_ = nullptr;
   std::map<std::pair<double, std::vector<float>>, Tensor> rope_divisors_;

@@ -87,7 +87,8 @@ class GgmlProgram final : public Program {
       upload(input.tensor, [&](const Matrix& values) { input.write(values, read_); });
     }
     const ggml_status status = ggml_backend_graph_compute(start_backend().get(), lowered.graph);
-    require(status == GGML_STATUS_SUCCESS, ggml_status_to_string(status));
+    // Metal returns success before its work is done, and only logs a failure as it waits.
+    require(status == GGML_STATUS_SUCCESS && logged_error.empty(), "ggml's run failed");
     std::vector<float> means(run.tokens.size());
     ggml_backend_tensor_get(lowered.monitor, means.data(), 0, ggml_nbytes(lowered.monitor));
     return std::ranges::all_of(means, [](float mean) { return std::isfinite(mean); });

@@ -172,6 +172,9 @@ text::Chat read_chat(Parameters& given) {
     if (variables.keys().size() > kMostVariables) {
       variables.refuse(fmt::format("and may have {} fields", kMostVariables));
     }
+    for (const char* own : {"add_generation_prompt", "messages"}) {
+      if (!variables[own].is_null()) variables[own].refuse("which the server sets", "remove it");
+    }
     chat.variables = data::parse_embedded_json(variables.dump()).fields();
   });
   given.require("messages", [&](const Json& field) {

@@ -73,17 +73,23 @@ void Scheduler::start(Entries::iterator entry) {
     if (const auto open = entry->channel.lock()) open->push({entry->index, "", std::move(result)});
     running_.erase(entry);
   };
+  entry->job.on_error = [this, entry](const std::exception_ptr& failure) {
+    try {
+      std::rethrow_exception(failure);
+    } catch (const Error& error) {
+      fail(entry, std::next(entry), error);
+    }
+  };
   generator_.start(std::move(entry->job));
 }
 
-// Fails the running jobs from `first` on.
-void Scheduler::fail(Entries::iterator first, const std::exception& error) {
+void Scheduler::fail(Entries::iterator first, Entries::iterator last, const std::exception& error) {
   const bool lacks_memory = dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
   const std::string message =
       lacks_memory ? "out of memory; lower --batch-size or --context" : commands::message_of(error);
   {
     const std::lock_guard lock(mutex_);
-    for (; first != running_.end(); first = running_.erase(first)) {
+    for (; first != last; first = running_.erase(first)) {
       if (const auto open = first->channel.lock()) open->fail({Status::kInternalError, message});
     }
   }
@@ -101,7 +107,7 @@ void Scheduler::run(const std::function<bool()>& should_stop) {
         generator_.step();
       }
     } catch (const std::exception& error) {
-      fail(admitted.value_or(running_.begin()), error);
+      fail(admitted.value_or(running_.begin()), running_.end(), error);
     }
   }
 }

@@ -65,7 +65,7 @@ class Scheduler {
   Load count_places();
   std::optional<Entries::iterator> admit();
   void start(Entries::iterator entry);
-  void fail(Entries::iterator first, const std::exception& error);
+  void fail(Entries::iterator first, Entries::iterator last, const std::exception& error);
 
   commands::TextGenerator& generator_;
   int64_t places_;
