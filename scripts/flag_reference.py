@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 HEAD = """# Flags
 
-`make generated` writes this page from the commands' own tables, as `--help` shows them. Results go to
-standard output and progress to standard error, and `--json` prints exactly one object."""
+`make generated` writes this page from the commands' own tables, as `--help` shows them. Results go
+to standard output and progress to standard error, and `--json` prints exactly one object."""
 # A flag that so many commands have alike is listed once.
 LEAST_SHARED = 4
 # CLI11 starts a description in this column, on the next line if the name reaches it.

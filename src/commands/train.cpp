@@ -332,6 +332,12 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
                   .steps_done = state.progress.step,
                   .steps = job.steps,
                   .is_emulated = is_emulated(device_name)});
+  if (const auto& best = state.progress.best;
+      best && job.validation && best->windows != job.settings.val_windows(*job.validation)) {
+    throw Error(
+        "--val-tokens: is not the run's own, so no loss could be compared with its best; leave the "
+        "flag out");
+  }
   const engine::StayAwake awake("propane is training");
   const auto with_new_plans = [&](const std::function<train::Outcome()>& go_on) {
     train::Outcome outcome = go_on();
@@ -357,7 +363,7 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
     return {state.progress, device_name, stopped};
   }
 
-  folder->begin(state.progress);
+  folder->begin(state.progress, hooks.notify);
   if (!options.trace.empty()) start_trace(options, device, *session, hooks.notify);
   train::RunInfo info{
       .model = options.model,

@@ -1,8 +1,10 @@
 #include "train/best_folder.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "base/atomic_file.h"
+#include "base/mapped_file.h"
 #include "base/refusal.h"
 #include "base/staged_folder.h"
 #include "formats/folder_contents.h"
@@ -14,6 +16,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kMark = ".written-by-propane";  // People keep folders called best too.
 constexpr std::string_view kHeldPrefix = ".step-";
+constexpr std::string_view kAsidePrefix = "best-before-resume-";
 
 std::vector<fs::path> list(const fs::path& folder) {
   std::error_code absent;
@@ -45,6 +48,35 @@ void BestFolder::replace(std::string_view weights,
     sync_folder(held());
   }
   staged.commit();
+  for (const fs::path& aside : list(path_.parent_path())) {
+    if (!aside.filename().string().starts_with(kAsidePrefix) || !exists(aside / kMark) ||
+        !exists(aside / weights) ||
+        MappedFile(aside / weights).text() != MappedFile(path_ / weights).text()) {
+      continue;
+    }
+    // One step takes it out of sight, so a kill leaves no part of it.
+    const StagedFolder bin(aside.parent_path(), {}, {}, /*overwrite=*/true);
+    rename(aside, bin.path() / aside.filename());
+  }
+}
+
+void BestFolder::set_aside(const Notify& notify) const {
+  const auto is_ahead = [&](const fs::path& file) {
+    if (file.extension() != ".safetensors") return false;
+    const fs::path saved = held() / file.filename();
+    return saved_step_ == 0 || (exists(saved) && !equivalent(saved, file));
+  };
+  if (!exists(path_ / kMark) || std::ranges::none_of(list(path_), is_ahead)) return;
+  fs::path aside;
+  for (int n = 1; aside.empty() || exists(symlink_status(aside)); ++n)
+    aside = path_.parent_path() / fmt::format("{}{}", kAsidePrefix, n);
+  StagedFolder staged(aside, {}, {}, /*overwrite=*/false);
+  for (const fs::path& file : list(path_)) {
+    if (is_regular_file(file)) copy_file(file, staged.path() / file.filename());
+  }
+  staged.commit();
+  notify(fmt::format("the best model came after the last save; {} keeps it until it is found again",
+                     aside.filename().string()));
 }
 
 void BestFolder::match_checkpoint() const {

@@ -9,6 +9,8 @@
 #include <functional>
 #include <string_view>
 
+#include "base/notice.h"
+
 namespace propane::train {
 
 class BestFolder {
@@ -25,6 +27,9 @@ class BestFolder {
   // `write` fills an empty folder, in which `weights` is the only file that differs from last time.
   void replace(std::string_view weights,
                const std::function<void(const std::filesystem::path&)>& write) const;
+  // If the model is ahead of the checkpoint, copies it to a folder beside this one, since a run
+  // that goes on may never find it again. If one does, replace() removes the copy.
+  void set_aside(const Notify& notify) const;
   // Leaves the best model of the checkpoint, and no other.
   void match_checkpoint() const;
 

@@ -50,7 +50,8 @@ std::string print_header(const Recipe& recipe, const State& state) {
   if (const auto& best = progress.best) {
     json["best"] = {{"step", best->step},
                     {"val_loss", best->val_loss},
-                    {"validations_since", best->validations_since}};
+                    {"validations_since", best->validations_since},
+                    {"windows", best->windows}};
   }
   if (!state.peaks.empty()) json["peaks"] = state.peaks;
   json["config"] = JsonValue::parse(model::print_config(recipe.config));
@@ -74,7 +75,8 @@ Progress read_progress(const Json& json) {
     progress.initial_val_loss = loss.number();
   if (const Json best = json["best"]; !best.is_null()) {
     progress.best = {best["step"].integer(1, progress.step), best["val_loss"].number(),
-                     best["validations_since"].integer(0, progress.step)};
+                     best["validations_since"].integer(0, progress.step),
+                     best["windows"].integer()};
   }
   return progress;
 }

@@ -102,7 +102,7 @@ bool RunFolder::restore(const Recipe& recipe, State& state, const Notify& notify
   return !found_.empty();
 }
 
-void RunFolder::begin(const Progress& progress) {
+void RunFolder::begin(const Progress& progress, const Notify& notify) {
   if (!lock_) {
     make_folder(path_);
     if (existing_ == Existing::kResume) existing_ = Existing::kRefuse;  // There was nothing then.
@@ -121,6 +121,7 @@ void RunFolder::begin(const Progress& progress) {
   }
   if (replace) remove(folder / kInfo);
   metrics_.emplace(folder / kMetrics, progress.step);
+  if (!replace) BestFolder(folder, progress.best ? progress.best->step : 0).set_aside(notify);
   match_best_to(progress);
 }
 

@@ -41,7 +41,7 @@ class RunFolder {
 
   // Makes the folder, and clears it of whatever comes after `progress`. The model of a run that is
   // being overwritten stays, until the first save replaces it and calls forget_old_model().
-  void begin(const Progress& progress);
+  void begin(const Progress& progress, const Notify& notify = ignore_notice);
   [[nodiscard]] bool holds_old_model() const;
   void forget_old_model() const;
   [[nodiscard]] MetricsLog& metrics() { return *metrics_; }

@@ -15,6 +15,7 @@ struct Best {
   int64_t step = 0;
   double val_loss = 0;
   int64_t validations_since = 0;
+  int64_t windows = 0;  // A loss on another number of them could not be compared.
 
   bool operator==(const Best&) const = default;
 };

@@ -259,7 +259,8 @@ class Trainer {
       return;
     }
     if (ranks_.leads()) save_with(job_.save_best);
-    progress_.best = Best{progress_.step, *progress_.val_loss};
+    progress_.best = Best{progress_.step, *progress_.val_loss, 0,
+                          job_.validation ? settings_.val_windows(*job_.validation) : 0};
   }
 
   void save_with(const std::function<void(const State&)>& write) const {

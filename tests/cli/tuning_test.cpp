@@ -79,9 +79,13 @@ TEST_F(Tuning, ResumingTakesBackABestThatWasAheadOfTheCheckpoint) {
   // There is room for a model, but not for a checkpoint.
   const test::Launch full{.file_size_limit = 2 * saved.at("model.safetensors").size()};
   EXPECT_EQ(test::Process(scratch_.path(), overfit(flags + "6"), full).wait().status, 2);
-  EXPECT_TRUE(read("run/best/model.safetensors") != saved.at("model.safetensors"));
-  run(overfit(flags + "2"));
+  const std::string ahead = read("run/best/model.safetensors");
+  EXPECT_TRUE(ahead != saved.at("model.safetensors"));
+  EXPECT_TRUE(mentions(run(overfit(flags + "2")).err, "best-before-resume-1 keeps it"));
   EXPECT_TRUE(snapshot(scratch_ / "run/best") == saved);
+  EXPECT_TRUE(read("run/best-before-resume-1/model.safetensors") == ahead);
+  run(overfit(flags + "6"));
+  EXPECT_FALSE(exists(scratch_ / "run/best-before-resume-1"));
 }
 
 TEST_F(Tuning, OverwritingRemovesOnlyTheRunsOwnBest) {
@@ -106,6 +110,7 @@ TEST_F(Tuning, HeldOutDataMustSuitTheRun) {
       {"--out new --patience 1 --val-fraction 0", "contradict"},
       {"--out new --patience 1 --eval-every 0", "contradict"},
       {"--out run --resume --val-data story.txt", "with a --val-data of"},
+      {"--out run --resume --val-data held.txt --precision fp32 --val-tokens 1", "--val-tokens"},
       {"--out run --overwrite --model run/best", "which this command reads"},
   };
   for (const auto& [flags, words] : cases) EXPECT_TRUE(mentions(run(train(flags), 2).err, words));
