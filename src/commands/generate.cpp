@@ -34,8 +34,9 @@ TextJob job_for(Prompt prompt, const GenerateOptions& options) {
                 options.system ? "--system" : "--chat-template", prompt.name);
   }
   // Only --context lets a text go on past what the model sees. A chat would lose its template.
-  const bool slides = options.context > 0 && !prompt.is_chat;
-  return {.prompt = std::move(prompt), .request = options.request, .slides = slides};
+  TextJob job{.request = options.request, .slides = options.context > 0 && !prompt.is_chat};
+  job.prompt = std::move(prompt);
+  return job;
 }
 
 bool fills_the_model(const TextGenerator& model, const GenerateOptions& options,
