@@ -28,15 +28,14 @@ std::string summarize(int64_t tokens, double seconds, const DeviceNames& devices
                                                   : "");
 }
 
-TextJob job_for(Prompt prompt, const GenerateOptions& options) {
+TextJob job_for(const Prompt& prompt, const GenerateOptions& options) {
   if (!prompt.is_chat && !options.chat && (options.system || !options.chat_template.empty())) {
     throw Error("{}: is for chats, and {} is a plain text; add --chat",
                 options.system ? "--system" : "--chat-template", prompt.name);
   }
   // Only --context lets a text go on past what the model sees. A chat would lose its template.
-  TextJob job{.request = options.request, .slides = options.context > 0 && !prompt.is_chat};
-  job.prompt = std::move(prompt);
-  return job;
+  const bool slides = options.context > 0 && !prompt.is_chat;
+  return {.prompt = prompt, .request = options.request, .slides = slides};
 }
 
 bool fills_the_model(const TextGenerator& model, const GenerateOptions& options,
@@ -77,7 +76,7 @@ std::vector<TextJob> read_prompts(const Options& options, const TextGenerator& m
     } catch (const Error& error) {
       throw Error("{}: {}", name, message_of(error));
     }
-    jobs.push_back(job_for(std::move(prompt), options));
+    jobs.push_back(job_for(prompt, options));
   };
   data::read_records(options.prompts, add, data::Purpose::kAnswering);
   if (jobs.empty()) throw Error("{}: has no rows; add some prompts", options.prompts.string());
