@@ -12,20 +12,21 @@ namespace propane::mil {
 // Tells whether `op` is `const`, or one of the constexpr_* ops that expand compressed weights.
 bool defines_constant(const Operation& op);
 
-template <class Visit>
-void for_each_operand(const Operation& op, const Visit& visit) {
-  for (const Argument& argument : op.arguments) {
-    for (const Operand& operand : argument.operands) visit(operand);
+// `Op` is Operation or const Operation.
+template <class Op, class Visit>
+void for_each_operand(Op& op, const Visit& visit) {
+  for (auto& argument : op.arguments) {
+    for (auto& operand : argument.operands) visit(operand);
   }
 }
 
 // Visits each value written in the op itself, as an operand or an attribute.
-template <class Visit>
-void for_each_value(const Operation& op, const Visit& visit) {
-  for_each_operand(op, [&](const Operand& operand) {
-    if (const auto* value = std::get_if<Value>(&operand)) visit(*value);
+template <class Op, class Visit>
+void for_each_value(Op& op, const Visit& visit) {
+  for_each_operand(op, [&](auto& operand) {
+    if (auto* value = std::get_if<Value>(&operand)) visit(*value);
   });
-  for (const Attribute& attribute : op.attributes) visit(attribute.value);
+  for (auto& attribute : op.attributes) visit(attribute.value);
 }
 
 class Dataflow {

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "mil/dataflow.h"
 #include "mil/values.h"
 #include "mil/weight_file.h"
 
@@ -11,16 +12,11 @@ namespace {
 
 std::vector<BlobRef*> blob_refs(Program& program) {
   std::vector<BlobRef*> refs;
-  const auto visit = [&](Value* value) {
-    if (value == nullptr) return;
-    if (auto* ref = std::get_if<BlobRef>(&value->data)) refs.push_back(ref);
-  };
   for (Function& function : program.functions) {
     for (Operation& op : function.operations) {
-      for (Attribute& attribute : op.attributes) visit(&attribute.value);
-      for (Argument& argument : op.arguments) {
-        for (Operand& operand : argument.operands) visit(std::get_if<Value>(&operand));
-      }
+      for_each_value(op, [&](Value& value) {
+        if (auto* ref = std::get_if<BlobRef>(&value.data)) refs.push_back(ref);
+      });
     }
   }
   return refs;

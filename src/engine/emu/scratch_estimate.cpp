@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "mil/dataflow.h"
+
 namespace propane::engine::emu {
 
 uint64_t estimate_scratch_bytes(const mil::Function& function) {
@@ -32,12 +34,10 @@ uint64_t estimate_scratch_bytes(const mil::Function& function) {
       if (op.op != "const") touch(result.name, at);
     }
     // An op may make a copy of its largest operand, to transpose it or as a step on the way.
-    for (const mil::Argument& argument : op.arguments) {
-      for (const mil::Operand& operand : argument.operands) {
-        const auto* name = std::get_if<std::string>(&operand);
-        if (name != nullptr) held[at] = std::max(held[at], touch(*name, at));
-      }
-    }
+    mil::for_each_operand(op, [&](const mil::Operand& operand) {
+      const auto* name = std::get_if<std::string>(&operand);
+      if (name != nullptr) held[at] = std::max(held[at], touch(*name, at));
+    });
   }
   for (const std::string& output : function.outputs) touch(output, end);
   for (const auto& [name, life] : lives) {

@@ -10,6 +10,7 @@
 #include "base/rng.h"
 #include "mil/dataflow.h"
 #include "mil/scope.h"
+#include "mil/signatures.h"
 #include "mil/values.h"
 #include "mil/weight_file.h"
 #include "tools/doctor/workloads.h"
@@ -19,17 +20,9 @@ namespace {
 
 using mil::Operation;
 
-bool is_among(std::string_view word, std::initializer_list<std::string_view> words) {
-  return std::ranges::count(words, word) > 0;
-}
-
 template <class Visit>
-void for_each_value(mil::Function& function, const Visit& visit) {
-  for (const Operation& op : function.operations) {
-    // The function is ours to change.
-    mil::for_each_value(op,
-                        [&](const mil::Value& value) { visit(const_cast<mil::Value&>(value)); });
-  }
+void for_each_value_in(mil::Function& function, const Visit& visit) {
+  for (Operation& op : function.operations) mil::for_each_value(op, visit);
 }
 
 // Of two uses of a form, the one with more axes shows more, and the smaller is quicker.
@@ -78,13 +71,13 @@ class Cutter {
       function.outputs = {"doubled"};
     }
     // A scalar that was chosen for other magnitudes would overflow, vanish or have no effect.
-    for_each_value(function, [](mil::Value& value) {
+    for_each_value_in(function, [](mil::Value& value) {
       auto* scalar = std::get_if<mil::Literal>(&value.data);
       if (scalar == nullptr || value.type.dtype != "fp16" || value.type.shape.rank() > 0) return;
       if (std::abs(scalar->number) < 0x1p-8 || std::abs(scalar->number) > 2) scalar->number = 0.75;
     });
     return {{program_.version, program_.attributes, {std::move(function)}},
-            is_among(op.op, {"pow", "sqrt", "rsqrt", "log"})};
+            mil::Words("pow sqrt rsqrt log").contains(op.op)};
   }
 
  private:
@@ -108,7 +101,7 @@ class Cutter {
       const std::vector<double> numbers = mil::flatten(*literal);
       const bool is_zero = std::ranges::count(numbers, 0) == std::ssize(numbers);
       if (argument == "begin" && !is_zero) return "begin>0";
-      if (is_among(argument, {"begin", "end", "size", "shape", "reps", "split_sizes"})) return "";
+      if (mil::Words("begin end size shape reps split_sizes").contains(argument)) return "";
       return fmt::format("{}={}", argument, fmt::join(numbers, " "));
     }
     std::string axes;
@@ -142,7 +135,7 @@ class Cutter {
 std::vector<std::byte> draw_constants(mil::Program& program) {
   Rng rng(2);
   mil::WeightWriter writer;
-  for_each_value(program.functions[0], [&](mil::Value& value) {
+  for_each_value_in(program.functions[0], [&](mil::Value& value) {
     auto* blob = std::get_if<mil::BlobRef>(&value.data);
     if (blob == nullptr) return;
     // Scales are positive, and integers are small enough that no long sum overflows.
