@@ -26,6 +26,11 @@ const ElementType* find_element_type(uint32_t blob_code);
 // Rounds to the nearest fp16, bf16 or fp32 number, ties to even. Any other dtype keeps `value`.
 double round_to(std::string_view dtype, double value);
 
+// Returns a tensor's shape, or that of the tensor that a state holds.
+inline const Shape& tensor_shape(const Type& type) {
+  return type.kind == Type::Kind::kState ? type.members[0].shape : type.shape;
+}
+
 // A shape is static if no axis is "?".
 bool is_static(const Shape& shape);
 

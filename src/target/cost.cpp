@@ -51,9 +51,7 @@ double checked_port_bytes(const mil::Function& function, std::string_view source
                 cause);
   };
   const auto require_sizes = [&](const mil::Variable& variable) {
-    const mil::Type& type = variable.type;
-    if (mil::is_static(type.kind == mil::Type::Kind::kState ? type.members[0].shape : type.shape))
-      return;
+    if (mil::is_static(mil::tensor_shape(variable.type))) return;
     fail(variable.location, variable.name,
          "has a size of `?`, so its cost is unknown; give every axis a size");
   };

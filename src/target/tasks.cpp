@@ -28,11 +28,9 @@ constexpr std::string_view kViews[] = {
     "read_state", "reshape", "slice_by_index", "slice_by_size", "split",     "squeeze",
 };
 
-const Shape& shape_of(const mil::Type& type) {
-  return type.kind == mil::Type::Kind::kState ? type.members[0].shape : type.shape;
+double elements(const mil::Type& type) {
+  return static_cast<double>(mil::tensor_shape(type).elements());
 }
-
-double elements(const mil::Type& type) { return static_cast<double>(shape_of(type).elements()); }
 
 int64_t height(const Shape& shape) { return shape.rank() < 2 ? 1 : shape[-2]; }
 

@@ -21,6 +21,8 @@ struct Rule {
   std::string_view rewrite;
 };
 
+inline constexpr Rule kRank{"R1", Grade::kReported, "M1", "stay at rank 4"};
+
 // A Line converts from a location, or from anything that has one.
 struct Line {
   int number;

@@ -6,7 +6,6 @@
 namespace propane::target::rules {
 namespace {
 
-constexpr Rule kRank{"R1", Grade::kReported, "M1", "stay at rank 4"};
 constexpr Rule kKernel{"R7", Grade::kConfirmed, "M1, M3 Pro", "use a smaller kernel, such as 1x1"};
 constexpr Rule kGroups{"R7", Grade::kConfirmed, "M1, M3 Pro", "choose groups that divide them"};
 constexpr Rule kDeepConv{"R23", Grade::kConfirmed, "M3 Pro, M4",

@@ -1,7 +1,6 @@
 // How long a chain of ops may be.
 #include "target/depth.h"
 
-#include "mil/signatures.h"
 #include "mil/values.h"
 #include "target/rules/context.h"
 

@@ -10,7 +10,6 @@ namespace {
 
 using mil::quote;
 
-constexpr Rule kRank{"R1", Grade::kReported, "M1", "stay at rank 4"};
 constexpr Rule kExtent{"R2", Grade::kConfirmed, "M1-M3", "split it into tiles"};
 constexpr Rule kFixedShape{"R3", Grade::kReported, "M1",
                            "compile one program for each shape, with no empty axis"};
@@ -34,8 +33,7 @@ Limit limit_of(const Chip& chip, int rank, int axis) {
 }
 
 void check_tensor(const Context& context, const mil::Variable& variable) {
-  const mil::Type& type = variable.type;
-  const Shape& shape = type.kind == mil::Type::Kind::kState ? type.members[0].shape : type.shape;
+  const Shape& shape = mil::tensor_shape(variable.type);
   const std::string name = quote(variable.name);
   if (!mil::is_static(shape)) context.error(kFixedShape, variable, "{} has a size of `?`", name);
   if (shape.elements() == 0) context.error(kFixedShape, variable, "{} has a size of 0", name);
