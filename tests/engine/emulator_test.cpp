@@ -125,7 +125,6 @@ TEST(Emulator, CapsLoadedProgramsButNotCompiles) {
   EXPECT_THAT(failure([&] { engine->compile(doubling(), {}); }), HasSubstr("119 programs"));
   loaded.pop_back();
   for (int i = 0; i < 20; ++i) engine->compile(doubling(), {});
-  EXPECT_EQ(engine->counters().compiled, 139);
   EXPECT_EQ(engine->counters().loaded, 118);
 }
 
@@ -250,7 +249,6 @@ TEST(Emulator, CountsItsWork) {
   const auto loaded = engine->compile(s.text(), {});
   for (int i = 0; i < 3; ++i) run_on_arrays(*engine, *loaded, s.inputs());
   const Emulator::Counters counters = engine->counters();
-  EXPECT_EQ(counters.compiled, 1);
   EXPECT_EQ(counters.dispatches, 3);
   EXPECT_EQ(counters.matmul_flops, 3 * 2 * (2 * 3 * 5 * 40));
   EXPECT_EQ(counters.bytes_in, 3 * 16 * 128);

@@ -2,14 +2,16 @@
 
 #include <sys/utsname.h>
 
+#include <algorithm>
 #include <array>
-#include <cctype>
 #include <cstdlib>
 #include <fstream>
 
 #ifdef __APPLE__
 #include <sys/sysctl.h>
 #endif
+
+#include "base/text_input.h"
 
 namespace propane::engine {
 namespace {
@@ -92,10 +94,8 @@ std::optional<PanicRisk> find_panic_risk(const Machine& machine) {
 const target::Chip* chip_of_processor(std::string_view processor) {
   constexpr std::string_view kMaker = "Apple ";
   if (!processor.starts_with(kMaker)) return nullptr;
-  std::string name(processor.substr(kMaker.size()));  // "M4 Max" becomes "m4-max".
-  for (char& c : name) {
-    c = c == ' ' ? '-' : static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  }
+  std::string name = ascii_lower(std::string(processor.substr(kMaker.size())));
+  std::ranges::replace(name, ' ', '-');  // "M4 Max" becomes "m4-max".
   const target::Chip* newest = &target::chips().front();
   const target::Chip* best = nullptr;
   for (const target::Chip& chip : target::chips()) {

@@ -83,7 +83,6 @@ class EmulatedProgram final : public Program {
     const size_t scratch_bytes = plan_.scratch_elements * sizeof(float);
     if (device_.scratch.size() < scratch_bytes) device_.scratch = Buffer(scratch_bytes);
     device_.counters.scratch_bytes = device_.scratch.size();
-    ++device_.counters.compiled;
     ++device_.counters.loaded;
   }
 

@@ -27,7 +27,6 @@ using WeightFiles = std::function<Bytes(const std::string& path)>;
 class Emulator : public Engine {
  public:
   struct Counters {
-    int64_t compiled = 0;
     int64_t loaded = 0;  // This many programs are loaded now.
     int64_t dispatches = 0;
     double matmul_flops = 0;  // This includes convolutions.
