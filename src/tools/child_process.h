@@ -1,4 +1,4 @@
-// Running a part of a sweep in a process of its own, so that a crash or a hang loses only that.
+// Running some work in a process of its own, so that a crash or a hang loses only that.
 #pragma once
 
 #include <sys/types.h>

@@ -1,6 +1,5 @@
 #include <gmock/gmock.h>
 
-#include <algorithm>
 #include <cmath>
 
 #include "base/json.h"
@@ -74,7 +73,7 @@ class IdleEngine final : public engine::Engine {
 
 TEST(Measure, ACallThatDoesNothingGivesNoFigure) {
   IdleEngine engine;
-  const Subject subject{.kind = Subject::Kind::kAne, .chip = &m4(), .engine = &engine};
+  const Subject subject{.kind = device::Backend::kAne, .chip = &m4(), .engine = &engine};
   EXPECT_THAT(measure({.inputs = 24, .outputs = 40}, subject, 3).failure,
               HasSubstr("wrong by 100%"));
 }
@@ -93,7 +92,7 @@ TEST(TrainBench, KeepsTheStepIfOnlyThePeakFails) {
   runtime::Session session(fused_schedule(model, request), store, emulator.get());
   IdleEngine for_chains;
   const Report report =
-      bench.run(session, {.kind = Subject::Kind::kAne, .chip = &m4(), .engine = &for_chains},
+      bench.run(session, {.kind = device::Backend::kAne, .chip = &m4(), .engine = &for_chains},
                 {.runs = 1, .small = true});
   EXPECT_EQ(report.failures(), 1);
   EXPECT_EQ(report.rows.back().name, "peak");
@@ -103,14 +102,15 @@ TEST(TrainBench, KeepsTheStepIfOnlyThePeakFails) {
 }
 
 TEST(Report, ATimeIsMeasuredOnlyOnARealDevice) {
-  for (const auto kind : {Subject::Kind::kAne, Subject::Kind::kEmu, Subject::Kind::kStandIn}) {
+  for (const auto kind :
+       {device::Backend::kAne, device::Backend::kEmu, device::Backend::kStandIn}) {
     const Figure rate{"tflops", "TFLOP/s", 4.25, Figure::Source::kClock};
     const Report report{.subject = {.kind = kind, .chip = &m4()},
                         .rows = {{.name = "engine", .ms = 7.75, .figures = {rate}},
                                  {.name = "host", .ms = 1.5, .host_only = true},
                                  {.name = "bad", .failure = "why", .ms = 9.25, .figures = {rate}}},
                         .figures = {rate}};
-    const bool real = kind == Subject::Kind::kAne;
+    const bool real = kind == device::Backend::kAne;
     const Json json = Json::parse(json_line(report.json()), "the report", "");
     const std::vector<Json> rows = json["rows"].items();
     EXPECT_EQ(rows[0][real ? "measured_ms" : "emulator_ms"].number(), 7.75);
@@ -151,7 +151,7 @@ TEST(Generate, ADecoderOfOtherWeightsHasNoFigures) {
   const graph::Model model = model::build_decoder(config, model::Lora{});
   const runtime::TensorSet none(model.parameters());
   runtime::WeightStore right(model, none, {.read = model::random_weights(config, 1)});
-  const GenerateBench bench(right, 5, 7);
+  const GenerateBench bench(right, 5, 7, 1);
   for (const uint64_t seed : {1, 2}) {
     runtime::WeightStore weights(model, none, {.read = model::random_weights(config, seed)});
     // Even the room that int8 gets does not hide it.

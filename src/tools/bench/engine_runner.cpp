@@ -1,8 +1,8 @@
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 
 #include "tools/bench/runner.h"
+#include "tools/stopwatch.h"
 
 namespace propane::tools::bench {
 namespace {
@@ -11,10 +11,7 @@ class EngineRunner final : public Runner {
  public:
   EngineRunner(const engine::Sketch& sketch, engine::Engine& engine) {
     const std::string text = sketch.text();
-    const auto start = std::chrono::steady_clock::now();
-    program_ = engine.compile(text, sketch.weight_file());
-    compile_ms =
-        std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+    compile_ms = ms_of([&] { program_ = engine.compile(text, sketch.weight_file()); });
     bound_.emplace(engine, *program_, sketch.inputs());
   }
 

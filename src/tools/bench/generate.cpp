@@ -1,13 +1,12 @@
 #include "tools/bench/generate.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 
 #include "base/error.h"
 #include "device/prediction.h"
-#include "runtime/session.h"
 #include "text/private_paths.h"
+#include "tools/stopwatch.h"
 
 namespace propane::tools::bench {
 namespace {
@@ -66,23 +65,21 @@ GenerateBench::GenerateBench(runtime::WeightStore& weights, int64_t prompt_token
              {}) {}
 
 GenerateBench::Timing GenerateBench::run_once(generate::Decoder& decoder) const {
-  using Clock = std::chrono::steady_clock;
   const device::Sample& sample = check_.sample();
   const int64_t steps = sample.seq - prompt_tokens_;
   Timing timing;
   std::vector<generate::Decoder::Token> batch(decoder.sequences());
   for (int row = 0; row < decoder.sequences(); ++row) decoder.reset(row);
   for (int64_t last = prompt_tokens_ - 1; last < sample.seq; ++last) {
-    const Clock::time_point start = Clock::now();
-    for (int row = 0; row < decoder.sequences(); ++row) {
-      const auto earlier = std::span(sample.tokens).subspan(row * sample.seq, last);
-      while (decoder.position(row) < last)
-        decoder.prefill(earlier.subspan(decoder.position(row)), row);
-      batch[row] = {row, sample.tokens[row * sample.seq + last]};
-    }
-    decoder.decode(batch);
-    (last < prompt_tokens_ ? timing.prefill_ms : timing.decode_ms) +=
-        std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+    (last < prompt_tokens_ ? timing.prefill_ms : timing.decode_ms) += ms_of([&] {
+      for (int row = 0; row < decoder.sequences(); ++row) {
+        const auto earlier = std::span(sample.tokens).subspan(row * sample.seq, last);
+        while (decoder.position(row) < last)
+          decoder.prefill(earlier.subspan(decoder.position(row)), row);
+        batch[row] = {row, sample.tokens[row * sample.seq + last]};
+      }
+      decoder.decode(batch);
+    });
     for (int row = 0; row < decoder.sequences(); ++row) {
       const int64_t at = row * sample.seq + last;
       timing.error +=

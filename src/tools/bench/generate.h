@@ -11,10 +11,10 @@ namespace propane::tools::bench {
 class GenerateBench {
  public:
   // Draws the tokens, and works out their losses on the host in fp32, all at once with no cache.
-  // `model` must be wholly frozen. Make it before the decoder, so that the two are never in memory
+  // The weights must all be frozen. Make it before the decoder, so that the two are never in memory
   // together.
   GenerateBench(runtime::WeightStore& weights, int64_t prompt_tokens, int64_t new_tokens,
-                int64_t sequences = 1);
+                int64_t sequences);
 
   // With no `runs`, it makes 5, or 1 of whatever is emulated. A device's failure is a row.
   [[nodiscard]] Report run(generate::Decoder& decoder, const Subject& subject,

@@ -8,6 +8,7 @@
 #include "target/check.h"
 #include "target/cost.h"
 #include "tools/bench/runner.h"
+#include "tools/stopwatch.h"
 
 namespace propane::tools::bench {
 namespace {
@@ -23,9 +24,7 @@ std::vector<double> time_runs(Runner& runner, std::optional<int64_t> runs) {
   const Clock::time_point enough = Clock::now() + 500ms;
   while (runs ? std::ssize(times_ms) < *runs
               : times_ms.size() < kFewestRuns || Clock::now() < enough) {
-    const Clock::time_point start = Clock::now();
-    runner.run();
-    times_ms.push_back(std::chrono::duration<double, std::milli>(Clock::now() - start).count());
+    times_ms.push_back(ms_of([&] { runner.run(); }));
   }
   return times_ms;
 }

@@ -113,7 +113,7 @@ std::string legend(const Subject& subject) {
   if (subject.is_emulated()) {
     text += fmt::format(
         "{} runs on this CPU: its time says nothing of a Neural Engine's.\n",
-        subject.kind == Subject::Kind::kEmu ? "The emulator" : "The stand-in's emulator");
+        subject.kind == device::Backend::kEmu ? "The emulator" : "The stand-in's emulator");
   }
   return text;
 }

@@ -15,16 +15,16 @@ namespace propane::tools::bench {
 
 // Says what a benchmark runs on.
 struct Subject {
-  using Kind = device::Backend;
-
-  Kind kind = Kind::kCpu;
+  device::Backend kind = device::Backend::kCpu;
   std::string description;
   const target::Chip* chip = nullptr;     // Predictions are for this chip.
   engine::Engine* engine = nullptr;       // It is null on the CPU.
   Precision precision = Precision::kF32;  // The CPU's matmuls use it.
 
   // Its engine is software, whose speed says nothing of a chip's.
-  [[nodiscard]] bool is_emulated() const { return kind == Kind::kEmu || kind == Kind::kStandIn; }
+  [[nodiscard]] bool is_emulated() const {
+    return kind == device::Backend::kEmu || kind == device::Backend::kStandIn;
+  }
 };
 
 struct Figure {

@@ -99,7 +99,7 @@ Chain shrunk(Chain chain) {
 }
 
 std::vector<Chain> chains_of(const Sweep& sweep, const Subject& subject, bool small) {
-  std::vector<Chain> chains = sweep.chains(subject.kind == Subject::Kind::kCpu);
+  std::vector<Chain> chains = sweep.chains(subject.kind == device::Backend::kCpu);
   if (small) std::ranges::transform(chains, chains.begin(), shrunk);
   return chains;
 }

@@ -32,7 +32,7 @@ struct SweepOptions {
   std::chrono::seconds patience{300};
   // With a job appended, these arguments make this program call run_sweep_job() with these options.
   std::vector<std::string> job_arguments;
-  std::function<void(int64_t done, int64_t total)> on_progress = [](int64_t, int64_t) {};
+  std::function<void(int64_t done, int64_t total)> on_progress;
 };
 
 // Every chain runs in a child process.

@@ -9,6 +9,7 @@
 #include "text/private_paths.h"
 #include "tools/bench/counts.h"
 #include "tools/bench/sweeps.h"
+#include "tools/stopwatch.h"
 #include "train/optimizer.h"
 
 namespace propane::tools::bench {
@@ -39,9 +40,7 @@ class Samples {
   void take(const Run& run) {
     const runtime::Times before = timeline_.times();
     const std::vector<runtime::Kind> kinds(timeline_.kinds().begin(), timeline_.kinds().end());
-    const auto start = runtime::Span::Clock::now();
-    run();
-    add("step", runtime::Span{.begin = start, .end = runtime::Span::Clock::now()}.ms());
+    add("step", ms_of(run));
     const runtime::Times times = timeline_.times() - before;
     add("pass", times.host_ms + times.wait_ms);
     add("engine", times.engine_ms);

@@ -16,7 +16,7 @@ using commands::Console;
 using commands::print_result;
 
 struct Flags {
-  DoctorOptions doctor{.job_arguments = {"doctor", "--job"}};
+  DoctorOptions doctor;
   int64_t timeout_s = doctor.scope.patience.count();
   bool verbose = false;
   std::string job;
@@ -105,7 +105,8 @@ Command doctor_command() {
                   .summary = "Check this machine's CPU path and Neural Engine",
                   .example = "propane doctor --json > doctor.json"};
   Flags& flags = command.bind(run);
-  const std::vector<std::string> parts = doctor_part_names();
+  std::vector<std::string> parts;
+  for (const Part& part : doctor_parts()) parts.push_back(part.name);
   command
       .one_of("--part", parts, "Run only this part, and what it needs; may be repeated",
               [&flags, parts](size_t i) { flags.doctor.parts.push_back(parts[i]); })

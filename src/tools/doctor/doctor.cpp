@@ -76,11 +76,10 @@ PartReport run_part(const Part& part, engine::Route route, const DoctorOptions& 
   const std::vector<Check> checks = part.checks(options.scope);
   if (part.needs == Part::Needs::kCompiler) return {part.name, part.title, run_here(checks)};
   PartReport report{part.name, part.title};
-  const auto arguments = [&](size_t begin, size_t end) {
-    std::vector<std::string> words = options.job_arguments;
-    words.push_back(fmt::format("{} {} {} {} {:d} {}", part.name, name_of(route), begin, end,
-                                options.scope.all, options.scope.folder.string()));
-    return words;
+  const auto arguments = [&](size_t begin, size_t end) -> std::vector<std::string> {
+    return {"doctor", "--job",
+            fmt::format("{} {} {} {} {:d} {}", part.name, name_of(route), begin, end,
+                        options.scope.all, options.scope.folder.string())};
   };
   run_in_children(
       {checks.size(), arguments, options.scope.patience, part.checks_per_child,
@@ -135,12 +134,6 @@ JsonValue DoctorReport::json() const {
           {"parts", by_part}};
 }
 
-std::vector<std::string> doctor_part_names() {
-  std::vector<std::string> names;
-  for (const Part& part : doctor_parts()) names.push_back(part.name);
-  return names;
-}
-
 DoctorReport run_doctor(DoctorOptions options) {
   const engine::Route preferred = engine::default_route();
   DoctorReport report{.machine = engine::describe_machine()};
@@ -170,7 +163,7 @@ DoctorReport run_doctor(DoctorOptions options) {
     report.parts.push_back(
         run_part(part, report.route.value_or(preferred), options, is_engine_hung));
     if (part.name == kRoutesPart) report.route = working_route(report.parts.back(), preferred);
-    if (options.on_part) options.on_part(report.parts.back());
+    options.on_part(report.parts.back());
   }
   return report;
 }

@@ -39,8 +39,6 @@ struct CheckReport {
   [[nodiscard]] bool is_finding() const { return outcome.verdict >= Verdict::kDiffers; }
 };
 
-inline constexpr std::string_view kLayersPart = "layers";  // Each of its checks is worth showing.
-
 struct PartReport {
   std::string name;
   std::string title;
@@ -69,12 +67,8 @@ struct Scope {
 struct DoctorOptions {
   std::vector<std::string> parts;  // An empty list selects all.
   Scope scope;
-  // With a job appended, these arguments make this program call run_doctor_job().
-  std::vector<std::string> job_arguments;
   std::function<void(const PartReport&)> on_part;
 };
-
-std::vector<std::string> doctor_part_names();
 
 // Calls no framework itself: every check runs in a child process.
 DoctorReport run_doctor(DoctorOptions options);

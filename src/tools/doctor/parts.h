@@ -40,6 +40,7 @@ struct Part {
 };
 
 inline constexpr std::string_view kRoutesPart = "routes";  // Its checks follow engine::kRoutes.
+inline constexpr std::string_view kLayersPart = "layers";  // Each of its checks is worth showing.
 
 const std::vector<Part>& doctor_parts();
 

@@ -1,6 +1,5 @@
 // The doctor's timings: of one small program, and of whole layers beside the cost model.
 #include <algorithm>
-#include <array>
 
 #include "base/error.h"
 #include "base/rng.h"
@@ -10,17 +9,10 @@
 #include "target/cost.h"
 #include "tools/doctor/parts.h"
 #include "tools/doctor/workloads.h"
+#include "tools/stopwatch.h"
 
 namespace propane::tools {
 namespace {
-
-using Clock = std::chrono::steady_clock;
-
-double ms_of(const std::function<void()>& action) {
-  const Clock::time_point start = Clock::now();
-  action();
-  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
-}
 
 // Repeats `action` up to `most` times, or for half a second. The first time only warms up, unless
 // it is the only one.

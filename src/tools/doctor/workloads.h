@@ -7,7 +7,6 @@
 
 #include "device/planner.h"
 #include "model/config.h"
-#include "model/lora.h"
 #include "runtime/weight_store.h"
 
 namespace propane::tools {

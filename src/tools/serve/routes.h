@@ -2,7 +2,6 @@
 #pragma once
 
 #include <mutex>
-#include <string>
 
 #include "base/json_writer.h"
 #include "commands/text_generator.h"
