@@ -13,9 +13,7 @@ using testing::HasSubstr;
 class Bench : public ProgramOnStandIn {
  protected:
   Json report(const std::string& flags, int status) {
-    const Exit exit = run("bench " + flags + " --device ane --small --threads 1 --json");
-    EXPECT_EQ(exit.status, status) << exit.err;
-    return Json::parse(exit.out, "the report", "");
+    return run_json("bench " + flags + " --device ane --small --threads 1", status);
   }
 };
 

@@ -14,10 +14,9 @@ class Compile : public ProgramOnStandIn {
   Compile() { scratch_.write("net/model.mil", two_by_two()); }
 
   Json json(const std::string& arguments, int status) {
-    const Exit exit = run(arguments + " --json");
-    EXPECT_EQ(exit.status, status) << arguments << '\n' << exit.err;
+    Json result = run_json(arguments, status);
     EXPECT_FALSE(left_files());
-    return Json::parse(exit.out, arguments, "");
+    return result;
   }
   testing::AssertionResult is_users_fault(const std::string& arguments, const char* words) {
     const Exit exit = run("mil compile " + arguments);

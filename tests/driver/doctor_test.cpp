@@ -13,11 +13,7 @@ using testing::ElementsAre;
 
 class Doctor : public ProgramOnStandIn {
  protected:
-  Json report(const std::string& flags, int status) {
-    const Exit exit = run("doctor --json" + flags);
-    EXPECT_EQ(exit.status, status) << exit.err;
-    return Json::parse(exit.out, "the report", "");
-  }
+  Json report(const std::string& flags, int status) { return run_json("doctor" + flags, status); }
 };
 
 // "name: verdict" of each check that did not pass.

@@ -19,6 +19,11 @@ class ProgramOnStandIn : public WithStandIn {
   }
 
   Exit run(const std::string& arguments) { return Process(scratch_.path(), arguments).wait(); }
+  Json run_json(const std::string& arguments, int status) {
+    const Exit exit = run(arguments + " --json");
+    EXPECT_EQ(exit.status, status) << arguments << '\n' << exit.err;
+    return Json::parse(exit.out, arguments, "");
+  }
   [[nodiscard]] bool left_files() const { return !is_empty(temporary_.path()); }
 
   // The stand-in's counts, once log_counts() is called: every 1000 evaluations, and at each exit.
