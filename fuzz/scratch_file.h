@@ -1,31 +1,19 @@
 // For fuzzing the readers that map their files.
 #pragma once
 
-#include <unistd.h>
-
-#include <cstdlib>
 #include <filesystem>
 #include <fstream>
-#include <string>
 #include <string_view>
 
 #include "base/error.h"
+#include "base/temporary_folder.h"
 
 namespace propane::fuzz {
 
 // Writes a file in a folder that lasts as long as the process.
 inline std::filesystem::path scratch_file(std::string_view name, std::string_view contents) {
-  static struct Folder {
-    std::string path = std::filesystem::temp_directory_path() / "propane-fuzz-XXXXXX";
-    Folder() { PROPANE_CHECK(mkdtemp(path.data()) != nullptr, "cannot make {}", path); }
-    ~Folder() {
-      std::error_code ignored;
-      std::filesystem::remove_all(path, ignored);
-    }
-    Folder(const Folder&) = delete;
-    Folder& operator=(const Folder&) = delete;
-  } folder;
-  std::filesystem::path file = std::filesystem::path(folder.path) / name;
+  static const TemporaryFolder kFolder;
+  std::filesystem::path file = kFolder.path() / name;
   create_directories(file.parent_path());
   remove(file);  // Truncating would make some file systems flush.
   std::ofstream(file, std::ios::binary) << contents;

@@ -2,13 +2,11 @@
 // a file of the token cache.
 #include "data/token_file.h"
 
-#include <unistd.h>
-
 #include <cstdint>
-#include <fstream>
 
 #include "base/error.h"
 #include "data/token_cache.h"
+#include "scratch_file.h"
 
 namespace {
 
@@ -23,21 +21,11 @@ void check_inside(const propane::data::Tokens& tokens, size_t file_size) {
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace propane;
-  const auto path =
-      std::filesystem::temp_directory_path() / fmt::format("propane-fuzz-{}.bin", getpid());
-  std::ofstream(path, std::ios::binary)
-      << std::string_view(reinterpret_cast<const char*>(data), size);
+  const auto path = fuzz::scratch_file("tokens.bin", {reinterpret_cast<const char*>(data), size});
   for (const size_t id_bytes : {2, 4}) {
     if (const auto tokens = data::read_cached_tokens(path, 0, id_bytes))
       check_inside(*tokens, size);
   }
-  std::optional<data::Tokens> tokens;
-  try {
-    tokens = data::read_token_file(path, 100'000);
-  } catch (const Error&) {
-    tokens.reset();
-  }
-  if (tokens) check_inside(*tokens, size);
-  std::filesystem::remove(path);
+  fuzz::unless_refused([&] { check_inside(data::read_token_file(path, 100'000), size); });
   return 0;
 }
