@@ -102,10 +102,6 @@ double Scale::position(double value) const {
                  : (value - low_) / (high_ - low_);
 }
 
-double Scale::value(double position) const {
-  return is_log_ ? low_ * std::pow(high_ / low_, position) : std::lerp(low_, high_, position);
-}
-
 std::vector<double> Scale::ticks(int count) const {
   if (is_log_) return log_ticks(low_, high_, count + 1);
   const double rough = (high_ - low_) / count;

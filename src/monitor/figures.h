@@ -31,7 +31,6 @@ class Scale {
   Scale(double low, double high, bool may_be_log = false);
 
   [[nodiscard]] double position(double value) const;
-  [[nodiscard]] double value(double position) const;
   [[nodiscard]] bool is_log() const { return is_log_; }
   // Returns about `count` round values within the range.
   [[nodiscard]] std::vector<double> ticks(int count) const;
