@@ -1,11 +1,10 @@
 #include "formats/base_model.h"
 
-#include <xxhash.h>
-
 #include <algorithm>
 #include <cmath>
 #include <set>
 
+#include "base/checksum.h"
 #include "base/dtype.h"
 #include "base/error.h"
 #include "model/decoder.h"
@@ -89,10 +88,12 @@ std::pair<std::string, std::optional<std::string>> name_base(const std::filesyst
 }
 
 // It has three hashes: of the sample as it is, rounded to fp16, and rounded to bf16.
-std::string fingerprint_base(std::span<const graph::Parameter> parameters,
-                             const model::ReadRows& read) {
+std::string fingerprint_base(const model::Config& config, const model::ReadRows& read) {
+  const graph::Model model = model::build_decoder(config);
   Row sample;
-  for (const graph::Parameter& parameter : parameters) {
+  for (const graph::Parameter& parameter : model.parameters()) {
+    // Such a gain is not rounded as the others are, since a file holds it less its offset.
+    if (parameter.role == graph::Role::kGain && family_of(config).gain_offset != 0) continue;
     const int64_t rows = parameter.shape.rows(), count = std::min(kFingerprintRows, rows);
     for (int64_t i = 0; i < count; ++i) {
       const Row row = read_row(parameter, read, (rows - 1) * i / (kFingerprintRows - 1));
@@ -102,20 +103,12 @@ std::string fingerprint_base(std::span<const graph::Parameter> parameters,
   const auto hash = [&](const auto& round) {
     Row rounded(sample.size());
     std::ranges::transform(sample, rounded.begin(), round);
-    return fmt::format("{:0{}x}", XXH3_64bits(rounded.data(), sizeof(float) * rounded.size()),
+    return fmt::format("{:0{}x}", Checksum().add(std::as_bytes(std::span(rounded))).value(),
                        kHashDigits);
   };
   return fmt::format("{} {} {}", hash([](float x) { return x; }),
                      hash([](float x) { return from_f16(to_f16(x)); }),
                      hash([](float x) { return from_bf16(to_bf16(x)); }));
-}
-
-std::string fingerprint_base(const model::Config& config, const model::ReadRows& read) {
-  std::vector<graph::Parameter> parameters = model::build_decoder(config).parameters();
-  std::erase_if(parameters, [&](const graph::Parameter& parameter) {
-    return parameter.role == graph::Role::kGain && family_of(config).gain_offset != 0;
-  });
-  return fingerprint_base(parameters, read);
 }
 
 bool same_base(const std::string& a, const std::string& b) {

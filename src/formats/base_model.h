@@ -17,11 +17,7 @@ namespace propane::formats {
 // the hub's if it is in the hub's cache, and otherwise its absolute path.
 std::pair<std::string, std::optional<std::string>> name_base(const std::filesystem::path& folder);
 
-// It depends on a sample of every tensor's values, and not on the files that hold them.
-std::string fingerprint_base(std::span<const graph::Parameter> parameters,
-                             const model::ReadRows& read);
-// It leaves out gains that files hold with an offset, as rounding those files changes them
-// otherwise.
+// It depends on a sample of the tensors' values, and not on the files that hold them.
 std::string fingerprint_base(const model::Config& config, const model::ReadRows& read);
 // Tells whether two fingerprints are of one model, which may have been rounded to 16 bits.
 bool same_base(const std::string& a, const std::string& b);

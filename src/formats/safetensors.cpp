@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
-#include <cstring>
 
 #include "base/dtype.h"
 #include "base/error.h"
@@ -30,12 +28,11 @@ std::optional<DType> type_named(std::string_view name) {
 
 std::string_view header_of(Bytes file, const std::string& source) {
   const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
-  uint64_t length = 0;
-  if (text.size() <= sizeof(length) || text[sizeof(length)] != '{') {
+  if (text.size() <= sizeof(uint64_t) || text[sizeof(uint64_t)] != '{') {
     throw Error("{}: is {}; {}", source, text.empty() ? "empty" : "not a safetensors file",
                 kRemedy);
   }
-  std::memcpy(&length, text.data(), sizeof(length));
+  const auto length = load<uint64_t>(file, 0);
   if (length > text.size() - sizeof(length)) {
     throw Error("{}: is cut short: its header alone claims {} bytes, of {}; {}", source, length,
                 text.size(), kRemedy);
@@ -144,8 +141,9 @@ std::string safetensors_header(std::span<const std::pair<std::string, Shape>> te
   }
   std::string header = json_line(json);
   header.resize(round_up(std::ssize(header), 8), ' ');
-  const auto length = std::bit_cast<std::array<char, 8>>(uint64_t{header.size()});
-  return header.insert(0, length.data(), length.size());
+  std::string length;
+  append(length, uint64_t{header.size()});
+  return length + header;
 }
 
 void write_safetensors(std::span<const TensorToWrite> tensors, const Sink& sink,

@@ -2,12 +2,11 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
-#include <cstring>
 
 #include "base/buffer.h"
 #include "base/error.h"
 #include "formats/compiled/tensor.h"
+#include "formats/elements.h"
 
 namespace propane::formats {
 
@@ -43,11 +42,8 @@ class Extent {
  private:
   template <class T>
   [[nodiscard]] T number(uint64_t offset) const {
-    static_assert(std::endian::native == std::endian::little);
     check(offset, sizeof(T), "a field");
-    T value;
-    std::memcpy(&value, &bytes_[offset], sizeof(T));
-    return value;
+    return load<T>(bytes_, offset);
   }
 
   Bytes bytes_;

@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/mapped_file.h"
+#include "formats/hf_folder.h"
 #include "formats/hub/retries.h"
 
 namespace propane::formats::hub {
@@ -19,10 +20,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kSingleFile = "model.safetensors";
-constexpr const char* kShardIndex = "model.safetensors.index.json";
 constexpr const char* kTokenizer = "tokenizer.json";
-constexpr std::string_view kTemplateFolder = "additional_chat_templates";
 constexpr int kRetryTimeoutSeconds = 60;
 
 // Tells whether `name` is safe as one part of a path or an address.
@@ -83,7 +81,7 @@ void link_to_blob(const fs::path& link, const fs::path& blob) {
 
 // The hub lists a folder as [{"path": "folder/file", ...}, ...].
 std::vector<std::string> templates_in(const std::string& listing) {
-  const std::string folder = fmt::format("{}/", kTemplateFolder);
+  const std::string folder = fmt::format("{}/", kTemplatesFolder);
   std::vector<std::string> files;
   try {
     for (const Json& entry : Json::parse("{\"all\": " + listing + "}", "", "")["all"].items()) {
@@ -125,7 +123,7 @@ Repository::Repository(std::string name, Notify notify)
 }
 
 fs::path Repository::fetch_config() {
-  require("config.json");
+  require(std::string(kConfigFile));
   return publish(/*is_whole=*/false);
 }
 
@@ -159,11 +157,12 @@ fs::path Repository::fetch_tokenizer() {
 }
 
 fs::path Repository::fetch_weights() {
-  if (fetch(kSingleFile)) return publish(/*is_whole=*/true);
-  if (!fetch(kShardIndex)) refuse(kSingleFile);
+  const std::string single(kWeightsFile), index(kShardIndexFile);
+  if (fetch(single)) return publish(/*is_whole=*/true);
+  if (!fetch(index)) refuse(single);
   const Json map =
-      Json::parse(MappedFile(snapshot() / kShardIndex).text(),
-                  fmt::format("{}/{}", name_, kShardIndex), "choose another model")["weight_map"];
+      Json::parse(MappedFile(snapshot() / index).text(), fmt::format("{}/{}", name_, index),
+                  "choose another model")["weight_map"];
   std::set<std::string> shards;
   for (const std::string& tensor : map.keys()) {
     const std::string& shard = map[tensor].string();
@@ -211,8 +210,8 @@ std::vector<std::string> Repository::list_templates() {
   const bool is_cached = is_known(kTokenizer);
   if (!client_ || (is_cached && !obstacle_.empty())) return {};
   const std::string path =
-      fmt::format("/api/models/{}/tree/{}/{}", name_, commit_, kTemplateFolder);
-  for (Retries retries(fmt::format("{}/{}", name_, kTemplateFolder), notify_);;) {
+      fmt::format("/api/models/{}/tree/{}/{}", name_, commit_, kTemplatesFolder);
+  for (Retries retries(fmt::format("{}/{}", name_, kTemplatesFolder), notify_);;) {
     std::string listing;
     const Response response = client_->get(path, 0, [&](int /*status*/, std::string_view piece) {
       if (listing.size() < Json::kMaxBytes) listing += piece;
