@@ -1,13 +1,12 @@
 #include "data/documents.h"
 
-#include <xxhash.h>
-
 #include <exception>
 
+#include "base/checksum.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/parallel.h"
-#include "text/jinja/value.h"
+#include "text/jinja/strings.h"
 
 namespace propane::data {
 namespace {
@@ -66,7 +65,7 @@ class DocumentTokenizer : public text::Tokenizer {
   [[nodiscard]] int32_t size() const override { return inner_.size(); }
   [[nodiscard]] uint64_t fingerprint() const override {
     const std::string own = to_json(frame_.before) + to_json(frame_.after) + separator_;
-    return XXH3_64bits_withSeed(own.data(), own.size(), inner_.fingerprint());
+    return Checksum(inner_.fingerprint()).add(own).value();
   }
 
  private:
@@ -74,8 +73,7 @@ class DocumentTokenizer : public text::Tokenizer {
     std::vector<std::string_view> documents;
     while (!text.empty()) {
       const size_t end = std::min(text.find(separator_), text.size());
-      const std::string_view document =
-          text::jinja::strip_right(text::jinja::strip_left(text.substr(0, end)));
+      const std::string_view document = text::jinja::strip(text.substr(0, end));
       if (!document.empty()) documents.push_back(document);
       text.remove_prefix(std::min(end + separator_.size(), text.size()));
     }

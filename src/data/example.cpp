@@ -13,12 +13,10 @@ namespace propane::data {
 namespace {
 
 using jinja::Span;
+using jinja::strip;
 using jinja::Value;
+using text::kProbe;
 using Kind = Row::Kind;
-
-std::string_view strip(std::string_view text) {
-  return jinja::strip_right(jinja::strip_left(text));
-}
 
 // Templates drop a role that they do not know, without a word.
 void check_roles(text::Chat& chat, const text::ChatTemplate& chat_template) {
@@ -77,9 +75,6 @@ jinja::Rendering render_with_calls(text::Chat& chat, const text::ChatTemplate& c
   }
   return chat_template.render(chat);
 }
-
-// This character is for private use, and so in no template.
-constexpr std::string_view kProbe = "\uE000";
 
 // Returns what `write` puts after the probe, or nothing if the template takes no such chat.
 std::optional<std::string> text_after_probe(const std::function<std::string()>& write) {

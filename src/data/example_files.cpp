@@ -1,12 +1,10 @@
 #include "data/example_files.h"
 
-#include <xxhash.h>
-
 #include <algorithm>
 #include <atomic>
 #include <exception>
 
-#include "base/json_writer.h"
+#include "base/checksum.h"
 #include "base/parallel.h"
 #include "base/refusal.h"
 #include "data/messages.h"
@@ -33,8 +31,7 @@ void make_examples(std::vector<PendingRow>& rows, const ExampleMaker& maker) {
     for (int64_t i = begin; i < end && i < failed_at; ++i) {
       try {
         rows[i].example = maker.make(rows[i].record);
-        const std::string spelling = escape_controls(rows[i].record.json());
-        rows[i].checksum = XXH3_64bits(spelling.data(), spelling.size());
+        rows[i].checksum = Checksum().add(rows[i].record.json()).value();
       } catch (...) {
         rows[i].failure = std::current_exception();
         failed_at = i;
@@ -122,7 +119,8 @@ ExampleCounts read_examples(const Paths& files, const ExampleMaker& maker, Lengt
       counts.system = counts.kinds.empty() || system == counts.system ? system : std::nullopt;
       if (counts.first_request.messages.empty()) counts.first_request = example.request;
       counts.kinds.insert(example.kind);
-      counts.checksum = XXH3_64bits_withSeed(&row.checksum, sizeof row.checksum, counts.checksum);
+      counts.checksum =
+          Checksum(counts.checksum).add(std::as_bytes(std::span(&row.checksum, 1))).value();
       visit(row.line, example);
     });
     if (all.count == 0) throw Error("{}: has no rows; give some data", file.string());

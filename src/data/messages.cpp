@@ -127,17 +127,6 @@ std::string read_content(const Value& content, const std::string& name) {
   return whole;
 }
 
-Value make_message(std::string role, std::string content) {
-  return Value::dict(
-      {{"role", Value::string(std::move(role))}, {"content", Value::string(std::move(content))}});
-}
-
-Value with_field(const Value& object, const std::string& key, const Value& value) {
-  Value::Fields fields = object.fields();
-  std::ranges::find(fields, key, &Value::Fields::value_type::first)->second = value;
-  return Value::dict(std::move(fields));
-}
-
 Value as_function(const Value& function) {
   return Value::dict({{"type", Value::string("function")}, {"function", function}});
 }

@@ -4,11 +4,13 @@
 #include <optional>
 #include <string>
 
-#include "text/jinja/value.h"
+#include "text/chat.h"
 
 namespace propane::data {
 
 namespace jinja = text::jinja;
+using jinja::with_field;
+using text::make_message;
 
 struct Message {
   jinja::Value value;
@@ -20,10 +22,6 @@ Message read_message(const jinja::Value& message, const std::string& name);
 // Returns the text of a string, or of a list of text parts.
 std::string read_content(const jinja::Value& content, const std::string& name);
 
-jinja::Value make_message(std::string role, std::string content);
-// Copies `object`, which must have a field `key`, with another value in that field.
-jinja::Value with_field(const jinja::Value& object, const std::string& key,
-                        const jinja::Value& value);
 // Makes a tool, or a call of one, from the bare function that older forms give.
 jinja::Value as_function(const jinja::Value& function);
 

@@ -138,14 +138,14 @@ bool blank_out_nan(std::span<char> row, size_t stop) {
 
 // Gives the object that starts `rest`, and its length. `line` is the line on which it starts.
 std::pair<Value, size_t> parse_object(std::span<char> rest, int64_t line, char usual_end) {
-  const std::string_view text(rest.data(), std::min(rest.size(), Value::kMaxBytes));
+  const std::string_view text(rest.data(), std::min(rest.size(), jinja::kMaxValueBytes));
   const auto too_long = [] { return Error("is a row of more than 256 MiB; split or remove it"); };
   // This comes first, because the parser would hold several copies of so long a string.
   if (text.size() < rest.size() && text.find(usual_end) == std::string_view::npos) throw too_long();
   ValueBuilder builder;
   while (!builder.parse(text)) {
     const size_t stop = builder.position() - text.data() - 1;
-    if (stop + 1 == Value::kMaxBytes) throw too_long();
+    if (stop + 1 == jinja::kMaxValueBytes) throw too_long();
     if (!blank_out_nan(rest, stop)) {
       const int64_t lines = std::ranges::count(text.substr(0, stop), '\n');
       throw Error("is not valid JSON ({}, at {}); mend or remove this row", builder.cause,

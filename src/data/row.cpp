@@ -85,7 +85,7 @@ constexpr auto kKnown = std::to_array<Known>({
 constexpr int64_t kIgnoredLabel = -100;  // PyTorch's ignore_index.
 
 std::string key_of(const std::string& name) {
-  std::string key = ascii_lower(std::string(jinja::strip_right(jinja::strip_left(name))));
+  std::string key = ascii_lower(std::string(jinja::strip(name)));
   std::ranges::replace(key, ' ', '_');
   return key;
 }
@@ -100,8 +100,7 @@ struct Field {
     return value.text();
   }
   [[nodiscard]] bool is_part_of(const std::string& whole) const {
-    return !value.is(Holds::kString) ||
-           whole.find(jinja::strip_right(jinja::strip_left(value.text()))) != std::string::npos;
+    return !value.is(Holds::kString) || whole.find(jinja::strip(value.text())) != std::string::npos;
   }
 };
 
@@ -216,7 +215,7 @@ Row read_written(const Fields& fields) {
   }
   if (!reply || !reply->value.is(Holds::kString) || reply->text().empty())
     return {.completion = text};
-  const size_t start = text.rfind(jinja::strip_right(jinja::strip_left(reply->text())));
+  const size_t start = text.rfind(jinja::strip(reply->text()));
   return {Row::Kind::kText, text.substr(0, start), text.substr(start)};
 }
 
@@ -357,8 +356,7 @@ void refuse_two_questions(const Fields& fields) {
   const Field *request = fields.first(Use::kRequest), *messages = fields.first(Use::kMessages);
   const Field* whole = messages ? messages : fields.first(Use::kText);
   if (!request || !whole || !request->value.is(Holds::kString)) return;
-  const std::string asked =
-      Value::string(std::string(jinja::strip_right(jinja::strip_left(request->text())))).json();
+  const std::string asked = Value::string(std::string(jinja::strip(request->text()))).json();
   if (whole->value.json().find(asked.substr(1, asked.size() - 2)) != std::string::npos) return;
   throw Error("has {}, which its {} does not hold; remove one of the two, or join them",
               request->name(), whole->name());

@@ -8,7 +8,6 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "data/row.h"
 
 namespace propane::data {
 namespace {
@@ -125,7 +124,7 @@ void read_table(std::string_view text, const std::string& source, const RecordSi
             "{}:{}: has {} cells, and the header has {}; put quotes around a cell that holds {}",
             source, line, cells.size(), names.size(), to_json(std::string{dialect.delimiter}));
       }
-      if (cells[i].size() > Value::kMaxBytes) {
+      if (cells[i].size() > jinja::kMaxValueBytes) {
         throw Error("{}:{}: is a row of more than 256 MiB; split or remove it", source, line);
       }
       fields.emplace_back(names[i], Value::string(std::move(cells[i])));

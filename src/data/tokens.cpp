@@ -1,10 +1,9 @@
 #include "data/tokens.h"
 
-#include "base/error.h"
-
 #include <fmt/format.h>
 
 #include "base/checksum.h"
+#include "base/error.h"
 
 namespace propane::data {
 

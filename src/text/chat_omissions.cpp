@@ -9,18 +9,13 @@ namespace propane::text {
 namespace {
 
 using jinja::Value;
+using jinja::with_field;
 using Is = Value::Kind;
 
 // A template may trim, escape or rewrite a text, so looking for the text itself proves little. Each
 // is given a tag to look for, made of digits, which all of those changes keep.
 constexpr std::string_view kTagStart = "730591846207";
 constexpr size_t kTagDigits = 8;
-
-Value with(const Value& dict, const std::string& key, Value value) {
-  Value::Fields fields = dict.fields();
-  jinja::set_field(fields, key, std::move(value));
-  return Value::dict(std::move(fields));
-}
 
 class Tags {
  public:
@@ -73,32 +68,32 @@ class Tags {
     if (!dict.field(key).is(Is::kList)) return dict;
     Value::Items items = dict.field(key).items();
     for (Value& item : items) item = tag_one(item);
-    return with(dict, key, Value::list(std::move(items)));
+    return with_field(dict, key, Value::list(std::move(items)));
   }
 
   // The tag goes last, since a template may drop the reasoning that a reply starts with.
   Value tag_text(const Value& dict, const std::string& key, const char* what) {
     const Value text = dict.field(key);
     if (!text.is(Is::kString) || jinja::strip_left(text.text()).empty()) return dict;
-    return with(dict, key, Value::string(text.text() + make_tag(what)));
+    return with_field(dict, key, Value::string(text.text() + make_tag(what)));
   }
 
   // A template that expects a string may print the list of parts, keys and all.
   Value tag_part(const Value& part) {
     if (!part.is(Is::kDict)) return part;
-    return with(tag_text(part, "text", "the content"), make_tag("the content", false),
-                Value::none());
+    return with_field(tag_text(part, "text", "the content"), make_tag("the content", false),
+                      Value::none());
   }
 
   Value tag_function(const Value& call, const char* what) {
     if (const Value function = call.field("function"); function.is(Is::kDict)) {
-      return with(call, "function", tag_function(function, what));
+      return with_field(call, "function", tag_function(function, what));
     }
     Value named = tag_text(call, "name", what);
     const Value arguments = call.field("arguments");
     if (!arguments.is(Is::kDict) || !arguments.is_true()) return named;
     const std::string tag = make_tag("the arguments of the tool call");
-    return with(named, "arguments", with(arguments, "x", Value::string(tag)));
+    return with_field(named, "arguments", with_field(arguments, "x", Value::string(tag)));
   }
 
   std::vector<Tag> tags_;
@@ -126,7 +121,8 @@ Chat fit_content(Chat chat, const TryRender& render) {
     if (std::ranges::none_of(chat.messages, has_it)) continue;
     if (find_omission(chat, render) == "") break;
     for (Value& message : chat.messages) {
-      if (has_it(message)) message = with(message, "content", joined(message.field("content")));
+      if (has_it(message))
+        message = with_field(message, "content", joined(message.field("content")));
     }
   }
   return chat;

@@ -106,8 +106,7 @@ class Transcript {
     if (const std::optional<Span>& own = turn(message)) {
       Chat before = first(message);
       if (!prompted) {
-        before.messages = {
-            Value::dict({{"role", Value::string("user")}, {"content", Value::string("?")}})};
+        before.messages = {make_message("user", "?")};
         prompted = render_(before, true);
       }
       if (!prompted) return std::nullopt;

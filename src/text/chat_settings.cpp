@@ -1,24 +1,20 @@
 #include "text/chat_settings.h"
 
 #include <algorithm>
-#include <array>
 #include <filesystem>
 
 #include "base/json.h"
 #include "base/json_writer.h"
 #include "base/refusal.h"
 #include "base/text_input.h"
+#include "text/tokenizer_files.h"
 
 namespace propane::text {
 namespace {
 
 constexpr std::string_view kNamedFolder = "additional_chat_templates/";
-constexpr const char* kConfigFile = "tokenizer_config.json";
-constexpr const char* kSystemField =
-    "propane_system_prompt";  // transformers keeps it, but does not use it.
-
-constexpr auto kStandardTokens = std::to_array<std::string_view>(
-    {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"});
+// transformers keeps this field, but does not use it.
+constexpr const char* kSystemField = "propane_system_prompt";
 
 bool is_object(const Json& field) { return field.dump().starts_with('{'); }
 
@@ -27,7 +23,7 @@ void read_special_tokens(const Json& config, ChatSettings& settings) {
   for (const std::string& name : config.keys()) {
     if (!name.ends_with("_token")) continue;
     const Json field = is_object(config[name]) ? config[name]["content"] : config[name];
-    const bool is_standard = std::ranges::count(kStandardTokens, name) > 0;
+    const bool is_standard = std::ranges::count(kTokenRoles, name) > 0;
     if (!is_standard && !field.dump().starts_with('"')) continue;
     std::string& token = settings.special_tokens[name];
     if (token.empty() && !field.is_null()) token = field.string();
@@ -76,7 +72,7 @@ ChatSettings ChatSettings::read(const std::map<std::string, std::string>& files,
     add_template(std::filesystem::path(name).stem().string(), contents, path_of(name), settings);
     has_template_files = true;
   }
-  for (const std::string name : {kConfigFile, "special_tokens_map.json"}) {
+  for (const std::string name : {kTokenizerConfigFile, "special_tokens_map.json"}) {
     if (!files.contains(name)) continue;
     const Json config = Json::parse(files.at(name), path_of(name), "get the model's file again");
     read_special_tokens(config, settings);
@@ -88,8 +84,8 @@ ChatSettings ChatSettings::read(const std::map<std::string, std::string>& files,
 }
 
 void write_system_prompt(const std::string& system, std::map<std::string, std::string>& files) {
-  std::string& text = files.try_emplace(kConfigFile, "{}").first->second;
-  JsonValue config = JsonValue::parse(Json::parse(text, kConfigFile, "").dump());
+  std::string& text = files.try_emplace(kTokenizerConfigFile, "{}").first->second;
+  JsonValue config = JsonValue::parse(Json::parse(text, kTokenizerConfigFile, "").dump());
   config[kSystemField] = system;
   text = json_page(config);
 }

@@ -33,8 +33,7 @@ Value::Items with_system(Value::Items messages, const std::optional<std::string>
     return role.equals(Value::string("system")) || role.equals(Value::string("developer"));
   };
   if (system && std::ranges::none_of(messages, is_system)) {
-    messages.insert(messages.begin(), Value::dict({{"role", Value::string("system")},
-                                                   {"content", Value::string(*system)}}));
+    messages.insert(messages.begin(), make_message("system", *system));
   }
   return messages;
 }
@@ -148,18 +147,15 @@ void ChatTemplate::check_nothing_dropped(const Chat& chat) const {
 }
 
 std::string ChatTemplate::closing_mark() const {
-  const std::string stand_in = "\uE000";  // No template has a private-use character.
   Chat chat;
   for (const char* role : {"user", "assistant", "user"}) {
-    const std::string content = chat.messages.empty() ? "?" : stand_in;
-    chat.messages.push_back(
-        Value::dict({{"role", Value::string(role)}, {"content", Value::string(content)}}));
+    chat.messages.push_back(make_message(role, chat.messages.empty() ? "?" : std::string(kProbe)));
     if (chat.messages.size() == 1) continue;
     const std::string whole = attempt()(chat, false).value_or(jinja::Rendering()).text;
-    const size_t at = whole.find(stand_in);
+    const size_t at = whole.find(kProbe);
     if (at == std::string::npos) continue;
-    const std::string after = whole.substr(at + stand_in.size());
-    std::string mark = first_mark(after.substr(0, after.find(stand_in)));
+    const std::string after = whole.substr(at + kProbe.size());
+    std::string mark = first_mark(after.substr(0, after.find(kProbe)));
     if (!mark.empty()) return mark;
   }
   return "";

@@ -1,9 +1,8 @@
 #include "text/tokenizer.h"
 
-#include <xxhash.h>
-
 #include <algorithm>
 
+#include "base/checksum.h"
 #include "base/json.h"
 #include "base/json_writer.h"
 #include "text/bpe/bpe_tokenizer.h"
@@ -84,7 +83,7 @@ std::map<std::string, std::string> byte_tokenizer_files() {
 std::unique_ptr<Tokenizer> make_tokenizer(BpeSpec spec, std::string_view text,
                                           const std::string& source) {
   if (describes_bytes(spec)) return make_byte_tokenizer();
-  return make_bpe_tokenizer(std::move(spec), source, XXH3_64bits(text.data(), text.size()));
+  return make_bpe_tokenizer(std::move(spec), source, Checksum().add(text).value());
 }
 
 std::unique_ptr<Tokenizer> parse_tokenizer(std::string_view text, const std::string& source) {

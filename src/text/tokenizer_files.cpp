@@ -4,7 +4,6 @@
 #include "text/tokenizer_files.h"
 
 #include <algorithm>
-#include <array>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <unordered_map>
@@ -24,8 +23,6 @@ constexpr const char* kDecoder = "added_tokens_decoder";
 // It takes tokenizer.json as it is, in transformers 4 and 5.
 constexpr const char* kGenericClass = "PreTrainedTokenizerFast";
 constexpr const char* kMark = "\u2581";
-constexpr std::array kRoles = {"bos_token", "eos_token", "unk_token", "sep_token",
-                               "pad_token", "cls_token", "mask_token"};
 
 Json parse_file(const Files& files, const std::filesystem::path& folder, const char* name) {
   const auto file = files.find(name);
@@ -74,8 +71,8 @@ AddedToken read_token(const Json& token, bool special) {
 // Lists the tokens that the settings give a role, in the order in which transformers adds them.
 std::vector<AddedToken> named_tokens(const Json& settings) {
   std::vector<Json> named;
-  named.reserve(kRoles.size());
-  for (const char* role : kRoles) named.push_back(settings[role]);
+  named.reserve(kTokenRoles.size());
+  for (const char* role : kTokenRoles) named.push_back(settings[role]);
   for (const std::string& key : settings.keys()) {
     if (key.ends_with("_token") && settings[key].dump().starts_with('"')) {
       named.push_back(settings[key]);

@@ -1,6 +1,7 @@
 // Folds what a folder's other files say about its tokenizer into tokenizer.json.
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <map>
 #include <string>
@@ -11,6 +12,8 @@ namespace propane::text {
 
 inline constexpr const char* kTokenizerFile = "tokenizer.json";
 inline constexpr const char* kTokenizerConfigFile = "tokenizer_config.json";
+inline constexpr std::array kTokenRoles = {"bos_token", "eos_token", "unk_token", "sep_token",
+                                           "pad_token", "cls_token", "mask_token"};
 
 // transformers pairs this class, if there is one, with the model's architecture.
 struct PairedClass {

@@ -31,9 +31,7 @@ Chat chat_of(std::string_view roles, Value::Fields variables = {}) {
   Chat chat{{}, std::move(variables)};
   for (const char c : roles) {
     const char* role = c == 's' ? "system" : c == 'u' ? "user" : c == 'a' ? "assistant" : "tool";
-    chat.messages.push_back(
-        Value::dict({{"role", Value::string(role)},
-                     {"content", Value::string(std::to_string(chat.messages.size()))}}));
+    chat.messages.push_back(make_message(role, std::to_string(chat.messages.size())));
   }
   return chat;
 }

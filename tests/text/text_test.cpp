@@ -1,7 +1,5 @@
 #include <gtest/gtest.h>
 
-#include <set>
-
 #include "base/json.h"
 #include "text/printable.h"
 #include "text/stop_texts.h"

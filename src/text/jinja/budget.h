@@ -8,7 +8,7 @@
 
 namespace propane::text::jinja {
 
-inline constexpr size_t kMaxValueBytes = size_t{1} << 28;
+inline constexpr size_t kMaxValueBytes = size_t{1} << 28;  // It limits a string, or a whole list.
 
 // While a Budget lives, the values of its thread draw on it, and throw Error once it is spent.
 // Without one, the static functions do nothing.

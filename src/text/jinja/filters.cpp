@@ -122,7 +122,7 @@ Value or_default(const Value& subject, const Given& given) {
 
 // Returns a string as Python's int and float read it.
 std::string spelling_of(const Value& subject) {
-  std::string text(strip_right(strip_left(subject.text())));
+  std::string text(strip(subject.text()));
   std::erase(text, '_');
   return text.substr(text.starts_with('+') ? 1 : 0);
 }

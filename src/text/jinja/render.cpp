@@ -112,7 +112,7 @@ class Renderer {
     } else {
       out_.text += value.print();
     }
-    if (out_.text.size() > Value::kMaxBytes) throw Error("it writes more than 256 MiB");
+    if (out_.text.size() > kMaxValueBytes) throw Error("it writes more than 256 MiB");
     Budget::allocate(out_.text.size() - at);
     if (value.identity() != captured_value_.identity()) return;
     const Rendering marks = std::exchange(captured_marks_, {});

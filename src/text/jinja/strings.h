@@ -18,6 +18,7 @@ std::string_view substring(std::string_view text, int64_t start, int64_t stop = 
 // These are Python's lstrip and rstrip. They strip `characters`, or white space if that is null.
 std::string_view strip_left(std::string_view text, const std::string* characters = nullptr);
 std::string_view strip_right(std::string_view text, const std::string* characters = nullptr);
+inline std::string_view strip(std::string_view text) { return strip_right(strip_left(text)); }
 
 enum class Case { kLower, kUpper, kCapitalize, kTitle };
 std::string change_case(std::string_view text, Case wanted);

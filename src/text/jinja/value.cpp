@@ -283,4 +283,10 @@ void set_field(Value::Fields& fields, const std::string& key, Value value) {
   }
 }
 
+Value with_field(const Value& dict, const std::string& key, Value value) {
+  Value::Fields fields = dict.fields();
+  set_field(fields, key, std::move(value));
+  return Value::dict(std::move(fields));
+}
+
 }  // namespace propane::text::jinja

@@ -44,7 +44,6 @@ class Value {
   using Attributes = std::function<Value(std::string_view)>;
 
   static constexpr int kMaxDepth = 64;
-  static constexpr size_t kMaxBytes = kMaxValueBytes;  // It limits a string, or a whole list.
 
   Value() = default;
   static Value none() { return Value(Kind::kNone); }
@@ -119,5 +118,7 @@ struct Arguments {
 
 // Replaces the field `key`, or adds it at the end.
 void set_field(Value::Fields& fields, const std::string& key, Value value);
+// Does the same to a copy of `dict`.
+Value with_field(const Value& dict, const std::string& key, Value value);
 
 }  // namespace propane::text::jinja
