@@ -1,5 +1,5 @@
-// A list of tasks, run in child processes: a crash or a hang loses one task, and no process
-// compiles more programs than the engine allows.
+// A list of tasks, run in child processes: a crash loses one task, and no process compiles more
+// programs than the engine allows.
 #pragma once
 
 #include <chrono>

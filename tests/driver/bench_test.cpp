@@ -58,10 +58,10 @@ TEST_F(Bench, ARefusalAWrongOutputAndACrashEachLoseOneRow) {
                           HasSubstr("output is wrong")));
 }
 
-TEST_F(Bench, AHangLosesOneRow) {
+TEST_F(Bench, GivesTheEngineNoMoreWorkAfterSilence) {
   inject("HANG", "\\[1, 16, 1, 8\\]");
   EXPECT_THAT(failures(report("dispatch --timeout 3", 3)),
-              ElementsAre("", "", "", HasSubstr("no answer in 3 s"), ""));
+              ElementsAre("", "", "", HasSubstr("no answer in 3 s"), HasSubstr("not tried")));
 }
 
 TEST_F(Bench, TrainGivesNoFigureIfTheEngineGoesWrongAfterItsSelfCheck) {

@@ -169,8 +169,13 @@ Report run_sweep(const Sweep& sweep, const Subject& subject, const SweepOptions&
     words.push_back(fmt::format("{} {}", begin, end));
     return words;
   };
+  ChildSweep children{chains.size(), arguments, options.patience};
+  bool is_engine_hung = false;
+  if (subject.kind == device::Backend::kAne || subject.kind == device::Backend::kStandIn) {
+    children.is_hung = &is_engine_hung;
+  }
   Measurement plain;
-  run_in_children({chains.size(), arguments, options.patience}, [&](const ChildAnswer& answer) {
+  run_in_children(children, [&](const ChildAnswer& answer) {
     const Chain& chain = chains[report.rows.size()];
     const Measurement found =
         answer.json ? Measurement::parse(*answer.json) : Measurement{.failure = answer.trouble};
