@@ -23,22 +23,22 @@ std::optional<text::Chat> chat_for(const std::string& prompt, const text::Tokeni
 
 }  // namespace
 
-LiveSampler::LiveSampler(const TrainOptions& options, const ModelSource& source,
-                         const TokenizerSource& tokenizer, const DataSource& reader,
-                         const TrainingData& data, std::span<const int32_t> taught,
-                         const train::Hooks& hooks)
-    : rules_{tokenizer.get()},
+LiveSampler::LiveSampler(const TrainOptions& options, const TrainInputs& inputs,
+                         const TrainingData& data, const train::Hooks& hooks)
+    : rules_{inputs.tokenizer.get()},
       hooks_(hooks),
       prompt_(options.sample.prompt),
       settings_{.max_tokens = options.sample.tokens,
                 .temperature = options.sample.temperature,
                 .seed = options.settings.seed,
                 .context = data.train.seq()} {
-  const model::SpecialTokens special = special_tokens(source, tokenizer, taught);
+  const ModelSource& source = inputs.source;
+  const TokenizerSource& tokenizer = inputs.tokenizer;
+  const model::SpecialTokens special = special_tokens(source, tokenizer, inputs.ends);
   rules_.end_ids = special.eos;
   const std::optional<text::Chat> chat = chat_for(prompt_, tokenizer.get(), data);
   if (chat) {
-    prompt_ = text::ChatTemplate(reader.chat_settings()).prompt(*chat);
+    prompt_ = text::ChatTemplate(inputs.reader.chat_settings()).prompt(*chat);
     prompt_ids_ = tokenizer.get().encode(prompt_);
     // The log and the report may be shared, and the data not.
     if (options.sample.prompt.empty()) prompt_ = "(the first row's request) ";

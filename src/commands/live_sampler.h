@@ -5,20 +5,16 @@
 #include <string>
 #include <vector>
 
-#include "commands/data_source.h"
 #include "commands/text_generator.h"
-#include "commands/tokenizer_source.h"
-#include "commands/train.h"
+#include "commands/train_inputs.h"
 
 namespace propane::commands {
 
 class LiveSampler {
  public:
-  // `taught` holds the ids that end the training rows. `tokenizer` and `hooks` must outlive it.
-  // Throws Error.
-  LiveSampler(const TrainOptions& options, const ModelSource& source,
-              const TokenizerSource& tokenizer, const DataSource& reader, const TrainingData& data,
-              std::span<const int32_t> taught, const train::Hooks& hooks);
+  // `inputs` and `hooks` must outlive it. Throws Error.
+  LiveSampler(const TrainOptions& options, const TrainInputs& inputs, const TrainingData& data,
+              const train::Hooks& hooks);
 
   // Samples on the CPU, with the same random numbers each time, and frees whatever it allocates.
   // Returns nothing if the run is being stopped, or after a failure, which is only a notice.

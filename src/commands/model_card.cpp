@@ -53,7 +53,8 @@ std::string flags_of(const train::Recipe& recipe) {
 
 }  // namespace
 
-ModelCard::ModelCard(const ModelSource& source, const fs::path& data, bool has_whole_model) {
+ModelCard::ModelCard(const ModelSource& source, const TrainOptions& options)
+    : masks_prompt_(options.reading.mask_prompt) {
   std::string base = last_part(source.name), fields;
   if (source.folder) {
     if (const auto [name, revision] = formats::name_base(*source.folder); revision) {
@@ -64,8 +65,8 @@ ModelCard::ModelCard(const ModelSource& source, const fs::path& data, bool has_w
   opening_ = fmt::format(
       "---\nlibrary_name: {}\npipeline_tag: text-generation\n{}tags:\n- propane\n---\n\n"
       "# {}, {} on {}\n\npropane trained this model{}.\n",
-      has_whole_model ? "transformers" : "peft", fields, base,
-      source.is_random() ? "trained" : "fine-tuned", last_part(data),
+      options.merges ? "transformers" : "peft", fields, base,
+      source.is_random() ? "trained" : "fine-tuned", last_part(options.data),
       source.is_random() ? " from random weights" : "");
 }
 
@@ -76,8 +77,9 @@ void ModelCard::write(const fs::path& folder, const train::Recipe& recipe,
   std::string card =
       opening_ +
       fmt::format(
-          "\n| Run | |\n|---|---|\n| Flags | `{}` |\n| Steps | {} |\n| Rows in a step | {} |\n",
-          flags_of(recipe), progress.step, as_typed(recipe.fixed["batch-size times accum"]));
+          "\n| Run | |\n|---|---|\n| Flags | `{}{}` |\n| Steps | {} |\n| Rows in a step | {} |\n",
+          flags_of(recipe), masks_prompt_ ? " --mask-prompt" : "", progress.step,
+          as_typed(recipe.fixed["batch-size times accum"]));
   const auto add = [&](std::string_view name, std::optional<double> loss) {
     if (loss) card += fmt::format("| {} | {:.4f} |\n", name, *loss);
   };

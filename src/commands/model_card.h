@@ -5,14 +5,14 @@
 #include <string>
 
 #include "commands/model_source.h"
-#include "train/checkpoint.h"
+#include "commands/train.h"
 
 namespace propane::commands {
 
 // People upload it, so it names a local file only by the last part of its path.
 class ModelCard {
  public:
-  ModelCard(const ModelSource& source, const std::filesystem::path& data, bool has_whole_model);
+  ModelCard(const ModelSource& source, const TrainOptions& options);
 
   // Writes nothing if `folder` has a README.md that is not an unedited card.
   void write(const std::filesystem::path& folder, const train::Recipe& recipe,
@@ -20,6 +20,7 @@ class ModelCard {
 
  private:
   std::string opening_;
+  bool masks_prompt_;
 };
 
 }  // namespace propane::commands

@@ -76,13 +76,12 @@ void check_flags(const TrainOptions& options) {
   }
 }
 
-void check_outputs(const TrainOptions& options, const ModelSource& source,
-                   const TokenizerSource& tokenizer, const DataSource& data) {
-  data::Paths inputs = data.paths();
-  for (const fs::path& path : source.paths()) inputs.push_back(path);
-  inputs.insert(inputs.end(), {tokenizer.path(), options.reading.chat_template});
+void check_outputs(const TrainOptions& options, const TrainInputs& inputs) {
+  data::Paths paths = inputs.reader.paths();
+  for (const fs::path& path : inputs.source.paths()) paths.push_back(path);
+  paths.insert(paths.end(), {inputs.tokenizer.path(), options.reading.chat_template});
   for (const std::string& name : train::RunFolder::entry_names(options.out)) {
-    check_not_an_input(options.out / name, inputs);
+    check_not_an_input(options.out / name, paths);
   }
   for (const auto& [flag, folder] :
        {std::pair{"--data", options.data}, {"--val-data", options.val_data}}) {
@@ -93,6 +92,33 @@ void check_outputs(const TrainOptions& options, const ModelSource& source,
         options.out.string(), flag, folder.string());
   }
   check_trace(options);
+}
+
+void check_progress(const TrainOptions& options, const train::Job& job,
+                    const train::Progress& progress, const Notify& notify) {
+  if (progress.step > job.steps) {
+    throw Error("{}: is at step {}, past the {} asked for; raise --steps, or choose another --out",
+                options.out.string(), progress.step, job.steps);
+  }
+  if (progress.best && job.validation &&
+      progress.best->windows != job.settings.val_windows(*job.validation)) {
+    throw Error(
+        "--val-tokens: is not the run's own, so no loss could be compared with its best; leave the "
+        "flag out");
+  }
+  if (job.settings.schedule.warmup > job.steps) {
+    notify(fmt::format(
+        "--warmup {} is longer than the run, which ends at step {} without reaching --lr",
+        job.settings.schedule.warmup, job.steps));
+  }
+}
+
+void check_same_job(const TrainOptions& options, const train::Recipe& recipe,
+                    const train::Job& job) {
+  if (job.ranks->size() == 1) return;
+  JsonValue facts = list_shared_facts(options, recipe);
+  if (job.validation) facts["the validation data"] = train::fingerprint_windows(*job.validation);
+  train::require_same(*job.ranks, facts);
 }
 
 void check_same_device(train::Ranks& ranks, const std::string& device,
