@@ -2,8 +2,8 @@
 #pragma once
 
 #include <fmt/core.h>
-#if FMT_VERSION >= \
-    110000  // Its core.h may lack fmt::format. Before that, it is the lighter header.
+// core.h is the lighter header, but from fmt 11 on it may lack fmt::format.
+#if FMT_VERSION >= 110000
 #include <fmt/format.h>
 #endif
 

@@ -37,14 +37,6 @@ std::string_view cause_of(const nlohmann::json::exception& error) {
   return cause.substr(0, std::min<size_t>(cause.find("; last read"), 200));
 }
 
-template <class T>
-std::string number_to_json(T number) {
-  if (!std::isfinite(number)) return "null";
-  std::string text = fmt::to_string(number);
-  // Python would read an int, which transformers' checks refuse for a float.
-  return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
-}
-
 }  // namespace
 
 struct Json::Document {
@@ -145,8 +137,11 @@ void Json::refuse(std::string_view complaint, std::string_view remedy) const {
 
 std::string to_json(std::string_view text) { return json_line(text); }
 
-std::string to_json(double number) { return number_to_json(number); }
-
-std::string to_json(float number) { return number_to_json(number); }
+std::string to_json(double number) {
+  if (!std::isfinite(number)) return "null";
+  std::string text = fmt::to_string(number);
+  // Without a point, Python would read an int.
+  return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
+}
 
 }  // namespace propane

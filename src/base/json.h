@@ -6,7 +6,6 @@
 #include <limits>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -59,15 +58,10 @@ class Json {
 // Invalid UTF-8 becomes U+FFFD.
 std::string to_json(std::string_view text);
 std::string to_json(double number);
-std::string to_json(float number);
 template <std::integral T>
 std::string to_json(T value) {
   if constexpr (std::same_as<T, bool>) return value ? "true" : "false";
   return std::to_string(value);
-}
-template <class T>
-std::string to_json(const std::optional<T>& value) {
-  return value ? to_json(*value) : "null";
 }
 template <class T>
 std::string to_json(const std::vector<T>& values) {
