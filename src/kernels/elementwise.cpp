@@ -20,7 +20,7 @@ void add_row(const Matrix& a, const Matrix& b, const Matrix& sum, int64_t r) {
 }
 
 void multiply_row(const Matrix& a, const Matrix& b, const Matrix& y, int64_t r) {
-  const Row left(a, r), right(b, r % b.rows), out(y, r);
+  const Row left(a, r), right(b, r), out(y, r);
   each_vector(a.cols, [&](int64_t i, int64_t n) HWY_ATTR {
     out.store(hn::Mul(left.load(i, n), right.load(i, n)), i, n);
   });

@@ -7,6 +7,7 @@ namespace propane::kernels {
 
 // A `b` of one row stands for every row.
 void add(const Matrix& a, const Matrix& b, const Matrix& sum);
+
 void multiply(const Matrix& a, const Matrix& b, const Matrix& y);
 
 // Unless it is `exact`, GELU has its tanh form.

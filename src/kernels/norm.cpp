@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "kernels/rows.h"
-#include "kernels/scratch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/norm.cpp"
@@ -14,20 +13,12 @@
 HWY_BEFORE_NAMESPACE();
 namespace propane::kernels::HWY_NAMESPACE {
 
-HWY_INLINE float rms(Row x, int64_t width, float epsilon) {
+HWY_INLINE float inverse_rms(Row x, int64_t width, float epsilon) {
   return 1 / std::sqrt(dot(x, x, width) / static_cast<float>(width) + epsilon);
 }
 
-void scale_row(const Matrix& x, float factor, const Matrix& y, int64_t r) {
-  const Row in(x, r), out(y, r);
-  each_vector(x.cols, [&](int64_t i, int64_t n)
-                          HWY_ATTR { out.store(hn::Mul(in.load(i, n), splat(factor)), i, n); });
-}
-
-float unit_row(const Matrix& x, const Matrix& y, int64_t r) {
-  const float length = std::sqrt(dot(Row(x, r), Row(x, r), x.cols) + 1e-30F);  // It is never 0.
-  scale_row(x, 1 / length, y, r);
-  return length;
+float row_length(const Matrix& x, int64_t r) {
+  return std::sqrt(dot(Row(x, r), Row(x, r), x.cols) + 1e-30F);  // It is never 0.
 }
 
 void center_row(const Matrix& x, const Matrix& y, int64_t r) {
@@ -43,7 +34,7 @@ void norm_row(const Matrix& x, const Matrix& gain, float epsilon, const Matrix& 
   const Row w(gain, 0);
   for (int64_t col = 0; col < x.cols; col += gain.cols) {
     const Row in(x, r, col), out(y, r, col);
-    const V scale = splat(rms(in, gain.cols, epsilon));
+    const V scale = splat(inverse_rms(in, gain.cols, epsilon));
     each_vector(gain.cols, [&](int64_t i, int64_t n) HWY_ATTR {
       out.store(hn::Mul(hn::Mul(in.load(i, n), scale), w.load(i, n)), i, n);
     });
@@ -55,7 +46,7 @@ HWY_FLATTEN void norm_grad_row(const Matrix& x, const Matrix& gain, float epsilo
   const Row w(gain, 0), d_gain(gain_sum);
   for (int64_t col = 0; col < x.cols; col += gain.cols) {
     const Row in(x, r, col), d_out(dy, r, col), d_in(dx, r, col);
-    const V scale = splat(rms(in, gain.cols, epsilon));
+    const V scale = splat(inverse_rms(in, gain.cols, epsilon));
     V along = splat(0);
     each_vector(gain.cols, [&](int64_t i, int64_t n) HWY_ATTR {
       const V term = hn::Mul(d_out.load(i, n), hn::Mul(in.load(i, n), scale));
@@ -76,8 +67,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace propane::kernels {
 
-HWY_EXPORT(scale_row);
-HWY_EXPORT(unit_row);
+HWY_EXPORT(row_length);
 HWY_EXPORT(center_row);
 HWY_EXPORT(norm_row);
 HWY_EXPORT(norm_grad_row);
@@ -97,13 +87,15 @@ void sum_rows(const Matrix& x, const Matrix& sum, Write write) {
 
 void unit_rows(const Matrix& x, const Matrix& y, const Matrix& lengths) {
   for_each_row(x, [&](int64_t r) {
-    *static_cast<float*>(lengths.at(r)) = HWY_DYNAMIC_DISPATCH(unit_row)(x, y, r);
+    const float length = HWY_DYNAMIC_DISPATCH(row_length)(x, r);
+    *static_cast<float*>(lengths.at(r)) = length;
+    convert(x.row_range(r, 1), y.row_range(r, 1), 1 / length);
   });
 }
 
 void scale_rows(const Matrix& x, const Matrix& factors, const Matrix& y) {
   for_each_row(x, [&](int64_t r) {
-    HWY_DYNAMIC_DISPATCH(scale_row)(x, *static_cast<const float*>(factors.at(r)), y, r);
+    convert(x.row_range(r, 1), y.row_range(r, 1), *static_cast<const float*>(factors.at(r)));
   });
 }
 
@@ -113,18 +105,8 @@ void rms_norm(const Matrix& x, const Matrix& gain, float epsilon, const Matrix& 
 
 void rms_norm_grad(const Matrix& x, const Matrix& gain, float epsilon, const Matrix& dy,
                    const Matrix& dx, const Matrix& d_gain, Write write) {
-  // The number of partial sums is fixed, so that d_gain does not depend on the number of threads.
-  constexpr int64_t kParts = 16;
-  thread_local Scratch scratch;
-  const int64_t grain = ceil_div(x.rows, kParts), stride = round_up(gain.cols, 16);
-  const Matrix parts{scratch.get(kParts * stride), DType::kF32, ceil_div(x.rows, grain), gain.cols,
-                     stride};
-  parallel_for(x.rows, grain, [&](int64_t begin, int64_t end) {
-    auto* sum = static_cast<float*>(parts.at(begin / grain));
-    std::fill_n(sum, gain.cols, 0.0F);
-    for (int64_t r = begin; r < end; ++r) {
-      HWY_DYNAMIC_DISPATCH(norm_grad_row)(x, gain, epsilon, dy, dx, sum, r);
-    }
+  const Matrix parts = partial_sums(x.rows, gain.cols, [&](int64_t r, float* sum) {
+    HWY_DYNAMIC_DISPATCH(norm_grad_row)(x, gain, epsilon, dy, dx, sum, r);
   });
   sum_rows(parts, d_gain, write);
 }

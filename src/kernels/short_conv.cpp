@@ -2,7 +2,6 @@
 
 #include "kernels/norm.h"
 #include "kernels/rows.h"
-#include "kernels/scratch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/short_conv.cpp"
@@ -66,19 +65,8 @@ void short_conv(const Matrix& x, const Matrix& w, const int32_t* positions, cons
 
 void short_conv_grad(const Matrix& x, const Matrix& w, const int32_t* positions, const Matrix& dy,
                      const Matrix& dx, const Matrix& dw, Write dw_write) {
-  // The number of partial sums is fixed, so that dw does not depend on the number of threads.
-  constexpr int64_t kParts = 16;
-  thread_local Scratch scratch;
-  const int64_t grain = ceil_div(x.rows, kParts), size = w.rows * w.cols;
-  const int64_t stride = round_up(size, 16);
-  const Matrix parts{scratch.get(kParts * stride), DType::kF32, ceil_div(x.rows, grain), size,
-                     stride};
-  parallel_for(x.rows, grain, [&](int64_t begin, int64_t end) {
-    auto* sum = static_cast<float*>(parts.at(begin / grain));
-    std::fill_n(sum, size, 0.0F);
-    for (int64_t t = begin; t < end; ++t) {
-      HWY_DYNAMIC_DISPATCH(conv_grad_row)(x, w, positions, dy, dx, sum, t);
-    }
+  const Matrix parts = partial_sums(x.rows, w.rows * w.cols, [&](int64_t t, float* sum) {
+    HWY_DYNAMIC_DISPATCH(conv_grad_row)(x, w, positions, dy, dx, sum, t);
   });
   for (int64_t k = 0; k < w.rows; ++k) {
     sum_rows(parts.col_range(k * w.cols, w.cols), dw.row_range(k, 1), dw_write);
