@@ -34,8 +34,7 @@ bool is_baked(const Graph& graph, ValueId id, const Decisions& decisions) {
   return weight != nullptr && weight->frozen && decisions.plan_of(graph.maker(id).origin).baked;
 }
 
-// No wider classifier has been seen to run, though the compiler's tables allow one from M4 on.
-int64_t widest_tile(const target::Chip& chip) { return std::min<int64_t>(chip.max_extent, 32000); }
+int64_t widest_tile(const target::Chip& chip) { return std::min(chip.max_extent, kMostOutputs); }
 
 int64_t most_outputs(const Graph& graph, const Node& linear, const Decisions& decisions) {
   if (!belongs_on_engine(graph, linear, decisions)) return std::numeric_limits<int64_t>::max();

@@ -5,6 +5,10 @@
 
 namespace propane::compiler {
 
+// No wider classifier or convolution has been seen to run, though the compiler's tables allow one
+// from M4 on.
+inline constexpr int64_t kMostOutputs = 32000;
+
 bool belongs_on_engine(const graph::Graph& graph, const graph::Node& node,
                        const Decisions& decisions);
 // Says whether the engine's programs hold this value as a constant.

@@ -28,8 +28,8 @@ struct Request {
   int64_t seq = 1;
   // Unless it is 0, each row continues a sequence that is in a cache of so many tokens.
   int64_t cache_capacity = 0;
-  Precision precision =
-      Precision::kF32;  // For the host's matmuls, unless they are beside an engine.
+  // For the host's matmuls, unless they are beside an engine.
+  Precision precision = Precision::kF32;
   // Without scaling, the engine's matmuls get their operands as they are, and small gradients
   // vanish.
   bool scaling = true;

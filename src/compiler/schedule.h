@@ -104,6 +104,9 @@ struct SurfacePlan {
   Holds holds = Holds::kScratch;
   int index = 0;
 
+  [[nodiscard]] bool has_slot() const {
+    return holds == Holds::kScratch || holds == Holds::kPersistent;
+  }
   [[nodiscard]] int64_t stride() const { return surface_stride(shape.cols()); }
   [[nodiscard]] uint64_t size_bytes() const { return 2 * shape.rows() * stride(); }
 };

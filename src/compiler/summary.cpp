@@ -25,9 +25,7 @@ Summary summarize(const Schedule& schedule) {
   }
   std::map<int, uint64_t> slots;
   for (const SurfacePlan& surface : schedule.surfaces) {
-    if (surface.holds == Holds::kScratch || surface.holds == Holds::kPersistent) {
-      slots[surface.index] = surface.size_bytes();
-    }
+    if (surface.has_slot()) slots[surface.index] = surface.size_bytes();
   }
   summary.scratch_bytes = schedule.arena_bytes;
   for (const auto& [slot, size_bytes] : slots) summary.scratch_bytes += size_bytes;

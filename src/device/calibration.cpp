@@ -215,10 +215,9 @@ std::vector<quant::Calibrated> calibrate(runtime::WeightStore& weights,
   for (const Tap& tap : taps) {
     const Matrix inputs = executable.workspace().resolve(tap.input);
     auto& [projections, format] = choices.emplace_back();
-    std::ranges::copy_if(
-        model.frozen(), std::back_inserter(projections), [&](const graph::Parameter& p) {
-          return p.offset >= tap.offset && p.offset < tap.offset + tap.outputs * inputs.cols;
-        });
+    std::ranges::copy(
+        graph::overlapping(model.frozen(), tap.offset, tap.offset + tap.outputs * inputs.cols),
+        std::back_inserter(projections));
     Probe(tap, inputs, weights, projections[0].role == graph::Role::kTokenTable)
         .choose(most, tolerance, format);
     if (format.mode == Quantize::kNone) continue;

@@ -8,7 +8,6 @@
 namespace propane::device {
 namespace {
 
-using compiler::Holds;
 using compiler::Space;
 using compiler::View;
 
@@ -62,7 +61,7 @@ Prediction predict(const graph::Model& model, const compiler::Schedule& schedule
     for (const View& view : schedule.views_of(step)) {
       if (view.space != Space::kSurface) continue;
       const compiler::SurfacePlan& surface = schedule.surfaces[view.index];
-      if (surface.holds != Holds::kScratch && surface.holds != Holds::kPersistent) continue;
+      if (!surface.has_slot()) continue;
       if (call != nullptr) free_at[surface.index] = engine;
       if (call == nullptr) host = std::max(host, free_at[surface.index]);
     }

@@ -71,7 +71,7 @@ struct SwiGluSlopes {
 
 // (slopes, dy) -> dy times each half of the slopes.
 struct ApplySlopes {
-  static constexpr Traits kTraits{"apply_slopes", Category::kPointwise, kEngineOnly};
+  static constexpr Traits kTraits{"apply_slopes", Category::kPointwise, kEngineOnly | kRescales};
   [[nodiscard]] static Types types(const Types& in);
 };
 

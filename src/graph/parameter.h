@@ -1,7 +1,9 @@
 // A model's tensors. The trained ones lie end to end in one vector, and the frozen ones in another.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -40,6 +42,13 @@ struct Parameter {
 
 inline int64_t total_elements(const std::vector<Parameter>& parameters) {
   return parameters.empty() ? 0 : parameters.back().end();
+}
+
+// Returns those of `all` that have an element from `begin` up to `end`.
+inline std::span<const Parameter> overlapping(std::span<const Parameter> all, int64_t begin,
+                                              int64_t end) {
+  return {std::ranges::upper_bound(all, begin, {}, &Parameter::end),
+          std::ranges::lower_bound(all, end, {}, &Parameter::offset)};
 }
 
 }  // namespace propane::graph

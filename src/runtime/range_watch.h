@@ -18,8 +18,7 @@ class RangeWatch {
   // Call it before a run, once the loss weights are in place.
   void write_scales();
   // Returns the largest share of what is safe that the forward or the backward programs have used.
-  // The backward ones need the forward check first.
-  // From 1 on, their results cannot be trusted. It is never NaN.
+  // From 1 on, their results cannot be trusted. It is never NaN. Check the forward ones first.
   float check(bool backward);
 
   // Tells whether the weights still prove in range the matmuls that nothing else guards.

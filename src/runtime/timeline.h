@@ -84,7 +84,6 @@ class Timeline {
   [[nodiscard]] const Times& times() const { return times_; }
   [[nodiscard]] std::span<const Kind> kinds() const { return kinds_; }
   void listen(Listener listener) { listener_ = std::move(listener); }
-  [[nodiscard]] const Listener& listener() const { return listener_; }
 
   // The rest is for the session, the executable and the engine's queue.
   void begin_step() { step_begin_ = Span::Clock::now(); }

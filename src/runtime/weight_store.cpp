@@ -27,8 +27,7 @@ void WeightStore::scan(bool frozen, int64_t offset, int64_t rows, int64_t cols,
   std::vector<float> values;
   for (int64_t row = 0, count = 0; row < rows; row += count) {
     const int64_t at = offset + row * cols;
-    const graph::Parameter& parameter =
-        *std::prev(std::ranges::upper_bound(all, at, {}, &graph::Parameter::offset));
+    const graph::Parameter& parameter = graph::overlapping(all, at, at + 1).front();
     count = std::min({rows - row, (parameter.end() - at) / cols, ceil_div(kElementsAtOnce, cols)});
     values.resize(count * cols);
     if (frozen) {
@@ -43,13 +42,12 @@ void WeightStore::scan(bool frozen, int64_t offset, int64_t rows, int64_t cols,
 Norms WeightStore::norms(bool frozen, int64_t begin, int64_t end) {
   const std::vector<graph::Parameter>& all = frozen ? model_.frozen() : model_.parameters();
   Norms total;
-  for (auto p = std::ranges::upper_bound(all, begin, {}, &graph::Parameter::end);
-       p != all.end() && p->offset < end; ++p) {
-    std::optional<Norms>& known = (frozen ? frozen_norms_ : trained_norms_)[p - all.begin()];
+  for (const graph::Parameter& p : graph::overlapping(all, begin, end)) {
+    std::optional<Norms>& known = (frozen ? frozen_norms_ : trained_norms_)[&p - all.data()];
     if (!known) {
       Norms found;
-      const int64_t cols = p->shape.cols();
-      scan(frozen, p->offset, p->shape.rows(), cols, [&](int64_t /*row*/, std::span<float> values) {
+      const int64_t cols = p.shape.cols();
+      scan(frozen, p.offset, p.shape.rows(), cols, [&](int64_t /*row*/, std::span<float> values) {
         found.add(kernels::norms_of(Matrix::of(values, std::ssize(values) / cols)));
       });
       known = found;

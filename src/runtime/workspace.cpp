@@ -26,7 +26,7 @@ Workspace::Workspace(const compiler::Schedule& schedule, WeightStore& weights,
   PROPANE_CHECK(schedule.surfaces.empty() || engine != nullptr, "this plan needs an engine");
   for (const auto& form : schedule.copies) copies_.push_back(weights.share(form, engine));
   for (const compiler::SurfacePlan& plan : schedule.surfaces) {
-    if (plan.holds == Holds::kCache || plan.holds == Holds::kWorkingCopy) continue;
+    if (!plan.has_slot()) continue;
     slots_.resize(std::max<size_t>(slots_.size(), plan.index + 1));
     if (!slots_[plan.index]) slots_[plan.index] = engine->allocate({"fp16", plan.shape});
   }

@@ -3,14 +3,12 @@
 #include <algorithm>
 
 #include "compiler/ane/scaling.h"
+#include "compiler/placement.h"
 
 namespace propane::compiler {
 namespace {
 
 using Kind = BakedBlob::Kind;
-
-// The widest convolution that has been seen to run.
-constexpr int64_t kMostOutputs = 32000;
 
 Tensor filters(MilBuilder& builder, int matrix, const BakedMatrix& w, BakedBlob::Window window) {
   const Shape shape{window.rows, window.cols, 1, 1};

@@ -38,8 +38,7 @@ class Lowering {
   [[nodiscard]] int64_t longest_piece() const { return builder_.longest_piece(); }
 
   Lowered run(const Region& region) {
-    binding_.watch = {tokens_of(graph_, region, batch_),
-                      graph_.nodes()[region.nodes.front()].origin.backward};
+    binding_.watch = {tokens_of(graph_, region, batch_), region.origin.backward};
     const auto is_scores = [&](ValueId id) { return graph_.type(id).kind == Kind::kScores; };
     // The other plans are for a system that refuses something, so they keep the plainest form.
     may_tile_ = decisions_.layers.fused && std::ranges::none_of(region.inputs, is_scores) &&
@@ -93,9 +92,7 @@ class Lowering {
     for (const ValueId id : node.inputs) {
       const Tensor x = operand(id);
       const float wanted = graph_.type(id).gradient ? result().prescale : 1;
-      in.push_back(node.traits().has(kRescales) || is<ApplySlopes>(node.op)
-                       ? x
-                       : x * (wanted / graph_.type(id).prescale));
+      in.push_back(node.traits().has(kRescales) ? x : x * (wanted / graph_.type(id).prescale));
     }
     const auto lower_op = [&]<class T>(const T& op) -> Tensors {
       if constexpr (T::kTraits.needs_host() || T::kTraits.has(kComposite)) {

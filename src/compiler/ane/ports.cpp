@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <set>
-#include <utility>
 
 namespace propane::compiler {
 
@@ -27,7 +26,7 @@ std::vector<Operand> list_operands(const Graph& graph, const Region& region,
     // call. The host does so once, unless that leaves rows of a width that is slow.
     const Parameter* weight = graph.weight(id);
     operand.transposed = weight != nullptr && is_large(*weight) && weight->shape.rows() % 64 == 0 &&
-                         !graph.nodes()[region.nodes.front()].origin.backward;
+                         !region.origin.backward;
     if (operand.transposed) operand.shape = {1, weight->shape.cols(), 1, weight->shape.rows()};
   }
   std::set<Softmax> masks;
@@ -42,7 +41,7 @@ std::vector<Operand> list_operands(const Graph& graph, const Region& region,
     const Category category = node.traits().category;
     if (category == Category::kProjection || category == Category::kWeightGradient) ++products;
   }
-  if (products > 0 && !decisions.plan_of(graph.nodes()[region.nodes.front()].origin).host_scales) {
+  if (products > 0 && !decisions.plan_of(region.origin).host_scales) {
     operands.push_back(
         {Operand::Kind::kScales, kNoValue, {1, products, 1, tokens_of(graph, region, batch)}});
   }
@@ -103,8 +102,7 @@ int64_t tokens_of(const Graph& graph, const Region& region, MicroBatch batch) {
 std::vector<Port> input_ports(const Graph& graph, const Region& region,
                               const Decisions& decisions) {
   const std::vector<Operand> operands = list_operands(graph, region, decisions);
-  const Origin origin = graph.nodes()[region.nodes.front()].origin;
-  if (decisions.plan_of(origin).packed) return {pack(graph, operands)};
+  if (decisions.plan_of(region.origin).packed) return {pack(graph, operands)};
   std::vector<Port> ports;
   // One stack takes what has few rows, and the other what has few columns.
   Port wide{Port::Kind::kStack, {1, 0, 1, 0}}, tall = wide;
@@ -114,7 +112,7 @@ std::vector<Port> input_ports(const Graph& graph, const Region& region,
     const bool is_small = weight != nullptr ? !is_large(*weight)
                           : is_value        ? is_narrow(graph, operand.value, decisions)
                                             : operand.kind == Operand::Kind::kScales;
-    if (is_small && stacks(origin, decisions)) {
+    if (is_small && stacks(region.origin, decisions)) {
       put_below(weight != nullptr && weight->role == Role::kAdapterB ? tall : wide, operand);
     } else {
       ports.push_back({Port::Kind::kOwn, operand.shape, {operand}});

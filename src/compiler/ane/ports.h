@@ -41,6 +41,7 @@ struct Region {
   std::vector<int> nodes;
   std::vector<graph::ValueId> inputs;
   std::vector<graph::ValueId> outputs;
+  graph::Origin origin;  // Of its first node.
 };
 
 int64_t tokens_of(const graph::Graph& graph, const Region& region, MicroBatch batch);

@@ -2,6 +2,8 @@
 // docs/architecture.md derives them.
 #pragma once
 
+#include "base/dtype.h"
+
 namespace propane::compiler {
 
 // The engine drops a product under 2^-16, so what is small enters a matmul this many times too
@@ -23,7 +25,7 @@ inline constexpr float kPlannedSum = 0x1p12F;
 // These bound sums that are only watched, since a partial sum can pass the final one.
 inline constexpr float kSafeForwardSum = 0x1p14F;
 inline constexpr float kSafeBackwardSum = 0x1p13F;
-inline constexpr float kFinite = 65504;
+inline constexpr float kFinite = kF16Max;
 
 // Added to a hidden key's score. It hides any score within kSafeForwardSum, and the sum is finite.
 inline constexpr float kMasked = -0x1p15F;

@@ -77,9 +77,8 @@ float peak_of(const Unit& unit, const Parameter& weight) {
   const std::vector<Parameter>& all = weight.frozen ? unit.model.frozen() : unit.model.parameters();
   const Peaks& peaks = unit.decisions.request.peaks;
   float most = 0;
-  for (auto p = std::ranges::upper_bound(all, weight.offset, {}, &Parameter::end);
-       p != all.end() && p->offset < weight.end(); ++p) {
-    if (const auto peak = peaks.find(p->name); peak != peaks.end())
+  for (const Parameter& p : overlapping(all, weight.offset, weight.end())) {
+    if (const auto peak = peaks.find(p.name); peak != peaks.end())
       most = std::max(most, peak->second);
   }
   return most;

@@ -22,7 +22,7 @@ void lower_regions(Unit& unit) {
     region->program = static_cast<int>(std::ranges::find(programs, files, &EngineProgram::files) -
                                        programs.begin());
     if (region->program < std::ssize(programs)) continue;
-    const graph::Origin origin = unit.graph.nodes()[region->nodes.front()].origin;
+    const graph::Origin origin = region->origin;
     std::string name =
         fmt::format("{}_{}", name_of(origin.role), origin.backward ? "backward" : "forward");
     if (const int uses = ++uses_of_name[name]; uses > 1) name += fmt::format("_{}", uses);

@@ -19,6 +19,7 @@ bool holds(const std::vector<int>& items, int item) {
 
 Region region_of(const Graph& graph, const Decisions& decisions, std::vector<int> nodes) {
   Region region{std::move(nodes)};
+  region.origin = graph.nodes()[region.nodes.front()].origin;
   const auto outside = [&](int node) { return !std::ranges::binary_search(region.nodes, node); };
   for (const int index : region.nodes) {
     const Node& node = graph.nodes()[index];
@@ -45,8 +46,7 @@ bool fits(const Graph& graph, const Decisions& decisions, const Region& region) 
   const auto projections = std::ranges::count_if(region.nodes, [&](int index) {
     return graph.nodes()[index].traits().category == Category::kProjection;
   });
-  if (projections > 1 && !decisions.plan_of(graph.nodes()[region.nodes.front()].origin).fused)
-    return false;
+  if (projections > 1 && !decisions.plan_of(region.origin).fused) return false;
   const auto wide_outputs = std::ranges::count_if(
       region.outputs, [&](ValueId id) { return !is_narrow(graph, id, decisions); });
   // The monitor is one more output.

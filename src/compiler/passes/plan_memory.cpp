@@ -82,7 +82,7 @@ void place_surfaces(Schedule& schedule, const std::vector<Life>& lives) {
   std::vector<size_t> tenants;  // The latest surface in each slot.
   for (const size_t i : by_birth(lives)) {
     SurfacePlan& surface = schedule.surfaces[i];
-    if (surface.holds == Holds::kCache || surface.holds == Holds::kWorkingCopy) continue;
+    if (!surface.has_slot()) continue;
     const auto slot = std::ranges::find_if(tenants, [&](size_t tenant) {
       const SurfacePlan& before = schedule.surfaces[tenant];
       return surface.holds == Holds::kScratch && before.holds == Holds::kScratch &&
