@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/cache_folder.h"
 #include "base/parallel.h"
 #include "device/memory_need.h"
 #include "device/race.h"
@@ -107,7 +108,7 @@ void Device::open_driver() {
   }
   if (risk) notify_(risk->warning);
   backend_ = machine.stand_in ? Backend::kStandIn : Backend::kAne;
-  verdicts_ = {VerdictCache::default_folder(),
+  verdicts_ = {cache_folder("verdicts"),
                fmt::format("{}, {}, {}, {}", machine.processor, machine.os_build, name_of(route),
                            name_of(backend_))};
 }
@@ -140,8 +141,8 @@ void Device::check_fit(const graph::Model& model, Request request, DType frozen_
   request.frozen_dtype = frozen_dtype;
   // A block that is too large for the chip falls to the host.
   Target target = is_driver() ? target_.host() : target_;
-  target.may_bake =
-      request.int8.mode != Quantize::kNone;  // Otherwise, baking is only done if it fits.
+  // Only int8 must be baked. Other weights are baked only if that fits.
+  target.may_bake = request.int8.mode != Quantize::kNone;
   target.memory_bytes = unspent_memory_bytes();
   accept(plan(model, request, target));
 }

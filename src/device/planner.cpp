@@ -104,7 +104,7 @@ Decisions decide(const graph::Model& model, const Request& request, const Target
   decisions.micro_batch = {ceil_div(request.rows, ceil_div(request.rows, most)), seq};
   if (request.ragged) choose_packing(model, decisions);
   if (on_engine && request.goal == Goal::kGradients) choose_tiling(model, decisions);
-  // On an engine that parts the layer's programs, which pays only if many tokens have no target.
+  // Narrowing parts the last layer's programs, so on an engine many tokens must have no target.
   const compiler::MicroBatch batch = decisions.micro_batch;
   decisions.narrows_last_layer =
       request.ragged && (!on_engine || 4 * batch.scored <= 3 * batch.tokens());

@@ -1,7 +1,6 @@
 #include "device/race.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <fstream>
 
@@ -34,10 +33,7 @@ Race::Race(const VerdictCache& verdicts, const compiler::Schedule& engine,
                                                  name_of(request.precision), thread_count()))) {
   if (double known = 0; std::ifstream(path_) >> known && known > 0) speedup_ = known;
   // A loss may have been noise, and nothing else would try the engine again.
-  std::error_code unknown;
-  const auto written = last_write_time(path_, unknown);
-  if (is_lost() && written < std::filesystem::file_time_type::clock::now() - std::chrono::hours(24))
-    speedup_.reset();
+  if (is_lost() && VerdictCache::is_old(path_)) speedup_.reset();
 }
 
 void Race::time_host(const Work& work) { host_seconds_ = best_seconds(work, engine::wall_seconds); }

@@ -68,15 +68,10 @@ SelfCheck::SelfCheck(const graph::Model& model, const Decisions& decisions, engi
       decisions_.micro_batch.seq / (decisions_.request.ragged ? kRaggedRows : 1);
 }
 
-Decisions SelfCheck::alone(BlockRole role, Plan plan) const {
+std::optional<Verdict> SelfCheck::judge(BlockRole role, Plan plan) {
   Decisions decisions = decisions_;
   decisions.layers = role == BlockRole::kLayer ? plan : Plan::kHost;
   decisions.head = role == BlockRole::kHead ? plan : Plan::kHost;
-  return decisions;
-}
-
-std::optional<Verdict> SelfCheck::judge(BlockRole role, Plan plan) {
-  Decisions decisions = alone(role, plan);
   if (const auto refusal = find_refusal(model_, decisions))
     return Verdict{Verdict::kWrong, refusal->what()};
   const compiler::Schedule schedule = compile(model_, decisions);

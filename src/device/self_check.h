@@ -28,8 +28,6 @@ class SelfCheck {
   compiler::Plan settle(graph::BlockRole role, compiler::Plan plan, const Notify& notify);
 
  private:
-  [[nodiscard]] compiler::Decisions alone(graph::BlockRole role, compiler::Plan plan) const;
-
   graph::Model model_;
   compiler::Decisions decisions_;
   engine::Engine& engine_;

@@ -5,7 +5,6 @@
 #include <chrono>
 
 #include "base/atomic_file.h"
-#include "base/cache_folder.h"
 #include "base/error.h"
 #include "base/mapped_file.h"
 #include "engine/ane/driver.h"
@@ -18,7 +17,11 @@ constexpr std::string_view kFailed = "failed\n";  // The reason follows.
 
 }  // namespace
 
-std::filesystem::path VerdictCache::default_folder() { return cache_folder("verdicts"); }
+bool VerdictCache::is_old(const std::filesystem::path& path) {
+  std::error_code unknown;  // The time is then the earliest there is.
+  return last_write_time(path, unknown) <
+         std::filesystem::file_time_type::clock::now() - std::chrono::hours(24);
+}
 
 std::filesystem::path VerdictCache::path_of(const compiler::Schedule& schedule,
                                             const std::string& topic) const {
@@ -51,11 +54,7 @@ std::optional<Verdict> VerdictCache::find(const std::filesystem::path& path) con
     const std::string_view text = file.text();
     if (text == kPassed) return Verdict{};
     // A refusal may have had a passing cause, such as a full disk.
-    std::error_code unknown;
-    const auto age = std::filesystem::file_time_type::clock::now() - last_write_time(path, unknown);
-    if (unknown || age > std::chrono::hours(24) || !text.starts_with(kFailed) || text == kFailed) {
-      return std::nullopt;
-    }
+    if (is_old(path) || !text.starts_with(kFailed) || text == kFailed) return std::nullopt;
     return Verdict{Verdict::kWrong, fmt::format("{} (remembered in {})",
                                                 text.substr(kFailed.size()), folder_.string())};
   } catch (const Error&) {

@@ -16,9 +16,6 @@ class VerdictCache {
   VerdictCache(std::filesystem::path folder, std::string machine)
       : folder_(std::move(folder)), machine_(std::move(machine)) {}
 
-  // It is under $XDG_CACHE_HOME, or else where the system keeps a user's caches.
-  static std::filesystem::path default_folder();
-
   // Use this for programs whose verdict depends on these weights too.
   [[nodiscard]] VerdictCache with(const runtime::WeightStore& weights) const;
 
@@ -32,6 +29,8 @@ class VerdictCache {
   [[nodiscard]] std::filesystem::path path_of(const compiler::Schedule& schedule,
                                               const std::string& topic = "") const;
   static void write(const std::filesystem::path& path, const std::string& text);
+  // A finding against the engine counts for only a day.
+  static bool is_old(const std::filesystem::path& path);
 
  private:
   [[nodiscard]] std::optional<Verdict> find(const std::filesystem::path& path) const;
