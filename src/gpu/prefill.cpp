@@ -44,9 +44,7 @@ graph::Graph fill_caches(const graph::Model& model) {
       .request = {.goal = compiler::Goal::kCache, .cache_capacity = kSlots}, .cache_slots = kSlots};
   compiler::Unit unit{model, decisions, model.inlined()};
   compiler::use_caches(unit);
-  const std::vector<Shape> caches = unit.graph.caches;
   compiler::drop_dead_nodes(unit);
-  unit.graph.caches = caches;
   return std::move(unit.graph);
 }
 
@@ -88,7 +86,7 @@ uint64_t Prefill::memory_need(int64_t capacity, int sequences) const {
                            *fit.unsupported, family_));
 }
 
-// The engine reads free slots too, and no mask hides a NaN.
+// A failed run clears its slots, since the engine reads free ones too and no mask hides a NaN.
 bool Prefill::run(std::span<const int32_t> tokens, runtime::KvCache& cache, runtime::Place place) {
   PROPANE_CHECK(!tokens.empty() && place.position + std::ssize(tokens) <= cache.capacity(),
                 "{} tokens after {}, of {}", tokens.size(), place.position, cache.capacity());

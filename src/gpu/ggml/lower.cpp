@@ -6,6 +6,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "kernels/attention.h"
+
 namespace propane::gpu {
 namespace {
 
@@ -183,7 +185,7 @@ class Lowering {
     const auto write = [=](const Matrix& values, const ReadRows&) {
       for (int64_t row = 0; row < values.rows; ++row) {
         auto* added = static_cast<ggml_fp16_t*>(values.at(row));
-        const int64_t end = own + row + 1, begin = window > 0 && end > window ? end - window : 0;
+        const int64_t begin = kernels::first_visible(own + row, window), end = own + row + 1;
         std::fill(added, added + values.cols, ggml_fp32_to_fp16(-INFINITY));
         std::fill(added + begin, added + end, ggml_fp32_to_fp16(0));
       }
@@ -194,7 +196,7 @@ class Lowering {
     const int64_t dim = op.of.head_dim, heads = in(1)->ne[0] / dim, window = op.of.mask.window;
     append(op.cache, in(1));
     append(op.cache, in(2), heads);
-    const int64_t first = window > 0 ? std::max<int64_t>(run_.position + 1 - window, 0) : 0;
+    const int64_t first = kernels::first_visible(run_.position, window);
     const int64_t count = run_.position + tokens() - first;
     Tensor q = swap_heads_and_tokens(in_heads(in(0), dim));
     Tensor k = slots(op.cache, first, count, 0, heads);
