@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <set>
 
-#include "base/error.h"
 #include "compiler/summary.h"
 #include "mil/dataflow.h"
 #include "mil/parser.h"

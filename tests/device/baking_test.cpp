@@ -9,7 +9,6 @@
 #include "base/rng.h"
 #include "compiler/pipeline.h"
 #include "device/calibration.h"
-#include "mil/parser.h"
 #include "mil/weight_file.h"
 #include "model/decoder.h"
 #include "model/family.h"

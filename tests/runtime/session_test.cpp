@@ -2,12 +2,9 @@
 
 #include <algorithm>
 
-#include "base/error.h"
 #include "compiler/pipeline.h"
 #include "model/decoder.h"
-#include "model/presets.h"
 #include "support/job.h"
-#include "support/messages.h"
 #include "train/optimizer.h"
 
 namespace propane::runtime {
