@@ -12,21 +12,16 @@ include(cmake/dependencies.cmake)
 function(propane_library folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${folder}/*.cpp)
   list(FILTER sources EXCLUDE REGEX "${PROPANE_ALTERNATIVES}")
-  if(sources)
-    add_library(propane_${folder} STATIC ${sources})
-    target_include_directories(propane_${folder} PUBLIC src)
-    target_link_libraries(propane_${folder} PUBLIC ${ARGN})
-  else()
-    add_library(propane_${folder} INTERFACE)
-    target_link_libraries(propane_${folder} INTERFACE ${ARGN})
-  endif()
+  add_library(propane_${folder} STATIC ${sources})
+  target_include_directories(propane_${folder} PUBLIC src)
+  target_link_libraries(propane_${folder} PUBLIC ${ARGN})
 endfunction()
 
 propane_library(base fmt::fmt nlohmann_json::nlohmann_json Iconv::Iconv PkgConfig::xxhash
   Threads::Threads ${CMAKE_DL_LIBS})
 target_sources(propane_base PRIVATE
   src/base/parallel/workers.cpp src/base/parallel/${PROPANE_THREAD_BACKEND}.cpp)
-propane_library(kernels propane_base PkgConfig::hwy ${PROPANE_GEMM})
+propane_library(kernels propane_base PkgConfig::hwy gemm_library)
 target_sources(propane_kernels PRIVATE src/kernels/gemm/${PROPANE_GEMM_BACKEND}.cpp)
 propane_library(mil propane_base)
 propane_library(target propane_mil)
@@ -59,12 +54,10 @@ target_compile_definitions(propane_public PRIVATE PROPANE_VERSION="${PROJECT_VER
 include(cmake/shared_library.cmake)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
-if(cli_sources)
-  add_executable(propane ${cli_sources})
-  target_link_libraries(propane PRIVATE propane_tools CLI11::CLI11)
-  target_compile_definitions(propane PRIVATE PROPANE_VERSION="${PROJECT_VERSION}")
-  target_compile_options(propane PRIVATE -O1) # Nothing hot here, and CLI11 is slow to optimize.
-endif()
+add_executable(propane ${cli_sources})
+target_link_libraries(propane PRIVATE propane_tools CLI11::CLI11)
+target_compile_definitions(propane PRIVATE PROPANE_VERSION="${PROJECT_VERSION}")
+target_compile_options(propane PRIVATE -O1) # Nothing hot here, and CLI11 is slow to optimize.
 
 if(NOT CMAKE_CROSSCOMPILING)
   include(cmake/modules.cmake)

@@ -17,7 +17,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).resolve().parents[1]
+from runs import PROPANE
+
 WIDTHS = ("f32", "f16", "bf16", "int8")
 
 ENGINE_CONTEXT, ENGINE_SEQUENCES = 512, 16
@@ -34,7 +35,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--batch-size", type=int, default=8)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=os.cpu_count())
-    parser.add_argument("--propane", default=os.environ.get("PROPANE", ROOT / "build/bin/propane"))
+    parser.add_argument("--propane", default=PROPANE)
     parser.add_argument(
         "--llama-cpp",
         type=Path,

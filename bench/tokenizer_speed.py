@@ -15,6 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
+from runs import PROPANE
 from tokenizers import Tokenizer
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -29,7 +30,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--text", type=Path, help="default: this project's docs and code, repeated")
     parser.add_argument("--megabytes", type=float, default=20, help="of the default text")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--propane", type=Path, default=ROOT / "build/bin/propane")
+    parser.add_argument("--propane", type=Path, default=PROPANE)
     return parser.parse_args()
 
 

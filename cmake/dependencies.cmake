@@ -68,6 +68,5 @@ elseif(PROPANE_GEMM_BACKEND STREQUAL "cblas")
   pkg_check_modules(openblas REQUIRED IMPORTED_TARGET openblas)
   target_link_libraries(gemm_library INTERFACE PkgConfig::openblas)
 endif()
-set(PROPANE_GEMM gemm_library)
 
 find_package(Threads REQUIRED)

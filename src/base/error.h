@@ -29,6 +29,9 @@ class DeviceError : public std::runtime_error {
       : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
 };
 
+// The user is told this of a std::bad_alloc.
+inline constexpr const char* kOutOfMemory = "out of memory; use a smaller model, batch or input";
+
 // Throws std::logic_error.
 [[noreturn]] void report_bug(const char* file, int line, const std::string& what);
 

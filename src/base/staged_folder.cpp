@@ -137,8 +137,7 @@ std::vector<fs::path> StagedFolder::commit() {
 void check_not_an_input(const fs::path& target, const std::vector<fs::path>& inputs) {
   if (!exists(target)) return;
   for (const fs::path& input : inputs) {
-    std::error_code absent;
-    if (!equivalent(input, target, absent)) continue;
+    if (!same_file(input, target)) continue;
     throw Refusal(fmt::format("would overwrite {}, which this command reads", input.string()),
                   {advise("choose another path")}, Remedy{Setting::kOutput});
   }
@@ -148,6 +147,11 @@ fs::path resolved(const fs::path& path) {
   // A file that only /dev/fd leads to has no name to resolve to.
   if (std::error_code absent; hard_link_count(path, absent) == 0) return absolute(path);
   return (weakly_canonical(absolute(path.empty() ? "." : path)) / "").parent_path();
+}
+
+bool same_file(const fs::path& a, const fs::path& b) {
+  std::error_code absent;
+  return equivalent(a, b, absent);
 }
 
 bool is_within(const fs::path& path, const fs::path& folder) {

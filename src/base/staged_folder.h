@@ -44,6 +44,8 @@ void check_not_an_input(const std::filesystem::path& target,
 
 // Returns an absolute path with no links, and no separator at the end.
 std::filesystem::path resolved(const std::filesystem::path& path);
+// Returns false if either is absent.
+bool same_file(const std::filesystem::path& a, const std::filesystem::path& b);
 // Both paths must be resolved.
 bool is_within(const std::filesystem::path& path, const std::filesystem::path& folder);
 

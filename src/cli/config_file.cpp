@@ -17,18 +17,25 @@ using commands::Command;
 using commands::Flag;
 
 // Before version 2.4, CLI11 ends a string at a # or a line end, and leaves its escapes as they are.
-void check_was_read_whole(const std::string& key, const std::string& value) {
-  constexpr bool kReadsAnyString = CLI11_VERSION_MAJOR * 100 + CLI11_VERSION_MINOR >= 204;
-  if (kReadsAnyString || (value.find_first_of("\"'") != 0 && value.find('\\') == std::string::npos))
-    return;
-  throw Error("{0}: CLI11 " CLI11_VERSION
-              " cannot read a string with a #, a backslash, a line end or a quote at its start; "
-              "give --{0} on the command line",
-              key);
+// It also knows no comment after a heading, and few arrays of several lines.
+void check_was_read_whole(const CLI::ConfigItem& item) {
+  if (CLI11_VERSION_MAJOR * 100 + CLI11_VERSION_MINOR >= 204) return;
+  const auto refuse_if = [&](bool is_misread, const char* what, const std::string& remedy) {
+    if (is_misread)
+      throw Error("{}: CLI11 " CLI11_VERSION " cannot read {}; {}", item.name, what, remedy);
+  };
+  refuse_if(item.name.starts_with('['), "a comment after a heading", "give it a line of its own");
+  for (const std::string& input : item.inputs) {
+    refuse_if(
+        input == "[" || (item.inputs.size() > 1 && input.find_first_of("#]") != std::string::npos),
+        "this array", "write it on one line");
+    refuse_if(input.find_first_of("\"'") == 0 || input.find('\\') != std::string::npos,
+              "a string with a #, a backslash, a line end or a quote at its start",
+              fmt::format("give --{} on the command line", item.name));
+  }
 }
 
 std::string value_of(const CLI::ConfigItem& item, const Flag& flag) {
-  for (const std::string& input : item.inputs) check_was_read_whole(flag.key(), input);
   if (item.inputs.size() > 1 && !flag.is_list) {
     throw Error("{}: has several values; give it once, with any text in quotes", item.name);
   }
@@ -53,10 +60,12 @@ std::vector<const Flag*> apply_config_file(
     for (const CLI::ConfigItem& item : CLI::ConfigTOML().from_config(text)) {
       if (item.name == "++" || item.name == "--") continue;  // These open and close a table.
       const bool is_own_table = item.parents == std::vector{command.name};
+      if (item.name.starts_with('[')) check_was_read_whole(item);
       const Flag& flag = command.find(is_own_table ? item.name : item.fullname());
       if (flag.names_flags) throw Error("{}: one file cannot name another; remove it", item.name);
       if (!seen.insert(&flag).second) throw Error("{}: is there twice; remove one", item.name);
       if (is_settled(flag)) continue;
+      check_was_read_whole(item);
       command.give(flag, value_of(item, flag));
       given.push_back(&flag);
     }

@@ -58,7 +58,7 @@ ExitStatus run(int argc, const char* const* argv) {
   } catch (const Error& error) {
     return fail(kUserError, "error", error.what());
   } catch (const std::bad_alloc&) {
-    return fail(kUserError, "error", "out of memory; use a smaller model, batch or input");
+    return fail(kUserError, "error", kOutOfMemory);
   } catch (const DeviceError& error) {
     return fail(kFailure, "device error", error.what());
   } catch (const std::exception& error) {

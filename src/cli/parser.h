@@ -1,4 +1,4 @@
-// Reads a command line against a tree of commands. Only parser.cpp includes CLI11, which is slow to
+// Reads a command line against a tree of commands. No header includes CLI11, which is slow to
 // compile.
 #pragma once
 

@@ -2,12 +2,13 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/staged_folder.h"
 #include "formats/adapter.h"
 #include "formats/adapter_settings.h"
 #include "formats/base_model.h"
 #include "model/decoder.h"
 #include "train/adapters.h"
-#include "train/checkpoint.h"
+#include "train/run_folder.h"
 
 namespace propane::commands {
 
@@ -27,11 +28,10 @@ std::optional<formats::Adapter> read_adapter(const ModelSource& source, int64_t 
   formats::Adapter adapter(folder, source.config);
   const std::string& base = adapter.base();
   const fs::path model = source.folder.value_or(source.name);
-  std::error_code absent;
-  const bool named = base == source.name || fs::equivalent(base, model, absent) ||
+  const bool named = base == source.name || same_file(base, model) ||
                      (source.folder && base == formats::name_base(*source.folder).first);
-  if (!named && fs::equivalent(folder, model / "adapter", absent) &&
-      exists(model / "metrics.jsonl")) {
+  if (!named && same_file(folder, model / train::RunFolder::kAdapter) &&
+      exists(model / train::RunFolder::kMetrics)) {
     throw Error(
         "--adapter {}: is merged into {} already; leave the flag out, or give its base as "
         "--model",

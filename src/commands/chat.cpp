@@ -5,7 +5,7 @@
 #include "commands/commands.h"
 #include "commands/generate.h"
 #include "commands/terminal/messages.h"
-#include "data/messages.h"
+#include "text/chat.h"
 
 namespace propane::commands {
 namespace {
@@ -61,10 +61,10 @@ Conversation::Conversation(const GenerationOptions& options, Notify notify)
 Prompt Conversation::encode(size_t first_turn, const std::string& message) const {
   text::Chat chat;
   for (size_t i = first_turn; i < turns_.size(); ++i) {
-    chat.messages.push_back(data::make_message("user", turns_[i].message));
-    chat.messages.push_back(data::make_message("assistant", turns_[i].reply));
+    chat.messages.push_back(text::make_message("user", turns_[i].message));
+    chat.messages.push_back(text::make_message("assistant", turns_[i].reply));
   }
-  chat.messages.push_back(data::make_message("user", message));
+  chat.messages.push_back(text::make_message("user", message));
   return model_.encode(std::move(chat));
 }
 

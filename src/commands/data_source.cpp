@@ -5,6 +5,7 @@
 
 #include "base/checksum.h"
 #include "base/error.h"
+#include "base/staged_folder.h"
 #include "commands/endings.h"
 #include "data/documents.h"
 #include "data/token_file.h"
@@ -16,7 +17,6 @@ namespace {
 using data::DataFormat;
 using Kind = data::Row::Kind;
 
-constexpr std::string_view kNoTemplate = "none";
 constexpr std::string_view kUsualSeparator = "<|endoftext|>";
 // A run's best step and its patience mean nothing on other data, so its fingerprint covers that.
 constexpr const char* kValidatedOn = ", with a --val-data of ";
@@ -49,8 +49,7 @@ DataSource::DataSource(std::filesystem::path path, DataOptions options, Tokenize
   refuse(has_separator && has_rows(), "--separator", "has rows, and each is a document already");
   refuse(has_separator && files_.format == DataFormat::kTokens && !options_.as_version1,
          "--separator", "has tokens, and no text to part");
-  const std::string& name = options_.chat_template;
-  if (!name.empty() && name != kNoTemplate) given_template_ = text::read_template_file(name);
+  if (!options_.chat_template.empty()) std::ignore = chat_settings();  // It checks the file.
 }
 
 void DataSource::validate_on(const std::filesystem::path& path) {
@@ -66,9 +65,8 @@ void DataSource::validate_on(const std::filesystem::path& path) {
                       : !found.test.empty()     ? found.test
                                                 : found.train;
   for (const std::filesystem::path& file : files_.validation) {
-    std::error_code absent;
     if (std::ranges::any_of(files_.train,
-                            [&](const auto& other) { return equivalent(file, other, absent); })) {
+                            [&](const auto& other) { return same_file(file, other); })) {
       return notify_(fmt::format("{} is trained on too, so val_loss will not show overfitting",
                                  file.string()));
     }
@@ -138,9 +136,10 @@ data::Paths DataSource::paths() const {
 
 void DataSource::write_chat_settings(formats::Files& files) const {
   if (shared_system_) text::write_system_prompt(*shared_system_, files);
-  if (!given_template_) return;
+  const std::string given = options_.chat_template.empty() ? "" : chat_settings().source;
+  if (given.empty()) return;
   std::erase_if(files, [](const auto& file) { return file.first.ends_with(".jinja"); });
-  files[text::kChatTemplateFile] = *given_template_;
+  files[text::kChatTemplateFile] = given;
 }
 
 TrainingData DataSource::split_text(int64_t seq, double val_fraction) {
@@ -343,11 +342,7 @@ data::ExampleMaker DataSource::example_maker() const {
 
 text::ChatSettings DataSource::chat_settings() const {
   text::ChatSettings settings = tokenizer_.chat_settings();
-  if (!options_.chat_template.empty()) {
-    settings.source = given_template_.value_or("");
-    settings.tool_source.clear();
-    settings.origin = options_.chat_template;
-  }
+  if (!options_.chat_template.empty()) settings.replace_template(options_.chat_template);
   if (shared_system_) settings.system = shared_system_;
   return settings;
 }

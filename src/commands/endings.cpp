@@ -4,12 +4,15 @@
 
 #include "base/error.h"
 #include "base/json_writer.h"
+#include "base/staged_folder.h"
 #include "base/text_input.h"
 #include "generate/generation_config.h"
 #include "model/family.h"
 
 namespace propane::commands {
 namespace {
+
+using formats::kGenerationFile;
 
 constexpr const char* kRemedy = "correct or remove the file";
 
@@ -40,9 +43,8 @@ std::vector<int64_t> stated_ends(const ModelSource& model, const TokenizerSource
 
 // Tells whether `--tokenizer` takes the place of one that came with the model.
 bool is_replaced(const ModelSource& model, const TokenizerSource& tokenizer) {
-  std::error_code absent;
   return tokenizer.is_named() && exists(model.tokenizer_path()) &&
-         !equivalent(model.tokenizer_path(), tokenizer.path(), absent);
+         !same_file(model.tokenizer_path(), tokenizer.path());
 }
 
 // An id that was chosen for another tokenizer may be ordinary text under this one. With a trained
@@ -76,9 +78,7 @@ void check_transformers_keeps(const ModelSource& model, const TokenizerSource& t
 std::optional<int32_t> end_of_text(const ModelSource* model, const TokenizerSource& tokenizer) {
   if (tokenizer.spec() == nullptr || tokenizer.is_bytes()) return std::nullopt;
   if (const std::optional<int32_t> id = tokenizer.named_token("eos_token")) return id;
-  std::error_code absent;
-  if (model != nullptr && model->folder &&
-      equivalent(tokenizer.path(), model->tokenizer_path(), absent)) {
+  if (model != nullptr && model->folder && same_file(tokenizer.path(), model->tokenizer_path())) {
     // Only an id that the file states counts, as the family's default may be an ordinary token.
     const std::vector<int64_t> ids = ends_in_file(*model->folder / formats::kConfigFile);
     if (!ids.empty() && ids[0] >= 0) return static_cast<int32_t>(ids[0]);

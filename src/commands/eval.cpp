@@ -9,10 +9,11 @@
 #include "base/atomic_file.h"
 #include "base/error.h"
 #include "base/staged_folder.h"
+#include "commands/calibration.h"
 #include "commands/commands.h"
 #include "commands/data_source.h"
 #include "commands/exact_match.h"
-#include "commands/generate.h"
+#include "commands/generation_flags.h"
 #include "model/decoder.h"
 #include "train/rows.h"
 
@@ -89,10 +90,7 @@ void check_replies(const EvalOptions& options, const data::Paths& inputs) {
   const auto refuse_if = [&](bool is_wrong, const char* cause) {
     if (is_wrong) throw Error("--replies {}: {}", file.string(), cause);
   };
-  const auto is_file = [&](const std::filesystem::path& input) {
-    std::error_code absent;
-    return equivalent(input, file, absent);
-  };
+  const auto is_file = [&](const std::filesystem::path& input) { return same_file(input, file); };
   refuse_if(!file.has_filename() || (exists(file) && !is_regular_file(file)),
             "is not a plain file; give the name of one");
   refuse_if(std::ranges::any_of(inputs, is_file), "is read by this command; choose another path");

@@ -23,7 +23,7 @@ std::string_view answer_in(std::string_view reply) {
   constexpr std::string_view kEndOfReasoning = "</think>";
   if (const size_t at = reply.rfind(kEndOfReasoning); at != std::string_view::npos)
     reply.remove_prefix(at + kEndOfReasoning.size());
-  return jinja::strip_right(jinja::strip_left(reply));
+  return jinja::strip(reply);
 }
 
 std::string content_of(const jinja::Value& message) {

@@ -57,8 +57,7 @@ class Export {
           "choose another folder",
           options_.out.string());
     }
-    const fs::path real =
-        weakly_canonical(options_.out / "x").parent_path();  // It may end in a slash.
+    const fs::path real = resolved(options_.out);
     if (train::RunFolder::holds_run(real.parent_path()) &&
         (real.filename() == train::RunFolder::kAdapter ||
          real.filename() == train::BestFolder::kName)) {
@@ -81,7 +80,7 @@ class Export {
     formats::write_gguf(options_.out.stem(), config_, words, weights(), type,
                         [&](Bytes piece) { file.write(piece); });
     file.commit();
-    if (words) stage_modelfile(options_.out, staged.path(), *words, tokenizer_, notify_);
+    if (words) stage_modelfile(options_.out, staged.path(), *words, source_, tokenizer_, notify_);
     return staged.commit();
   }
 

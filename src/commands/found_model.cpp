@@ -4,10 +4,7 @@ namespace propane::commands {
 
 void add_model_flags(Command& command, ModelOptions& options) {
   add_model(command, options.model).required();
-  command
-      .path("--adapter", options.adapter,
-            "A LoRA adapter for the model, from propane, peft or mlx-lm")
-      .shown_as("DIR");
+  add_adapter(command, options.adapter);
   add_tokenizer(command, options.tokenizer);
   add_seed(command, options.seed);
 }

@@ -5,8 +5,9 @@
 #include "base/error.h"
 #include "commands/commands.h"
 #include "commands/wording.h"
-#include "data/messages.h"
 #include "data/records.h"
+#include "text/chat.h"
+#include "train/run_info.h"
 
 namespace propane::commands {
 namespace {
@@ -19,13 +20,20 @@ double rate(int64_t tokens, double seconds) {
   return tokens > 0 && seconds > 0 ? static_cast<double>(tokens) / seconds : 0;
 }
 
+JsonValue with_devices(JsonValue json, const DeviceNames& devices) {
+  json["device"] = devices.decode;
+  json["prefill_device"] = devices.prefill;
+  return json;
+}
+
 std::string summarize(int64_t tokens, double seconds, const DeviceNames& devices) {
   const auto& [prefill, decode] = devices;
   return fmt::format(
       "{} token{}, {:.1f} tokens/s on {}{}", tokens, tokens == 1 ? "" : "s", rate(tokens, seconds),
       prefill == decode ? decode : fmt::format("{}, after prefill on {}", decode, prefill),
-      is_emulated(prefill) || is_emulated(decode) ? " (the emulator's speed, not the engine's)"
-                                                  : "");
+      train::is_emulated(prefill) || train::is_emulated(decode)
+          ? " (the emulator's speed, not the engine's)"
+          : "");
 }
 
 TextJob job_for(const Prompt& prompt, const GenerateOptions& options) {
@@ -33,9 +41,7 @@ TextJob job_for(const Prompt& prompt, const GenerateOptions& options) {
     throw Error("{}: is for chats, and {} is a plain text; add --chat",
                 options.system ? "--system" : "--chat-template", prompt.name);
   }
-  // Only --context lets a text go on past what the model sees. A chat would lose its template.
-  const bool slides = options.context > 0 && !prompt.is_chat;
-  return {.prompt = prompt, .request = options.request, .slides = slides};
+  return {.prompt = prompt, .request = options.request, .slides = options.slides(prompt)};
 }
 
 bool fills_the_model(const TextGenerator& model, const GenerateOptions& options,
@@ -59,7 +65,7 @@ std::vector<TextJob> read_prompts(const Options& options, const TextGenerator& m
   std::vector<TextJob> jobs;
   bool has_pairs = false;
   // Without a template, a pair would pass as plain text.
-  if (options.chat) std::ignore = model.encode(text::Chat{{data::make_message("user", "?")}});
+  if (options.chat) std::ignore = model.encode(text::Chat{{text::make_message("user", "?")}});
   const auto add = [&](int64_t line, const text::jinja::Value& record) {
     const std::string name = fmt::format("{}:{}", options.prompts.string(), line);
     Prompt prompt;
@@ -68,7 +74,7 @@ std::vector<TextJob> read_prompts(const Options& options, const TextGenerator& m
       has_pairs = has_pairs || (row.kind == Kind::kPair && !row.completion.empty());
       if (row.kind == Kind::kDocument || row.kind == Kind::kText) {
         if (row.kind == Kind::kDocument) row.prompt = row.completion;
-        row.chat.messages = {data::make_message("user", row.prompt)};
+        row.chat.messages = {text::make_message("user", row.prompt)};
         row.kind = Kind::kPair;
       }
       if (row.kind == Kind::kPair && !options.chat) row = {Kind::kText, row.prompt + row.joint};
@@ -93,9 +99,7 @@ class Answers {
 
   void add(int64_t row, const GenerateResult& result, double seconds_so_far) {
     const std::scoped_lock lock(mutex_);
-    JsonValue& json = results_[row] = json_of(result);
-    json["device"] = result.devices.decode;
-    json["prefill_device"] = result.devices.prefill;
+    results_[row] = with_devices(json_of(result), result.devices);
     tokens_ += std::ssize(result.ids);
     seconds_ = seconds_so_far;
     devices_ = result.devices;
@@ -175,7 +179,7 @@ GenerateResult generate_text(const GenerateOptions& options, const Notify& notif
   TextGenerator model(options, notify);
   TextJob job = job_for(
       options.chat
-          ? model.encode(text::Chat{{data::make_message("user", options.prompt)}}, "--prompt")
+          ? model.encode(text::Chat{{text::make_message("user", options.prompt)}}, "--prompt")
           : model.encode(options.prompt, "--prompt"),
       options);
   job.hooks = hooks;
@@ -198,66 +202,7 @@ JsonValue json_of(const GenerateResult& result) {
 }
 
 void print_json(JsonValue json, const DeviceNames& devices) {
-  json["device"] = devices.decode;
-  json["prefill_device"] = devices.prefill;
-  print_result(json_line(json) + "\n");
-}
-
-void add_generation(Command& command, GenerationOptions& options, int64_t default_max_tokens) {
-  generate::Request& request = options.request;
-  const auto models_or = [](auto value) { return fmt::format("the model's, or else {}", value); };
-  const generate::Settings usual;
-  command.integer("--max-tokens", request.max_tokens, {0, kMaxSequence}, "The most tokens to add")
-      .by_default(models_or(default_max_tokens));
-  command
-      .number("--temperature,--temp", request.temperature, {0, generate::kMostTemperature},
-              "0 is greedy")
-      .by_default(models_or(usual.temperature));
-  command
-      .integer("--top-k", request.top_k, {.low = 0},
-               "Draw only from so many of the likeliest tokens; 0 for all")
-      .by_default(models_or(usual.top_k));
-  command
-      .number("--top-p", request.top_p, {0, 1},
-              "Draw only from the likeliest tokens that reach this probability")
-      .by_default(models_or(usual.top_p));
-  command
-      .number("--min-p", request.min_p, {0, 1},
-              "Draw only from tokens with at least this share of the likeliest's probability")
-      .by_default(models_or(usual.min_p));
-  command
-      .number("--repetition-penalty", request.repetition_penalty,
-              {generate::kLeastPenalty, generate::kMostPenalty},
-              "Above 1, makes the tokens so far less likely")
-      .by_default(models_or(usual.repetition_penalty));
-  command.toggle("--no-generation-config", options.generation_config,
-                 "Ignore the model's own settings for sampling and length", false);
-  command
-      .custom("--stop", "TEXT...", "End before this text; may be given more than once",
-              [&request](const std::string& text) {
-                if (text.empty()) throw Error("is empty; give the text to stop at");
-                request.stops.push_back(checked_text(text));
-              })
-      .repeats = true;
-  add_seed(command, request.seed);
-  command.path("--adapter", options.adapter, "A LoRA adapter for the model, from peft or propane")
-      .shown_as("DIR");
-  add_tokenizer(command, options.tokenizer);
-  add_device(command, options.device);
-  add_phase_devices(command, options.prefill_device, options.decode_device);
-}
-
-void add_chat_flags(Command& command, GenerationOptions& options) {
-  command.custom("--system", "TEXT", "The system message of a chat (default: the model's, if any)",
-                 [&options](const std::string& text) { options.system = checked_text(text); });
-  command
-      .text("--chat-template", options.chat_template, "A Jinja file (default: the tokenizer's own)")
-      .shown_as("FILE");
-}
-
-void add_sequences(Command& command, int64_t& batch_size) {
-  command.integer("--batch-size", batch_size, {1, kMostSequences},
-                  "The most texts that are written at once");
+  print_result(json_line(with_devices(std::move(json), devices)) + "\n");
 }
 
 void add_generate_flags(Command& command, GenerateOptions& options) {

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "commands/endings.h"
 #include "commands/wording.h"
-#include "data/messages.h"
+#include "text/chat.h"
 
 namespace propane::commands {
 namespace {
@@ -18,7 +18,7 @@ std::optional<text::Chat> chat_for(const std::string& prompt, const text::Tokeni
   if (prompt.empty()) return data.request->messages.empty() ? std::nullopt : data.request;
   const std::vector<int32_t> ids = tokenizer.encode(prompt);
   if (std::ranges::find_first_of(ids, data.taught) != ids.end()) return std::nullopt;
-  return text::Chat{{data::make_message("user", prompt)}};
+  return text::Chat{{text::make_message("user", prompt)}};
 }
 
 }  // namespace

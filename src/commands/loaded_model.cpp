@@ -1,6 +1,7 @@
 #include "commands/loaded_model.h"
 
 #include "base/error.h"
+#include "commands/calibration.h"
 #include "gpu/prefill.h"
 #include "model/family.h"
 

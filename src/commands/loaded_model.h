@@ -1,7 +1,6 @@
 // A model made ready to decode: frozen in its file's width, with its adapter, on its devices.
 #pragma once
 
-#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
@@ -18,7 +17,6 @@ struct LoadOptions {
   // Each takes the place of device.kind for its phase.
   std::optional<DeviceKind> prefill_device;
   std::optional<DeviceKind> decode_device;
-  std::filesystem::path adapter;  // It may be empty.
 };
 
 // Each is the name of a Backend, or "gpu".

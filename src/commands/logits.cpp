@@ -2,20 +2,24 @@
 #include "base/atomic_file.h"
 #include "base/error.h"
 #include "base/staged_folder.h"
-#include "base/text_input.h"
 #include "commands/commands.h"
 #include "commands/loaded_model.h"
 #include "commands/model_source.h"
 #include "commands/tokenizer_source.h"
-#include "data/token_file.h"
+#include "data/corpus.h"
 #include "formats/npy.h"
 #include "generate/decoder.h"
 
 namespace propane::commands {
 namespace {
 
-struct Options : OutputOptions {
+struct Options {
+  std::string model;
+  std::string tokenizer;       // The default is the model's own.
   std::filesystem::path file;  // It holds text or tokens.
+  std::filesystem::path out;
+  int64_t seed = 0;
+  bool overwrite = false;
 };
 
 // Writes [tokens, vocabulary] in fp32 as a .npy file. Nothing is left behind on failure.
@@ -25,9 +29,8 @@ ExitStatus run(const Options& options, Console& console) {
   ModelSource source = ModelSource::find(options.model, notify);
   const TokenizerSource tokenizer(options.tokenizer, &source, notify);
   tokenizer.resize_preset(source);
-  const data::Tokens tokens = extension_of(options.file) == ".bin"
-                                  ? data::read_token_file(options.file, source.config.vocab_size)
-                                  : data::Tokens(tokenizer.get().encode(read_text(options.file)));
+  const data::Tokens tokens = data::read_tokens(
+      options.file, [&]() -> auto& { return tokenizer.get(); }, source.config.vocab_size);
   if (tokens.size() == 0 || tokens.size() > source.config.max_positions) {
     throw Error("{}: has {} tokens; give from 1 to the {} that {} was made for",
                 options.file.string(), tokens.size(), source.config.max_positions, source.name);
@@ -73,7 +76,12 @@ Command logits_command() {
   Options& options = command.bind(run);
   command.path("FILE", options.file, "A text, with no BOS or EOS added, or a token file (.bin)")
       .required();
-  add_output(command, options, "The .npy file to write");
+  add_model(command, options.model).required();
+  command.path("--out", options.out, "The .npy file to write").required();
+  command.toggle("--overwrite", options.overwrite, "Replace what is there");
+  add_tokenizer(command, options.tokenizer);
+  add_seed(command, options.seed);
+  add_threads(command);
   return command;
 }
 

@@ -6,7 +6,6 @@
 #include <set>
 
 #include "base/error.h"
-#include "model/decoder.h"
 #include "model/family.h"
 
 namespace propane::commands {

@@ -15,7 +15,7 @@ namespace {
 
 struct Options {
   std::filesystem::path file;
-  std::string chip = "m4";
+  std::string chip = target::kDefaultChip;
 };
 
 struct Input {

@@ -28,7 +28,7 @@ struct Options {
   fs::path program;                 // This is a model.mil, or its folder.
   std::vector<std::string> inputs;  // Each is NAME=PATH.
   fs::path out;
-  std::string chip = "m4";
+  std::string chip = target::kDefaultChip;
   engine::Numerics numerics = engine::Numerics::kFaithful;
   bool trace = false;
 };

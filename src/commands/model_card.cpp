@@ -3,9 +3,8 @@
 #include <algorithm>
 
 #include "base/atomic_file.h"
-#include "base/checksum.h"
-#include "base/mapped_file.h"
 #include "commands/command.h"
+#include "commands/seal.h"
 #include "formats/base_model.h"
 #include "text/printable.h"
 
@@ -14,28 +13,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr Seal kSeal{"<!-- ", " -->"};
+
 std::string last_part(const fs::path& path) {
   std::string name = text::printable_line(
       (absolute(path) / "").lexically_normal().parent_path().filename().string());
   std::ranges::replace(name, '`', '\'');
   return "`" + name + "`";
-}
-
-std::string seal_of(std::string_view card) {
-  return fmt::format("<!-- propane replaces this file unless it has been edited: {:016x} -->\n",
-                     Checksum().add(card).value());
-}
-
-bool is_unedited_card(const fs::path& path) {
-  if (!is_regular_file(symlink_status(path))) return false;
-  try {
-    const MappedFile file(path);
-    const std::string_view text = file.text();
-    const size_t seal = seal_of("").size();
-    return text.size() > seal && text.ends_with(seal_of(text.substr(0, text.size() - seal)));
-  } catch (const Error&) {
-    return false;
-  }
 }
 
 // Those that are off are left out.
@@ -73,13 +57,13 @@ ModelCard::ModelCard(const ModelSource& source, const TrainOptions& options)
 void ModelCard::write(const fs::path& folder, const train::Recipe& recipe,
                       const train::Progress& progress) const {
   const fs::path path = folder / "README.md";
-  if (exists(symlink_status(path)) && !is_unedited_card(path)) return;
+  if (!kSeal.may_replace(path)) return;
   std::string card =
       opening_ +
       fmt::format(
           "\n| Run | |\n|---|---|\n| Flags | `{}{}` |\n| Steps | {} |\n| Rows in a step | {} |\n",
           flags_of(recipe), masks_prompt_ ? " --mask-prompt" : "", progress.step,
-          as_typed(recipe.fixed["batch-size times accum"]));
+          as_typed(recipe.fixed[train::kRowsPerStepKey]));
   const auto add = [&](std::string_view name, std::optional<double> loss) {
     if (loss) card += fmt::format("| {} | {:.4f} |\n", name, *loss);
   };
@@ -89,8 +73,7 @@ void ModelCard::write(const fs::path& folder, const train::Recipe& recipe,
     add(fmt::format("Lowest, at step {}, in `best/`", progress.best->step),
         progress.best->val_loss);
   if (recipe.fixed["lora-rank"] != 0) card += "\nThe LoRA adapter is in `adapter/`.\n";
-  card += "\n";
-  write_file(path, card + seal_of(card));
+  write_file(path, kSeal.add_to(card + "\n"));
 }
 
 }  // namespace propane::commands

@@ -6,6 +6,7 @@
 
 #include "base/checksum.h"
 #include "base/error.h"
+#include "base/staged_folder.h"
 #include "base/text_input.h"
 #include "formats/adapter.h"
 #include "formats/adapter_settings.h"
@@ -17,6 +18,7 @@
 #include "model/decoder.h"
 #include "model/presets.h"
 #include "model/weights.h"
+#include "text/tokenizer_files.h"
 #include "train/run_folder.h"
 
 namespace propane::commands {
@@ -40,11 +42,6 @@ struct Context {
   bool takes_adapter = false;
   fs::path adapter;
 };
-
-bool same_file(const fs::path& a, const fs::path& b) {
-  std::error_code absent;
-  return equivalent(a, b, absent);
-}
 
 bool holds_adapter(const fs::path& folder) { return exists(folder / formats::kAdapterConfigFile); }
 
@@ -157,9 +154,9 @@ ModelSource find_source(const std::string& name, const Notify& notify, const Con
 
 // A saved tokenizer brings all of its settings and templates, so none of the earlier ones stay.
 void overlay(formats::Files own, formats::Files& files) {
-  if (own.contains("tokenizer_config.json")) {
+  if (own.contains(text::kTokenizerConfigFile)) {
     std::erase_if(files, [](const auto& file) {
-      return file.first != "tokenizer.json" && file.first != formats::kGenerationFile;
+      return file.first != text::kTokenizerFile && file.first != formats::kGenerationFile;
     });
   }
   own.merge(files);
@@ -264,10 +261,10 @@ std::vector<fs::path> ModelSource::adapter_folders() const {
 }
 
 fs::path ModelSource::tokenizer_path() const {
-  fs::path path = folder ? *folder / "tokenizer.json" : "";
+  fs::path path = folder ? *folder / text::kTokenizerFile : "";
   if (file) path = formats::find_tokenizer_bin(*file, config.vocab_size).value_or("");
   for (const fs::path& place : adapter_folders()) {
-    if (exists(place / "tokenizer.json")) path = place / "tokenizer.json";
+    if (exists(place / text::kTokenizerFile)) path = place / text::kTokenizerFile;
   }
   return path;
 }
@@ -284,6 +281,13 @@ formats::Files ModelSource::tokenizer_files() const {
     overlay(formats::read_tokenizer_files(place), files);
   }
   return files;
+}
+
+Json ModelSource::generation_settings() const {
+  if (!folder) return Json::parse("{}", name, "");
+  const bool has_own = exists(*folder / formats::kGenerationFile);
+  const fs::path path = *folder / (has_own ? formats::kGenerationFile : formats::kConfigFile);
+  return Json::parse(read_text(path), path.string(), "correct the file");
 }
 
 void ModelSource::load(uint64_t seed, runtime::TensorSet& weights) const {

@@ -7,18 +7,20 @@
 #include <optional>
 #include <string>
 
+#include "base/json.h"
 #include "base/notice.h"
-#include "commands/devices.h"
 #include "formats/hf_folder.h"
 #include "graph/model.h"
 #include "model/config.h"
-#include "runtime/tensor_set.h"
+#include "runtime/weight_store.h"
 
 namespace propane::train {
 class CheckpointWeights;
 }  // namespace propane::train
 
 namespace propane::commands {
+
+using runtime::Frozen;
 
 struct ModelSource {
   std::string name;
@@ -67,6 +69,9 @@ struct ModelSource {
   [[nodiscard]] std::filesystem::path tokenizer_path() const;
   // Returns the model's own tokenizer, if it has one, as the files of a Hugging Face folder.
   [[nodiscard]] formats::Files tokenizer_files() const;
+
+  // Returns generation_config.json, or else config.json, where older models keep those settings.
+  [[nodiscard]] Json generation_settings() const;
 
   // Loads all of weights(seed).
   void load(uint64_t seed, runtime::TensorSet& weights) const;

@@ -6,11 +6,10 @@
 #include <set>
 
 #include "base/atomic_file.h"
-#include "base/checksum.h"
 #include "base/error.h"
-#include "base/mapped_file.h"
-#include "data/messages.h"
+#include "commands/seal.h"
 #include "generate/generation_config.h"
+#include "text/chat.h"
 #include "text/chat_template.h"
 #include "text/utf8.h"
 
@@ -18,6 +17,8 @@ namespace propane::commands {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr Seal kSeal{"# ", ""};
 
 // These characters are for private use, and so in no template.
 constexpr const char *kSystem = "\uE000", *kUser = "\uE001", *kReply = "\uE002";
@@ -37,7 +38,7 @@ std::vector<std::string> texts_around(const text::ChatTemplate& chat_template,
   text::Chat chat;
   for (const std::string& probe : probes) {
     const char* role = probe == kSystem ? "system" : probe == kUser ? "user" : "assistant";
-    chat.messages.push_back(data::make_message(role, probe));
+    chat.messages.push_back(text::make_message(role, probe));
   }
   std::vector<std::string> texts = {chat_template.prompt(chat)};
   for (const std::string& probe : probes) {
@@ -135,12 +136,8 @@ std::string system_line(const ChatForm& form) {
 }
 
 // Ollama has other defaults for sampling than propane, so all are spelt out.
-std::string sampling_lines(const TokenizerSource& tokenizer, std::vector<std::string>& stops) {
-  const auto file = tokenizer.files().find(kGenerationFile);
-  const Json fields =
-      Json::parse(file == tokenizer.files().end() ? std::string_view("{}") : file->second,
-                  kGenerationFile, "correct the file");
-  const generate::Decoding decoding = generate::choose_decoding({}, fields, 1);
+std::string sampling_lines(const ModelSource& model, std::vector<std::string>& stops) {
+  const generate::Decoding decoding = generate::choose_decoding({}, model.generation_settings(), 1);
   stops.insert(stops.end(), decoding.stops.begin(), decoding.stops.end());
   const generate::Settings& s = decoding.settings;
   return fmt::format(
@@ -150,8 +147,8 @@ std::string sampling_lines(const TokenizerSource& tokenizer, std::vector<std::st
       s.repetition_penalty == 1 ? "" : "PARAMETER repeat_last_n -1\n");
 }
 
-std::string describe(const formats::Vocabulary& vocabulary, const TokenizerSource& tokenizer,
-                     const Notify& notify) {
+std::string describe(const formats::Vocabulary& vocabulary, const ModelSource& model,
+                     const TokenizerSource& tokenizer, const Notify& notify) {
   std::string lines;
   std::vector<std::string> stops;
   for (const int64_t id : vocabulary.ends) {
@@ -172,7 +169,7 @@ std::string describe(const formats::Vocabulary& vocabulary, const TokenizerSourc
     const ChatForm form = find_form(chat_template);
     return R"(TEMPLATE """)" + go_template(form, vocabulary) + "\"\"\"\n" + system_line(form);
   });
-  add("settings for sampling", [&] { return sampling_lines(tokenizer, stops); });
+  add("settings for sampling", [&] { return sampling_lines(model, stops); });
   for (const std::string& stop : std::set(stops.begin(), stops.end())) {
     add("stop text", [&] {
       if (const auto value = quoted(stop)) return "PARAMETER stop " + *value + "\n";
@@ -182,34 +179,23 @@ std::string describe(const formats::Vocabulary& vocabulary, const TokenizerSourc
   return lines;
 }
 
-std::string with_checksum(std::string_view body) {
-  return fmt::format("# propane export replaces this file unless you change it ({:016x}).\n{}",
-                     Checksum().add(body).value(), body);
-}
-
-bool is_as_written(const fs::path& path) {
-  if (!is_regular_file(symlink_status(path))) return false;
-  const MappedFile file(path);
-  return file.text() == with_checksum(file.text().substr(file.text().find('\n') + 1));
-}
-
 }  // namespace
 
 void stage_modelfile(const fs::path& gguf, const fs::path& staging,
-                     const formats::Vocabulary& vocabulary, const TokenizerSource& tokenizer,
-                     const Notify& notify) {
+                     const formats::Vocabulary& vocabulary, const ModelSource& model,
+                     const TokenizerSource& tokenizer, const Notify& notify) {
   const fs::path name = (gguf.extension() == ".gguf" ? gguf.stem() : gguf.filename()) +=
       ".Modelfile";
   const fs::path target = gguf.parent_path() / name;
   const std::optional<std::string> from = quoted("./" + gguf.filename().string());
-  if (exists(symlink_status(target)) && !is_as_written(target)) {
+  if (!kSeal.may_replace(target)) {
     notify(fmt::format("{} is yours, and stays as it is; remove it to get a new one",
                        target.string()));
   } else if (!from) {
     notify("there is no Modelfile, since Ollama cannot read the export's name");
   } else {
-    write_file(staging / name,
-               with_checksum("FROM " + *from + "\n" + describe(vocabulary, tokenizer, notify)));
+    write_file(staging / name, kSeal.add_to("FROM " + *from + "\n" +
+                                            describe(vocabulary, model, tokenizer, notify)));
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/atomic_file.h"
 #include "base/staged_folder.h"
+#include "commands/calibration.h"
 #include "commands/commands.h"
 #include "commands/data_source.h"
 #include "commands/model_source.h"
@@ -62,16 +63,6 @@ void check_programs(const compiler::Schedule& schedule, const target::Chip& chip
   }
 }
 
-void emit(const compiler::Schedule& schedule, const runtime::WeightStore& weights,
-          const fs::path& out) {
-  for (const auto& [name, files] : schedule.programs) {
-    const std::vector<std::byte> file = runtime::make_weight_file(files, weights);
-    make_folder(file.empty() ? out / name : out / name / "weights");
-    if (!file.empty()) write_file(out / name / "weights/weight.bin", file);
-    write_file(out / name / "model.mil", files.text);
-  }
-}
-
 void dump_ir(const graph::Model& model, const compiler::Decisions& decisions, const fs::path& out) {
   make_folder(out);
   int count = 0;
@@ -122,10 +113,9 @@ ExitStatus run(const PlanOptions& options, Console& console) {
                             .recompute = asked.recompute,
                             .int8 = {asked.quantize}};
   std::optional<TokenizerSource> tokenizer;
-  if (int8 || has_data) tokenizer.emplace(options.tokenizer, &source, notify);
+  if (int8 || has_data) tokenizer.emplace(options.tokenizer, &source, notify).resize_preset(source);
   std::optional<TrainingData> data;
   if (has_data) {
-    tokenizer->resize_preset(source);
     data = DataSource(options.data, options.reading, *tokenizer, &source, notify)
                .for_training(options.seq_len, options.val_fraction);
     const int64_t at_once = train::Rows::batches_at_once(data->train, request.rows, settings.accum);
@@ -154,7 +144,10 @@ ExitStatus run(const PlanOptions& options, Console& console) {
   }
 
   check_programs(planned.schedule, *target.chip);
-  if (!options.emit.empty()) emit(planned.schedule, weights, options.emit);
+  if (!options.emit.empty()) {
+    for (const auto& [name, files] : planned.schedule.programs)
+      runtime::write_program(files, weights, options.emit / name);
+  }
   if (!options.dump_ir.empty()) dump_ir(model, planned.schedule.decisions, options.dump_ir);
   PlanReport report{options.model, model, planned};
   if (data) report.epoch = count_epoch(data->train, settings, planned.schedule);
@@ -172,12 +165,10 @@ Command plan_command() {
   add_model(command, options.model).required();
   add_data(command, options.data, options.reading);
   add_tokenizer(command, options.tokenizer);
-  command.number("--val-fraction", options.val_fraction, {0, 0.99},
-                 "Share of --data that train would hold out");
+  add_val_fraction(command, options.val_fraction, "Share of --data that train would hold out");
   command.integer("--batch-size", options.batch_size, kBatchSizes, "Rows in a batch")
       .by_default(fmt::format("1, or with --data {}", train::Settings().batch_size));
-  command.integer("--accum,--grad-accumulation-steps", options.accum, {1, 1 << 20},
-                  "Batches in a step of --data");
+  add_accum(command, options.accum, "Batches in a step of --data");
   add_seq_len(command, options.seq_len);
   add_lora(command, options.lora);
   add_recompute(command, options.device.recompute);

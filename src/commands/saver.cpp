@@ -16,10 +16,6 @@ void Saver::save_best(const train::State& state) const {
                          [&](const std::filesystem::path& into) { write_trained(into, state); });
 }
 
-void Saver::finish(const train::State& state) {
-  if (!has_saved_) write_model(state);
-}
-
 // Everything is written aside first, so that a failure leaves the last model and its adapter.
 void Saver::write_model(const train::State& state) {
   const std::filesystem::path folder = folder_.path();
@@ -39,7 +35,6 @@ void Saver::write_model(const train::State& state) {
   if (adapter) adapter->commit();
   card_.write(folder, recipe_, state.progress);
   folder_.forget_old_model();
-  has_saved_ = true;
 }
 
 void Saver::write_trained(const std::filesystem::path& folder, const train::State& state) const {

@@ -34,8 +34,6 @@ class Saver {
 
   void save(const train::State& state);
   void save_best(const train::State& state) const;
-  // A run that was killed between its last checkpoint and its model has only that left to write.
-  void finish(const train::State& state);
 
  private:
   void write_model(const train::State& state);
@@ -49,7 +47,6 @@ class Saver {
   formats::Files tokenizer_;
   std::optional<Base> base_;
   ModelCard card_;
-  bool has_saved_ = false;
 };
 
 }  // namespace propane::commands

@@ -41,6 +41,11 @@ Flag& add_model(Command& command, std::string& model) {
       .shown_as("MODEL");
 }
 
+void add_adapter(Command& command, std::filesystem::path& adapter) {
+  command.path("--adapter", adapter, "A LoRA adapter for the model, from propane, peft or mlx-lm")
+      .shown_as("DIR");
+}
+
 void add_seed(Command& command, int64_t& seed) {
   command.integer("--seed", seed, {.low = 0}, "For random weights, data order and sampling")
       .on_resume(Resume::kFixed);
@@ -80,13 +85,12 @@ Flag& add_seq_len(Command& command, std::optional<int64_t>& seq_len) {
       .on_resume(Resume::kFixed);
 }
 
-void add_output(Command& command, OutputOptions& options, std::string out_help) {
-  add_model(command, options.model).required();
-  command.path("--out", options.out, std::move(out_help)).required();
-  command.toggle("--overwrite", options.overwrite, "Replace what is there");
-  add_tokenizer(command, options.tokenizer);
-  add_seed(command, options.seed);
-  add_threads(command);
+Flag& add_accum(Command& command, int64_t& accum, std::string help) {
+  return command.integer("--accum,--grad-accumulation-steps", accum, {1, 1 << 20}, std::move(help));
+}
+
+Flag& add_val_fraction(Command& command, double& fraction, std::string help) {
+  return command.number("--val-fraction", fraction, {0, 0.99}, std::move(help));
 }
 
 void add_lora(Command& command, LoraOptions& lora) {

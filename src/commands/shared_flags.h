@@ -19,25 +19,19 @@ struct DataOptions {
   bool as_version1 = false;   // This resumes a run of the first release: see data/version1.h.
 };
 
-struct OutputOptions {
-  std::string model;
-  std::string tokenizer;  // The default is the model's own.
-  std::filesystem::path out;
-  int64_t seed = 0;
-  bool overwrite = false;
-};
-
 void add_threads(Command& command);
 void add_chip(Command& command, std::string& chip);  // target::find_chip checks the name.
 void add_numerics(Command& command, engine::Numerics& numerics);
 Flag& add_model(Command& command, std::string& model);
+void add_adapter(Command& command, std::filesystem::path& adapter);
 void add_seed(Command& command, int64_t& seed);
 void add_tokenizer(Command& command, std::string& tokenizer);
 // Adds the flags of rows too, and returns --data.
 Flag& add_data(Command& command, std::filesystem::path& data, DataOptions& reading);
 void add_row_flags(Command& command, DataOptions& reading);
 Flag& add_seq_len(Command& command, std::optional<int64_t>& seq_len);
-void add_output(Command& command, OutputOptions& options, std::string out_help);
+Flag& add_accum(Command& command, int64_t& accum, std::string help);
+Flag& add_val_fraction(Command& command, double& fraction, std::string help);
 void add_lora(Command& command, LoraOptions& lora);
 void add_recompute(Command& command, bool& recompute);
 void add_plan(Command& command, compiler::Plan& plan, bool& bake);
@@ -49,9 +43,6 @@ void add_device(Command& command, DeviceOptions& device);
 // Adds --prefill-device and --decode-device.
 void add_phase_devices(Command& command, std::optional<DeviceKind>& prefill,
                        std::optional<DeviceKind>& decode);
-
-// Tells whether a device of this name is software that stands for an engine.
-inline bool is_emulated(std::string_view device) { return device == "emu" || device == "stand-in"; }
 
 // Checks the text of a flag that a model reads. Throws Error unless it is UTF-8.
 std::string checked_text(std::string text);

@@ -5,9 +5,10 @@
 #include <memory>
 
 #include "base/error.h"
-#include "base/text_input.h"
+#include "commands/calibration.h"
 #include "commands/endings.h"
-#include "data/messages.h"
+#include "data/corpus.h"
+#include "text/chat.h"
 #include "text/stop_texts.h"
 #include "text/utf8.h"
 
@@ -17,17 +18,6 @@ namespace {
 // An engine reads its whole cache for every token, so the cache starts with about so many slots
 // among its sequences, and grows.
 constexpr int64_t kFirstSlots = 2048, kLeastFirstCapacity = 512;
-
-// A model with no generation_config.json has its settings in config.json.
-Json read_generation_config(const GenerationOptions& options, const ModelSource& source) {
-  std::string text = "{}", name = source.name;
-  if (options.generation_config && source.folder) {
-    const bool has_own = exists(*source.folder / formats::kGenerationFile);
-    name = *source.folder / (has_own ? formats::kGenerationFile : formats::kConfigFile);
-    text = read_text(name);
-  }
-  return Json::parse(text, name, "correct the file");
-}
 
 // Makes the text of one job from its ids.
 class TextStream {
@@ -92,7 +82,8 @@ TextGenerator::TextGenerator(GenerationOptions options, Notify notify)
       notify_(std::move(notify)),
       source_(ModelSource::find_with_adapter(options_.model, options_.adapter, notify_)),
       tokenizer_(options_.tokenizer, &source_, notify_),
-      generation_config_(read_generation_config(options_, source_)) {
+      generation_config_(options_.generation_config ? source_.generation_settings()
+                                                    : Json::parse("{}", source_.name, "")) {
   tokenizer_.resize_preset(source_);
   std::ignore = tokenizer_.get();  // The lack of a tokenizer is the first thing to report.
   special_ = special_tokens(source_, tokenizer_, taught_to_adapter(source_, tokenizer_));
@@ -100,11 +91,7 @@ TextGenerator::TextGenerator(GenerationOptions options, Notify notify)
 
 text::ChatSettings TextGenerator::chat_settings() const {
   text::ChatSettings settings = tokenizer_.chat_settings();
-  if (const std::string& file = options_.chat_template; !file.empty()) {
-    settings.source = file == "none" ? "" : text::read_template_file(file);
-    settings.tool_source.clear();
-    settings.origin = file;
-  }
+  if (!options_.chat_template.empty()) settings.replace_template(options_.chat_template);
   return settings;
 }
 
@@ -134,7 +121,7 @@ Prompt TextGenerator::encode(text::Chat chat, std::string name) const {
   const std::scoped_lock lock(encoding_);
   auto& messages = chat.messages;
   if (options_.system && (messages.empty() || messages.front().field("role").text() != "system"))
-    messages.insert(messages.begin(), data::make_message("system", *options_.system));
+    messages.insert(messages.begin(), text::make_message("system", *options_.system));
   std::vector<int32_t> ids = tokenizer_.get().encode(chat_format().chat_template.prompt(chat));
   if (ids.empty())
     throw Error("the chat template writes nothing; give another with --chat-template");

@@ -15,10 +15,20 @@
 
 namespace propane::commands {
 
-inline constexpr int64_t kDefaultNewTokens = 256;
+inline constexpr int64_t kDefaultNewTokens = generate::Settings().max_tokens;
+
+struct Prompt {
+  std::vector<int32_t> ids;
+  bool is_chat = false;
+  // The first new token loses the space that a tokenizer puts before a text.
+  bool starts_text = false;
+  std::string name = "the prompt";  // Errors call it this.
+  std::string closing_mark;         // A chat's reply ends at this text, unless it is empty.
+};
 
 struct GenerationOptions : LoadOptions {
   std::string model;
+  std::filesystem::path adapter;  // It may be empty.
   std::string tokenizer;
   generate::Request request;
   bool generation_config = true;  // If true, the model's own settings are the defaults.
@@ -26,6 +36,9 @@ struct GenerationOptions : LoadOptions {
   std::optional<std::string> system;  // A chat that has no system message gets this one.
   std::string chat_template;  // It names a file, or "none". If empty, the tokenizer's is used.
   int64_t batch_size = 1;     // So many jobs run at once.
+
+  // Only `context` lets a text go on past what the model sees. A chat would lose its template.
+  [[nodiscard]] bool slides(const Prompt& prompt) const { return context > 0 && !prompt.is_chat; }
 };
 
 struct GenerationHooks {
@@ -43,15 +56,6 @@ struct GenerateResult : generate::Continuation {
   std::string text;  // The text leaves out what ended it, but `ids` does not.
   Finish finish = Finish::kLength;
   DeviceNames devices;
-};
-
-struct Prompt {
-  std::vector<int32_t> ids;
-  bool is_chat = false;
-  // The first new token loses the space that a tokenizer puts before a text.
-  bool starts_text = false;
-  std::string name = "the prompt";  // Errors call it this.
-  std::string closing_mark;         // A chat's reply ends at this text, unless it is empty.
 };
 
 struct TextJob {

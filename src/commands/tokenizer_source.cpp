@@ -1,7 +1,6 @@
 #include "commands/tokenizer_source.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "base/checksum.h"
 #include "base/error.h"
@@ -16,6 +15,7 @@
 namespace propane::commands {
 namespace {
 
+using formats::kGenerationFile;
 using text::kTokenizerFile;
 
 bool is_preset(const ModelSource& model) {

@@ -6,14 +6,11 @@
 #include <string>
 
 #include "commands/model_source.h"
-#include "data/corpus.h"
 #include "formats/hf_folder.h"
 #include "text/bpe/spec.h"
 #include "text/chat_settings.h"
 
 namespace propane::commands {
-
-inline constexpr const char* kGenerationFile = "generation_config.json";
 
 // Its members throw Error.
 class TokenizerSource {

@@ -10,6 +10,7 @@
 #include "commands/saver.h"
 #include "commands/train_checks.h"
 #include "commands/train_inputs.h"
+#include "commands/train_options.h"
 #include "commands/train_session.h"
 #include "commands/wording.h"
 #include "engine/ane/power.h"
@@ -192,7 +193,6 @@ TrainResult lead(const TrainOptions& options, const TrainHooks& hooks, train::Jo
       record_device();
       outcome = go_on();
     }
-    saver.finish(state);
     const bool stopped = outcome == train::Outcome::kStopped;
     info.state = stopped ? train::RunState::kInterrupted : train::RunState::kFinished;
     record_end(folder, info, hooks.notify);
@@ -259,7 +259,7 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
                   .tokens_per_step = rows_per_step(job) * data.train.mean_length(),
                   .steps_done = state.progress.step,
                   .steps = job.steps,
-                  .is_emulated = is_emulated(session.device_name())});
+                  .is_emulated = train::is_emulated(session.device_name())});
   const engine::StayAwake awake("propane is training");
   if (!ranks.leads()) {
     const train::Outcome outcome =

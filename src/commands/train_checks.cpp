@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "base/staged_folder.h"
+#include "commands/train_options.h"
 #include "runtime/trace_file.h"
 #include "train/distributed/agreement.h"
 #include "train/distributed/launcher.h"
@@ -31,6 +32,8 @@ void check_trace(const TrainOptions& options) {
     }
   }
   if (is_within(file, resolved(options.data))) refuse("is in --data, and would be read as data");
+  if (!options.val_data.empty() && is_within(file, resolved(options.val_data)))
+    refuse("is in --val-data, and would be read as data");
   if (!exists(file.parent_path()) && is_within(out, file.parent_path())) return;  // Yet to be made.
   const fs::path needed = exists(file) ? file : file.parent_path() / "";
   if (access(needed.c_str(), W_OK) != 0) {

@@ -9,7 +9,7 @@
 
 #include "commands/commands.h"
 #include "commands/terminal/dashboard.h"
-#include "commands/train.h"
+#include "commands/train_options.h"
 #include "text/printable.h"
 #include "train/best_folder.h"
 #include "train/distributed/ranks.h"

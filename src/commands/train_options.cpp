@@ -1,10 +1,10 @@
-// The options of `train`, and what a run stores, inherits and compares by their table.
+#include "commands/train_options.h"
+
 #include <cmath>
 
 #include "base/json.h"
 #include "base/read_double.h"
 #include "base/text_input.h"
-#include "commands/train.h"
 #include "model/config_json.h"
 #include "train/run_folder.h"
 
@@ -82,10 +82,7 @@ void add_train_flags(Command& command, TrainOptions& options) {
       .on_resume(kListed)
       .same_on_all_ranks();
   add_seq_len(command, options.seq_len);
-  command
-      .integer("--accum,--grad-accumulation-steps", settings.accum, {1, 1 << 20},
-               "Batches in a step")
-      .on_resume(kListed);
+  add_accum(command, settings.accum, "Batches in a step").on_resume(kListed);
   command.toggle("--no-shuffle", settings.shuffle, "Read the data in order", false)
       .on_resume(kFixed);
 
@@ -148,9 +145,8 @@ void add_train_flags(Command& command, TrainOptions& options) {
   add_recompute(command, options.device.recompute);
 
   command.path("--val-data", options.val_data, "Data to validate on, instead of a share of --data");
-  command
-      .number("--val-fraction", options.val_fraction, {0, 0.99},
-              "Share of the rows, or of the end of a text, to validate on; 0 for none")
+  add_val_fraction(command, options.val_fraction,
+                   "Share of the rows, or of the end of a text, to validate on; 0 for none")
       .on_resume(kFixed);
   command
       .integer("--val-tokens", settings.val_tokens, {.low = 0},
@@ -242,11 +238,11 @@ train::Recipe make_recipe(TrainOptions options, model::Config config, JsonValue 
   train::Recipe recipe{
       .config = std::move(config), .fixed = std::move(fingerprints), .key_prefix = "--"};
   // The format's first keys keep their order, whatever that of the table. Later ones follow them.
-  for (const char* key : {"val-fraction", "seq-len", "batch-size times accum", "no-shuffle", "seed",
+  for (const char* key : {"val-fraction", "seq-len", train::kRowsPerStepKey, "no-shuffle", "seed",
                           "residual-scale", "lora-rank"}) {
     recipe.fixed[key] = nullptr;
   }
-  recipe.fixed["batch-size times accum"] = rows_per_step;
+  recipe.fixed[train::kRowsPerStepKey] = rows_per_step;
   if (!options.reading.as_version1) recipe.fixed[kRulesKey] = 2;
   recipe.implied = {{"optimizer", "adamw"},
                     {"betas", train::Settings().betas},

@@ -48,7 +48,8 @@ void TrainSession::start_trace(const std::filesystem::path& path) {
                                                          : device_name();
   const auto file =
       std::make_shared<runtime::TraceFile>(path, device_.describe(backend()), track, notify_);
-  session_->timeline().listen([file](std::span<const runtime::Span> spans) { file->add(spans); });
+  trace_ = [file](std::span<const runtime::Span> spans) { file->add(spans); };
+  session_->timeline().listen(trace_);
 }
 
 train::Outcome TrainSession::run(const std::function<train::Outcome()>& go_on) {
@@ -75,10 +76,9 @@ void TrainSession::move_to_host(const std::string& when) {
 
 // The old session goes first, so that the two never hold their memory at once.
 void TrainSession::replace(const std::function<std::unique_ptr<runtime::Session>()>& open) {
-  const runtime::Timeline::Listener listener = session_->timeline().listener();
   session_.reset();
   session_ = open();
-  session_->timeline().listen(listener);
+  session_->timeline().listen(trace_);
   if (!session_->scales_loss()) state_.progress.loss_scale.reset();
 }
 

@@ -40,6 +40,7 @@ class TrainSession {
   train::Ranks& ranks_;
   train::State& state_;
   const Notify& notify_;
+  runtime::Timeline::Listener trace_;
   std::unique_ptr<runtime::Session> session_;
 };
 

@@ -5,6 +5,7 @@
 #include "base/refusal.h"
 #include "base/text_input.h"
 #include "data/token_cache.h"
+#include "data/token_file.h"
 
 namespace propane::data {
 namespace {
@@ -31,6 +32,12 @@ Part read_texts(const std::string& source, const Paths& files, const text::Token
   Part part{source, TokenCache{.notify = notify}.encode(source, text, tokenizer)};
   if (part.tokens.size() == 0) throw Error("{}: is empty; give some text to read", source);
   return part;
+}
+
+Tokens read_tokens(const std::filesystem::path& file,
+                   const std::function<const text::Tokenizer&()>& tokenizer, int64_t vocab_size) {
+  return extension_of(file) == ".bin" ? read_token_file(file, vocab_size)
+                                      : Tokens(tokenizer().encode(read_text(file)));
 }
 
 bool texts_contain(const Paths& files, std::string_view part) {

@@ -1,6 +1,7 @@
 // Plain text and token files, as one run of token ids.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -19,6 +20,10 @@ struct Part {
 // Encodes the files one after another, each starting on a new line. Throws Error.
 Part read_texts(const std::string& source, const Paths& files, const text::Tokenizer& tokenizer,
                 const Notify& notify = ignore_notice);
+
+// Reads a token file (.bin), or else encodes a short text as it is. Throws Error.
+Tokens read_tokens(const std::filesystem::path& file,
+                   const std::function<const text::Tokenizer&()>& tokenizer, int64_t vocab_size);
 
 // Tells whether `part` occurs anywhere in the files' text.
 bool texts_contain(const Paths& files, std::string_view part);

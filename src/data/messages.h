@@ -9,7 +9,6 @@
 namespace propane::data {
 
 namespace jinja = text::jinja;
-using jinja::with_field;
 using text::make_message;
 
 struct Message {

@@ -19,7 +19,7 @@ enum class DeviceKind { kAuto, kAne, kEmu, kCpu, kGpu };
 
 struct DeviceOptions {
   DeviceKind kind = DeviceKind::kAuto;
-  std::string chip = "m4";
+  std::string chip = target::kDefaultChip;
   compiler::Plan plan = compiler::Plan::kFused;
   engine::Numerics numerics = engine::Numerics::kFaithful;
   std::optional<Precision> precision;  // The default depends on the CPU.

@@ -14,7 +14,7 @@ namespace propane::formats {
 inline constexpr std::string_view kConfigFile = "config.json";
 inline constexpr std::string_view kWeightsFile = "model.safetensors";
 inline constexpr std::string_view kShardIndexFile = "model.safetensors.index.json";
-inline constexpr std::string_view kGenerationFile = "generation_config.json";
+inline constexpr const char* kGenerationFile = "generation_config.json";
 inline constexpr std::string_view kTemplatesFolder = "additional_chat_templates";
 
 // Maps each path within the folder to the file's contents.

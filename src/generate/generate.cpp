@@ -64,8 +64,6 @@ void Generator::reserve(int64_t tokens) {
 
 void Generator::start(Job job) {
   PROPANE_CHECK(has_room() && !job.prompt.empty(), "no room, or no prompt");
-  if (const int64_t most = job.settings.context; most > 0 && std::ssize(job.prompt) > most)
-    job.prompt.erase(job.prompt.begin(), job.prompt.end() - most);
   reserve(std::ssize(job.prompt));
   const bool is_done = job.settings.max_tokens == 0;
   running_.push_back({.job = std::move(job), .is_done = is_done});

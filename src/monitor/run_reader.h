@@ -18,9 +18,7 @@ struct RunView {
   History history;
   std::vector<std::string> problems;  // Each is a sentence about the files.
 
-  [[nodiscard]] bool is_emulated() const {
-    return info.device == "emu" || info.device == "stand-in";
-  }
+  [[nodiscard]] bool is_emulated() const { return train::is_emulated(info.device); }
   // Converts a validation loss to a unit that no tokenizer affects, if the run recorded enough.
   [[nodiscard]] std::optional<double> bits_per_byte(double val_loss) const;
   // Returns the latest figures, with null for those that the run lacks.

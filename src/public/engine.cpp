@@ -36,7 +36,7 @@ namespace propane::entry {
 namespace {
 
 const target::Chip& chip_named(const char* name) {
-  return target::find_chip(name != nullptr ? name : "m4");
+  return target::find_chip(name != nullptr ? name : target::kDefaultChip);
 }
 
 engine::Numerics numerics_named(const char* name) {

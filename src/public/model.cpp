@@ -1,12 +1,11 @@
 // propane::Model, on the generator that the commands use.
-#include <algorithm>
 #include <mutex>
 #include <set>
 
 #include "base/error.h"
 #include "commands/export.h"
 #include "commands/generate.h"
-#include "data/messages.h"
+#include "text/chat.h"
 #include "text/utf8.h"
 // This is last, for the sake of propane/propane.h.
 #include "public/calls.h"
@@ -35,7 +34,7 @@ commands::Prompt encode(const commands::TextGenerator& model, const std::vector<
     throw Error("{}: has no message to answer; end it with one of the user's", name);
   data::Row row{.kind = data::Row::Kind::kChat};
   for (const auto& [role, content] : messages)
-    row.chat.messages.push_back(data::make_message(checked(role, name), checked(content, name)));
+    row.chat.messages.push_back(text::make_message(checked(role, name), checked(content, name)));
   return model.encode(row, name);
 }
 
@@ -115,6 +114,7 @@ std::vector<GenerateResult> Model::Loaded::write(size_t count, const Encode& enc
   commands::TextGenerator& model = generator.value();
   commands::GenerateOptions settings;
   settings.request = model.options().request;
+  settings.request.stops.clear();  // A call's own would be added to the model's.
   Command command{.name = "generate"};
   add_generate_flags(command, settings);
   std::erase_if(command.flags, [](const Flag& flag) { return flag.key() == "prompt"; });
@@ -122,6 +122,7 @@ std::vector<GenerateResult> Model::Loaded::write(size_t count, const Encode& enc
   relay.end_set_up();
   std::vector<GenerateResult> results(count);
   call(command, options, relay, relay.notifier(callbacks.on_notice, {}), [&] {
+    if (settings.request.stops.empty()) settings.request.stops = model.options().request.stops;
     std::vector<commands::TextJob> jobs(count);
     for (size_t i = 0; i < count; ++i) {
       const auto on_text = [&, i](const std::string& piece) {
@@ -132,7 +133,7 @@ std::vector<GenerateResult> Model::Loaded::write(size_t count, const Encode& enc
              .request = settings.request,
              .hooks = calls::relay_text(relay, {on_text, {}, callbacks.should_stop}),
              .on_done = [&, i](const auto& done) { results[i] = calls::result_of(done); }};
-      job.slides = model.options().context > 0 && !job.prompt.is_chat;
+      job.slides = model.options().slides(job.prompt);
       model.check(job);
       results[i] = calls::result_of(
           {{}, job.prompt.ids, "", commands::Finish::kInterrupted, model.devices()});

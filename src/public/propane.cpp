@@ -2,7 +2,7 @@
 #include <fmt/format.h>
 
 #include "commands/generate.h"
-#include "commands/train.h"
+#include "commands/train_options.h"
 // This is last, for the sake of propane/propane.h.
 #include "public/calls.h"
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <iterator>
 
+#include "base/atomic_file.h"
 #include "base/error.h"
 #include "base/parallel.h"
 #include "compiler/ane/scaling.h"
@@ -114,6 +115,15 @@ std::vector<std::byte> make_weight_file(const compiler::ProgramFiles& files,
   std::vector<std::byte> file = std::move(writer).take();
   for (int i = 0; i < std::ssize(files.matrices); ++i) Baker(files, i, file).run(weights);
   return file;
+}
+
+std::filesystem::path write_program(const compiler::ProgramFiles& files, const WeightStore& weights,
+                                    const std::filesystem::path& folder) {
+  const std::vector<std::byte> file = make_weight_file(files, weights);
+  make_folder(file.empty() ? folder : folder / "weights");
+  if (!file.empty()) write_file(folder / "weights/weight.bin", file);
+  write_file(folder / "model.mil", files.text);
+  return folder / "model.mil";
 }
 
 }  // namespace propane::runtime

@@ -33,6 +33,8 @@ struct Chip {
   bool slow_square_weights;  // Square weights of 4096 or 8192 channels are slow.
 };
 
+inline constexpr const char* kDefaultChip = "m4";
+
 std::span<const Chip> chips();
 // Throws Error, which lists the names.
 const Chip& find_chip(std::string_view name);

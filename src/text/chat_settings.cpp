@@ -90,15 +90,17 @@ void write_system_prompt(const std::string& system, std::map<std::string, std::s
   text = json_page(config);
 }
 
-std::string read_template_file(const std::string& path) {
+void ChatSettings::replace_template(const std::string& path) {
+  source = tool_source = "";
+  origin = path;
+  if (path == "none") return;
   const Remedy asked{Setting::kChatTemplate, path};
   if (!std::filesystem::is_regular_file(path) || extension_of(path) == ".json") {
     throw Refusal("is not a template",
                   {advise("give a file of Jinja, such as a", {}, kChatTemplateFile)}, asked);
   }
-  std::string source = read_text(path);
+  source = read_text(path);
   if (source.empty()) throw Refusal("is empty", {advise("give a template")}, asked);
-  return source;
 }
 
 }  // namespace propane::text

@@ -19,6 +19,9 @@ struct ChatSettings {
   std::string tool_origin;
   std::optional<std::string> system;  // A chat that has no system message gets this one.
 
+  // Takes the template of a file that the user named, or with "none" no template. Throws Error.
+  void replace_template(const std::string& path);
+
   // `files` are contents by name, from `folder`. Throws Error.
   static ChatSettings read(const std::map<std::string, std::string>& files,
                            const std::string& folder);
@@ -26,8 +29,5 @@ struct ChatSettings {
 
 // Has a tokenizer's `files` give this ChatSettings::system.
 void write_system_prompt(const std::string& system, std::map<std::string, std::string>& files);
-
-// Reads a template that the user gave. Throws Error.
-std::string read_template_file(const std::string& path);
 
 }  // namespace propane::text

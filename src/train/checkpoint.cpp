@@ -86,7 +86,7 @@ std::vector<std::string> differences(const Json& saved, const Json& now, std::st
   std::vector<std::string> found;
   for (const std::string& key : saved.keys()) {
     if (saved[key].dump() == now[key].dump()) continue;
-    const char* ranks = key == "batch-size times accum" ? " (over all ranks)" : "";
+    const char* ranks = key == kRowsPerStepKey ? " (over all ranks)" : "";
     found.push_back(fmt::format("{}{} was {} and is now {}{}", prefix, key, saved[key].dump(),
                                 now[key].dump(), ranks));
   }

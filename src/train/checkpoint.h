@@ -14,6 +14,9 @@
 
 namespace propane::train {
 
+// Recipe::fixed has the rows of a step, over all ranks, under this key.
+inline constexpr const char* kRowsPerStepKey = "batch-size times accum";
+
 inline constexpr uint32_t kCheckpointVersion = 1;
 
 // Records what a run was started with, by the names of its settings.

@@ -23,6 +23,9 @@ enum class RunState {
 
 std::string_view name_of(RunState state);
 
+// Tells whether a device of this name is software that stands for an engine.
+inline bool is_emulated(std::string_view device) { return device == "emu" || device == "stand-in"; }
+
 struct RunInfo {
   RunState state = RunState::kRunning;
   std::string error;  // This says why the run failed.

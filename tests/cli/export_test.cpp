@@ -86,6 +86,14 @@ TEST_F(Export, ReplacesOnlyAModelfileThatIsAsItWroteIt) {
   }
 }
 
+TEST_F(Export, TheModelfileSamplesAsAnOlderModelsConfigSays) {
+  std::filesystem::remove(scratch_ / "model/generation_config.json");
+  const std::string settings = R"({"do_sample": true, "temperature": 0.25,)";
+  scratch_.write("model/config.json", settings + read("model/config.json").substr(1));
+  run("export --model model --format gguf --out m.gguf");
+  EXPECT_TRUE(mentions(read("m.Modelfile"), "PARAMETER temperature 0.25\n"));
+}
+
 TEST_F(Export, ReplacesAWholeModelAndNothingElse) {
   scratch_.write("out/README.md", "mine");
   run("export --model tiny --format hf --out out/");

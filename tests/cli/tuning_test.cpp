@@ -171,6 +171,20 @@ TEST_F(Tuning, AStringInAConfigFileIsReadRightOrRefused) {
   }
 }
 
+TEST_F(Tuning, TheLayoutOfAConfigFileIsReadRightOrRefused) {
+  run(train("--out base --steps 1"));
+  for (const char* text : {"[train] # LoRA\nlora-targets = [\"q_proj\", \"v_proj\"]\n",
+                           "lora-targets = [\n  \"q_proj\",\n  \"v_proj\",\n]\n",
+                           "lora-targets = [\"q_proj\",\n  \"v_proj\"] # Both.\nseed = 1\n"}) {
+    scratch_.write("run.toml", text);
+    const std::string flags = "--model base --lora-rank 1 --out run --overwrite --steps 1";
+    const test::Exit exit =
+        test::Process(scratch_.path(), train(flags + " --config run.toml")).wait();
+    EXPECT_TRUE(exit.status == 0 ? mentions(read("run/README.md"), "--lora-targets q_proj,v_proj ")
+                                 : mentions(exit.err, "cannot read"));
+  }
+}
+
 TEST_F(Tuning, TheModelCardHasNoPathsAndGivesWayToTheUsersOwn) {
   run(train("--out base --steps 1"));
   const std::string flags =

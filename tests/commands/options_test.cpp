@@ -3,7 +3,7 @@
 
 #include "base/parallel.h"
 #include "base/refusal.h"
-#include "commands/train.h"
+#include "commands/train_options.h"
 #include "support/files.h"
 #include "support/messages.h"
 #include "support/small_model.h"

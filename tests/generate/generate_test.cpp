@@ -158,7 +158,7 @@ TEST_F(Generating, WithTheCacheEqualsAfresh) {
 }
 
 TEST_F(Generating, StartsAgainFromHalfOfAFullContext) {
-  Ids tokens = {9, 8, 7, 6, 5, 4, 3, 2};
+  Ids tokens = {7, 6, 5, 4, 3, 2};
   const Ids made = run(tokens, {.max_tokens = 6, .temperature = 0, .context = 6});
   const std::array<size_t, 6> seen = {6, 3, 4, 5, 6, 3};
   for (size_t i = 0; i < seen.size(); ++i) {

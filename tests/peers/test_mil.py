@@ -14,8 +14,7 @@ from coremltools.converters.mil import Builder
 from coremltools.converters.mil.mil import Function, types
 from coremltools.converters.mil.mil.ops.registry import SSAOpRegistry
 from coremltools.libmilstoragepython import _BlobStorageReader, _BlobStorageWriter
-
-ROOT = Path(__file__).resolve().parents[2]
+from program import ROOT
 
 # MIL's name, coremltools' name, the array that it takes, bits, the range of values.
 BLOB_TYPES = [

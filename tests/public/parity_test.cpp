@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/rng.h"
-#include "commands/train.h"
+#include "commands/train_options.h"
 #include "formats/hf_folder.h"
 #include "generate/generate.h"
 #include "model/config_json.h"

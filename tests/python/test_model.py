@@ -114,6 +114,21 @@ def test_a_model_stops_and_refuses(chatter):
     assert model.chat("sky", temperature=0).text == "blue"
 
 
+def test_a_calls_stop_texts_replace_the_models(chatter):
+    model = propane.Model(chatter, stop="l", temperature=0, threads=1)
+    assert model.chat("sky", stop="e").text == "blu"
+    assert model.chat("sky").text == "b"
+
+
+def test_rows_validate_as_their_file_does(model, tmp_path):
+    held = write_rows(tmp_path / "held.jsonl", ROWS[:1])
+    losses = [
+        propane.train(model, ROWS[1:], tmp_path / name, val_data=rows, steps=2, **SMALL).val_loss
+        for name, rows in [("file", held), ("rows", iter(ROWS[:1]))]
+    ]
+    assert losses[0] == losses[1] == pytest.approx(propane.evaluate(tmp_path / "rows", held).loss)
+
+
 def test_rows_train_and_resume_as_their_file_does(model, tmp_path, temporary):
     options = {**SMALL, "steps": 6}
     propane.train(model, write_rows(tmp_path / "a.jsonl", ROWS), tmp_path / "file", **options)

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "base/rng.h"
-#include "model/decoder.h"
 #include "model/family.h"
 
 namespace propane::runtime {

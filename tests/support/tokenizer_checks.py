@@ -9,10 +9,9 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from program import Propane
+from program import ROOT, Propane
 from tokenizers import Tokenizer
 
-ROOT = Path(__file__).resolve().parents[2]
 MEGABYTE = 1 << 20
 
 ACCENTS = "Crème brûlée à São Paulo, Ångström, Việt Nam, ἀρχή, йод, 한국어 がぎぐ"

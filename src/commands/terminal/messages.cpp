@@ -12,7 +12,7 @@
 #endif
 
 #include "base/error.h"
-#include "text/jinja/value.h"
+#include "text/jinja/strings.h"
 #include "text/utf8.h"
 
 namespace propane::commands {

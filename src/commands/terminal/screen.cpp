@@ -1,4 +1,5 @@
 #include "commands/terminal/screen.h"
+#include "base/text_input.h"
 
 #include <fmt/format.h>
 #include <poll.h>
@@ -6,7 +7,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cctype>
 #include <cerrno>
 #include <cstdlib>
 #include <mutex>
@@ -55,10 +55,9 @@ std::string setting(const char* name) {
 // Only the name is checked: the terminal is often on another machine, whose locale is not here.
 bool locale_is_utf8() {
   for (const char* name : {"LC_ALL", "LC_CTYPE", "LANG"}) {
-    std::string locale = setting(name);
+    std::string locale = ascii_lower(setting(name));
     if (locale.empty()) continue;
     std::erase(locale, '-');
-    for (char& c : locale) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
     return locale.find("utf8") != std::string::npos;
   }
   return false;

@@ -1,7 +1,8 @@
 // `propane bench generate`
 #include <fmt/format.h>
 
-#include "commands/generate.h"
+#include "commands/calibration.h"
+#include "commands/generation_flags.h"
 #include "model/decoder.h"
 #include "tools/bench/command.h"
 #include "tools/bench/generate.h"

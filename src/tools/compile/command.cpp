@@ -21,7 +21,7 @@ namespace fs = std::filesystem;
 
 struct Options {
   fs::path file, out;
-  std::string chip = "m4";
+  std::string chip = target::kDefaultChip;
   int64_t timeout_s = 600;
   bool job = false;
 };

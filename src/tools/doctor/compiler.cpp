@@ -1,7 +1,6 @@
 // The doctor's checks of what Apple's compiler makes of our programs, for every generation.
 #include <set>
 
-#include "base/atomic_file.h"
 #include "base/temporary_folder.h"
 #include "runtime/weight_file.h"
 #include "tools/compile/compilation.h"
@@ -14,12 +13,7 @@ namespace {
 Outcome check_compilation(const compiler::ProgramFiles& files, RandomModel& model,
                           const target::Chip& chip, std::chrono::seconds deadline) {
   const TemporaryFolder folder;
-  const std::filesystem::path mil = folder.path() / "model.mil";
-  write_file(mil, files.text);
-  if (const auto weights = runtime::make_weight_file(files, model.weights()); !weights.empty()) {
-    make_folder(folder.path() / "weights");
-    write_file(folder.path() / "weights/weight.bin", weights);
-  }
+  const std::filesystem::path mil = runtime::write_program(files, model.weights(), folder.path());
   const Compilation compilation =
       compile_in_child(mil, chip, folder.path() / "model.hwx", deadline);
   switch (compilation.verdict) {

@@ -8,8 +8,8 @@
 
 #include "base/error.h"
 #include "commands/commands.h"
-#include "commands/generate.h"
-#include "data/messages.h"
+#include "commands/generation_flags.h"
+#include "text/chat.h"
 #include "tools/serve/completion_request.h"
 #include "tools/serve/routes.h"
 
@@ -40,7 +40,7 @@ std::string api_key(const ServeOptions& options) {
 // A mistake of the server's own is not left for its clients to find.
 void check_settings(const ServeOptions& options, const TextGenerator& generator) {
   const bool chats = options.system || !options.chat_template.empty();
-  const text::Chat chat = {{data::make_message("user", "?")}};
+  const text::Chat chat = {{text::make_message("user", "?")}};
   generator.check({chats ? generator.encode(chat, "the shortest chat") : generator.encode(""),
                    options.request});
 }

@@ -161,7 +161,7 @@ Value read_message(const Value& given, const std::string& name) {
     throw Error("{} calls a tool or answers for one, which propane does not implement", name);
   }
   // This is OpenAI's newer name for the system.
-  if (role == "developer") return data::with_field(message, "role", Value::string("system"));
+  if (role == "developer") return with_field(message, "role", Value::string("system"));
   if (role == "system" || role == "user" || role == "assistant") return message;
   throw Error("{}.role is {:.100}; use system, developer, user or assistant", name, to_json(role));
 }

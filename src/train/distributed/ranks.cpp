@@ -40,7 +40,7 @@ void Ranks::together(const std::function<void()>& work) {
     announce(Failure::kError, error.what());
     throw;
   } catch (const std::bad_alloc&) {
-    announce(Failure::kError, "out of memory; use a smaller model, batch or input");
+    announce(Failure::kError, kOutOfMemory);
     throw;
   } catch (const DeviceError& error) {
     announce(Failure::kDeviceError, error.what());
