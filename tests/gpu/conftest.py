@@ -2,9 +2,9 @@
 
 import os
 
-from program import Propane, propane
+from program import propane
 
-__all__ = ["Propane", "propane"]
+__all__ = ["propane"]
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ.setdefault("PROPANE_GPU_DEVICE", "CPU")

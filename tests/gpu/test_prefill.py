@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pytest
 import torch
-from families import FAMILIES, load, random_model, their_logits
+from chats import write_rows
+from families import FAMILIES, load, random_model, worst_choice
 from peft import LoraConfig, get_peft_model
 
 PROMPT = "".join(map(chr, np.random.default_rng(4).integers(97, 123, 301)))
@@ -31,10 +32,8 @@ def generate(propane, folder: Path, *flags: object) -> Any:
 
 
 def shortfall(model: Any, made: Any) -> float:
-    """How far the worst token was from the best logit."""
     assert len(made["ids"]) == 20
-    logits = their_logits(model, made["prompt_ids"] + made["ids"])[-21:-1]
-    return float((logits.max(-1) - logits[range(20), made["ids"]]).max())
+    return worst_choice(model, made["prompt_ids"], made["ids"])
 
 
 @pytest.mark.parametrize(
@@ -69,8 +68,7 @@ def test_a_batch_whose_prompts_share_a_beginning(propane, tmp_path, device):
     model = model_of("qwen3_window")
     model.save_pretrained(tmp_path)
     prompts = [PROMPT[:70], PROMPT[:40] + "and so on", PROMPT[100:103], PROMPT, "x"]
-    rows = tmp_path / "rows.jsonl"
-    rows.write_text("".join(json.dumps({"prompt": prompt}) + "\n" for prompt in prompts))
+    rows = write_rows(tmp_path / "rows.jsonl", [{"prompt": prompt} for prompt in prompts])
     flags = ("--prompts", rows, "--batch-size", 3, "--decode-device", device)
     results = generate(propane, tmp_path, *flags)["results"]
     assert [len(made["prompt_ids"]) for made in results] == list(map(len, prompts))

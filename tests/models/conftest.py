@@ -5,10 +5,11 @@ import os
 from pathlib import Path
 
 import pytest
+from hub_names import GPT2, SMOLLM2
 from llama_cpp_tools import LlamaCpp
-from program import Propane, propane
+from program import SHARED, propane
 
-__all__ = ["Propane", "propane"]
+__all__ = ["propane"]
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
@@ -42,12 +43,20 @@ def pretrained():
 
 @pytest.fixture(scope="session")
 def gpt2() -> Path:
-    return download("openai-community/gpt2")
+    return download(GPT2)
 
 
 @pytest.fixture(scope="session")
 def smollm2() -> Path:
-    return download("HuggingFaceTB/SmolLM2-135M-Instruct")
+    return download(SMOLLM2)
+
+
+@pytest.fixture(scope="session")
+def book() -> str:
+    path = SHARED / "data/tinyshakespeare.txt"
+    if not path.is_file():
+        pytest.skip(f"{path} is absent")
+    return path.read_text()
 
 
 @pytest.fixture(scope="session")

@@ -4,9 +4,8 @@ import json
 
 import pytest
 from chats import PLAIN, check_rows, real_template, write_rows
+from hub_names import SMOLLM2
 from transformers import AutoModelForCausalLM, AutoTokenizer
-
-SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def test_downloads_by_name_into_an_empty_cache(propane, tmp_path, monkeypatch):

@@ -1,22 +1,22 @@
 """Pretrained models generating on the emulated engine, against transformers."""
 
 import pytest
-import torch
 import transformers
-from conftest import Propane
+from families import worst_choice
+from program import Propane
 from test_pretrained import TEXT
 
 PIPELINES = [("emu", "emu"), ("cpu", "emu"), ("emu", "cpu")]
 TOKENS = 24
 
 
-def shortfalls(propane: Propane, folder, prefill: str, decode: str, *flags: object) -> torch.Tensor:
-    """How far each token chosen greedily is below transformers' best, after the same tokens."""
+def shortfall(propane: Propane, folder, prefill: str, decode: str) -> float:
+    """How far any token chosen greedily is below transformers' best, after the same tokens."""
     text = TEXT + " The"  # More than one pass of 64.
     prompt = transformers.AutoTokenizer.from_pretrained(folder)(text).input_ids
     made = propane.json(
         *("generate", "--model", folder, "--prompt", text, "--max-tokens", TOKENS),
-        *("--temperature", 0, "--prefill-device", prefill, "--decode-device", decode, *flags),
+        *("--temperature", 0, "--prefill-device", prefill, "--decode-device", decode),
     )
     assert (made["prefill_device"], made["device"]) == (prefill, decode)
     assert made["prompt_ids"] == prompt
@@ -24,17 +24,15 @@ def shortfalls(propane: Propane, folder, prefill: str, decode: str, *flags: obje
     assert len(made["ids"]) == TOKENS
 
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype="float32")
-    with torch.no_grad():
-        logits = model(torch.tensor([prompt + made["ids"][:-1]])).logits[0, len(prompt) - 1 :]
-    below = logits.max(dim=1).values - logits[range(TOKENS), made["ids"]]
-    print(f"{prefill}/{decode} {flags}: worst {below.max():.3f}, {made['text']!r}")
+    below = worst_choice(model, prompt, made["ids"])
+    print(f"{prefill}/{decode}: worst {below:.3f}, {made['text']!r}")
     return below
 
 
 @pytest.mark.parametrize(("prefill", "decode"), PIPELINES)
 def test_gpt2_chooses_as_transformers_would(propane: Propane, gpt2, prefill: str, decode: str):
-    assert shortfalls(propane, gpt2, prefill, decode).max() <= 0.25
+    assert shortfall(propane, gpt2, prefill, decode) <= 0.25
 
 
 def test_smollm2_chooses_as_transformers_would(propane: Propane, smollm2):
-    assert shortfalls(propane, smollm2, "emu", "emu").max() <= 0.25
+    assert shortfall(propane, smollm2, "emu", "emu") <= 0.25

@@ -8,8 +8,8 @@ import pytest
 import torch
 import transformers
 from checkpoints import checkpoint_tensors, relative_error
-from conftest import Propane
 from families import token_file
+from program import Propane
 from test_pretrained import SEQ, TEXT
 
 CHIPS = [("m1", "faithful"), ("m1", "wide"), ("m4", "faithful"), ("m4", "wide")]

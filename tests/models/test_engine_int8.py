@@ -1,27 +1,21 @@
 """int8 on the emulated engine, with pretrained GPT-2. Each case takes several minutes."""
 
 import math
-import os
 from pathlib import Path
 
 import pytest
 import transformers
-from conftest import Propane
 from families import their_loss, token_file
-from program import ROOT
+from program import Propane
 
 TOKENS, SEQ = 8000, 250
 
 
 @pytest.fixture(scope="module")
-def shakespeare(gpt2: Path) -> tuple[list[int], float]:
+def shakespeare(book: str, gpt2: Path) -> tuple[list[int], float]:
     """The first tokens of the book, and transformers' mean loss on them in fp32."""
-    shared = Path(os.environ.get("PROPANE_SHARED", ROOT.parent / "shared"))
-    book = shared / "data/tinyshakespeare.txt"
-    if not book.is_file():
-        pytest.skip(f"{book} is absent")
     tokenizer = transformers.AutoTokenizer.from_pretrained(gpt2)
-    tokens = tokenizer(book.read_text()[:40000]).input_ids[: TOKENS + 1]
+    tokens = tokenizer(book[:40000]).input_ids[: TOKENS + 1]
     model = transformers.AutoModelForCausalLM.from_pretrained(gpt2, dtype="float32")
     losses = [their_loss(model, tokens[at : at + SEQ + 1]) for at in range(0, TOKENS, SEQ)]
     return tokens, sum(losses) / len(losses)

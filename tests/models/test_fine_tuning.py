@@ -6,17 +6,16 @@ from typing import Any
 
 import pytest
 import torch
-from conftest import Propane
+from hub_names import SMOLLM2
 from llama_cpp_tools import LlamaCpp
 from peft import AutoPeftModelForCausalLM
+from program import FP32, Propane, metrics
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Something that no model knows, and that a few steps can teach.
 FACT = "The lighthouse of Varn is kept by seven purple geese, who polish its lamp with marmalade."
 PROMPT = "The lighthouse of Varn is kept by"
 SEQ, NEW_TOKENS = 32, 10
-FP32 = ("--device", "cpu", "--precision", "fp32")
 
 
 def greedy(model: Any, tokenizer: Any) -> str:
@@ -42,8 +41,7 @@ def test_lora_on_the_emulator_teaches_what_other_tools_then_say(
         *("--steps", 6, "--batch-size", 1, "--lr", 2e-3, "--no-shuffle", "--val-fraction", 0),
     )
     before, after = (propane.json("eval", "--model", m, *rows, *FP32)["loss"] for m in (base, out))
-    first = json.loads((out / "metrics.jsonl").read_text().splitlines()[0])
-    assert first["loss"] == pytest.approx(before, abs=0.02)
+    assert metrics(out)[0]["loss"] == pytest.approx(before, abs=0.02)
     assert after < before - 1
 
     ours = our_greedy(propane, out)

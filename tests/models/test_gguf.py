@@ -7,16 +7,13 @@ import numpy as np
 import pieces
 import pytest
 import transformers
-from conftest import Propane
 from families import FAMILIES, NOT_IN_GGUF, POSITIONS, random_model, their_logits
 from llama_cpp_tools import LlamaCpp
+from program import Propane
+from small_tokenizers import LLAMA3_PATTERN, QWEN_PATTERN
 
 MIXED_TEXT = (
     "It's 1234567 o'clock:  def f(x):\n\n\treturn x**2  # 猫と犬 🙂 naïve <|endoftext|>I'LL go"
-)
-PATTERN = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|DIGITS| ?[^\s\p{L}\p{N}]+[\r\n]*|"
-    r"\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 
 
@@ -66,11 +63,11 @@ def test_the_byte_tokenizer(propane: Propane, llama_cpp: LlamaCpp, tmp_path: Pat
     assert llama_cpp.tokenize(gguf, MIXED_TEXT) == list(MIXED_TEXT.encode())
 
 
-@pytest.mark.parametrize("digits", [r"\p{N}", r"\p{N}{1,3}"], ids=["qwen", "llama3"])
-def test_split_patterns(propane: Propane, llama_cpp: LlamaCpp, gpt2: Path, tmp_path: Path, digits):
+@pytest.mark.parametrize("regex", [QWEN_PATTERN, LLAMA3_PATTERN], ids=["qwen", "llama3"])
+def test_split_patterns(propane: Propane, llama_cpp: LlamaCpp, gpt2: Path, tmp_path: Path, regex):
     """GPT-2's vocabulary, split as the larger families split theirs."""
     spec = json.loads((gpt2 / "tokenizer.json").read_text())
-    pattern = {"Regex": PATTERN.replace("DIGITS", digits)}
+    pattern = {"Regex": regex}
     split = {"type": "Split", "pattern": pattern, "behavior": "Isolated", "invert": False}
     steps = [split, spec["pre_tokenizer"] | {"use_regex": False}]
     spec["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": steps}

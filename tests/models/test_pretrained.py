@@ -6,8 +6,8 @@ import pytest
 import torch
 import transformers
 from checkpoints import checkpoint_tensors, relative_error
-from conftest import Propane
 from families import assert_same_logits, our_logits, their_logits, their_loss, token_file
+from program import FP32, Propane
 
 TEXT = """The ferry left at six, an hour late, and by then the fog had closed over the harbour. \
 Marta counted the crates again: 48 of apples, 12 of nails, and one that nobody had labelled. \
@@ -28,7 +28,7 @@ def test_logits_and_loss(propane: Propane, request, tmp_path: Path, name: str):
     want = their_loss(model, tokens)
     assert want < 5  # A model that knows English.
     command = ("eval", "--model", folder, "--data", token_file(tmp_path, tokens), "--seq-len", SEQ)
-    cpu = propane.json(*command, "--device", "cpu", "--precision", "fp32")["loss"]
+    cpu = propane.json(*command, *FP32)["loss"]
     emu = propane.json(*command, "--device", "emu")["loss"]
     print(f"{name}: transformers {want:.6f}, cpu {cpu:.6f}, emu {emu:.6f}")
     assert cpu == pytest.approx(want, abs=1e-3)

@@ -1,12 +1,13 @@
 """Published tokenizers, against the tokenizers library, transformers and llama.cpp."""
 
 import pytest
+from hub_names import GPT2, SMOLLM2
 from small_tokenizers import save_model
 from tokenizer_checks import SAMPLES, assert_same, check_runs, check_samples
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
-MODELS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "Qwen/Qwen3-0.6B"]
+MODELS = [GPT2, SMOLLM2, "Qwen/Qwen3-0.6B"]
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -1,28 +1,24 @@
 """Generation and int8 on the CPU, with pretrained models."""
 
 import json
-import os
 import subprocess
 from pathlib import Path
 
 import pytest
-import torch
 import transformers
-from conftest import Propane
-from families import token_file
-from program import ROOT
+from families import greedy, token_file
+from program import FP32, Propane
 
 
-def greedy(folder: Path, prompt: list[int], tokens: int) -> list[int]:
+def their_ids(folder: Path, prompt: list[int], tokens: int) -> list[int]:
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype="float32")
-    ids = model.generate(torch.tensor([prompt]), max_new_tokens=tokens, do_sample=False)
-    return ids[0, len(prompt) :].tolist()
+    return greedy(model, prompt, tokens)
 
 
 def test_gpt2_writes_as_in_transformers(propane: Propane, gpt2: Path):
     prompt = "The ferry left at six, an hour late, and by then"
     tokenizer = transformers.AutoTokenizer.from_pretrained(gpt2)
-    want = greedy(gpt2, tokenizer(prompt).input_ids, 40)
+    want = their_ids(gpt2, tokenizer(prompt).input_ids, 40)
     made = propane.json(
         *("generate", "--model", gpt2, "--prompt", prompt, "--device", "cpu"),
         *("--max-tokens", 40, "--temperature", 0),
@@ -47,20 +43,15 @@ def test_smollm2_chats_as_in_transformers(propane: Propane, smollm2: Path):
     prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=True)
     assert second["prompt_ids"] == prompt["input_ids"]
     assert second["reused_tokens"] == len(first["prompt_ids"]) + len(first["ids"]) - 1
-    assert second["ids"] == greedy(smollm2, second["prompt_ids"], 20)
+    assert second["ids"] == their_ids(smollm2, second["prompt_ids"], 20)
 
 
 @pytest.mark.parametrize("name", ["gpt2", "smollm2"])
-def test_int8_keeps_the_perplexity(propane: Propane, request, tmp_path: Path, name: str):
-    book = Path(
-        os.environ.get("PROPANE_SHARED", ROOT.parent / "shared"), "data/tinyshakespeare.txt"
-    )
-    if not book.is_file():
-        pytest.skip(f"{book} is absent")
+def test_int8_keeps_the_perplexity(propane: Propane, request, book: str, tmp_path: Path, name: str):
     folder = request.getfixturevalue(name)
-    tokens = transformers.AutoTokenizer.from_pretrained(folder)(book.read_text()[:8000]).input_ids
+    tokens = transformers.AutoTokenizer.from_pretrained(folder)(book[:8000]).input_ids
     command = ("eval", "--model", folder, "--data", token_file(tmp_path, tokens[:2001]))
-    command += ("--seq-len", 250, "--device", "cpu", "--precision", "fp32")
+    command += ("--seq-len", 250, *FP32)
     wide, narrow = propane.json(*command), propane.json(*command, "--quantize", "w8")
     print(f"{name}: perplexity {wide['perplexity']:.3f}, in int8 {narrow['perplexity']:.3f}")
     assert narrow["tokens"] == 2000

@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 
 import pytest
-from program import ROOT, Propane, propane
+from program import SHARED, propane
 
-__all__ = ["Propane", "propane"]
+__all__ = ["propane"]
 
 # The references work on local files only, and report nothing to anyone.
 os.environ["HF_HUB_OFFLINE"] = "1"
@@ -16,8 +16,6 @@ os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
 
 @pytest.fixture(scope="session")
 def shared() -> Path:
-    """Other people's files, which are not part of the repository. Skips the test without them."""
-    folder = Path(os.environ.get("PROPANE_SHARED", ROOT.parent / "shared"))
-    if not folder.is_dir():
-        pytest.skip(f"{folder} is absent")
-    return folder
+    if not SHARED.is_dir():
+        pytest.skip(f"{SHARED} is absent")
+    return SHARED

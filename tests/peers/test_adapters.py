@@ -8,11 +8,20 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import torch
-from conftest import Propane
-from families import assert_same_logits, load, random_model, their_logits, their_loss, token_file
+from families import (
+    add_fields,
+    assert_same_logits,
+    greedy,
+    load,
+    random_model,
+    their_logits,
+    their_loss,
+    token_file,
+    worst_choice,
+)
 from peft import LoraConfig, PeftModel, get_peft_model
-from test_generation import BYTES, GREEDY, PROMPT, greedy, worst_choice
-from test_training import FP32
+from program import FP32, Propane
+from test_generation import BYTES, GREEDY, PROMPT
 
 IDS = list(PROMPT.encode())
 TOKENS = 20
@@ -35,10 +44,6 @@ def save_with_peft(folder: Path, family: str, **options: Any) -> Any:
             weight.data = (0.1 if "lora_B" in name else 0.5) * torch.randn_like(weight)
     model.save_pretrained(folder / "adapter")
     return PeftModel.from_pretrained(load(folder / "base"), folder / "adapter")
-
-
-def edit(path: Path, **fields: Any) -> None:
-    path.write_text(json.dumps(json.loads(path.read_text()) | fields))
 
 
 @pytest.mark.parametrize(
@@ -104,7 +109,7 @@ def test_the_first_pattern_in_the_file_wins(propane: Propane, tmp_path: Path):
     save_with_peft(tmp_path, "llama2")
     base, adapter, seen = tmp_path / "base", tmp_path / "adapter", []
     for pattern in ({"v_proj": 64, ".*_proj": 1}, {".*_proj": 1, "v_proj": 64}):
-        edit(adapter / "adapter_config.json", alpha_pattern=pattern)
+        add_fields(adapter / "adapter_config.json", alpha_pattern=pattern)
         seen.append(greedy(PeftModel.from_pretrained(load(base), adapter), IDS, TOKENS))
         assert generate(propane, base, adapter) == seen[-1]
     assert seen[0] != seen[1]
@@ -124,7 +129,7 @@ def test_what_is_more_than_plain_lora_is_refused_by_name(propane: Propane, tmp_p
         ("alpha_pattern", {"(": 1}),
     ):
         config.write_text(plain)
-        edit(config, **{field: value})
+        add_fields(config, **{field: value})
         assert field in generate(propane, tmp_path / "base", config.parent, status=2)
 
 
@@ -149,7 +154,7 @@ def test_an_adapter_of_mlx_lm_adds_scale_times_x_a_b(propane, tmp_path, family, 
     settings = {"rank": 3, "scale": 20.0, "dropout": 0.0}
     config.write_text(json.dumps({"num_layers": 1, "lora_parameters": settings}))
     assert generate(propane, tmp_path / "base", adapter) == greedy(model, IDS, TOKENS) != without
-    edit(config, fine_tune_type="dora")
+    add_fields(config, fine_tune_type="dora")
     assert "mlx_lm.fuse" in generate(propane, tmp_path / "base", adapter, status=2)
 
 

@@ -20,6 +20,7 @@ from families import (
     random_model,
     their_logits,
     token_file,
+    worst_choice,
 )
 
 ORIGINAL = "original_max_position_embeddings"
@@ -56,9 +57,8 @@ def test_yarn_holds_beside_the_cache(propane, tmp_path, device):
         *("generate", "--model", tmp_path, "--device", device, "--threads", 1),
         *("--prompt", "Past its first sixteen positions", "--max-tokens", 20, "--temperature", 0),
     )
-    logits = their_logits(model, made["prompt_ids"] + made["ids"])[-21:-1]
-    below_best = logits.max(-1) - logits[range(20), made["ids"]]
-    assert below_best.max() <= (0.05 if device == "emu" else 0)
+    assert len(made["ids"]) == 20
+    assert worst_choice(model, made["prompt_ids"], made["ids"]) <= (0.05 if device == "emu" else 0)
 
 
 def one_step(propane, folder, run, *flags):

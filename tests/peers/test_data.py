@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from chats import PLAIN, THINKING, WITH_TOOLS, chat, check_rows, real_template, write_rows
+from program import FP32, metrics
 from tokenizers import (
     Tokenizer,
     decoders,
@@ -24,7 +25,6 @@ SAMPLE = [message["content"] for row in PLAIN for message in row["messages"]]
 SAMPLE += ["assistant\n\n", "user\n", "[INST] Hi [/INST] It is"]
 # Short tokens, so that a mask which is off by a character shows.
 TRAINING = {"special_tokens": SPECIAL, "max_token_length": 3, "show_progress": False}
-EXACT = ["--device", "cpu", "--precision", "fp32"]
 
 # Llama 2's format: no generation prompt, and a reply that starts with a space.
 BRACKETS = """
@@ -153,11 +153,7 @@ def job(tmp_path, tokenizer):
     write_rows(tmp_path / "data/test.jsonl", [{"never": "read"}])
     flags = ["--model", tmp_path / "config.json", "--tokenizer", tmp_path / "tokenizer"]
     flags += ["--chat-template", tmp_path / "given.jinja", "--data", tmp_path / "data"]
-    return ["train", *flags, "--mask-prompt", "--seq-len", 160, "--lr", 0.01, *EXACT]
-
-
-def metrics(folder):
-    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+    return ["train", *flags, "--mask-prompt", "--seq-len", 160, "--lr", 0.01, *FP32]
 
 
 def reference_loss(model, tokenizer, rows):
@@ -181,7 +177,7 @@ def test_loss_and_gradient_equal_pytorchs(propane, job, tmp_path):
     held_out = reference_loss(model, tokenizer, PLAIN[4:])[0].item()
     assert trained["val_loss"] == pytest.approx(held_out, abs=1e-4)
 
-    flags = ["--model", run, "--data", tmp_path / "data", "--mask-prompt", "--seq-len", 160, *EXACT]
+    flags = ["--model", run, "--data", tmp_path / "data", "--mask-prompt", "--seq-len", 160, *FP32]
     loss, targets, _ = reference_loss(model, tokenizer, PLAIN[4:])
     scored = propane.json("eval", *flags, "--batch-size", 3)
     assert (scored["loss"], scored["tokens"]) == (pytest.approx(loss.item(), abs=1e-4), targets)
@@ -227,7 +223,7 @@ def test_separator_gives_the_token_file_of_llama2c(propane, job, tmp_path):
     (tmp_path / "stories.txt").write_text(text, newline="\r\n")
     ids = [token for story in stories for token in tokenizer.encode(story)]
     np.array(ids, dtype="<u2").tofile(tmp_path / "stories.bin")
-    flags = ["--model", tmp_path / "config.json", "--tokenizer", tmp_path / "pieces", *EXACT]
+    flags = ["--model", tmp_path / "config.json", "--tokenizer", tmp_path / "pieces", *FP32]
     flags = ["eval", *flags, "--seq-len", 1, "--data"]
     from_ids = propane.json(*flags, tmp_path / "stories.bin")
     assert propane.json(*flags, tmp_path / "stories.txt") == from_ids

@@ -10,6 +10,7 @@ import torch
 from coremltools import target
 from coremltools.converters.mil import Builder as mb
 from coremltools.converters.mil.mil import Function, types
+from program import ROOT
 
 RNG = np.random.default_rng(0)
 MIL_NAMES = {"float16": "fp16", "float32": "fp32"}
@@ -325,7 +326,7 @@ def test_op_matches_coremltools(propane, tmp_path, op, arguments, rtol, atol):
 
 
 def test_the_manual_lists_exactly_the_ops_that_are_tested():
-    manual = (Path(__file__).parents[2] / "docs/emulator.md").read_text()
+    manual = (ROOT / "docs/emulator.md").read_text()
     table = manual.split("## Ops")[1].split("\n## ")[0]
     cells = [line.split("|")[2] for line in table.splitlines() if line.startswith("| ")]
     assert set(re.findall(r"`(\w+)`", "".join(cells))) == {c[0] for c in CASES} | {"const"}

@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 import torch
 from chats import WITH_TOOLS, chat, write_rows
-from conftest import Propane
-from families import random_model, their_logits, token_file
-from test_generation import greedy, save_chatter
+from families import greedy, random_model, their_logits, token_file
+from program import FP32, Propane
+from test_generation import save_chatter
 
-FP32 = ("--device", "cpu", "--precision", "fp32")
 DEVICES = [FP32, ("--device", "emu"), ("--device", "emu", "--plan", "minimal")]
 
 

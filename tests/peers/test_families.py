@@ -22,10 +22,12 @@ from families import (
     their_logits,
     their_loss,
     token_file,
+    worst_choice,
 )
 from peft import LoraConfig, PeftModel, get_peft_model
+from program import FP32, ONE
 from small_tokenizers import spec_of
-from test_training import DEVICES, FP32, PLANS
+from test_training import DEVICES, PLANS
 from transformers import AutoTokenizer
 
 USUAL = ("mistral", "gemma3", "lfm2")
@@ -34,7 +36,6 @@ CHIPS = ("m1", "m2", "m3", "m4", "m5")
 # Two rows, so that nothing may reach across the start of the second.
 ROWS, SEQ = 2, 43
 STREAM = np.random.default_rng(3).integers(0, VOCAB, ROWS * SEQ + 1)
-ONE = ("--threads", 1)
 BYTES = {"vocab_size": 256, "eos_token_id": None}
 
 
@@ -103,9 +104,7 @@ def generate(propane, folder: Path, *flags: object) -> Any:
 
 
 def assert_greedy(model: Any, made: Any, slack: float) -> None:
-    count = len(made["ids"])
-    logits = their_logits(model, made["prompt_ids"] + made["ids"])[-count - 1 : -1]
-    assert (logits.max(-1) - logits[range(count), made["ids"]]).max() <= slack
+    assert worst_choice(model, made["prompt_ids"], made["ids"]) <= slack
 
 
 @pytest.mark.parametrize("family", USUAL)

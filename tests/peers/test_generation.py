@@ -15,22 +15,22 @@ import pytest
 import torch
 import transformers
 from chats import real_template
-from conftest import Propane
-from families import POSITIONS, add_fields, random_model, their_loss, token_file
+from families import (
+    POSITIONS,
+    add_fields,
+    greedy,
+    random_model,
+    their_loss,
+    token_file,
+    worst_choice,
+)
 from peft import LoraConfig, PeftModel, get_peft_model
+from program import ONE, Propane
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-ONE = ("--threads", 1)
 GREEDY = ("--temperature", 0, *ONE)
 BYTES = ("--tokenizer", "bytes")
 PROMPT = "Once upon a tíme, in a land of forty bytes"
-
-
-def greedy(model: Any, prompt: list[int], tokens: int, **options: Any) -> list[int]:
-    ids = model.generate(
-        input_ids=torch.tensor([prompt]), max_new_tokens=tokens, do_sample=False, **options
-    )
-    return ids[0, len(prompt) :].tolist()
 
 
 def save_cycle(folder: Path, text: bytes) -> Path:
@@ -127,13 +127,6 @@ def test_streams_whole_characters_and_stops_inside_them(propane: Propane, tmp_pa
     assert (made["text"], made["finish"], len(made["ids"])) == ("猫\x1b[", "stop", 13)
     made = propane.json(*command, 7, "--stop", "é\u009ba猫")
     assert (made["text"], made["finish"]) == ("猫\x1b[é", "length")
-
-
-def worst_choice(model: Any, prompt: list[int], ids: list[int]) -> float:
-    """How far below the model's best logit any of `ids` is."""
-    with torch.no_grad():
-        logits = model(torch.tensor([prompt + ids])).logits[0, len(prompt) - 1 : -1]
-    return float((logits.amax(-1) - logits[range(len(ids)), ids]).max())
 
 
 @pytest.mark.parametrize("family", ["smollm2", "qwen3_biases", "gpt2", "gpt2_untied"])

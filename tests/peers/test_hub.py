@@ -209,7 +209,7 @@ def test_progress_can_be_hidden(hub, evaluate, tmp_path, monkeypatch):
     assert "downloading" not in evaluate().stderr
 
 
-def test_timeouts_come_from_their_variables(hub, evaluate, expected, tmp_path, monkeypatch):
+def test_timeouts_come_from_their_variables(hub, evaluate, monkeypatch):
     hub.delays = {("HEAD", "config.json"): 2.5}
     monkeypatch.setenv("HF_HUB_ETAG_TIMEOUT", "1")
     assert "config.json: Timeout was reached; asking again" in evaluate().stderr

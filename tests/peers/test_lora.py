@@ -11,10 +11,10 @@ import reference
 import safetensors.numpy
 import torch
 from checkpoints import checkpoint_tensors, relative_error
-from conftest import Propane
 from peft import AutoPeftModelForCausalLM, LoraConfig, PeftModel, get_peft_model
+from program import FP32, Propane
 from reference import CASES, LR, ROWS, SEQ, STEPS, VOCAB
-from test_training import DEVICES, FP32, column, load
+from test_training import DEVICES, column, load
 
 RANK = 5
 GPT2 = {

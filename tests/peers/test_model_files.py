@@ -8,7 +8,6 @@ import numpy as np
 import pieces
 import pytest
 import transformers
-from conftest import Propane
 from families import (
     POSITIONS,
     TOKENS,
@@ -18,6 +17,7 @@ from families import (
     our_logits,
     their_logits,
 )
+from program import Propane
 
 DIM, HIDDEN, LAYERS, HEADS = 72, 50, 3, 6
 

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from conftest import Propane
 from families import (
     FAMILIES,
     POSITIONS,
@@ -20,9 +19,8 @@ from families import (
     their_loss,
     token_file,
 )
+from program import FP32, Propane
 from safetensors.torch import load_file, save_file
-
-FP32 = ("--device", "cpu", "--precision", "fp32")
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 import pytest
-from conftest import Propane
 from families import random_model, their_loss, token_file
+from program import Propane
 
 TOKENS = np.random.default_rng(2).integers(0, 256, 65)
 

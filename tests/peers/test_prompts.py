@@ -3,19 +3,14 @@
 import json
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
-from families import POSITIONS, random_model
-from test_generation import BYTES, GREEDY, greedy, save_chatter
+from chats import write_rows
+from families import POSITIONS, greedy, random_model
+from test_generation import BYTES, GREEDY, save_chatter
 
 START = "All the rows begin like this. "
 PROMPTS = [START + rest for rest in ("One", "The second, é", "3", "One", "And a fifth")] + ["Short"]
-
-
-def write_rows(path: Path, rows) -> Path:
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return path
 
 
 @pytest.mark.parametrize("family", ["qwen3", "gpt2", "gemma3", "lfm2"])

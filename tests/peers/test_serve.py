@@ -18,9 +18,10 @@ from typing import Any
 
 import openai
 import pytest
-from conftest import Propane
-from families import add_fields, random_model
-from test_generation import BYTES, GREEDY, ONE, greedy, save_adapter, save_chatter, save_cycle
+from chats import write_rows
+from families import add_fields, greedy, random_model
+from program import ONE, Propane
+from test_generation import BYTES, GREEDY, save_adapter, save_chatter, save_cycle
 
 HELLO = [{"role": "user", "content": "Hello"}]
 IDS = {"return_token_ids": True}
@@ -125,8 +126,7 @@ def test_greedy_ids_are_the_same_served_in_a_batch_and_alone(propane, chatter, s
     assert want[2] == greedy(chatter[2], alone[2]["prompt_ids"], 24)
     assert len({tuple(ids) for ids in want}) == len(set(prompts))
 
-    file = tmp_path / "prompts.jsonl"
-    file.write_text("".join(json.dumps({"prompt": prompt}) + "\n" for prompt in prompts))
+    file = write_rows(tmp_path / "prompts.jsonl", [{"prompt": prompt} for prompt in prompts])
     batch = propane.json(*command, "--prompts", file, "--batch-size", 4)
     assert [made["ids"] for made in batch["results"]] == want
 

@@ -101,6 +101,7 @@ def test_a_large_corpus_is_cached_with_the_ids_of_the_whole(propane, tmp_path, m
 def test_generation_starts_stops_and_reads_as_in_transformers(propane, tmp_path, name, prompt):
     import reference
     import torch
+    from families import greedy
 
     tokenizer = Tokenizer.from_file(str(save(name, tmp_path)))
     config = reference.config_of("llama", tied=False) | {"vocab_size": tokenizer.get_vocab_size()}
@@ -111,13 +112,9 @@ def test_generation_starts_stops_and_reads_as_in_transformers(propane, tmp_path,
             model.lm_head.weight[token_id] *= "\ufffd" not in tokenizer.decode([token_id])
     start = tokenizer.encode(prompt).ids
 
-    def greedy() -> list[int]:
-        made = model.generate(torch.tensor([start]), max_new_tokens=20, do_sample=False)
-        return made[0, len(start) :].tolist()
-
-    model.generation_config.eos_token_id = [0, greedy()[12]]
+    model.generation_config.eos_token_id = [0, greedy(model, start, 20)[12]]
     model.save_pretrained(tmp_path)
-    want = greedy()
+    want = greedy(model, start, 20)
     assert 1 < len(want) <= 13
 
     flags = ["--prompt", prompt, "--max-tokens", 20, "--temperature", 0]

@@ -11,11 +11,10 @@ import pytest
 import reference
 import torch
 from checkpoints import checkpoint_tensors, relative_error
-from conftest import Propane
+from program import FP32, Propane, metrics
 from reference import CASES, LR, ROWS, SEQ, STEPS
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-FP32 = ("--device", "cpu", "--precision", "fp32")
 PLANS = (
     "fused",
     "classic",
@@ -61,7 +60,7 @@ def case(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactor
 
 
 def column(out: Path, name: str) -> list[float]:
-    return [json.loads(line)[name] for line in (out / "metrics.jsonl").read_text().splitlines()]
+    return [step[name] for step in metrics(out)]
 
 
 def load(folder: Path) -> Any:

@@ -5,11 +5,11 @@ import os
 import re
 import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
 import numpy as np
 import pytest
+from program import ROOT, metrics
 
 import propane
 
@@ -23,10 +23,6 @@ def as_flags(options):
         for each in typed if isinstance(typed, list) else [typed]:
             flags += ["--" + name.replace("_", "-")] + ([] if each is True else [each])
     return flags
-
-
-def metrics(run):
-    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
 
 
 def weights(run):
@@ -209,8 +205,7 @@ def test_a_null_character_does_not_cut_a_path_short(model, book, tmp_path):
         propane.train(model, book, f"{tmp_path}/run\0more")
 
 
-def test_the_keywords_are_the_commands_flags():
-    script = Path(__file__).parents[2] / "scripts/python_keywords.py"
-    program = Path(sysconfig.get_path("scripts")) / "propane"
-    written = subprocess.check_output([sys.executable, script, program], text=True)
+def test_the_keywords_are_the_commands_flags(command):
+    script = ROOT / "scripts/python_keywords.py"
+    written = subprocess.check_output([sys.executable, script, command.path], text=True)
     assert written == Path(propane._keywords.__file__).read_text(), "run `make generated`"

@@ -119,7 +119,7 @@ def test_quantizes_each_row():
     assert (abs(restored - matrix) <= scale / 2).all()
 
 
-def test_checks_as_the_command_does(command, engine, tmp_path):
+def test_checks_as_the_command_does(command, tmp_path):
     wide = "tensor<fp16, [1, 1, 1, 20000]>"
     text = text_of(f"{wide} x", f"{wide} y = relu(x = x);")
     (tmp_path / "model.mil").write_text(text)

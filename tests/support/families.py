@@ -157,6 +157,20 @@ def their_loss(model: Any, tokens: Any = TOKENS) -> float:
         return float(model(ids, labels=ids).loss)
 
 
+def greedy(model: Any, prompt: list[int], tokens: int, **options: Any) -> list[int]:
+    ids = model.generate(
+        input_ids=torch.tensor([prompt]), max_new_tokens=tokens, do_sample=False, **options
+    )
+    return ids[0, len(prompt) :].tolist()
+
+
+def worst_choice(model: Any, prompt: list[int], ids: list[int]) -> float:
+    """How far below the model's best logit any of `ids` is."""
+    with torch.no_grad():
+        logits = model(torch.tensor([prompt + ids])).logits[0, len(prompt) - 1 : -1]
+    return float((logits.amax(-1) - logits[range(len(ids)), ids]).max())
+
+
 def token_file(scratch: Path, tokens: Any = TOKENS) -> Path:
     np.asarray(tokens, "<u2").tofile(scratch / "tokens.bin")
     return scratch / "tokens.bin"

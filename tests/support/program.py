@@ -10,6 +10,11 @@ from typing import Any
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+# Other people's files, which are not part of the repository.
+SHARED = Path(os.environ.get("PROPANE_SHARED", ROOT.parent / "shared"))
+
+FP32 = ("--device", "cpu", "--precision", "fp32")
+ONE = ("--threads", 1)
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,10 @@ class Propane:
 
     def json(self, *args: object, status: int | None = 0) -> Any:
         return json.loads(self.run(*args, "--json", status=status).stdout)
+
+
+def metrics(run: Path) -> list[Any]:
+    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
 
 
 @pytest.fixture(scope="session")
