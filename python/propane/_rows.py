@@ -37,7 +37,7 @@ def _write(name: str, rows: object, file: IO[bytes]) -> None:
                 f"{name}[{index}]: must be a dict such as {{'text': ...}}, not {row!r:.80}"
             )
         try:
-            line = json.dumps(row, default=_plain, allow_nan=False)
+            line = json.dumps(row, default=_plain)
         except (TypeError, ValueError) as error:
             raise type(error)(f"{name}[{index}]: {error}") from None
         file.write(line.encode() + b"\n")

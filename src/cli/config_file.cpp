@@ -18,11 +18,11 @@ using commands::Flag;
 
 // Before version 2.4, CLI11 ends a string at a # or a line end, and leaves its escapes as they are.
 // It also knows no comment after a heading, and few arrays of several lines.
-void check_was_read_whole(const CLI::ConfigItem& item) {
+void check_was_read_whole(const CLI::ConfigItem& item, const std::string& key) {
   if (CLI11_VERSION_MAJOR * 100 + CLI11_VERSION_MINOR >= 204) return;
   const auto refuse_if = [&](bool is_misread, const char* what, const std::string& remedy) {
     if (is_misread)
-      throw Error("{}: CLI11 " CLI11_VERSION " cannot read {}; {}", item.name, what, remedy);
+      throw Error("{}: CLI11 " CLI11_VERSION " cannot read {}; {}", key, what, remedy);
   };
   refuse_if(item.name.starts_with('['), "a comment after a heading", "give it a line of its own");
   for (const std::string& input : item.inputs) {
@@ -31,7 +31,7 @@ void check_was_read_whole(const CLI::ConfigItem& item) {
         "this array", "write it on one line");
     refuse_if(input.find_first_of("\"'") == 0 || input.find('\\') != std::string::npos,
               "a string with a #, a backslash, a line end or a quote at its start",
-              fmt::format("give --{} on the command line", item.name));
+              fmt::format("give --{} on the command line", key));
   }
 }
 
@@ -60,12 +60,12 @@ std::vector<const Flag*> apply_config_file(
     for (const CLI::ConfigItem& item : CLI::ConfigTOML().from_config(text)) {
       if (item.name == "++" || item.name == "--") continue;  // These open and close a table.
       const bool is_own_table = item.parents == std::vector{command.name};
-      if (item.name.starts_with('[')) check_was_read_whole(item);
+      if (item.name.starts_with('[')) check_was_read_whole(item, item.name);
       const Flag& flag = command.find(is_own_table ? item.name : item.fullname());
       if (flag.names_flags) throw Error("{}: one file cannot name another; remove it", item.name);
       if (!seen.insert(&flag).second) throw Error("{}: is there twice; remove one", item.name);
       if (is_settled(flag)) continue;
-      check_was_read_whole(item);
+      check_was_read_whole(item, flag.key());
       command.give(flag, value_of(item, flag));
       given.push_back(&flag);
     }

@@ -49,7 +49,8 @@ DataSource::DataSource(std::filesystem::path path, DataOptions options, Tokenize
   refuse(has_separator && has_rows(), "--separator", "has rows, and each is a document already");
   refuse(has_separator && files_.format == DataFormat::kTokens && !options_.as_version1,
          "--separator", "has tokens, and no text to part");
-  if (!options_.chat_template.empty()) std::ignore = chat_settings();  // It checks the file.
+  if (!options_.chat_template.empty())
+    given_template_ = text::read_template_file(options_.chat_template);
 }
 
 void DataSource::validate_on(const std::filesystem::path& path) {
@@ -136,10 +137,9 @@ data::Paths DataSource::paths() const {
 
 void DataSource::write_chat_settings(formats::Files& files) const {
   if (shared_system_) text::write_system_prompt(*shared_system_, files);
-  const std::string given = options_.chat_template.empty() ? "" : chat_settings().source;
-  if (given.empty()) return;
+  if (given_template_.empty()) return;
   std::erase_if(files, [](const auto& file) { return file.first.ends_with(".jinja"); });
-  files[text::kChatTemplateFile] = given;
+  files[text::kChatTemplateFile] = given_template_;
 }
 
 TrainingData DataSource::split_text(int64_t seq, double val_fraction) {
@@ -241,6 +241,9 @@ std::vector<int32_t> DataSource::document_break(const data::Tokens& tokens) cons
 
 TrainingData DataSource::split_rows(std::optional<int64_t> seq, double val_fraction) {
   const RowPart all = read_rows(files_.train, seq);
+  const std::string trained = fingerprint(all.counts);
+  // Validation must see the prompts that the saved model will.
+  if (!options_.as_version1) shared_system_ = all.counts.system;
   std::optional<RowPart> validation;
   if (!files_.validation.empty()) validation = read_rows(files_.validation, seq);
   const int64_t length =
@@ -259,7 +262,7 @@ TrainingData DataSource::split_rows(std::optional<int64_t> seq, double val_fract
   }
   const std::vector<bool> is_held =
       options_.as_version1 ? data::version1::hold_out(rows, held) : data::spread_evenly(rows, held);
-  TrainingData data{all.examples.windows(length, is_held, false), {}, fingerprint(all.counts)};
+  TrainingData data{all.examples.windows(length, is_held, false), {}, trained};
   if (held > 0) data.validation = all.examples.windows(length, is_held, true);
   if (validation) data.validation = validation->examples.windows(length);
   if (!val_path_.empty()) data.fingerprint += kValidatedOn + fingerprint(validation->counts);
@@ -271,7 +274,6 @@ TrainingData DataSource::split_rows(std::optional<int64_t> seq, double val_fract
   if (kinds.contains(Kind::kChat)) teach(end_of_reply());
   if (kinds.size() > kinds.count(Kind::kChat)) teach(end_of_text(model_, tokenizer_));
   if (kinds.contains(Kind::kChat)) data.request = all.counts.first_request;
-  shared_system_ = all.counts.system;
   if (kinds == std::set{Kind::kTokens}) tokenizer_.forget_assumed_bytes();
   return data;
 }
@@ -342,7 +344,9 @@ data::ExampleMaker DataSource::example_maker() const {
 
 text::ChatSettings DataSource::chat_settings() const {
   text::ChatSettings settings = tokenizer_.chat_settings();
-  if (!options_.chat_template.empty()) settings.replace_template(options_.chat_template);
+  if (!options_.chat_template.empty())
+    settings.replace_template(given_template_, options_.chat_template);
+  if (options_.system) settings.system = options_.system;
   if (shared_system_) settings.system = shared_system_;
   return settings;
 }

@@ -75,6 +75,7 @@ class DataSource {
   const ModelSource* model_;
   Notify notify_;
   data::DataFiles files_;
+  std::string given_template_;
   std::optional<std::string> shared_system_;
   std::unique_ptr<text::Tokenizer> documents_;  // It is null unless a separator splits the text.
 };

@@ -200,6 +200,7 @@ EvalResult evaluate_model(TextGenerator& model, EvalOptions options, const Notif
   check_flags(options);
   options.device = model.options().device;
   options.reading.chat_template = model.options().chat_template;
+  options.reading.system = model.options().system;
   return evaluate(model.parts(), &model, options, notify, on_progress);
 }
 

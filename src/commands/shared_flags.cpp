@@ -37,7 +37,8 @@ Flag& add_model(Command& command, std::string& model) {
   return command
       .text("--model", model,
             "A preset (tiny, stories15m, stories110m, qwen3-0.6b), a Hugging Face folder, a hub "
-            "name (owner/name), a config.json, a checkpoint, or a model of llama2.c or maderix/ANE")
+            "name (owner/name), a config.json, a model of llama2.c or maderix/ANE, or (not to "
+            "train) a checkpoint")
       .shown_as("MODEL");
 }
 

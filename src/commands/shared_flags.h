@@ -16,7 +16,8 @@ struct DataOptions {
   bool mask_prompt = false;
   std::string chat_template;  // It names a file, or "none". If empty, the tokenizer's is used.
   std::string separator;      // If it is not empty, it separates the documents of plain text.
-  bool as_version1 = false;   // This resumes a run of the first release: see data/version1.h.
+  std::optional<std::string> system;  // A chat that has no system message gets this one.
+  bool as_version1 = false;  // This resumes a run of the first release: see data/version1.h.
 };
 
 void add_threads(Command& command);

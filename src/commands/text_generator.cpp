@@ -91,7 +91,8 @@ TextGenerator::TextGenerator(GenerationOptions options, Notify notify)
 
 text::ChatSettings TextGenerator::chat_settings() const {
   text::ChatSettings settings = tokenizer_.chat_settings();
-  if (!options_.chat_template.empty()) settings.replace_template(options_.chat_template);
+  if (const std::string& file = options_.chat_template; !file.empty())
+    settings.replace_template(text::read_template_file(file), file);
   return settings;
 }
 

@@ -213,6 +213,7 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
   check_flags(options);
   TrainInputs inputs(options, resumes, notify);
   const Device device = open_device(options.device, notify);
+  compiler::Request request = inputs.make_request(device);
   if (ranks.leads()) {
     check_outputs(options, inputs);
     if (!folder) {
@@ -222,9 +223,6 @@ TrainResult train_rank(TrainOptions options, const TrainHooks& hooks, train::Ran
     check_writable_folder(options.out);
   }
 
-  compiler::Request request =
-      device.request(compiler::Goal::kGradients, options.settings.batch_size);
-  request.adapter_dropout = static_cast<float>(options.lora_dropout);
   const TrainingData data = inputs.read_data(device, request);
   SavedModel saved = inputs.describe_saved(data);
   train::Job job = make_job(options, inputs.source, data, ranks);

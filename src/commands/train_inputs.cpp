@@ -46,24 +46,31 @@ TrainInputs::TrainInputs(TrainOptions& options, bool resumes, const Notify& noti
   options.lora = {lora->rank, lora->alpha, lora->targets};
 }
 
-TrainingData TrainInputs::read_data(const Device& device, compiler::Request& request) {
-  const train::Settings& settings = options_.settings;
-  const auto check_fit = [&] {
-    device.check_fit(model::build_decoder(source.config, lora), request,
-                     lora ? source.least_dtype() : DType::kF32);
-  };
-  // Reading the data may take long, so this comes first unless the rows decide the length.
+void TrainInputs::check_fit(const Device& device, const compiler::Request& request) const {
+  device.check_fit(model::build_decoder(source.config, lora), request,
+                   lora ? source.least_dtype() : DType::kF32);
+}
+
+compiler::Request TrainInputs::make_request(const Device& device) const {
+  compiler::Request request =
+      device.request(compiler::Goal::kGradients, options_.settings.batch_size);
+  request.adapter_dropout = static_cast<float>(options_.lora_dropout);
   if (options_.seq_len || !reader.has_rows())
     request.seq = source.sequence_length(options_.seq_len, notify_);
   if (!reader.has_rows()) {
     train::Rows::check_size(request.rows, request.seq);
-    check_fit();
+    check_fit(device, request);
   }
+  return request;
+}
+
+TrainingData TrainInputs::read_data(const Device& device, compiler::Request& request) {
+  const train::Settings& settings = options_.settings;
   TrainingData data = reader.for_training(options_.seq_len, options_.val_fraction);
   const int64_t at_once = train::Rows::batches_at_once(data.train, request.rows, settings.accum);
   train::Rows::describe(data.train, data.validation, settings.order(), at_once * request.rows,
                         request);
-  if (reader.has_rows()) check_fit();
+  if (reader.has_rows()) check_fit(device, request);
   ends = data.taught;
   std::ranges::copy(taught_to_adapter(source, tokenizer), std::back_inserter(ends));
   return data;

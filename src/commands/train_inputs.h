@@ -19,7 +19,9 @@ class TrainInputs {
   TrainInputs(const TrainInputs&) = delete;  // Its members refer to each other.
   TrainInputs& operator=(const TrainInputs&) = delete;
 
-  // Also gives `request` the shape of the rows, and refuses a job that `device` cannot hold.
+  // A job that `device` cannot hold is refused here, before anything large is read, unless its rows
+  // decide the length. read_data then gives `request` their shape, and refuses it.
+  [[nodiscard]] compiler::Request make_request(const Device& device) const;
   TrainingData read_data(const Device& device, compiler::Request& request);
   [[nodiscard]] SavedModel describe_saved(const TrainingData& data) const;
   // Returns the base under LoRA, if any, and adds to `lora` the end tokens that it never learned.
@@ -37,6 +39,8 @@ class TrainInputs {
   std::vector<int32_t> ends;  // The data, or else the adapter's, ends its texts with these ids.
 
  private:
+  void check_fit(const Device& device, const compiler::Request& request) const;
+
   const TrainOptions& options_;
   Notify notify_;
 };

@@ -90,17 +90,22 @@ void write_system_prompt(const std::string& system, std::map<std::string, std::s
   text = json_page(config);
 }
 
-void ChatSettings::replace_template(const std::string& path) {
-  source = tool_source = "";
-  origin = path;
-  if (path == "none") return;
+void ChatSettings::replace_template(std::string new_source, std::string new_origin) {
+  source = std::move(new_source);
+  origin = std::move(new_origin);
+  tool_source.clear();
+}
+
+std::string read_template_file(const std::string& path) {
+  if (path == "none") return "";
   const Remedy asked{Setting::kChatTemplate, path};
   if (!std::filesystem::is_regular_file(path) || extension_of(path) == ".json") {
     throw Refusal("is not a template",
                   {advise("give a file of Jinja, such as a", {}, kChatTemplateFile)}, asked);
   }
-  source = read_text(path);
+  std::string source = read_text(path);
   if (source.empty()) throw Refusal("is empty", {advise("give a template")}, asked);
+  return source;
 }
 
 }  // namespace propane::text

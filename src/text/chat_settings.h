@@ -19,8 +19,7 @@ struct ChatSettings {
   std::string tool_origin;
   std::optional<std::string> system;  // A chat that has no system message gets this one.
 
-  // Takes the template of a file that the user named, or with "none" no template. Throws Error.
-  void replace_template(const std::string& path);
+  void replace_template(std::string new_source, std::string new_origin);
 
   // `files` are contents by name, from `folder`. Throws Error.
   static ChatSettings read(const std::map<std::string, std::string>& files,
@@ -29,5 +28,8 @@ struct ChatSettings {
 
 // Has a tokenizer's `files` give this ChatSettings::system.
 void write_system_prompt(const std::string& system, std::map<std::string, std::string>& files);
+
+// Reads a template that the user named. "none" stands for an empty one. Throws Error.
+std::string read_template_file(const std::string& path);
 
 }  // namespace propane::text

@@ -73,6 +73,12 @@ TEST_F(Tokenizers, APresetTakesTheTokenizersVocabulary) {
   for (const Json& id : generate("--prompt a --max-tokens 20" + flags)["ids"].items()) {
     EXPECT_LT(id.integer(), 7);
   }
+  scratch_.write("long.txt", std::string(64, 'a'));
+  const std::string plan = "plan --json --quantize w8 --calibration long.txt --seq-len 32";
+  const auto baked = [&](const std::string& model) {
+    return Json::parse(run(plan + model).out, "", "")["baked_bytes"].integer();
+  };
+  EXPECT_EQ(baked(flags), baked(" --model copy"));
 }
 
 TEST_F(Tokenizers, APromptGetsOneBos) {

@@ -103,10 +103,12 @@ TEST_F(Tuning, HeldOutDataMustSuitTheRun) {
   scratch_.write("rows.jsonl", R"({"text": "a row"})");
   run(overfit("--out run --steps 2 --val-fraction 0"));
   EXPECT_EQ(validations("run").size(), 2);
+  scratch_.write("more/held.txt", read("held.txt"));
   const auto before = snapshot(scratch_.path());
   const std::pair<const char*, const char*> cases[] = {
       {"--out new --val-data absent.txt", "absent.txt: does not exist"},
       {"--out new --val-data rows.jsonl", "has rows, and story.txt has plain text"},
+      {"--out new --val-data more --trace more/t.json", "is in --val-data"},
       {"--out new --patience 1 --val-fraction 0", "contradict"},
       {"--out new --patience 1 --eval-every 0", "contradict"},
       {"--out run --resume --val-data story.txt", "with a --val-data of"},
@@ -158,7 +160,7 @@ TEST_F(Tuning, AConfigFileGivesTheFlagsThatTheCommandLineDoesNot) {
 
 TEST_F(Tuning, AStringInAConfigFileIsReadRightOrRefused) {
   for (const auto& [typed, meant] : {std::pair{R"("a # b")", "a # b"}, {R"("a\nb")", "a\nb"}}) {
-    scratch_.write("run.toml", std::string("sample-prompt = ") + typed);
+    scratch_.write("run.toml", std::string("sample_prompt = ") + typed);
     const test::Exit exit =
         test::Process(scratch_.path(),
                       train("--out run --overwrite --steps 1 --sample-every 1 --config run.toml"))

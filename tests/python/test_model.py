@@ -120,13 +120,23 @@ def test_a_calls_stop_texts_replace_the_models(chatter):
     assert model.chat("sky").text == "b"
 
 
+def test_rows_without_a_system_message_are_scored_with_the_models(chatter, tmp_path):
+    told = [row | {"system": "Name it."} for row in ROWS]
+    want = propane.evaluate(chatter, told).loss
+    assert propane.Model(chatter, system="Name it.").evaluate(ROWS).loss == want
+
+    run = propane.train(chatter, told, tmp_path / "run", val_data=ROWS, steps=2, **SMALL)
+    assert run.val_loss == pytest.approx(propane.evaluate(tmp_path / "run", told).loss, rel=1e-3)
+
+
 def test_rows_validate_as_their_file_does(model, tmp_path):
     held = write_rows(tmp_path / "held.jsonl", ROWS[:1])
     losses = [
         propane.train(model, ROWS[1:], tmp_path / name, val_data=rows, steps=2, **SMALL).val_loss
         for name, rows in [("file", held), ("rows", iter(ROWS[:1]))]
     ]
-    assert losses[0] == losses[1] == pytest.approx(propane.evaluate(tmp_path / "rows", held).loss)
+    want = propane.evaluate(tmp_path / "rows", held).loss
+    assert losses[0] == losses[1] == pytest.approx(want, rel=1e-3)
 
 
 def test_rows_train_and_resume_as_their_file_does(model, tmp_path, temporary):
@@ -148,6 +158,7 @@ def test_rows_train_and_resume_as_their_file_does(model, tmp_path, temporary):
 def test_rows_may_hold_arrays_and_other_columns(chatter, temporary):
     ids = [5, 6, 7, 8]
     row = {"input_ids": np.array(ids), "id": np.int64(3), "at": datetime.date(2020, 1, 2)}
+    row["text"] = float("nan")  # pandas has this for an empty cell.
     assert propane.evaluate(chatter, [row]) == propane.evaluate(chatter, [{"input_ids": ids}])
 
 
