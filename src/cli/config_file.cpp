@@ -53,7 +53,9 @@ std::vector<const Flag*> apply_config_file(
              is_on_command_line(other);
     });
   };
-  std::istringstream text(read_text(file));
+  std::string lines = read_text(file);
+  unify_line_ends(lines);
+  std::istringstream text(lines);
   std::vector<const Flag*> given;
   std::set<const Flag*> seen;
   try {

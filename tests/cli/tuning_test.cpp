@@ -144,6 +144,7 @@ TEST_F(Tuning, AConfigFileGivesTheFlagsThatTheCommandLineDoesNot) {
       {"[lora]\nrank = 3", "lora.rank: is not an option"},
       {"steps = 0", "bad.toml: --steps: '0' is not allowed"},
       {"steps = 1\nseed = 1\niters = 2", "is there twice"},
+      {"# Old line ends\rsteps = 0\r", "'0' is not allowed"},
       {"steps = [1, 2]", "has several values"},
       {"steps = 1\nepochs = 1", "contradict"},
       {"resume = \"no\"", "give true or false"},
