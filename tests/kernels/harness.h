@@ -27,7 +27,7 @@ class Guarded {
  public:
   Guarded(int64_t rows, int64_t cols, DType dtype = DType::kF32)
       : bytes_(size_of(dtype) * (rows * (cols + 3) + 1), 0xFF),
-        matrix_{&bytes_[size_of(dtype)], dtype, rows, cols, cols + 3} {}
+        matrix_{bytes_.data() + size_of(dtype), dtype, rows, cols, cols + 3} {}
   Guarded(Rng& rng, int64_t rows, int64_t cols, DType dtype = DType::kF32, float spread = 1)
       : Guarded(rows, cols, dtype) {
     for (int64_t i = 0; i < rows * cols; ++i) set(i / cols, i % cols, spread * rng.normal());
